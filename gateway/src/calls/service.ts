@@ -1,0 +1,34 @@
+import type { Fields } from '@tacet/shared/bhttp';
+import type { Opening } from '@tacet/shared/call';
+
+/** A call whose request has arrived whole. It is handed over once, after its marker is durable. */
+export interface ServedCall {
+  /** Only the caller's word: a handler checks that the request is what the opening declared. */
+  readonly opening: Opening;
+  /** When the first frame arrived, in Unix milliseconds. */
+  readonly openedAt: number;
+  readonly method: string;
+  /** With its query. */
+  readonly path: string;
+  /** Names in lower case. */
+  readonly headers: Fields;
+  readonly body: Uint8Array;
+  /** Fires when the caller aborts or is gone, or the gateway stops. */
+  readonly signal: AbortSignal;
+}
+
+export interface Reply {
+  readonly status: number;
+  readonly headers: Fields;
+  /** An iterable is pulled no faster than the caller reads. If it throws, the caller sees a broken call. */
+  readonly body: Uint8Array | AsyncIterable<Uint8Array>;
+}
+
+/** Answers a call. A `TacetError` that it throws reaches the caller with its code and message; other errors do not. */
+export type Handler = (call: ServedCall) => Promise<Reply>;
+
+/**
+ * Decides on a call's first frame, and refuses by throwing a `TacetError`.
+ * It may be asked again for the same call. `callKey` names the call id together with its minute.
+ */
+export type Admission = (opening: Opening, callKey: Uint8Array) => Promise<void>;

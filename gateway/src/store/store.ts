@@ -1,0 +1,70 @@
+/** The kinds of state. A table's name is part of the stored format. */
+export const TABLES = [
+  'keys',
+  'markers',
+  'spent',
+  'accounts',
+  'quotas',
+  'claims',
+  'mailboxes',
+  'challenges',
+  'records',
+  'settings',
+] as const;
+export type Table = (typeof TABLES)[number];
+
+/** Unix milliseconds after which an entry is gone. `NEVER` is for what an operator adds and removes by hand. */
+export type Expiry = number;
+export const NEVER: Expiry = Number.POSITIVE_INFINITY;
+
+export interface LogEntry {
+  /** Counts from 0 in the order of appending, without holes. */
+  readonly offset: number;
+  readonly value: Uint8Array;
+}
+
+export interface LogLimits {
+  /** Both count only entries that have not been trimmed. */
+  readonly entries: number;
+  readonly bytes: number;
+  /** Applies to the whole log, and replaces its earlier expiry. */
+  readonly expiry: Expiry;
+}
+
+/**
+ * All of a gateway's shared state. Each write is atomic across nodes and processes, and durable once it resolves.
+ * A store that is down or full rejects promptly with the code `STORE_UNAVAILABLE`; it never queues.
+ * Keys and log names are printable ASCII of at most 256 characters.
+ */
+export interface Store {
+  /** Whether other gateway nodes may be using the same state. */
+  readonly fleet: boolean;
+
+  get(table: Table, key: string): Promise<Uint8Array | undefined>;
+  put(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<void>;
+  /** First writer wins. Resolves to nothing if this write won, else to the value that is there. */
+  putIfAbsent(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<Uint8Array | undefined>;
+  /** Writes only if the entry holds `expected`. */
+  replace(table: Table, key: string, expected: Uint8Array, value: Uint8Array, expiry: Expiry): Promise<boolean>;
+  delete(table: Table, key: string): Promise<void>;
+  /** Every live entry, in no set order. */
+  entries(table: Table): AsyncIterable<{ key: string; value: Uint8Array; expiry: Expiry }>;
+  /** Adds to a counter (decimal text, 0 at first) unless the sum would pass `limit`. */
+  addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean>;
+
+  /** Resolves to the new entry's offset, or to nothing if it would pass the limits. */
+  append(log: string, value: Uint8Array, limits: LogLimits): Promise<number | undefined>;
+  /** Entries from `offset` on, up to `maxBytes` but at least one if there is any. */
+  read(log: string, offset: number, maxBytes: number): Promise<LogEntry[]>;
+  /** Drops the entries before `offset`. */
+  trim(log: string, offset: number): Promise<void>;
+
+  /** Hands a message to the gateway nodes listening now, at most once, and keeps nothing. False if none is. */
+  publish(channel: string, message: Uint8Array): Promise<boolean>;
+  /** Resolves, once listening, to a function that stops it. Listening outlives a store outage. */
+  subscribe(channel: string, listener: (message: Uint8Array) => void): Promise<() => void>;
+
+  /** Rejects unless the store can take a write now. */
+  ping(): Promise<void>;
+  close(): Promise<void>;
+}

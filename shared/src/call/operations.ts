@@ -1,0 +1,30 @@
+export const A2A_METHODS = [
+  'SendMessage',
+  'SendStreamingMessage',
+  'GetTask',
+  'ListTasks',
+  'CancelTask',
+  'SubscribeToTask',
+  'CreateTaskPushNotificationConfig',
+  'GetTaskPushNotificationConfig',
+  'ListTaskPushNotificationConfigs',
+  'DeleteTaskPushNotificationConfig',
+  'GetExtendedAgentCard',
+] as const;
+
+/** Everything a call can ask for. An operation's position here is its code on the wire, so the list only grows. */
+export const OPERATIONS = [
+  ...A2A_METHODS,
+  'GetAgentCard',
+  'ListAgents',
+  'IssueTokens',
+  'GetChannelOffer',
+  'ReadMailbox',
+  'AckMailbox',
+] as const;
+
+export type A2AMethod = (typeof A2A_METHODS)[number];
+export type Operation = (typeof OPERATIONS)[number];
+
+/** An agent's name is one lower-case DNS label, since it is the authority of the inner request. */
+export const AGENT_NAME = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;

@@ -1,0 +1,42 @@
+export const PROFILES = ['bare', 'interactive', 'cover'] as const;
+export type Profile = (typeof PROFILES)[number];
+
+/** The sizes of an encapsulated cell each way, and the time between cells. */
+export interface CellShape {
+  readonly up: number;
+  readonly down: number;
+  readonly tickMs: number;
+}
+
+/** One stretch of time with one OHTTP key, one cell shape and one token key per scope. */
+export interface KeyPeriod {
+  /** Unix milliseconds; `start` is inside the period and `end` is not. */
+  readonly start: number;
+  readonly end: number;
+  /** Rises each time the operator retires this period's keys. */
+  readonly generation: number;
+  /** One key configuration (RFC 9458 §3.1), base64url. */
+  readonly keyConfig: string;
+  readonly cell: CellShape;
+  /** Privacy Pass type 2 public keys (SubjectPublicKeyInfo, base64url), sorted, so that no scope is named. */
+  readonly tokenKeys: readonly string[];
+}
+
+/** What a gateway publishes to everyone, under its signature. */
+export interface Directory {
+  readonly version: 1;
+  readonly minProfile: Profile;
+  readonly tokens: 'required' | 'off';
+  /** How long after its period a key still works, in milliseconds. */
+  readonly overlapMs: number;
+  /** In order of time: the current period and the next. */
+  readonly periods: readonly KeyPeriod[];
+}
+
+/** The period that the clock selects, if the directory reaches that far. */
+export function periodAt<P extends Pick<KeyPeriod, 'start' | 'end'>>(
+  periods: readonly P[],
+  now: number,
+): P | undefined {
+  return periods.find((period) => period.start <= now && now < period.end);
+}
