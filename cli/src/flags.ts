@@ -1,0 +1,40 @@
+import { TacetError } from '@tacet/shared/errors';
+import type { Flag } from './command.ts';
+
+export const CONFIG: Flag = {
+  spec: '--config <file>',
+  help: 'settings in YAML or JSON; flags and variables win over it',
+};
+export const JSON_OUTPUT: Flag = { spec: '--json', help: 'print JSON' };
+export const DATA: Flag = { spec: '--data <dir>', help: "where state is kept (default: the user's data folder)" };
+export const LOG_LEVEL: Flag = { spec: '--log-level <level>', help: 'debug, info, warn, error or silent' };
+export const INSECURE_HTTP: Flag = { spec: '--insecure-http', help: 'allow plain HTTP beyond loopback' };
+
+/** For commands that act on a gateway's store. `withState` in `run/state.ts` opens it. */
+export const STATE: readonly Flag[] = [
+  CONFIG,
+  DATA,
+  { spec: '--redis <url>', help: "the fleet's Redis; put a URL that holds a password in TACET_REDIS" },
+  { spec: '--identity-file <file>', help: 'the long-term key (default: identity.pem in --data)' },
+];
+
+export const LISTENER: readonly Flag[] = [
+  { spec: '--port <n>', help: 'the port to listen on (default: a free one)' },
+  { spec: '--host <address>', help: 'the address to listen on (default: 127.0.0.1)' },
+  { spec: '--tls-cert <file>', help: 'serve HTTPS with this PEM certificate chain' },
+  { spec: '--tls-key <file>', help: "that certificate's PEM key" },
+  INSECURE_HTTP,
+];
+
+/** Reads the values of a `NAME=URL` flag into a map. */
+export function namedUrls(flag: string, values: readonly string[]): Record<string, string> {
+  const entries = new Map<string, string>();
+  for (const value of values) {
+    const [, name, url] = /^([^=:/]+)=(.+)$/s.exec(value) ?? [];
+    if (!name || !url)
+      throw new TacetError('CONFIG_ERROR', `${flag} takes NAME=URL, as in billing=http://127.0.0.1:9000.`);
+    if (entries.has(name)) throw new TacetError('CONFIG_ERROR', `${flag} names ${name} twice.`);
+    entries.set(name, url);
+  }
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,26 @@
+#!/usr/bin/env node
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { CommanderError } from 'commander';
+import manifest from '../../package.json' with { type: 'json' };
+import { commands } from './commands/index.ts';
+import { ExitCode, exitCodeOf } from './exit-codes.ts';
+import { printable } from './output.ts';
+import { createProgram } from './program.ts';
+
+// A reader that has had enough, such as `head`, is no fault.
+process.stdout.on('error', (error: NodeJS.ErrnoException) =>
+  process.exit(error.code === 'EPIPE' ? 0 : ExitCode.failed),
+);
+
+try {
+  await createProgram(commands, manifest.version).parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? 0 : ExitCode.usage;
+  } else {
+    const known = error instanceof TacetError;
+    console.error(`tacet: ${printable(messageOf(error))}${known ? ` [${error.code}]` : ''}`);
+    if (process.env.TACET_DEBUG) console.error(error);
+    process.exitCode = known ? exitCodeOf(error) : ExitCode.failed;
+  }
+}

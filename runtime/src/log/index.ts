@@ -1,0 +1,23 @@
+import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
+import { z } from 'zod';
+
+export type { Logger };
+
+export const logLevel = z
+  .enum(['debug', 'info', 'warn', 'error', 'silent'])
+  .default('info')
+  .describe('How much to log.');
+
+/** JSON lines on stderr. Log fixed texts and codes: never an address, identifier, secret or content. */
+export function createLogger(level: z.output<typeof logLevel> = 'info'): Logger {
+  const formatters = { level: (label: string) => ({ level: label }) };
+  return pino({ level, base: null, timestamp: stdTimeFunctions.isoTime, formatters }, destination({ fd: 2 }));
+}
+
+export const silentLogger: Logger = pino({ level: 'silent' }, { write: () => {} });
+
+/** All of an error that is safe to log: its message may quote an address or content. */
+export function faultOf(error: unknown): { code: string } {
+  const { code, name } = Object(error) as { code?: unknown; name?: unknown };
+  return { code: String(code ?? name ?? 'UNKNOWN') };
+}

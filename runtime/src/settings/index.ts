@@ -1,0 +1,82 @@
+/** Pieces for settings schemas. Each takes the text of a flag or variable as well as the value in a file. */
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+
+type Setting<Output, Input> = z.ZodType<Output, Input>;
+
+export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): Setting<number, number | string> {
+  const error = `must be a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`;
+  return z
+    .union(
+      [
+        z.number(),
+        z
+          .string()
+          .trim()
+          .regex(/^-?\d+$/, { error }),
+      ],
+      { error },
+    )
+    .transform(Number)
+    .pipe(z.int({ error }).min(min, { error }).max(max, { error }));
+}
+
+export const port = integer(0, 65535);
+
+export const flag: Setting<boolean, boolean | string> = z.union([z.boolean(), z.stringbool()], {
+  error: 'must be true or false',
+});
+
+const UNIT_MS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const DURATION = /^(\d+(?:\.\d+)?) ?(ms|s|m|h|d)?$/;
+
+/** `250ms`, `30s`, `5m`, `6h` or `7d`, as milliseconds. A bare number counts in `unit`. */
+export function duration(
+  unit: keyof typeof UNIT_MS = 'ms',
+  minMs = 0,
+  maxMs = 2 ** 31 - 1,
+): Setting<number, number | string> {
+  const error = 'must be a duration such as 500ms, 30s, 5m or 6h';
+  const range = `must be from ${formatDuration(minMs)} to ${formatDuration(maxMs)}`;
+  return z
+    .union([z.number().nonnegative({ error }), z.string().trim().regex(DURATION, { error })], { error })
+    .transform((value) => {
+      const [, amount, named = unit] = DURATION.exec(String(value)) ?? [];
+      return Math.round(Number(amount) * UNIT_MS[named as keyof typeof UNIT_MS]);
+    })
+    .pipe(z.number({ error }).min(minMs, { error: range }).max(maxMs, { error: range }));
+}
+
+export function formatDuration(ms: number): string {
+  const [unit, size] = Object.entries(UNIT_MS).findLast(([, each]) => ms >= each) ?? ['ms', 1];
+  return `${Math.floor((ms / size) * 10) / 10}${unit}`;
+}
+
+/** Says where a setting came from, given its path. */
+export type Locate = (path: readonly PropertyKey[]) => string;
+
+/** Checks settings, or throws a `CONFIG_ERROR` with one line for each fault. */
+export function parseSettings<S extends z.ZodType>(
+  schema: S,
+  input: unknown,
+  locate: Locate = (path) => path.join('.') || 'options',
+): z.output<S> {
+  const result = schema.safeParse(input, { error: (issue) => (issue.input === undefined ? 'is required' : undefined) });
+  if (result.success) return result.data;
+  const lines = result.error.issues.flatMap((issue) => explain(issue, [], locate));
+  throw new TacetError('CONFIG_ERROR', lines.join('\n'));
+}
+
+function explain(issue: z.core.$ZodIssue, parent: readonly PropertyKey[], locate: Locate): string[] {
+  const path = [...parent, ...issue.path];
+  if (issue.code === 'unrecognized_keys') {
+    return issue.keys.map((key) => `${locate([...path, key])}: is not a known key. Check its spelling, or remove it.`);
+  }
+  if (issue.code === 'invalid_key') return issue.issues.flatMap((inner) => explain(inner, path, locate));
+  if (issue.code === 'invalid_union') {
+    // The form whose type fits is the one that the user meant.
+    const meant = issue.errors.filter((form) => !form.some((e) => e.code === 'invalid_type' && e.path.length === 0));
+    if (meant.length === 1) return meant.flat().flatMap((inner) => explain(inner, path, locate));
+  }
+  return [`${locate(path)}: ${issue.message}`];
+}
