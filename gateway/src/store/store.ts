@@ -31,6 +31,14 @@ export interface LogLimits {
   readonly expiry: Expiry;
 }
 
+/** A log that holds the offsets from `first` up to, but not including, `next`. */
+export interface LogSpan {
+  readonly log: string;
+  readonly first: number;
+  readonly next: number;
+  readonly expiry: Expiry;
+}
+
 /**
  * All of a gateway's shared state. Each write is atomic across nodes and processes, and durable once it resolves.
  * A store that is down or full rejects promptly with the code `STORE_UNAVAILABLE`; it never queues.

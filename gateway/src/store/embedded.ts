@@ -1,0 +1,229 @@
+import { mkdirSync, realpathSync } from 'node:fs';
+import { join } from 'node:path';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import type { RootDatabase } from 'lmdb';
+import { checkFormat, STORE_FORMAT, unavailable } from './faults.ts';
+import { Listeners } from './listeners.ts';
+import { decodeHead, entryKey, HEADS, headKey, isLive, Layout } from './lmdb-layout.ts';
+import { Writer } from './lmdb-writer.ts';
+import type { Expiry, LogEntry, LogLimits, LogSpan, Store, Table } from './store.ts';
+
+/** The embedded store's file in the data folder. */
+export const STORE_FILE = 'store.mdb';
+const SWEEP_EVERY_MS = 1000;
+const SWEEP_STEP = 500;
+
+/** An open file, shared by this process's stores: LMDB forbids opening one twice in a process. */
+class Environment {
+  readonly db: RootDatabase<Buffer, string>;
+  readonly layout: Layout;
+  readonly writer: Writer;
+  readonly listeners = new Listeners();
+  users = 0;
+  closing: Promise<void> | undefined;
+  readonly #sweeper = setTimeout(() => void this.#sweep(), SWEEP_EVERY_MS).unref();
+
+  constructor(db: RootDatabase<Buffer, string>) {
+    this.db = db;
+    this.layout = new Layout(db);
+    this.writer = new Writer(db);
+  }
+
+  async #sweep(): Promise<void> {
+    try {
+      let more = !this.closing && this.layout.due(1).length > 0;
+      while (more && !this.closing) more = await this.writer.write(0, () => this.layout.sweep(SWEEP_STEP));
+    } catch {
+      // Reads skip what has expired, so a failed sweep can wait for the next.
+    }
+    if (!this.closing) this.#sweeper.refresh();
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.#sweeper);
+    await this.writer.drain();
+    await this.db.close();
+  }
+}
+
+const environments = new Map<string, Environment>();
+
+export class EmbeddedStore implements Store {
+  readonly fleet = false;
+  readonly #path: string;
+  readonly #environment: Environment;
+  readonly #subscriptions = new Set<() => void>();
+  #closed = false;
+
+  constructor(path: string, environment: Environment) {
+    this.#path = path;
+    this.#environment = environment;
+    environment.users++;
+  }
+
+  get #layout(): Layout {
+    if (this.#closed) throw unavailable('it is closed.');
+    return this.#environment.layout;
+  }
+
+  /** Whatever a caller can get wrong is checked out here, since a change that throws fails its whole batch. */
+  #write<T>(bytes: number, change: (layout: Layout) => T): Promise<T> {
+    const layout = this.#layout;
+    return this.#environment.writer.write(bytes, () => change(layout));
+  }
+
+  async get(table: Table, key: string): Promise<Uint8Array | undefined> {
+    const found = this.#layout.get(entryKey(table, key));
+    return isLive(found) ? found.value : undefined;
+  }
+
+  async put(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<void> {
+    const id = entryKey(table, key);
+    await this.#write(value.length, (layout) => layout.set(id, value, expiry, layout.get(id)?.expiry));
+  }
+
+  async putIfAbsent(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<Uint8Array | undefined> {
+    const id = entryKey(table, key);
+    return await this.#write(value.length, (layout) => {
+      const found = layout.get(id);
+      const before = found?.expiry;
+      if (isLive(found)) return found.value;
+      layout.set(id, value, expiry, before);
+      return undefined;
+    });
+  }
+
+  async replace(table: Table, key: string, expected: Uint8Array, value: Uint8Array, expiry: Expiry): Promise<boolean> {
+    const id = entryKey(table, key);
+    return await this.#write(value.length, (layout) => {
+      const found = layout.get(id);
+      if (!isLive(found) || !found.value.equals(expected)) return false;
+      layout.set(id, value, expiry, found.expiry);
+      return true;
+    });
+  }
+
+  async delete(table: Table, key: string): Promise<void> {
+    const id = entryKey(table, key);
+    await this.#write(0, (layout) => {
+      const found = layout.get(id);
+      if (found) layout.remove(id, found.expiry);
+    });
+  }
+
+  async *entries(table: Table): AsyncIterable<{ key: string; value: Uint8Array; expiry: Expiry }> {
+    for (const entry of this.#layout.scan(entryKey(table, ''))) {
+      yield entry;
+      if (this.#closed) throw unavailable('it is closed.');
+    }
+  }
+
+  async addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean> {
+    const id = entryKey(table, key);
+    return await this.#write(0, (layout) => {
+      const found = layout.get(id);
+      const before = found?.expiry;
+      const sum = amount + (isLive(found) ? Number(found.value.toString()) : 0);
+      if (sum <= limit) layout.set(id, Buffer.from(String(sum)), expiry, before);
+      return sum <= limit;
+    });
+  }
+
+  async append(log: string, value: Uint8Array, limits: LogLimits): Promise<number | undefined> {
+    const id = headKey(log);
+    return await this.#write(value.length, (layout) => {
+      const found = layout.head(id);
+      const head = isLive(found) ? found : { expiry: limits.expiry, first: 0, next: 0, bytes: 0 };
+      if (head.next - head.first >= limits.entries || head.bytes + value.length > limits.bytes) return undefined;
+      if (found && found !== head) layout.dropItems(id, found, found.next);
+      const offset = layout.addItem(id, head, value);
+      layout.setHead(id, { ...head, expiry: limits.expiry }, found?.expiry);
+      return offset;
+    });
+  }
+
+  async read(log: string, offset: number, maxBytes: number): Promise<LogEntry[]> {
+    const id = headKey(log);
+    const head = this.#layout.head(id);
+    return isLive(head) ? this.#layout.items(id, offset, head, maxBytes) : [];
+  }
+
+  async trim(log: string, offset: number): Promise<void> {
+    const id = headKey(log);
+    await this.#write(0, (layout) => {
+      const head = layout.head(id);
+      if (!head || offset <= head.first) return;
+      layout.dropItems(id, head, offset);
+      layout.setHead(id, head, head.expiry);
+    });
+  }
+
+  /** Every live log. */
+  *logs(): Iterable<LogSpan> {
+    for (const found of this.#layout.scan(HEADS)) yield { log: found.key, ...decodeHead(found) };
+  }
+
+  async publish(channel: string, message: Uint8Array): Promise<boolean> {
+    return this.#environment.listeners.deliver(channel, message);
+  }
+
+  async subscribe(channel: string, listener: (message: Uint8Array) => void): Promise<() => void> {
+    const remove = this.#environment.listeners.add(channel, listener);
+    this.#subscriptions.add(remove);
+    return () => {
+      this.#subscriptions.delete(remove);
+      remove();
+    };
+  }
+
+  async ping(): Promise<void> {
+    await this.#write(0, () => this.#environment.db.putSync('ping', Buffer.alloc(1)));
+  }
+
+  async close(): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = true;
+    for (const remove of this.#subscriptions) remove();
+    const environment = this.#environment;
+    if (--environment.users > 0) return environment.writer.drain();
+    environment.closing = environment.close().finally(() => environments.delete(this.#path));
+    await environment.closing;
+  }
+}
+
+/** Opens the store in the folder `dir`, and creates both if need be. Other processes may have it open too. */
+export async function openEmbeddedStore(dir: string): Promise<EmbeddedStore> {
+  const { open } = await import('lmdb');
+  let store: EmbeddedStore | undefined;
+  try {
+    mkdirSync(dir, { recursive: true, mode: 0o700 });
+    const path = join(realpathSync(dir), STORE_FILE);
+    await environments.get(path)?.closing;
+    const options = {
+      path,
+      encoding: 'binary',
+      permissionsMode: 0o600,
+      // With overlapping sync, other transactions and processes see a commit before it is on disk.
+      overlappingSync: false,
+      // An event-turn batch has a promise that nobody can handle, so a failed commit would end the process.
+      eventTurnBatching: false,
+    } as const;
+    const environment = environments.get(path) ?? new Environment(open<Buffer, string>(options));
+    environments.set(path, environment);
+    store = new EmbeddedStore(path, environment);
+    const { db, writer } = environment;
+    if (!db.doesExist('format')) {
+      await writer.write(0, () => db.doesExist('format') || db.putSync('format', Buffer.from(String(STORE_FORMAT))));
+    }
+    checkFormat(String(db.getBinary('format')), `The store ${path}`);
+    return store;
+  } catch (error) {
+    await store?.close();
+    if (error instanceof TacetError) throw error;
+    throw new TacetError(
+      'STORE_UNAVAILABLE',
+      `Cannot open the store in ${dir}: ${messageOf(error)}. Give --data a local folder that this user can write to.`,
+      { cause: error },
+    );
+  }
+}

@@ -1,0 +1,22 @@
+import { messageOf, TacetError } from '@tacet/shared/errors';
+
+/** The version of what both stores keep. A store of another version is refused, never rewritten. */
+export const STORE_FORMAT = 1;
+
+export function unavailable(cause: unknown): TacetError {
+  return new TacetError('STORE_UNAVAILABLE', `The gateway's store is unavailable: ${messageOf(cause)}`);
+}
+
+export function checkFormat(found: string, where: string): void {
+  if (found === String(STORE_FORMAT)) return;
+  throw new TacetError(
+    'STORE_FORMAT',
+    `${where} has format ${JSON.stringify(found.slice(0, 16))}, and this tacet reads format ${STORE_FORMAT}. ` +
+      'Run the version of tacet that wrote it, or a later one.',
+  );
+}
+
+export function checkName(name: string): string {
+  if (/^[\x20-\x7e]{0,256}$/.test(name)) return name;
+  throw new TacetError('STORE_KEY', 'A name in the store must be printable ASCII of at most 256 characters.');
+}

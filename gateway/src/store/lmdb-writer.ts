@@ -1,0 +1,82 @@
+import type { RootDatabase } from 'lmdb';
+import { unavailable } from './faults.ts';
+
+const MAX_WAITING_WRITES = 20_000;
+const MAX_WAITING_BYTES = 64 * 1024 * 1024;
+const STALL_MS = 10_000;
+
+interface Write {
+  readonly change: () => unknown;
+  readonly resolve: (result: never) => void;
+  readonly reject: (error: Error) => void;
+}
+
+/**
+ * Group commit: the writes that arrive while one transaction is being synced share the next one.
+ * LMDB's writer lock orders transactions across processes, so each change reads and writes atomically.
+ */
+export class Writer {
+  readonly #db: RootDatabase<Buffer, string>;
+  #waiting: Write[] = [];
+  #waitingBytes = 0;
+  #running: Promise<void> | undefined;
+  #stalled = false;
+
+  constructor(db: RootDatabase<Buffer, string>) {
+    this.#db = db;
+  }
+
+  /** Runs `change` in a transaction, and resolves to its result once that is on disk. */
+  write<T>(bytes: number, change: () => T): Promise<T> {
+    if (this.#stalled) return Promise.reject(unavailable('its disk does not answer.'));
+    if (this.#waiting.length >= MAX_WAITING_WRITES || this.#waitingBytes > MAX_WAITING_BYTES) {
+      return Promise.reject(unavailable('its disk cannot keep up.'));
+    }
+    return new Promise((resolve, reject) => {
+      this.#waiting.push({ change, resolve, reject });
+      this.#waitingBytes += bytes;
+      this.#running ??= this.#run();
+    });
+  }
+
+  async drain(): Promise<void> {
+    await this.#running;
+  }
+
+  #take(): Write[] {
+    const batch = this.#waiting;
+    this.#waiting = [];
+    this.#waitingBytes = 0;
+    return batch;
+  }
+
+  async #run(): Promise<void> {
+    do {
+      // Lets the callers that the last commit woke add their next writes.
+      await new Promise(setImmediate);
+      await this.#commit(this.#take());
+    } while (this.#waiting.length > 0);
+    this.#running = undefined;
+  }
+
+  async #commit(batch: Write[]): Promise<void> {
+    const stall = setTimeout(() => {
+      this.#stalled = true;
+      for (const write of [...batch, ...this.#take()]) write.reject(unavailable('its disk does not answer.'));
+    }, STALL_MS);
+    try {
+      // Unlike `transaction`, a child transaction is rolled back if a change throws.
+      const results = await this.#db.childTransaction(() => batch.map((write) => write.change()));
+      for (const [index, write] of batch.entries()) write.resolve(results[index] as never);
+    } catch (error) {
+      // lmdb-js rejects this second promise as well, which would end the process if nothing handled it.
+      (error as { commitError?: Promise<never> }).commitError?.catch(() => {});
+      const fault = unavailable('a write failed. Check that the disk of the data folder has room.');
+      fault.cause = error;
+      for (const write of batch) write.reject(fault);
+    } finally {
+      clearTimeout(stall);
+      this.#stalled = false;
+    }
+  }
+}
