@@ -20,6 +20,8 @@ export interface TapEvent {
 export interface TapOptions extends Partial<PathOptions> {
   /** Where connections go. */
   readonly target: URL | string;
+  /** Told the port from which the target sees each connection come. */
+  readonly onConnection?: (port: number) => void;
 }
 
 export interface Tap {
@@ -44,7 +46,8 @@ export function tapClock(): number {
  * await fetch(tap.url);
  * console.log(tap.events);
  */
-export async function startTap({ target, delayMs = 0, loss = 0, random = Math.random }: TapOptions): Promise<Tap> {
+export async function startTap(options: TapOptions): Promise<Tap> {
+  const { target, delayMs = 0, loss = 0, random = Math.random, onConnection } = options;
   const url = new URL(target);
   const host = url.hostname.replace(/^\[|\]$/g, '');
   const port = Number(url.port || (url.protocol === 'https:' ? 443 : 80));
@@ -56,6 +59,7 @@ export async function startTap({ target, delayMs = 0, loss = 0, random = Math.ra
   const server = createServer({ noDelay: true, allowHalfOpen: true }, (client) => {
     const connection = connections++;
     const upstream = connect({ host, port, noDelay: true, allowHalfOpen: true });
+    upstream.once('connect', () => onConnection?.(upstream.localPort as number));
     for (const socket of [client, upstream]) {
       sockets.add(socket);
       socket.on('close', () => sockets.delete(socket));
@@ -73,7 +77,7 @@ export async function startTap({ target, delayMs = 0, loss = 0, random = Math.ra
   return {
     url: url.href,
     events,
-    async close() {
+    async close(): Promise<void> {
       const closed = new Promise((resolve) => server.close(resolve));
       for (const socket of sockets) socket.destroy();
       await closed;
@@ -105,6 +109,7 @@ function carry(from: Socket, to: Socket, path: PathOptions, { notBefore = 0, onR
     throttle();
   };
   const send = (size: number, arrive: () => void): void => {
+    if (to.destroyed) return;
     queue.push({ due: Math.max(notBefore, tapClock() + transitMs(size, path)), arrive });
     if (timer) throttle();
     else deliver();
@@ -120,11 +125,13 @@ function carry(from: Socket, to: Socket, path: PathOptions, { notBefore = 0, onR
     });
   });
   from.on('end', () => send(0, () => to.end()));
-  from.on('error', () => send(0, () => to.destroy()));
+  // An error is followed by `close`, which is all that the other end would learn of it.
+  from.on('error', () => {});
+  from.on('close', () => send(0, () => to.destroySoon()));
   to.on('drain', throttle);
   to.on('close', () => {
     clearTimeout(timer);
     queue.length = 0;
-    from.destroySoon();
+    from.resume();
   });
 }
