@@ -1,0 +1,23 @@
+/** The algorithms of RFC 9180 §7 that are implemented. */
+export const KemId = { p256: 0x0010, x25519: 0x0020 } as const;
+export const KdfId = { hkdfSha256: 0x0001 } as const;
+export const AeadId = { aes128Gcm: 0x0001, chaCha20Poly1305: 0x0003 } as const;
+
+/** Nt and Nn, which are the same for both AEADs. */
+export const TAG_BYTES = 16;
+export const NONCE_BYTES = 12;
+
+/** I2OSP(value, 2). */
+export function u16(value: number): Uint8Array {
+  return Uint8Array.of(value >> 8, value);
+}
+
+/** The nonce of message number `sequence` (§5.2). */
+export function nonceFor(baseNonce: Uint8Array, sequence: number): Uint8Array {
+  if (sequence === 0) return baseNonce;
+  const nonce = Uint8Array.from(baseNonce);
+  for (let at = NONCE_BYTES - 1, rest = sequence; rest > 0; at--, rest = Math.floor(rest / 256)) {
+    nonce[at] = (nonce[at] as number) ^ (rest % 256);
+  }
+  return nonce;
+}

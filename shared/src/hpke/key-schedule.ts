@@ -1,0 +1,68 @@
+import { concat, utf8 } from '../bytes/index.ts';
+import { type Aead, AeadSequence } from './aead.ts';
+import { EMPTY, expand, extract, HASH_BYTES, labeledExpand, labelOf } from './hkdf.ts';
+import { KdfId, NONCE_BYTES, u16 } from './ids.ts';
+import type { Kem, KeyPair, PublicKey } from './kem.ts';
+
+interface Context {
+  readonly enc: Uint8Array;
+  /** §5.3. */
+  export(exporterContext: Uint8Array, length: number): Uint8Array;
+}
+
+export interface SenderContext extends Context {
+  readonly messages: Pick<AeadSequence, 'seal'>;
+}
+
+export interface RecipientContext extends Context {
+  readonly messages: Pick<AeadSequence, 'open'>;
+}
+
+const MODE_BASE = Uint8Array.of(0);
+
+/** The key schedule of RFC 9180 §5.1 for one suite and one `info`. Keep it, and set up many contexts from it. */
+export class KeySchedule {
+  readonly kem: Kem;
+  readonly aead: Aead;
+  readonly #secretLabel: Uint8Array;
+  readonly #exportLabel: Uint8Array;
+  readonly #keyInfo: Uint8Array;
+  readonly #nonceInfo: Uint8Array;
+  readonly #exporterInfo: Uint8Array;
+
+  constructor(kem: Kem, aead: Aead, info: Uint8Array) {
+    const suiteId = concat([utf8('HPKE'), u16(kem.id), u16(KdfId.hkdfSha256), u16(aead.id)]);
+    const pskIdHash = extract(EMPTY, labelOf(suiteId, 'psk_id_hash'));
+    const infoHash = extract(EMPTY, labelOf(suiteId, 'info_hash'), info);
+    const labeledInfo = (label: string, length: number): Uint8Array =>
+      concat([u16(length), labelOf(suiteId, label), MODE_BASE, pskIdHash, infoHash]);
+    this.kem = kem;
+    this.aead = aead;
+    this.#secretLabel = labelOf(suiteId, 'secret');
+    this.#exportLabel = labelOf(suiteId, 'sec');
+    this.#keyInfo = labeledInfo('key', aead.keyBytes);
+    this.#nonceInfo = labeledInfo('base_nonce', NONCE_BYTES);
+    this.#exporterInfo = labeledInfo('exp', HASH_BYTES);
+  }
+
+  /** SetupBaseS. Give `ephemeral` only to reproduce a test vector. */
+  setupSender(recipient: PublicKey, ephemeral: KeyPair = this.kem.generateKeyPair()): SenderContext {
+    return this.#context(ephemeral.publicKey, this.kem.encap(recipient, ephemeral));
+  }
+
+  /** SetupBaseR. */
+  setupRecipient(enc: Uint8Array, recipient: KeyPair): RecipientContext {
+    return this.#context(enc, this.kem.decap(enc, recipient));
+  }
+
+  #context(enc: Uint8Array, sharedSecret: Uint8Array): SenderContext & RecipientContext {
+    const secret = extract(sharedSecret, this.#secretLabel);
+    const key = expand(secret, this.aead.keyBytes, this.#keyInfo);
+    return {
+      enc,
+      messages: new AeadSequence(this.aead, key, expand(secret, NONCE_BYTES, this.#nonceInfo)),
+      export: (exporterContext, length) =>
+        labeledExpand(expand(secret, HASH_BYTES, this.#exporterInfo), this.#exportLabel, length, exporterContext),
+    };
+  }
+}
