@@ -40,3 +40,9 @@ export function periodAt<P extends Pick<KeyPeriod, 'start' | 'end'>>(
 ): P | undefined {
   return periods.find((period) => period.start <= now && now < period.end);
 }
+
+/** The smallest cell still holds an opening with a token, and any refusal. */
+export const CELL_LIMITS = { bytes: { min: 640, max: 16_384 }, tickMs: { min: 10, max: 5000 } } as const;
+
+/** The best point that the testbed found for time against bytes. */
+export const DEFAULT_CELL: CellShape = { up: 1024, down: 2048, tickMs: 100 };

@@ -1,1 +1,3 @@
+export * from './address.ts';
 export * from './directory.ts';
+export * from './signed.ts';

@@ -1,0 +1,279 @@
+import { TacetError } from '../errors/index.ts';
+import { RUN_BURST, RUN_CAPACITY } from './carriers.ts';
+import { Download } from './download.ts';
+import { encodeFrame, type Frame, NO_BYTES, type Range } from './frame.ts';
+import { REPLY_WINDOW } from './gateway-call.ts';
+import type { Opening } from './opening.ts';
+import { DATA_FRAME_OVERHEAD, type ErrorFrame, type ReplyFrame } from './reply-frame.ts';
+import { Upload } from './upload.ts';
+
+/** The longest frame that fits each way. */
+export interface Capacity {
+  readonly up: number;
+  readonly down: number;
+}
+
+export type Expectation = 'reply' | 'stream' | 'mailbox' | 'tunnel';
+
+export interface ClientCallOptions extends Pick<Opening, 'agent' | 'operation' | 'credential'> {
+  /** 16 random bytes. */
+  readonly id: Uint8Array;
+  readonly request: Uint8Array;
+  readonly expect?: Expectation | undefined;
+}
+
+/** Frames on their way in one cell or run. The carrier reports what came back, then that nothing more will. */
+export interface Flight {
+  readonly frames: readonly Frame[];
+  deliver(reply: ReplyFrame, now: number): void;
+  /** `cause` is why the exchange failed, if that is known. */
+  end(now: number, cause?: TacetError): void;
+}
+
+interface Pending {
+  readonly sentAt: number;
+  readonly run: boolean;
+  readonly ack: number;
+  /** New bytes that this poll draws start at or after here. */
+  readonly floor: number;
+  readonly gap: Range | undefined;
+  readonly slice: Range;
+  readonly opens: boolean;
+  readonly aborts: boolean;
+  /** Whether the gateway had already confirmed the call. */
+  readonly afterOpened: boolean;
+  answered: boolean;
+}
+
+/** How long a call goes unanswered before it fails: before the gateway has confirmed it, and after. */
+const PATIENCE_MS = { opening: 10_000, opened: 60_000 };
+const MIN_FAILURES = 3;
+const CLOSE_ATTEMPTS = 3;
+/** Refusals that an earlier copy of the first frame need not have met. */
+const PASSING_REFUSALS = new Set(['STORE_UNAVAILABLE', 'OVERLOADED', 'DRAINING', 'INTERNAL']);
+
+/** The client's end of one call. It makes frames when a pacer asks, and has no I/O and no clock of its own. */
+export class ClientCall {
+  readonly expect: Expectation;
+  /** Called when there is something new to read, or the call has an outcome. */
+  onProgress: () => void = () => {};
+  lastSentAt = Number.NEGATIVE_INFINITY;
+  /** When bytes last moved either way. */
+  activeAt = Number.NEGATIVE_INFINITY;
+  /** Whether the gateway last said that it had more bytes waiting. */
+  backlog = false;
+
+  readonly #target: Pick<ClientCallOptions, 'id' | 'agent' | 'operation' | 'credential'>;
+  #request: Uint8Array;
+  readonly #up: Upload;
+  readonly #down = new Download();
+  readonly #pending = new Set<Pending>();
+  #opening: Opening | undefined;
+  #openings = 0;
+  #opened = false;
+  #polls = 0;
+  #ackSent = 0;
+  #ackHeard = 0;
+  #slowestReplyMs = 0;
+  #silence: { since: number; failures: number; cause?: TacetError } | undefined;
+  #closeAttempts = CLOSE_ATTEMPTS;
+  #aborted = false;
+
+  constructor({ request, expect, ...target }: ClientCallOptions) {
+    this.#target = target;
+    this.#request = request;
+    this.expect = expect ?? 'reply';
+    this.#up = new Upload(request.length);
+  }
+
+  /** The reply bytes that have come into order. Reading them is what lets the gateway send more. */
+  read(): Uint8Array[] {
+    return this.#down.read();
+  }
+
+  /** Set once the reply is whole or broken. What `read` still has comes before it. */
+  get outcome(): { readonly error: TacetError | undefined } | undefined {
+    return this.#down.outcome;
+  }
+
+  abort(error: TacetError): void {
+    if (this.outcome) return;
+    this.#aborted = true;
+    this.#down.endAt(0, error);
+    this.onProgress();
+  }
+
+  get started(): boolean {
+    return this.#openings > 0;
+  }
+
+  get unsent(): number {
+    return this.#up.unsent;
+  }
+
+  get inFlight(): number {
+    return this.#pending.size;
+  }
+
+  /** Reply bytes that were read since the gateway was last told. */
+  get unacknowledged(): number {
+    return this.#down.consumed - this.#ackSent;
+  }
+
+  /** Whether the gateway may be stopped by its window, for all that it is known to have heard. */
+  get needsAck(): boolean {
+    return this.#down.consumed > this.#ackHeard && this.#down.horizon >= this.#ackHeard + REPLY_WINDOW;
+  }
+
+  /** What the next frame would be for. A finished call is closed, so that the gateway can drop its buffer. */
+  get need(): 'send' | 'poll' | 'close' | 'wait' | 'done' {
+    if (!this.outcome) {
+      if (this.#up.unsent > 0) return 'send';
+      return this.#down.open || this.#down.contiguous < this.#down.horizon ? 'poll' : 'wait';
+    }
+    if (!this.started) return 'done';
+    for (const pending of this.#pending) if (pending.aborts) return 'wait';
+    if (this.#closeAttempts === 0) return 'done';
+    return this.#aborted ? 'send' : 'close';
+  }
+
+  /** Gives up on cells that are overdue. A reply that comes after all still counts. */
+  expire(now: number): void {
+    const overdueMs = this.#slowestReplyMs ? Math.max(500, 2 * this.#slowestReplyMs) : 2000;
+    for (const pending of this.#pending) {
+      if (!pending.run && now - pending.sentAt > overdueMs) this.#end(pending, now);
+    }
+  }
+
+  /** Whether all that is unsent fits one cell. */
+  fits(capacity: Capacity, now: number): boolean {
+    return this.#up.unsent <= this.#room(this.#header(now, this.#polls + 1, undefined, false), capacity.up);
+  }
+
+  /** The frame for one cell. Without `draw` it only acknowledges. */
+  cell(capacity: Capacity, now: number, { prompt = false, draw = true } = {}): Flight {
+    const polls = draw && !this.outcome;
+    const gap = polls && this.#opened ? this.#gap(capacity.down - DATA_FRAME_OVERHEAD) : undefined;
+    const header = this.#header(now, polls ? ++this.#polls : 0, gap, prompt);
+    return this.#launch([polls ? this.#fill(header, capacity.up) : header], false, now);
+  }
+
+  /** The frames for one run: what is unconfirmed of the request, then a poll for all the rest of the reply. */
+  run(now: number): Flight {
+    this.#up.rewind();
+    const poll = ++this.#polls;
+    const from = { offset: this.#down.contiguous, length: 0 };
+    const frames: Frame[] = [];
+    do frames.push(this.#fill(this.#header(now, poll, from, true), RUN_CAPACITY));
+    while (this.#up.unsent > 0 && frames.length < RUN_BURST.up);
+    return this.#launch(frames, true, now);
+  }
+
+  #header(now: number, poll: number, gap: Range | undefined, prompt: boolean): Frame {
+    const { id, ...target } = this.#target;
+    const abort = this.outcome !== undefined;
+    const offset = poll > 0 && this.#up.unsent > 0 ? this.#up.nextOffset : 0;
+    const opens = poll > 0 && !this.#opened && this.#up.unsent > 0 && offset === 0;
+    if (opens) this.#opening ??= { ...target, minute: Math.floor(now / 60_000), length: this.#up.length };
+    const opening = opens ? this.#opening : undefined;
+    return { callId: id, poll, ack: this.#down.consumed, gap, opening, abort, prompt, offset, data: NO_BYTES };
+  }
+
+  #room(header: Frame, capacity: number): number {
+    return capacity - encodeFrame(header).length;
+  }
+
+  #fill(header: Frame, capacity: number): Frame {
+    if (this.#up.unsent === 0) return header;
+    const { offset, length } = this.#up.take(this.#room(header, capacity));
+    return { ...header, data: this.#request.subarray(offset, offset + length) };
+  }
+
+  /** Bytes are missing for certain only below the floor of every poll in flight. */
+  #gap(room: number): Range | undefined {
+    let limit = Number.POSITIVE_INFINITY;
+    const asked: Range[] = [];
+    for (const { gap, floor } of this.#pending) {
+      if (gap) asked.push(gap);
+      else limit = Math.min(limit, floor);
+    }
+    asked.sort((a, b) => a.offset - b.offset);
+    return this.#down.gap(limit, asked, room);
+  }
+
+  #launch(frames: readonly Frame[], run: boolean, now: number): Flight {
+    const first = frames[0] as Frame;
+    const pending: Pending = {
+      sentAt: now,
+      run,
+      ack: first.ack,
+      floor: first.poll > 0 ? this.#down.horizon : Number.POSITIVE_INFINITY,
+      gap: first.gap,
+      slice: { offset: first.offset, length: frames.reduce((sum, frame) => sum + frame.data.length, 0) },
+      opens: first.opening !== undefined,
+      aborts: first.abort,
+      afterOpened: this.#opened,
+      answered: false,
+    };
+    this.#pending.add(pending);
+    this.lastSentAt = now;
+    this.#ackSent = first.ack;
+    if (pending.opens) this.#openings++;
+    if (pending.aborts) this.#closeAttempts--;
+    if (pending.slice.length > 0) this.activeAt = now;
+    return {
+      frames,
+      deliver: (reply, at) => this.#deliver(pending, reply, at),
+      end: (at, cause) => this.#end(pending, at, cause),
+    };
+  }
+
+  #deliver(pending: Pending, reply: ReplyFrame, now: number): void {
+    if (!pending.run) this.#slowestReplyMs = Math.max(this.#slowestReplyMs, now - pending.sentAt, 1);
+    // An abort that overtook the first frame has ended nothing.
+    if (pending.aborts && (reply.kind !== 'retry' || this.#opened)) this.#closeAttempts = 0;
+    if (this.outcome || (reply.kind === 'retry' && !pending.afterOpened)) return;
+    pending.answered = true;
+    this.#silence = undefined;
+    if (reply.kind === 'data') {
+      this.#opened = true;
+      this.#ackHeard = Math.max(this.#ackHeard, pending.ack);
+      this.#up.confirm(reply.received);
+      if (this.#up.complete) this.#request = NO_BYTES;
+      this.#down.accept(reply);
+      this.backlog = reply.more;
+      if (reply.data.length > 0) this.activeAt = now;
+    } else if (reply.kind === 'error') {
+      this.#down.endAt(reply.offset, this.#errorOf(reply));
+      if (!this.#opened && pending.opens && this.#openings === 1) this.#closeAttempts = 0;
+    } else {
+      this.#down.endAt(0, outcomeUnknown('The gateway no longer knows this call.'));
+    }
+    this.onProgress();
+  }
+
+  #errorOf({ code, message }: ErrorFrame): TacetError {
+    const doubtful = !this.#opened && this.#openings > 1 && PASSING_REFUSALS.has(code);
+    return doubtful ? outcomeUnknown(message) : new TacetError(code, message);
+  }
+
+  #end(pending: Pending, now: number, cause?: TacetError): void {
+    // A run's reply confirms only as much as it says was received.
+    if (this.#pending.delete(pending) && (pending.run || !pending.answered)) this.#up.lose(pending.slice);
+    else if (!cause) return;
+    if (pending.answered || this.outcome) return;
+    this.#silence ??= { since: now, failures: 0 };
+    if (cause) this.#silence.cause = cause;
+    const patience = this.#opened ? PATIENCE_MS.opened : PATIENCE_MS.opening;
+    if (++this.#silence.failures < MIN_FAILURES || now - this.#silence.since < patience) return;
+    const why = this.#silence.cause?.message ?? 'The gateway did not answer in time.';
+    const code = this.#silence.cause?.code ?? 'GATEWAY_UNREACHABLE';
+    this.abort(this.#opened ? outcomeUnknown(why) : new TacetError(code, `${why} ${MAY_HAVE_RUN}`));
+  }
+}
+
+const MAY_HAVE_RUN = 'The call may or may not have run, and will not be run again.';
+
+export function outcomeUnknown(why: string): TacetError {
+  return new TacetError('OUTCOME_UNKNOWN', `${why} ${MAY_HAVE_RUN}`);
+}

@@ -1,0 +1,93 @@
+import { createPublicKey, verify } from 'node:crypto';
+import { z } from 'zod';
+import { TacetError } from '../errors/index.ts';
+import { CELL_LIMITS, type Directory, type KeyPeriod, PROFILES } from './directory.ts';
+
+/** Keeps the signature from meaning anything else that the identity key signs. */
+const CONTEXT = 'tacet directory v1\n';
+
+const within = ({ min, max }: { min: number; max: number }): z.ZodInt => z.int().min(min).max(max);
+
+const envelopeSchema = z.object({ directory: z.string(), signature: z.base64url() });
+
+const directorySchema: z.ZodType<Directory> = z.object({
+  version: z.literal(1),
+  minProfile: z.enum(PROFILES),
+  tokens: z.enum(['required', 'off']),
+  overlapMs: z.int().nonnegative(),
+  periods: z
+    .array(
+      z.object({
+        start: z.int(),
+        end: z.int(),
+        generation: z.int().nonnegative(),
+        keyConfig: z.base64url(),
+        cell: z.object({
+          up: within(CELL_LIMITS.bytes),
+          down: within(CELL_LIMITS.bytes),
+          tickMs: within(CELL_LIMITS.tickMs),
+        }),
+        tokenKeys: z.array(z.base64url()),
+      }),
+    )
+    .min(1)
+    .max(8)
+    // Were periods to overlap, the clock would not settle which key a client uses.
+    .refine((periods) => periods.every(({ start, end }, i) => start < end && start >= (periods[i - 1]?.end ?? start))),
+});
+
+export function signDirectory(directory: Directory, sign: (message: Uint8Array) => Uint8Array): string {
+  const text = JSON.stringify(directory);
+  return JSON.stringify({
+    directory: text,
+    signature: Buffer.from(sign(Buffer.from(CONTEXT + text))).toString('base64url'),
+  });
+}
+
+export function verifyDirectory(signed: string, gatewayKey: string): Directory {
+  const { directory, signature } = parse(envelopeSchema, signed);
+  const key = createPublicKey({ format: 'jwk', key: { kty: 'OKP', crv: 'Ed25519', x: gatewayKey } });
+  if (!verify(null, Buffer.from(CONTEXT + directory), key, Buffer.from(signature, 'base64url'))) {
+    throw new TacetError(
+      'WRONG_GATEWAY_KEY',
+      "The directory's signature does not match the gateway key in the address. Check the address with its operator.",
+    );
+  }
+  return parse(directorySchema, directory);
+}
+
+function parse<T>(schema: z.ZodType<T>, text: string): T {
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch (cause) {
+    throw new TacetError('BAD_DIRECTORY', 'The answer is not a directory that this version of tacet can read.', {
+      cause,
+    });
+  }
+}
+
+/**
+ * How a directory stands to one seen before. It is `stale` if it is an older copy, and `retired` if it replaces keys
+ * and says so. Other keys for the same time, unannounced, are how a gateway would tell clients apart: that throws.
+ */
+export function compareDirectories(known: Directory, next: Directory): 'follows' | 'stale' | 'retired' {
+  let retired = false;
+  for (const period of next.periods) {
+    for (const earlier of known.periods.filter(({ start, end }) => start < period.end && period.start < end)) {
+      if (period.generation < earlier.generation) return 'stale';
+      if (period.generation > earlier.generation) retired = true;
+      else if (!samePeriod(period, earlier)) {
+        throw new TacetError(
+          'DIRECTORY_CONTRADICTION',
+          'The gateway has signed two different sets of keys for the same time, which could single this client out. ' +
+            'If it lost its store, its operator can mend this with `tacet keys retire`.',
+        );
+      }
+    }
+  }
+  if (retired) return 'retired';
+  return (next.periods.at(-1)?.end ?? 0) < (known.periods.at(-1)?.end ?? 0) ? 'stale' : 'follows';
+}
+
+/** Both have been through the schema, which fixes the order of their members. */
+const samePeriod = (a: KeyPeriod, b: KeyPeriod): boolean => JSON.stringify(a) === JSON.stringify(b);

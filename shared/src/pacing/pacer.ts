@@ -1,0 +1,47 @@
+import { type Capacity, type ClientCall, cellCapacity, type Flight } from '../call/index.ts';
+import type { CellShape } from '../directory/index.ts';
+
+/** Uniform in [0, 1). */
+export type Random = () => number;
+
+/** One exchange to start now. A cell without a flight is cover. */
+export type Emission =
+  | { readonly carrier: 'cell'; readonly flight: Flight | undefined }
+  | { readonly carrier: 'run' | 'tunnel'; readonly flight: Flight };
+
+/** Decides when something leaves the client, and what. Times are Unix milliseconds, and always passed in. */
+export interface Pacer {
+  add(call: ClientCall): void;
+  readonly openCalls: number;
+  /** When to `fire` next, if at all. Ask again after `add`, after a flight's news and after a call is read. */
+  nextAt(now: number): number | undefined;
+  fire(now: number): Emission[];
+  /** Asks the pacer to stop as soon as its profile allows. */
+  close(now: number): void;
+  readonly stopped: boolean;
+}
+
+/** How often an idle mailbox is polled. */
+export const MAILBOX_POLL_MS = 2000;
+/** No open call goes longer than this without a frame, if there is a slot for it. */
+export const KEEP_ALIVE_MS = 20_000;
+/** Under `interactive`, everything leaves on a multiple of this. */
+export const BEAT_MS = 5;
+
+export function nextBeat(at: number): number {
+  return Math.ceil(at / BEAT_MS) * BEAT_MS;
+}
+
+export function capacityOf(shape: CellShape): Capacity {
+  return { up: cellCapacity('up', shape.up), down: cellCapacity('down', shape.down) };
+}
+
+/** How long a gateway holds the reply to a cell. It is drawn before the cell is opened. */
+export function replyDelay(tickMs: number, random: Random): number {
+  return (tickMs / 4) * (1 + random());
+}
+
+/** A mailbox with nothing moving. Just after bytes moved, more are likely. */
+export function isResting(call: ClientCall, now: number): boolean {
+  return call.expect === 'mailbox' && !call.backlog && now - call.activeAt > MAILBOX_POLL_MS / 2;
+}
