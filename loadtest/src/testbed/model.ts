@@ -1,0 +1,102 @@
+import type { TapEvent } from '../tap/index.ts';
+
+/** One request and its replies. Sizes count content alone, in bytes. */
+export interface Call {
+  /** The wait after the previous call's last reply. */
+  readonly afterMs: number;
+  /** The agent that is called. */
+  readonly peer: string;
+  /** Set on a registry query: what is asked for. */
+  readonly capability?: string;
+  readonly size: number;
+  /** Each comes `afterMs` after the one before it, or after the request's arrival. */
+  readonly replies: readonly { readonly afterMs: number; readonly size: number }[];
+}
+
+/** One piece of work by one client, whose calls follow one another. */
+export interface Workflow {
+  readonly id: string;
+  /** The class that observers try to tell. */
+  readonly label: string;
+  /** Workflows that share a client, or a run, are never split between training and testing. */
+  readonly client: string;
+  readonly run?: string;
+  readonly calls: readonly Call[];
+}
+
+/** Some bytes crossing the observed link. */
+export interface TraceEvent extends TapEvent {
+  /** Where the connection leads, if that differs from one connection to another. */
+  readonly endpoint?: string;
+}
+
+/** What became of one workflow on the wire. All times are milliseconds on one clock. */
+export interface Trace {
+  /** In order of time: all that an observer of the link gets. */
+  readonly events: readonly TraceEvent[];
+  /** When the work began and ended. They set the price, and no observer is told them. */
+  readonly workStart: number;
+  readonly workEnd: number;
+}
+
+/** Turns traffic into numbers, from which the testbed's forest tries to tell the class. */
+export interface Observer {
+  readonly name: string;
+  /** Times count from the first event. A feature that is left out counts as 0. */
+  features(events: readonly TraceEvent[]): Features;
+}
+
+export type Features = Readonly<Record<string, number>>;
+
+export interface ShaperContext {
+  /** Uniform in [0, 1), and fixed by `--seed`. */
+  readonly random: () => number;
+  readonly rttMs: number;
+  readonly loss: number;
+  /** What one of tacet's own profiles makes of a workflow, for a shaper that builds on it. */
+  simulate(profile: ProfileName, workflow: Workflow): Trace;
+}
+
+/** A defence, in virtual time. It is also given workflows with no calls, for the game of idle or busy. */
+export interface Shaper {
+  readonly name: string;
+  shape(workflow: Workflow, context: ShaperContext): Trace;
+}
+
+export const PROFILE_NAMES = ['direct', 'bare', 'interactive', 'cover'] as const;
+export type ProfileName = (typeof PROFILE_NAMES)[number];
+
+/** A call as the gateway's side sees it. It carries nothing that names its client. */
+export interface SeenCall {
+  readonly at: number;
+  readonly endAt: number;
+  readonly peer: string;
+  readonly capability?: string;
+  readonly size: number;
+}
+
+/** One workflow from every vantage point. */
+export interface Recording extends Trace {
+  readonly workflow: Workflow;
+  /** The client's messages as the relay reads them, inside TLS. */
+  readonly relay?: readonly TraceEvent[];
+  readonly calls?: readonly SeenCall[];
+}
+
+/** The recordings of one profile or shaper. */
+export interface Sample {
+  readonly busy: Recording[];
+  /** Clients that had nothing to say. */
+  readonly idle: Recording[];
+  /** Clients whose relay dropped, delayed and replayed cells. */
+  readonly meddled: Recording[];
+}
+
+export interface Network {
+  readonly rttMs: number;
+  /** The chance that a TCP segment is lost between client and relay. */
+  readonly loss: number;
+}
+
+/** What a hostile relay does: each is the share of cells so treated. */
+export const MEDDLING = { drop: 0.04, delay: 0.04, replay: 0.04, delayMs: 300 } as const;
