@@ -1,0 +1,12 @@
+/**
+ * Admits callers without knowing them. An account shows its secret to draw blindly signed tokens within a quota,
+ * and each call spends one. A token admits one call, even across nodes and restarts, and nothing that is kept or
+ * logged at issuance recurs when it is spent.
+ */
+export { credentialFromHeader } from '@tacet/shared/tokens';
+export { type Account, addAccount, DEFAULT_QUOTA, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
+export { type TokenBench, tokenBench } from './bench.ts';
+export { makeTokenKeys } from './keys.ts';
+export { tokenErrorStatus } from './refusals.ts';
+export { createTokenService, type TokenService, type TokenServiceOptions } from './service.ts';
+export { type TokenSettings, tokenSettings } from './settings.ts';

@@ -1,0 +1,96 @@
+import { createPrivateKey, type KeyObject } from 'node:crypto';
+import { equalBytes } from '@tacet/shared/bytes';
+import {
+  digestChallenge,
+  GATEWAY_ISSUER,
+  generateTokenKey,
+  type PeriodName,
+  periodChallenge,
+  type Scope,
+  TokenKey,
+  widestFirst,
+} from '@tacet/shared/tokens';
+import { scopesOf, type TokenSettings } from './settings.ts';
+
+interface HeldTokenKey {
+  readonly scope: string;
+  readonly publicKey: Uint8Array;
+  /** Absent for an outside issuer's key. */
+  readonly privateKey?: Uint8Array;
+}
+
+/** What tokens need of the key ring. */
+export interface TokenRing {
+  readonly periods: readonly (PeriodName & { readonly tokenKeys: readonly HeldTokenKey[] })[];
+  readonly overlapMs: number;
+  onChange(listener: () => void): () => void;
+}
+
+/** One key in one period, ready for use. */
+export interface LiveKey extends Scope {
+  readonly scope: string;
+  readonly period: PeriodName;
+  readonly key: TokenKey;
+  readonly privateKey: KeyObject | undefined;
+  readonly challenge: Uint8Array;
+  readonly challengeDigest: Uint8Array;
+}
+
+/** Gives the function that fills a new period with one key for each scope, or with its outside issuer's keys. */
+export function makeTokenKeys(
+  config: Pick<TokenSettings, 'scopes'>,
+  generate = generateTokenKey,
+): (live: readonly HeldTokenKey[]) => Promise<HeldTokenKey[]> {
+  const scopes = [...scopesOf(config)];
+  return async (live) => {
+    const keys: HeldTokenKey[] = scopes.flatMap(([scope, { issuer }]) =>
+      (issuer?.keys ?? []).map((text) => ({ scope, publicKey: Buffer.from(text, 'base64url') })),
+    );
+    // A request names its key by the last byte of the id alone (RFC 9578 §6.5).
+    const taken = new Set([...live, ...keys].map(({ publicKey }) => new TokenKey(publicKey).truncatedId));
+    // One at a time: the thread pool that generates keys also serves the store and DNS.
+    for (const [scope] of scopes.filter(([, { issuer }]) => !issuer)) {
+      for (const before = taken.size; taken.size === before; ) {
+        const pair = await generate();
+        taken.add(new TokenKey(pair.publicKey).truncatedId);
+        if (taken.size > before) keys.push({ scope, ...pair });
+      }
+    }
+    return keys;
+  };
+}
+
+/**
+ * The ring's keys, latest period first and widest scope first. A key whose scope or issuer has left the settings
+ * is dropped, although the directory lists it until its period ends.
+ */
+export function liveKeys(
+  config: Pick<TokenSettings, 'scopes'>,
+  ring: Pick<TokenRing, 'periods'>,
+  gatewayKey: string,
+): LiveKey[] {
+  const scopes = scopesOf(config);
+  const keys = ring.periods.flatMap(({ start, end, generation, tokenKeys }) =>
+    tokenKeys.flatMap(({ scope, publicKey, privateKey }): LiveKey[] => {
+      const settings = scopes.get(scope);
+      const trusted = settings?.issuer?.keys.some((text) => equalBytes(Buffer.from(text, 'base64url'), publicKey));
+      const issuerName = privateKey ? GATEWAY_ISSUER : trusted && settings?.issuer?.name;
+      if (!settings || !issuerName) return [];
+      const period = { start, end, generation };
+      const challenge = periodChallenge(gatewayKey, period, issuerName);
+      return [
+        {
+          scope,
+          agents: settings.agents,
+          operations: settings.operations,
+          period,
+          key: new TokenKey(publicKey),
+          privateKey: privateKey && createPrivateKey({ key: Buffer.from(privateKey), format: 'der', type: 'pkcs8' }),
+          challenge,
+          challengeDigest: digestChallenge(challenge),
+        },
+      ];
+    }),
+  );
+  return keys.sort((a, b) => b.period.start - a.period.start || widestFirst(a, b));
+}

@@ -1,0 +1,49 @@
+import type { KeyObject } from 'node:crypto';
+import { availableParallelism } from 'node:os';
+import { workerUrl } from '@tacet/runtime/threads';
+import { Piscina } from 'piscina';
+import { refusal } from './refusals.ts';
+import type { SigningTask } from './sign.worker.ts';
+
+/** Batches that may wait or be in hand. One account cannot fill the queue for the others. */
+const MAX_BATCHES = 512;
+const MAX_BATCHES_PER_ACCOUNT = 64;
+
+/** Signs on worker threads. */
+export class Signer {
+  readonly #waiting = new Map<string, number>();
+  #total = 0;
+  readonly #pool = new Piscina<SigningTask, Uint8Array[]>({
+    filename: String(workerUrl('./sign.worker', import.meta.url)),
+    minThreads: 1,
+    maxThreads: Math.max(1, Math.min(4, availableParallelism() - 1)),
+    idleTimeout: 60_000,
+  });
+
+  constructor(onError: (error: unknown) => void) {
+    this.#pool.on('error', onError);
+  }
+
+  async sign(accountId: string, privateKey: KeyObject, messages: readonly Uint8Array[]): Promise<Uint8Array[]> {
+    if (this.#total >= MAX_BATCHES || (this.#waiting.get(accountId) ?? 0) >= MAX_BATCHES_PER_ACCOUNT) {
+      throw refusal('TOKEN_ISSUER_BUSY');
+    }
+    this.#count(accountId, 1);
+    try {
+      return await this.#pool.run({ privateKey, messages });
+    } finally {
+      this.#count(accountId, -1);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#pool.destroy();
+  }
+
+  #count(accountId: string, change: number): void {
+    const waiting = (this.#waiting.get(accountId) ?? 0) + change;
+    this.#total += change;
+    if (waiting === 0) this.#waiting.delete(accountId);
+    else this.#waiting.set(accountId, waiting);
+  }
+}

@@ -1,0 +1,50 @@
+import { createHash } from 'node:crypto';
+import { concat, utf8 } from '../bytes/index.ts';
+import type { KeyPeriod } from '../directory/index.ts';
+import { TOKEN_TYPE } from './token.ts';
+
+/** A gateway has no host name that its clients know, so as an issuer it goes by this reserved one. */
+export const GATEWAY_ISSUER = 'tacet.invalid';
+
+/** RFC 9577 §2.1.1. */
+export interface TokenChallenge {
+  readonly issuerName: string;
+  /** Empty, or 32 bytes. */
+  readonly redemptionContext: Uint8Array;
+  readonly originInfo: string;
+}
+
+export type PeriodName = Pick<KeyPeriod, 'start' | 'end' | 'generation'>;
+
+const uint16 = (value: number): Uint8Array => Uint8Array.of(value >> 8, value & 0xff);
+
+export function encodeChallenge({ issuerName, redemptionContext, originInfo }: TokenChallenge): Uint8Array {
+  const [issuer, origins] = [utf8(issuerName), utf8(originInfo)];
+  return concat([
+    uint16(TOKEN_TYPE),
+    uint16(issuer.length),
+    issuer,
+    Uint8Array.of(redemptionContext.length),
+    redemptionContext,
+    uint16(origins.length),
+    origins,
+  ]);
+}
+
+export function digestChallenge(challenge: Uint8Array): Uint8Array {
+  return createHash('sha256').update(challenge).digest();
+}
+
+/**
+ * The one challenge that a gateway accepts for an issuer in a key period. A token shows its challenge, so clients
+ * work it out from public facts and never take the gateway's word. Naming the period makes a token expire with it
+ * even under an outside key that lives on, and naming the gateway keeps the token from working at another.
+ */
+export function periodChallenge(gatewayKey: string, period: PeriodName, issuerName: string): Uint8Array {
+  const redemptionContext = createHash('sha256')
+    .update('tacet token context')
+    .update(Buffer.from(gatewayKey, 'base64url'))
+    .update(`${period.start} ${period.end} ${period.generation}`)
+    .digest();
+  return encodeChallenge({ issuerName, redemptionContext, originInfo: '' });
+}
