@@ -1,0 +1,65 @@
+import { type RelayOptions, relaySchema, startRelay } from '@tacet/relay';
+import { createLogger, logLevel } from '@tacet/runtime/log';
+import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { namedUrls } from '../flags.ts';
+import { stopSignal } from '../signals.ts';
+
+/** All that a relay's configuration file may hold. */
+export const relayFileSchema = relaySchema.extend({ ...telemetrySchema.shape, logLevel });
+
+const schema = relayFileSchema.extend({ gatewayFlags: z.array(z.string()).optional() });
+
+export const relay: Run = async (invocation) => {
+  const settings = await invocation.settings(schema);
+  const logger = createLogger(settings.logLevel);
+  let ready = false;
+  const telemetry = await startTelemetry(settings, { service: 'tacet-relay', ready: async () => ready });
+  try {
+    const options = relayOptions(settings);
+    const running = await startRelay(options, { logger });
+    process.on('SIGHUP', async () => {
+      try {
+        const next = await invocation.settings(schema);
+        if (!ready) return;
+        running.reload(relayOptions(next));
+        logger.info('The configuration is reloaded.');
+      } catch (error) {
+        logger.error({ cause: messageOf(error) }, 'The configuration was not reloaded. The last good one stays.');
+      }
+    });
+    const stopped = stopSignal();
+    ready = true;
+    logger.info({ url: running.url, metrics: telemetry.url }, 'The relay is listening.');
+    if (options.gateway) console.log(`${running.url}/ohttp`);
+    for (const name of Object.keys(options.gateways ?? {})) console.log(`${running.url}/ohttp/${name}`);
+
+    await stopped;
+    ready = false;
+    logger.info('The relay is draining.');
+    await running.drain();
+  } finally {
+    await telemetry.close();
+  }
+};
+
+/** The relay's own settings. A `--gateway` adds to the file's gateways, or replaces the one of its name. */
+export function relayOptions(settings: z.output<typeof schema>): RelayOptions {
+  const flags = settings.gatewayFlags ?? [];
+  const [unnamed, ...more] = flags.filter((value) => !/^[^=:/]+=/.test(value));
+  if (more.length > 0) {
+    throw new TacetError('CONFIG_ERROR', 'Only one --gateway can go without a name. Give the others as NAME=URL.');
+  }
+  const named = namedUrls(
+    '--gateway',
+    flags.filter((value) => value !== unnamed),
+  );
+  const own = Object.entries(settings).filter(([key]) => key in relaySchema.shape);
+  return {
+    ...Object.fromEntries(own),
+    gateway: unnamed ?? settings.gateway,
+    gateways: { ...settings.gateways, ...named },
+  };
+}

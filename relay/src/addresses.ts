@@ -1,0 +1,56 @@
+import { lookup } from 'node:dns';
+import { isIP, type LookupFunction } from 'node:net';
+import { TacetError } from '@tacet/shared/errors';
+import ipaddr from 'ipaddr.js';
+
+export type Range = ReturnType<typeof ipaddr.parseCIDR>;
+
+const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
+
+/** Whether an IP address is anything but ordinary public unicast. Forms that embed IPv4 count as private too. */
+export function isPrivateAddress(text: string): boolean {
+  const address = ipaddr.process(text);
+  return address.range() !== 'unicast' || (address.kind() === 'ipv6' && !address.match(GLOBAL_IPV6));
+}
+
+/** Resolves a name for a connection and refuses private answers, so that DNS cannot move a gateway inside. */
+export const publicLookup: LookupFunction = (hostname, options, done) => {
+  lookup(hostname, options, (error, found, family) => {
+    if (error) return done(error, found, family);
+    const addresses = typeof found === 'string' ? [found] : found.map(({ address }) => address);
+    if (!addresses.some(isPrivateAddress)) return done(null, found, family);
+    done(new TacetError('PRIVATE_ADDRESS', `${hostname} leads to a private address.`), found, family);
+  });
+};
+
+/** Reads `192.0.2.0/24`, or a single address. Throws on anything else. */
+export function parseRange(text: string): Range {
+  if (text.includes('/')) return ipaddr.parseCIDR(text);
+  const address = ipaddr.process(text);
+  return [address, address.kind() === 'ipv4' ? 32 : 128];
+}
+
+export const isRange = (text: string): boolean => ipaddr.isValidCIDR(text) || isIP(text) !== 0;
+
+export function inRanges(text: string, ranges: readonly Range[]): boolean {
+  if (ranges.length === 0 || !ipaddr.isValid(text)) return false;
+  const address = ipaddr.process(text);
+  return ranges.some((range) => range[0].kind() === address.kind() && address.match(range));
+}
+
+/** What limits count by: an IPv4 address, or an IPv6 prefix, since one subscriber holds a whole prefix. */
+export function clientKey(text: string, ipv6Prefix: number): string {
+  if (!ipaddr.isValid(text)) return '';
+  const address = ipaddr.process(text);
+  if (address.kind() === 'ipv4') return address.toString();
+  const mask = ipaddr.IPv6.subnetMaskFromPrefixLength(ipv6Prefix).toByteArray();
+  return Buffer.from(address.toByteArray().map((byte, at) => byte & (mask[at] ?? 0))).toString('hex');
+}
+
+/** The nearest hop of `X-Forwarded-For` that is no trusted proxy. Whatever is left of it, the client wrote. */
+export function forwardedClient(header: string, trusted: readonly Range[]): string | undefined {
+  // Some balancers append the port.
+  const hops = header.split(',').map((hop) => hop.trim().replace(/^\[(.*)\](?::\d+)?$|^([\d.]+):\d+$/, '$1$2'));
+  const client = hops.findLast((hop) => !inRanges(hop, trusted)) ?? hops[0];
+  return client !== undefined && ipaddr.isValid(client) ? client : undefined;
+}

@@ -1,0 +1,72 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Socket } from 'node:net';
+import { clientKey, forwardedClient, inRanges, parseRange, type Range } from './addresses.ts';
+import { Tally } from './counters.ts';
+import type { ClientPlan } from './plan.ts';
+
+interface Arrival {
+  readonly socket: Socket;
+  readonly headers: IncomingHttpHeaders;
+}
+
+/** The limits on each client address. Addresses stay in this object's memory, and only while they count. */
+export class Clients {
+  #plan: ClientPlan;
+  #trusted: readonly Range[];
+  #peers = new WeakMap<Socket, { key: string; trusted: boolean }>();
+  readonly #thisSecond = new Tally();
+  readonly #connections = new Tally();
+  readonly #streams = new Tally();
+
+  constructor(plan: ClientPlan) {
+    this.#plan = plan;
+    this.#trusted = plan.trustedProxies.map(parseRange);
+  }
+
+  configure(plan: ClientPlan): void {
+    this.#plan = plan;
+    this.#trusted = plan.trustedProxies.map(parseRange);
+    this.#peers = new WeakMap();
+  }
+
+  nextSecond(): void {
+    this.#thisSecond.clear();
+  }
+
+  admitRequest(request: Arrival): boolean {
+    return this.#plan.rate === 0 || this.#thisSecond.take(this.#keyOf(request), this.#plan.rate);
+  }
+
+  admitConnection(socket: Socket): boolean {
+    if (this.#plan.rate === 0) return true;
+    const { key, trusted } = this.#peerOf(socket);
+    if (trusted) return true;
+    if (!this.#connections.take(key, this.#plan.connections)) return false;
+    socket.once('close', () => this.#connections.release(key));
+    return true;
+  }
+
+  /** Counts a stream against its address. Returns the way to give it back, or nothing at the limit. */
+  admitStream(request: Arrival): (() => void) | undefined {
+    if (this.#plan.rate === 0) return () => {};
+    const key = this.#keyOf(request);
+    return this.#streams.take(key, this.#plan.streams) ? () => this.#streams.release(key) : undefined;
+  }
+
+  #keyOf({ socket, headers }: Arrival): string {
+    const peer = this.#peerOf(socket);
+    if (!peer.trusted) return peer.key;
+    const client = forwardedClient(String(headers['x-forwarded-for'] ?? ''), this.#trusted);
+    return client === undefined ? peer.key : clientKey(client, this.#plan.ipv6Prefix);
+  }
+
+  #peerOf(socket: Socket): { key: string; trusted: boolean } {
+    let peer = this.#peers.get(socket);
+    if (!peer) {
+      const address = socket.remoteAddress ?? '';
+      peer = { key: clientKey(address, this.#plan.ipv6Prefix), trusted: inRanges(address, this.#trusted) };
+      this.#peers.set(socket, peer);
+    }
+    return peer;
+  }
+}

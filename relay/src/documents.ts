@@ -1,0 +1,118 @@
+import { isDeepStrictEqual } from 'node:util';
+import { SpanStatusCode, trace } from '@opentelemetry/api';
+import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
+import { Pool } from 'undici';
+import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
+import { type Fault, Faults, gatewayFault } from './faults.ts';
+import type { GatewayPlan } from './plan.ts';
+import { isErrorStatus } from './post.ts';
+
+const FETCH_TIMEOUT_MS = 10_000;
+/** How long past its time a copy is served while the gateway is down. */
+const STALE_MS = 5 * 60_000;
+const RETRY_MS = 1000;
+
+export type DocumentType = typeof MediaType.directory | typeof MediaType.keys;
+
+/** A directory or key list, the gateway's refusal to give one, or the relay's failure to ask. */
+export type Document = { readonly body: Uint8Array } | { readonly status: number } | { readonly fault: Fault };
+
+export type GetDocument = (path: string, type: DocumentType) => Promise<Document>;
+
+/**
+ * One copy of a document for all clients. The gateway's cache fields are ignored: were it asked once for each
+ * client, it could give each a key of its own (RFC 9540 §7.1).
+ */
+export class SharedCopy {
+  readonly #fetch: () => Promise<Document>;
+  readonly #floorMs: number;
+  readonly #now: () => number;
+  #current: Promise<Document> | undefined;
+  #until = 0;
+  #lastGood: { document: Document; until: number } | undefined;
+
+  constructor(fetch: () => Promise<Document>, floorMs: number, now = (): number => performance.now()) {
+    this.#fetch = fetch;
+    this.#floorMs = floorMs;
+    this.#now = now;
+  }
+
+  get(): Promise<Document> {
+    if (this.#current && this.#now() < this.#until) return this.#current;
+    this.#until = Number.POSITIVE_INFINITY;
+    this.#current = this.#refresh();
+    return this.#current;
+  }
+
+  async #refresh(): Promise<Document> {
+    const document = await this.#fetch();
+    const now = this.#now();
+    if ('body' in document) {
+      this.#until = now + this.#floorMs;
+      this.#lastGood = { document, until: this.#until + STALE_MS };
+      return document;
+    }
+    this.#until = now + Math.min(this.#floorMs, RETRY_MS);
+    const isDown = 'fault' in document || document.status >= 500;
+    return isDown && this.#lastGood && now < this.#lastGood.until ? this.#lastGood.document : document;
+  }
+}
+
+interface Source {
+  readonly plan: GatewayPlan;
+  readonly pool: Pool;
+  readonly copies: Readonly<Record<DocumentType, SharedCopy>>;
+}
+
+/** Every gateway's directory and key list. A relay has one of these, however many workers it has. */
+export class Documents {
+  readonly #sources = new Map<string, Source>();
+
+  configure(gateways: readonly GatewayPlan[]): void {
+    for (const [path, { plan, pool }] of this.#sources) {
+      if (gateways.some((wanted) => isDeepStrictEqual(wanted, plan))) continue;
+      this.#sources.delete(path);
+      void pool.close();
+    }
+    for (const plan of gateways) {
+      if (!this.#sources.has(plan.path)) this.#sources.set(plan.path, openSource(plan));
+    }
+  }
+
+  readonly get: GetDocument = async (path, type) =>
+    this.#sources.get(path)?.copies[type].get() ?? { fault: Faults.notFound };
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#sources.values()].map(({ pool }) => pool.destroy()));
+  }
+}
+
+function openSource(plan: GatewayPlan): Source {
+  const pool = new Pool(new URL(plan.url).origin, {
+    connect: { ...connectOptions(plan), timeout: CONNECT_TIMEOUT_MS },
+    maxResponseSize: Limits.directoryBytes,
+  });
+  const copyOf = (type: DocumentType): SharedCopy =>
+    new SharedCopy(async () => {
+      const attributes = { 'tacet.gateway': plan.name, 'tacet.document': type };
+      const span = trace.getTracer('tacet').startSpan('relay.fetch_document', { root: true, attributes });
+      const document = await fetchDocument(pool, plan, type).catch((error) => ({ fault: gatewayFault(error) }));
+      span.setStatus({ code: 'body' in document ? SpanStatusCode.OK : SpanStatusCode.ERROR }).end();
+      return document;
+    }, plan.cacheFloorMs);
+  const copies = { [MediaType.directory]: copyOf(MediaType.directory), [MediaType.keys]: copyOf(MediaType.keys) };
+  return { plan, pool, copies };
+}
+
+async function fetchDocument(pool: Pool, plan: GatewayPlan, type: DocumentType): Promise<Document> {
+  const url = new URL(plan.url);
+  const { statusCode, headers, body } = await pool.request({
+    method: 'GET',
+    path: (type === MediaType.keys ? plan.keysPath : undefined) ?? url.pathname + url.search,
+    headers: { accept: type, ...credentials(plan) },
+    signal: AbortSignal.timeout(FETCH_TIMEOUT_MS),
+  });
+  if (statusCode === 200 && mediaTypeOf(headers['content-type']) === type) return { body: await body.bytes() };
+  await body.dump();
+  return isErrorStatus(statusCode) ? { status: statusCode } : { fault: Faults.badAnswer };
+}

@@ -1,0 +1,126 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
+import type { Clients } from './clients.ts';
+import type { Deadlines } from './counters.ts';
+import { type Fault, Faults } from './faults.ts';
+import { HttpAnswer, refuse } from './respond.ts';
+import type { Tenant } from './tenant.ts';
+import { UploadBody } from './upload.ts';
+
+/** What all tenants share on the clients' side. */
+export interface Front {
+  readonly clients: Clients;
+  /** Bodies that are still arriving and must be whole within `readTimeoutMs`. */
+  readonly arriving: Deadlines;
+  readTimeoutMs: number;
+}
+
+/** Passes a POST to its gateway. This is the cell path: no framework, no promise and no timer. */
+export function forward(request: IncomingMessage, response: ServerResponse, tenant: Tenant, front: Front): void {
+  const { 'content-type': contentType, 'content-length': declared } = request.headers;
+  const type = contentType === MediaType.request ? contentType : mediaTypeOf(contentType);
+  const chunked = type === MediaType.chunkedRequest;
+  const length = declared === undefined ? undefined : Number(declared);
+
+  let fault: Fault | undefined;
+  if (!front.clients.admitRequest(request)) fault = Faults.clientRate;
+  else if (!chunked && type !== MediaType.request) fault = Faults.mediaType;
+  else fault = tenant.refusal(chunked, length);
+
+  if (fault) turnAway(request, response, tenant, front, fault);
+  else if (!chunked && length !== undefined && length <= Limits.cellBytes) {
+    forwardCell(request, response, tenant, front, length);
+  } else forwardStream(request, response, tenant, front, { chunked, length });
+}
+
+/** A cell is read whole first, so that a slow sender holds no place at the gateway and shows it no timing. */
+function forwardCell(
+  request: IncomingMessage,
+  response: ServerResponse,
+  tenant: Tenant,
+  front: Front,
+  length: number,
+): void {
+  let cell: Buffer | undefined;
+  let received = 0;
+  const expire = (): void => {
+    request.off('data', receive);
+    tenant.noteFault(Faults.slowSender);
+    response.shouldKeepAlive = false;
+    refuse(response, Faults.slowSender);
+  };
+  const receive = (chunk: Buffer): void => {
+    if (chunk.length === length) cell = chunk;
+    else {
+      cell ??= Buffer.allocUnsafe(length);
+      chunk.copy(cell, received);
+    }
+    received += chunk.length;
+    if (received !== length) return;
+    front.arriving.delete(expire);
+    if (tenant.admitCell()) {
+      tenant.sendCell(cell, new HttpAnswer(response, tenant, () => tenant.usage.cellsInFlight--));
+    } else turnAway(request, response, tenant, front, Faults.overloaded);
+  };
+  front.arriving.add(expire);
+  request.on('data', receive);
+}
+
+function forwardStream(
+  request: IncomingMessage,
+  response: ServerResponse,
+  tenant: Tenant,
+  front: Front,
+  head: { chunked: boolean; length: number | undefined },
+): void {
+  const release = admitStream(request, tenant, front);
+  if (typeof release !== 'function') {
+    turnAway(request, response, tenant, front, release);
+    return;
+  }
+  const body = new UploadBody(request, tenant, front.readTimeoutMs, (fault) => exchange.abort(fault));
+  const answer = new HttpAnswer(response, tenant, () => {
+    release();
+    body.destroy();
+    discardRest(request, front);
+  });
+  const exchange = tenant.sendStream('stream', { ...head, body }, answer);
+  request.on('data', (chunk: Buffer) => body.add(chunk));
+  // An HTTP/2 request ends even when its stream was reset.
+  request.on('end', () => (request.aborted ? exchange.abort(Faults.clientLeft) : body.finish()));
+  response.on('close', () => exchange.abort(Faults.clientLeft));
+}
+
+/** Takes a stream's place with its tenant and its address. Returns the way to give both back, or the refusal. */
+export function admitStream(request: IncomingMessage, tenant: Tenant, front: Front): (() => void) | Fault {
+  if (!tenant.hasRoomForStream) return Faults.gatewayStreams;
+  const release = front.clients.admitStream(request);
+  if (!release) return Faults.clientStreams;
+  tenant.usage.streams++;
+  return () => {
+    tenant.usage.streams--;
+    release();
+  };
+}
+
+function turnAway(
+  request: IncomingMessage,
+  response: ServerResponse,
+  tenant: Tenant,
+  front: Front,
+  fault: Fault,
+): void {
+  tenant.noteFault(fault);
+  refuse(response, fault);
+  discardRest(request, front);
+}
+
+/** Reads on for a while: closing on unread bytes resets the connection, and the client would lose the response. */
+export function discardRest(request: IncomingMessage, front: Front): void {
+  if (request.complete || request.destroyed) return;
+  const expire = (): void => {
+    if (!request.complete) request.destroy();
+  };
+  front.arriving.add(expire);
+  request.once('close', () => front.arriving.delete(expire)).resume();
+}

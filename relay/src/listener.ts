@@ -1,0 +1,84 @@
+import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http';
+import { createSecureServer, type Http2SecureServer, type ServerHttp2Session } from 'node:http2';
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { listen } from '@tacet/runtime/net';
+import type { Plan } from './plan.ts';
+
+/** Longer than the minute for which load balancers keep a connection, so that they close it first. */
+const IDLE_MS = 75_000;
+const UPLOAD_MS = 60 * 60_000;
+const STREAMS_PER_SESSION = 256;
+
+export interface Handlers {
+  readonly request: RequestListener;
+  upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void;
+  admit(socket: Socket): boolean;
+}
+
+/** The clients' port: HTTP/1.1, and with TLS also HTTP/2. */
+export class Listener {
+  readonly #server: Server | Http2SecureServer;
+  readonly #sockets = new Set<Socket>();
+  readonly #sessions = new Set<ServerHttp2Session>();
+  #maxConnections = 0;
+
+  constructor(plan: Plan, handlers: Handlers) {
+    const server = plan.tls ? this.#secureServer(plan) : createServer();
+    this.#server = server;
+    Object.assign(server, { keepAliveTimeout: IDLE_MS, requestTimeout: UPLOAD_MS, connectionsCheckingInterval: 1000 });
+    this.configure(plan);
+    server.on('request', handlers.request).on('upgrade', handlers.upgrade);
+    server.on('connection', (socket: Socket) => {
+      // Counted here because `maxConnections` on a cluster worker hands the connection back, to queue.
+      if (this.#sockets.size >= this.#maxConnections || !handlers.admit(socket)) {
+        socket.destroy();
+        return;
+      }
+      this.#sockets.add(socket);
+      socket.once('close', () => this.#sockets.delete(socket));
+    });
+  }
+
+  configure(plan: Plan): void {
+    this.#maxConnections = plan.maxConnections;
+    Object.assign(this.#server, { headersTimeout: plan.readTimeoutMs });
+    if (plan.tls && 'setSecureContext' in this.#server) this.#server.setSecureContext(plan.tls);
+  }
+
+  /** Resolves to the origin. */
+  async listen(plan: Plan): Promise<string> {
+    return (await listen(this.#server, plan)).url;
+  }
+
+  /** Takes no new connection, closes the idle ones and asks HTTP/2 clients to leave. */
+  stopAccepting(): void {
+    if (this.#server.listening) this.#server.close();
+    for (const session of this.#sessions) session.close();
+  }
+
+  /** Whether some response has yet to reach the kernel. */
+  get flushing(): boolean {
+    return [...this.#sockets].some((socket) => socket.writableLength > 0) || this.#sessions.size > 0;
+  }
+
+  close(): void {
+    this.stopAccepting();
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  #secureServer(plan: Plan): Http2SecureServer {
+    const server = createSecureServer({
+      ...plan.tls,
+      allowHTTP1: true,
+      noDelay: true,
+      handshakeTimeout: plan.readTimeoutMs,
+      settings: { maxConcurrentStreams: STREAMS_PER_SESSION, maxHeaderListSize: 16 * 1024 },
+    });
+    return server.on('session', (session) => {
+      this.#sessions.add(session);
+      session.setTimeout(IDLE_MS, () => session.close());
+      session.once('close', () => this.#sessions.delete(session));
+    });
+  }
+}

@@ -1,0 +1,147 @@
+import { X509Certificate } from 'node:crypto';
+import { isIP } from 'node:net';
+import { createSecureContext } from 'node:tls';
+import { readSecret, readText } from '@tacet/runtime/files';
+import { checkUrl, isLoopback, loadTls } from '@tacet/runtime/net';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { isPrivateAddress } from './addresses.ts';
+import { GATEWAY_DEFAULTS, type GatewayConfig, type RelayConfig } from './config.ts';
+
+export interface GatewayPlan {
+  /** For logs and metrics. */
+  readonly name: string;
+  /** Where clients find it on the relay. */
+  readonly path: string;
+  readonly url: string;
+  readonly keysPath: string | undefined;
+  readonly secret: string | undefined;
+  readonly tls: { readonly ca?: string; readonly cert?: string; readonly key?: string };
+  readonly publicOnly: boolean;
+  /** Zero for no trunk. */
+  readonly trunkSockets: number;
+  readonly chunked: boolean;
+  readonly cacheFloorMs: number;
+  readonly timeoutMs: number;
+  /** These three are each worker's share. */
+  readonly rate: number;
+  readonly maxInFlight: number;
+  readonly maxStreams: number;
+  readonly maxBodyBytes: number;
+}
+
+export interface ClientPlan {
+  readonly rate: number;
+  readonly connections: number;
+  readonly streams: number;
+  readonly ipv6Prefix: number;
+  readonly trustedProxies: readonly string[];
+}
+
+/** Settings with every file read and every rule checked, so that applying them cannot fail halfway. */
+export interface Plan {
+  readonly host: string;
+  readonly port: number;
+  readonly tls: { readonly cert: string; readonly key: string } | undefined;
+  readonly workers: number;
+  readonly maxConnections: number;
+  readonly readTimeoutMs: number;
+  readonly drainTimeoutMs: number;
+  readonly clients: ClientPlan;
+  readonly gateways: readonly GatewayPlan[];
+}
+
+/** No configured name can start with an underscore. */
+const UNNAMED = '_default';
+
+export function makePlan(config: RelayConfig): Plan {
+  const entries = Object.entries({ ...(config.gateway && { [UNNAMED]: config.gateway }), ...config.gateways });
+  if (entries.length === 0) throw configError('The relay has no gateway. Give --gateway URL, or gateways in --config.');
+  if (entries.length > 1 && (config.gatewaySecret || config.gatewaySecretFile)) {
+    throw configError('gatewaySecret would let each gateway pose as the relay to the others. Give each a secretFile.');
+  }
+  return {
+    host: config.host,
+    port: config.port,
+    tls: loadTls(config),
+    workers: config.workers,
+    maxConnections: config.maxConnections,
+    readTimeoutMs: config.readTimeout,
+    drainTimeoutMs: config.drainTimeout,
+    clients: {
+      rate: config.clientRate,
+      connections: config.clientConnections,
+      streams: config.clientStreams,
+      ipv6Prefix: config.ipv6Prefix,
+      trustedProxies: config.trustedProxies,
+    },
+    gateways: entries.map(([name, own]) => planGateway(name, typeof own === 'string' ? { url: own } : own, config)),
+  };
+}
+
+function planGateway(name: string, own: GatewayConfig, config: RelayConfig): GatewayPlan {
+  const where = name === UNNAMED ? 'gateway' : `gateways.${name}`;
+  const setting = <K extends keyof typeof GATEWAY_DEFAULTS>(key: K): (typeof GATEWAY_DEFAULTS)[K] =>
+    (own[key] ?? config[key] ?? GATEWAY_DEFAULTS[key]) as (typeof GATEWAY_DEFAULTS)[K];
+  const share = (limit: number): number => Math.ceil(limit / config.workers);
+
+  const url = checkUrl(own.url, `The URL of ${where}`, config.insecureHttp);
+  url.hash = '';
+  const publicOnly = !isLoopback(config.host) && !setting('allowPrivate');
+  const host = url.hostname.replace(/^\[|\]$/g, '');
+  if (publicOnly && (isLoopback(host) || (isIP(host) && isPrivateAddress(host)))) {
+    throw configError(
+      `${where} is at the private address ${host}, and the relay listens publicly. ` +
+        'If that is meant, set allowPrivate for it, or pass --allow-private.',
+    );
+  }
+  return {
+    name,
+    path: name === UNNAMED ? '/ohttp' : `/ohttp/${name}`,
+    url: url.href,
+    keysPath: own.keysPath,
+    secret: bearerSecret(where, own, config),
+    tls: gatewayTls(where, own, config),
+    publicOnly,
+    trunkSockets: setting('trunk') ? setting('trunkSockets') : 0,
+    chunked: setting('chunked'),
+    cacheFloorMs: setting('cacheFloor'),
+    timeoutMs: setting('timeout'),
+    rate: share(setting('rate')),
+    maxInFlight: share(setting('maxInFlight')),
+    maxStreams: share(setting('maxStreams')),
+    maxBodyBytes: setting('maxBodyBytes'),
+  };
+}
+
+function bearerSecret(where: string, own: GatewayConfig, config: RelayConfig): string | undefined {
+  const [text, file] =
+    own.secret || own.secretFile ? [own.secret, own.secretFile] : [config.gatewaySecret, config.gatewaySecretFile];
+  if (text && file) throw configError(`${where} has both a secret and a secret file. Keep one.`);
+  const secret = file ? readSecret(file, `secret file of ${where}`) : text;
+  if (secret !== undefined && !/^[\x21-\x7e]{1,1024}$/.test(secret)) {
+    throw configError(`The secret of ${where} must be one word of up to 1,024 ASCII characters.`);
+  }
+  return secret;
+}
+
+function gatewayTls(where: string, own: GatewayConfig, config: RelayConfig): GatewayPlan['tls'] {
+  const ca = own.ca ?? config.ca;
+  const { clientCert, clientKey } = own.clientCert || own.clientKey ? own : config;
+  if (!clientCert !== !clientKey) throw configError(`${where} needs clientCert and clientKey together.`);
+  const tls = {
+    ...(ca && { ca: readText(ca, `CA file of ${where}`) }),
+    ...(clientCert && { cert: readText(clientCert, `client certificate of ${where}`) }),
+    ...(clientKey && { key: readText(clientKey, `client key of ${where}`) }),
+  };
+  try {
+    // A secure context takes any text as its authorities, and then trusts nothing.
+    if (tls.ca !== undefined) new X509Certificate(tls.ca);
+    if (tls.cert !== undefined) createSecureContext(tls);
+  } catch (error) {
+    const files = [ca, clientCert, clientKey].filter(Boolean).join(', ');
+    throw configError(`The TLS files of ${where} (${files}) are not PEM, or do not match: ${messageOf(error)}`);
+  }
+  return tls;
+}
+
+const configError = (message: string): TacetError => new TacetError('CONFIG_ERROR', message);

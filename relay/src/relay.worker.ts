@@ -1,0 +1,58 @@
+/** One of the processes that serve clients under `workers`. Its settings and documents come from its parent. */
+import { createLogger } from '@tacet/runtime/log';
+import { messageOf } from '@tacet/shared/errors';
+import type { Document, GetDocument } from './documents.ts';
+import type { Plan } from './plan.ts';
+import { type RelayServer, startServer } from './server.ts';
+import type { FromWorker, ToWorker } from './worker-messages.ts';
+
+const send = (message: FromWorker, then = (): void => {}): void => void process.send?.(message, then);
+
+const asked = new Map<string, { promise: Promise<Document>; resolve(document: Document): void }>();
+
+const getDocument: GetDocument = (path, mediaType) => {
+  const key = `${path} ${mediaType}`;
+  const earlier = asked.get(key);
+  if (earlier) return earlier.promise;
+  let resolve: (document: Document) => void = () => {};
+  const promise = new Promise<Document>((settle) => {
+    resolve = settle;
+  });
+  asked.set(key, { promise, resolve });
+  send({ type: 'document', key, path, mediaType });
+  return promise;
+};
+
+async function start(plan: Plan, logLevel: string): Promise<RelayServer | undefined> {
+  const logger = createLogger();
+  logger.level = logLevel;
+  try {
+    const server = await startServer(plan, getDocument, logger);
+    setInterval(() => send({ type: 'samples', samples: server.samples() }), 1000);
+    send({ type: 'serving', url: server.url });
+    return server;
+  } catch (error) {
+    send({ type: 'failed', code: Object(error).code, message: messageOf(error) }, () => process.exit(1));
+    return undefined;
+  }
+}
+
+let starting: Promise<RelayServer | undefined> | undefined;
+
+process.on('message', async (message: ToWorker) => {
+  if (message.type === 'document') {
+    asked.get(message.key)?.resolve(message.document);
+    asked.delete(message.key);
+  } else if (message.type === 'plan') {
+    if (starting) (await starting)?.configure(message.plan);
+    else starting = start(message.plan, message.logLevel);
+  } else {
+    const server = await starting;
+    await server?.close(message.graceMs);
+    send({ type: 'samples', samples: server?.samples() ?? [] }, () => process.exit(0));
+  }
+});
+
+// A terminal or a service manager signals the whole group. The parent decides what follows.
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+send({ type: 'loaded' });

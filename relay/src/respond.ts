@@ -1,0 +1,109 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Limits, MediaType } from '@tacet/shared/http';
+import type { Answer, Exchange } from './answer.ts';
+import { describeFault, type Fault, Faults } from './faults.ts';
+import type { Tenant } from './tenant.ts';
+
+/** No request carries credentials, so every origin may read every response. */
+export const CORS_FIELDS = { 'access-control-allow-origin': '*', 'access-control-expose-headers': 'proxy-status' };
+
+/** Writes a head with none of the fields that Node adds: a covered client pays for each byte ten times a second. */
+function writeHead(response: ServerResponse<IncomingMessage>, status: number, fields: Record<string, string>): void {
+  response.sendDate = false;
+  if (response.shouldKeepAlive && response.req.httpVersion === '1.1') response.removeHeader('connection');
+  response.writeHead(status, response.req.headers.origin === undefined ? fields : { ...fields, ...CORS_FIELDS });
+}
+
+export function refuse(response: ServerResponse, fault: Fault): void {
+  if (isGone(response)) return;
+  const { headers, body } = describeFault(fault);
+  writeHead(response, fault.status, headers);
+  response.end(body);
+}
+
+/** HTTP/2's compatibility response has no `destroyed` of its own. */
+function isGone(response: ServerResponse): boolean {
+  return response.destroyed || (response as { stream?: { destroyed: boolean } }).stream?.destroyed === true;
+}
+
+/** Answers a client over HTTP. */
+export class HttpAnswer implements Answer {
+  readonly #response: ServerResponse;
+  readonly #tenant: Tenant;
+  readonly #finished: () => void;
+  #started = false;
+  #sent = 0;
+
+  constructor(response: ServerResponse, tenant: Tenant, finished: () => void) {
+    this.#response = response;
+    this.#tenant = tenant;
+    this.#finished = finished;
+  }
+
+  whole(status: number, mediaType: string | undefined, body: Uint8Array): void {
+    const response = this.#response;
+    if (body.length > Limits.cellBytes && !isGone(response)) {
+      const release = this.#tenant.hold(body.length);
+      if (!release) {
+        this.fail(Faults.overloaded);
+        return;
+      }
+      response.once('close', release).setTimeout(this.#tenant.plan.timeoutMs, () => this.#cut());
+    }
+    this.start(status, mediaType, String(body.length));
+    this.#tenant.usage.bytesDown += body.length;
+    if (!isGone(response)) response.end(body);
+    this.#finished();
+  }
+
+  start(status: number, mediaType: string | undefined, length: string | undefined): void {
+    this.#started = true;
+    this.#tenant.noteStatus(status);
+    if (isGone(this.#response)) return;
+    const fields: Record<string, string> = {};
+    if (mediaType !== undefined) fields['content-type'] = mediaType;
+    if (length !== undefined) fields['content-length'] = length;
+    if (mediaType === MediaType.chunkedResponse) fields.incremental = '?1';
+    writeHead(this.#response, status, fields);
+    if (mediaType === MediaType.chunkedResponse) this.#response.flushHeaders();
+  }
+
+  write(bytes: Uint8Array, exchange: Exchange): boolean {
+    const response = this.#response;
+    this.#sent += bytes.length;
+    this.#tenant.usage.bytesDown += bytes.length;
+    if (isGone(response)) {
+      // A cell's reply is read to its end, so that the gateway does not see its client leave.
+      if (this.#sent > Limits.cellBytes) exchange.abort(Faults.clientLeft);
+      return true;
+    }
+    if (response.write(bytes)) return true;
+    const settle = (then: () => void) => (): void => {
+      clearTimeout(stalled);
+      response.off('drain', drained).off('close', left);
+      then();
+    };
+    const drained = settle(() => exchange.resume());
+    const left = settle(() => exchange.abort(Faults.clientLeft));
+    const stalled = setTimeout(() => this.#cut(), this.#tenant.plan.timeoutMs);
+    response.on('drain', drained).on('close', left);
+    return false;
+  }
+
+  end(): void {
+    if (!isGone(this.#response)) this.#response.end();
+    this.#finished();
+  }
+
+  fail(fault: Fault): void {
+    this.#tenant.noteFault(fault);
+    if (this.#started) this.#cut();
+    else refuse(this.#response, fault);
+    this.#finished();
+  }
+
+  #cut(): void {
+    // With no error, HTTP/2 would reset the stream with NO_ERROR, which a client may take for an end.
+    this.#response.destroy(new Error('The response was cut.'));
+  }
+}

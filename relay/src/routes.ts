@@ -1,0 +1,47 @@
+import type { RequestListener } from 'node:http';
+import { getRequestListener } from '@hono/node-server';
+import { faultOf, type Logger } from '@tacet/runtime/log';
+import { MediaType } from '@tacet/shared/http';
+import { type Context, Hono } from 'hono';
+import { accepts } from 'hono/accepts';
+import { cors } from 'hono/cors';
+import type { DocumentType, GetDocument } from './documents.ts';
+import { describeFault, type Fault, Faults } from './faults.ts';
+import { CORS_FIELDS } from './respond.ts';
+
+/** Everything at a gateway's path but POST: documents and preflights. */
+export function createRoutes(getDocument: GetDocument, logger: Logger): RequestListener {
+  const app = new Hono();
+  app.use(
+    cors({
+      allowMethods: ['GET', 'POST'],
+      allowHeaders: ['accept', 'content-type', 'incremental'],
+      exposeHeaders: [CORS_FIELDS['access-control-expose-headers']],
+      maxAge: 86_400,
+    }),
+  );
+  app.get('*', async (context) => {
+    const type = wantedType(context);
+    const document = await getDocument(context.req.path, type);
+    if ('fault' in document) return refusal(document.fault);
+    if ('status' in document) return new Response(null, { status: document.status });
+    // No validator: the gateway could make one into a client's name.
+    return new Response(document.body, { headers: { 'content-type': type, 'cache-control': 'no-store' } });
+  });
+  app.notFound(() => refusal(Faults.method));
+  app.onError((error) => {
+    logger.error(faultOf(error), 'A request failed inside the relay.');
+    return refusal(Faults.internal);
+  });
+  return getRequestListener(app.fetch, { overrideGlobalObjects: false });
+}
+
+function wantedType(context: Context): DocumentType {
+  const supports = [MediaType.directory, MediaType.keys];
+  return accepts(context, { header: 'Accept', supports, default: MediaType.directory }) as DocumentType;
+}
+
+function refusal(fault: Fault): Response {
+  const { headers, body } = describeFault(fault);
+  return new Response(body, { status: fault.status, headers });
+}

@@ -1,0 +1,90 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from '@tacet/runtime/log';
+import { Clients } from './clients.ts';
+import { Deadlines } from './counters.ts';
+import type { GetDocument } from './documents.ts';
+import { type Fault, Faults } from './faults.ts';
+import { discardRest, type Front, forward } from './forward.ts';
+import { type Handlers, Listener } from './listener.ts';
+import type { Plan } from './plan.ts';
+import { refuse } from './respond.ts';
+import { createRoutes } from './routes.ts';
+import { Tenants } from './tenants.ts';
+import { openTunnel, refuseUpgrade } from './tunnel.ts';
+import type { Sample } from './usage.ts';
+
+/** With 16 KiB to a cell, senders who stall can hold 64 MiB. */
+const ARRIVING_BODIES = 4096;
+
+/** The part of a relay that serves clients: one process, or several behind one port. */
+export interface RelayServer {
+  readonly url: string;
+  configure(plan: Plan): void;
+  samples(): Sample[];
+  /** Stops accepting, lets open requests finish for up to `graceMs`, and cuts the rest. */
+  close(graceMs: number): Promise<void>;
+}
+
+export async function startServer(plan: Plan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
+  const tenants = new Tenants(logger);
+  const front: Front = {
+    clients: new Clients(plan.clients),
+    arriving: new Deadlines(ARRIVING_BODIES),
+    readTimeoutMs: plan.readTimeoutMs,
+  };
+  const routes = createRoutes(getDocument, logger);
+  let draining = false;
+
+  const counted = (fault: Fault, gateway = ''): Fault => {
+    tenants.usage(gateway).countFault(fault);
+    return fault;
+  };
+  const handlers: Handlers = {
+    request(request, response) {
+      if (draining) response.shouldKeepAlive = false;
+      const tenant = tenants.find(request.url);
+      if (tenant && request.method === 'POST') return forward(request, response, tenant, front);
+      if (!front.clients.admitRequest(request)) refuse(response, counted(Faults.clientRate, tenant?.plan.name));
+      // A preflight succeeds on any path, or a browser would hide the 404 that follows.
+      else if (tenant || request.method === 'OPTIONS') routes(request, response);
+      else refuse(response, counted(Faults.notFound));
+      discardRest(request, front);
+    },
+    upgrade(request, socket, head) {
+      socket.on('error', () => socket.destroy());
+      const tenant = tenants.find(request.url);
+      if (tenant) openTunnel(request, socket, head, tenant, front);
+      else refuseUpgrade(socket, counted(Faults.notFound));
+    },
+    admit: (socket) => front.clients.admitConnection(socket),
+  };
+
+  const listener = new Listener(plan, handlers);
+  const url = await listener.listen(plan);
+  tenants.configure(plan.gateways, 0);
+  const clock = setInterval(() => {
+    front.clients.nextSecond();
+    front.arriving.expireOlderThan(front.readTimeoutMs);
+    tenants.nextSecond();
+  }, 1000);
+
+  return {
+    url,
+    configure(next) {
+      listener.configure(next);
+      front.clients.configure(next.clients);
+      front.readTimeoutMs = next.readTimeoutMs;
+      tenants.configure(next.gateways, next.drainTimeoutMs);
+    },
+    samples: () => tenants.samples(),
+    async close(graceMs) {
+      draining = true;
+      listener.stopAccepting();
+      const deadline = performance.now() + graceMs;
+      while ((tenants.busy || listener.flushing) && performance.now() < deadline) await sleep(20);
+      clearInterval(clock);
+      listener.close();
+      await tenants.close();
+    },
+  };
+}

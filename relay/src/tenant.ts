@@ -1,0 +1,101 @@
+import type { Logger } from '@tacet/runtime/log';
+import type { Answer, Exchange } from './answer.ts';
+import { type Fault, Faults } from './faults.ts';
+import type { GatewayPlan } from './plan.ts';
+import { Poster, RESPONSE_BYTES, type Upload } from './post.ts';
+import { Trunk } from './trunk.ts';
+import type { Usage } from './usage.ts';
+
+/** How much of a tenant's whole responses may wait in memory for slow clients. */
+const HELD_BYTES = 2 * RESPONSE_BYTES;
+const WARN_EVERY_MS = 60_000;
+
+/** One gateway, with connections and limits that it shares with no other. */
+export class Tenant {
+  readonly plan: GatewayPlan;
+  readonly usage: Usage;
+  readonly #logger: Logger;
+  readonly #poster: Poster;
+  readonly #trunk: Trunk | undefined;
+  readonly #warned = new Set<string>();
+  #warnedSince = performance.now();
+  #thisSecond = 0;
+  #heldBytes = 0;
+
+  constructor(plan: GatewayPlan, usage: Usage, logger: Logger) {
+    this.plan = plan;
+    this.usage = usage;
+    this.#logger = logger;
+    this.#poster = new Poster(plan);
+    this.#trunk = plan.trunkSockets > 0 ? new Trunk(plan, usage) : undefined;
+  }
+
+  /** Why a request cannot be taken, judged from its head alone. */
+  refusal(chunked: boolean, length: number | undefined): Fault | undefined {
+    if (chunked && !this.plan.chunked) return Faults.chunkedRefused;
+    if (length === 0) return Faults.empty;
+    if (length !== undefined && length > this.plan.maxBodyBytes) return Faults.tooLarge;
+    if (this.plan.rate > 0 && ++this.#thisSecond > this.plan.rate) return Faults.gatewayRate;
+    return undefined;
+  }
+
+  /** Takes a place for a cell, which the caller gives back by lowering `usage.cellsInFlight`. */
+  admitCell(): boolean {
+    if (this.usage.cellsInFlight >= this.plan.maxInFlight) return false;
+    this.usage.cellsInFlight++;
+    return true;
+  }
+
+  get hasRoomForStream(): boolean {
+    return this.usage.streams < this.plan.maxStreams;
+  }
+
+  sendCell(cell: Uint8Array, answer: Answer): void {
+    this.usage.requests.cell++;
+    this.usage.bytesUp += cell.length;
+    if (!this.#trunk?.send(cell, answer)) this.#poster.cell(cell, answer);
+  }
+
+  sendStream(kind: 'stream' | 'tunnel', upload: Upload, answer: Answer): Exchange {
+    this.usage.requests[kind]++;
+    return this.#poster.stream(upload, answer);
+  }
+
+  /** Reserves memory for a large response. Returns the way to give it back, or nothing at the limit. */
+  hold(bytes: number): (() => void) | undefined {
+    if (this.#heldBytes + bytes > HELD_BYTES) return undefined;
+    this.#heldBytes += bytes;
+    return () => {
+      this.#heldBytes -= bytes;
+    };
+  }
+
+  noteFault(fault: Fault): void {
+    this.usage.countFault(fault);
+    if (fault.status > 501) this.#warn(fault.detail);
+  }
+
+  noteStatus(status: number): void {
+    if (status === 401 || status === 403) this.#warn("The gateway refuses the relay's secret or certificate.");
+  }
+
+  nextSecond(): void {
+    this.#thisSecond = 0;
+    this.#trunk?.tick();
+    if (performance.now() - this.#warnedSince < WARN_EVERY_MS) return;
+    this.#warned.clear();
+    this.#warnedSince = performance.now();
+  }
+
+  close(): Promise<void> {
+    this.#trunk?.close();
+    return this.#poster.close();
+  }
+
+  // A line for each request would be a record of traffic.
+  #warn(message: string): void {
+    if (this.#warned.has(message)) return;
+    this.#warned.add(message);
+    this.#logger.warn({ gateway: this.plan.name }, message);
+  }
+}

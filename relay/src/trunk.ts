@@ -1,0 +1,131 @@
+import type { ClientOptions } from 'ws';
+import type { Answer } from './answer.ts';
+import { connectOptions, credentials } from './connect.ts';
+import { Faults } from './faults.ts';
+import type { GatewayPlan } from './plan.ts';
+import { TrunkSocket } from './trunk-socket.ts';
+import type { Usage } from './usage.ts';
+
+/** A socket is replaced after one to two of these, so that a fleet's new nodes get their share. */
+const RENEW_MS = 60_000;
+const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
+
+/**
+ * The WebSockets that carry one gateway's cells. They open, renew and reconnect by the clock alone,
+ * so they tell the gateway nothing about clients.
+ */
+export class Trunk {
+  readonly #plan: GatewayPlan;
+  readonly #usage: Usage;
+  readonly #options: ClientOptions;
+  readonly #all = new Set<TrunkSocket>();
+  /** The sockets that take new cells, next in turn first, each with the time of its renewal. */
+  #active: { socket: TrunkSocket; renewAt: number }[] = [];
+  #dialling: TrunkSocket | undefined;
+  #corked: TrunkSocket | undefined;
+  #failures = 0;
+  #retryAt = 0;
+  #closed = false;
+
+  constructor(plan: GatewayPlan, usage: Usage) {
+    this.#plan = plan;
+    this.#usage = usage;
+    this.#options = { ...connectOptions(plan), headers: credentials(plan) };
+    this.#dial();
+  }
+
+  /** Takes the cell, to send or to shed. Returns false if no socket is open, so that it can be posted. */
+  send(cell: Uint8Array, answer: Answer): boolean {
+    const socket = this.#corked?.open && !this.#corked.full ? this.#corked : this.#nextSocket();
+    if (socket) {
+      this.#usage.trunkCells++;
+      socket.send(cell, answer);
+      return true;
+    }
+    if (!this.#active.some((entry) => entry.socket.open)) return false;
+    answer.fail(Faults.overloaded);
+    return true;
+  }
+
+  tick(): void {
+    const now = performance.now();
+    for (const socket of this.#all) socket.check(now, this.#plan.timeoutMs);
+    this.#dial();
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const socket of this.#all) socket.destroy();
+  }
+
+  #nextSocket(): TrunkSocket | undefined {
+    const at = this.#active.findIndex(({ socket }) => socket.open && !socket.full);
+    if (at < 0) return undefined;
+    const socket = this.#active[at]?.socket as TrunkSocket;
+    this.#active.push(...this.#active.splice(0, at + 1));
+    this.#corked = socket;
+    socket.cork();
+    setImmediate(() => {
+      this.#corked = undefined;
+      socket.uncork();
+    });
+    return socket;
+  }
+
+  /** Opens one socket if one is missing or due. One at a time, so a gateway with no trunk sees a single attempt. */
+  #dial(): void {
+    const now = performance.now();
+    if (this.#closed || this.#dialling || now < this.#retryAt) return;
+    if (this.#active.filter(({ renewAt }) => renewAt > now).length >= this.#plan.trunkSockets) return;
+    // Sockets that wait for their last replies count too, or a gateway could make the relay open any number.
+    if (this.#all.size >= 4 * this.#plan.trunkSockets) return;
+    let openedAt: number | undefined;
+    const leave = (refusal?: number): void => {
+      const wasWanted = this.#dialling === socket || this.#active.some((entry) => entry.socket === socket);
+      if (this.#dialling === socket) this.#dialling = undefined;
+      this.#withdraw(socket);
+      if (wasWanted && (openedAt === undefined || performance.now() - openedAt < RETRY_MS.first))
+        this.#backOff(refusal);
+      this.#dial();
+    };
+    const socket: TrunkSocket = new TrunkSocket(this.#plan.url, this.#options, {
+      opened: () => {
+        openedAt = performance.now();
+        this.#usage.trunkSockets++;
+        this.#dialling = undefined;
+        this.#failures = 0;
+        this.#adopt(socket, openedAt);
+        this.#dial();
+      },
+      draining: () => {
+        leave();
+        socket.retire();
+      },
+      closed: (refusal) => {
+        if (openedAt !== undefined) this.#usage.trunkSockets--;
+        this.#all.delete(socket);
+        leave(refusal);
+      },
+    });
+    this.#all.add(socket);
+    this.#dialling = socket;
+  }
+
+  #adopt(socket: TrunkSocket, now: number): void {
+    this.#active.push({ socket, renewAt: now + RENEW_MS * (1 + Math.random()) });
+    if (this.#active.length <= this.#plan.trunkSockets) return;
+    const due = this.#active.reduce((a, b) => (a.renewAt <= b.renewAt ? a : b)).socket;
+    this.#withdraw(due);
+    due.retire();
+  }
+
+  #withdraw(socket: TrunkSocket): void {
+    this.#active = this.#active.filter((entry) => entry.socket !== socket);
+    if (this.#corked === socket) this.#corked = undefined;
+  }
+
+  #backOff(refusal: number | undefined): void {
+    const longest = refusal !== undefined && refusal < 500 ? RETRY_MS.whenDeclined : RETRY_MS.whenDown;
+    this.#retryAt = performance.now() + Math.min(longest, RETRY_MS.first * 2 ** this.#failures++);
+  }
+}

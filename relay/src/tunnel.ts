@@ -1,0 +1,116 @@
+import { type IncomingMessage, STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
+import { type WebSocket, WebSocketServer } from 'ws';
+import type { Answer, Exchange } from './answer.ts';
+import { describeFault, type Fault, Faults } from './faults.ts';
+import { admitStream, type Front } from './forward.ts';
+import type { Tenant } from './tenant.ts';
+import { UploadBody } from './upload.ts';
+
+const MESSAGE_BYTES = 1024 * 1024;
+const BACKLOG_BYTES = 64 * 1024;
+
+const handshakes = new WebSocketServer({
+  noServer: true,
+  clientTracking: false,
+  maxPayload: MESSAGE_BYTES,
+  handleProtocols: () => TUNNEL_PROTOCOL,
+}).on('wsClientError', (_, socket) => refuseUpgrade(socket, Faults.badUpgrade));
+
+/** Accepts a WebSocket that carries one chunked exchange. The gateway sees an ordinary chunked POST. */
+export function openTunnel(request: IncomingMessage, socket: Duplex, head: Buffer, tenant: Tenant, front: Front): void {
+  const release = refusal(request, tenant, front) ?? admitStream(request, tenant, front);
+  if (typeof release !== 'function') {
+    tenant.noteFault(release);
+    refuseUpgrade(socket, release);
+    return;
+  }
+  socket.once('close', release);
+  handshakes.handleUpgrade(request, socket, head, (ws) => carry(ws, socket, tenant, front));
+}
+
+function refusal(request: IncomingMessage, tenant: Tenant, front: Front): Fault | undefined {
+  if (!front.clients.admitRequest(request)) return Faults.clientRate;
+  const offered = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
+  return offered?.includes(TUNNEL_PROTOCOL) ? tenant.refusal(true, undefined) : Faults.badUpgrade;
+}
+
+export function refuseUpgrade(socket: Duplex, fault: Fault): void {
+  const { headers, body } = describeFault(fault);
+  const fields = Object.entries({ ...headers, connection: 'close' }).map(([name, value]) => `${name}: ${value}\r\n`);
+  const message = `HTTP/1.1 ${fault.status} ${STATUS_CODES[fault.status]}\r\n${fields.join('')}\r\n${body}`;
+  socket.end(message, () => socket.destroy());
+}
+
+function carry(ws: WebSocket, socket: Duplex, tenant: Tenant, front: Front): void {
+  let requestEnded = false;
+  const body = new UploadBody(ws, tenant, front.readTimeoutMs, (fault) => exchange.abort(fault));
+  const answer = new TunnelAnswer(ws, socket, tenant, () => body.destroy());
+  const exchange = tenant.sendStream('tunnel', { chunked: true, length: undefined, body }, answer);
+  ws.on('message', (message: Buffer, isBinary) => {
+    if (!isBinary || requestEnded) exchange.abort(Faults.notBinary);
+    else if (message.length > 0) body.add(message);
+    else {
+      requestEnded = true;
+      body.finish();
+    }
+  });
+  ws.on('error', () => exchange.abort(Faults.clientLeft));
+  ws.on('close', () => exchange.abort(Faults.clientLeft));
+}
+
+class TunnelAnswer implements Answer {
+  readonly #ws: WebSocket;
+  readonly #socket: Duplex;
+  readonly #tenant: Tenant;
+  readonly #finished: () => void;
+  #status = 0;
+  #stalled: NodeJS.Timeout | undefined;
+
+  constructor(ws: WebSocket, socket: Duplex, tenant: Tenant, finished: () => void) {
+    this.#ws = ws;
+    this.#socket = socket;
+    this.#tenant = tenant;
+    this.#finished = finished;
+  }
+
+  // Only a refusal comes whole, and its status is all that a tunnel carries of it.
+  whole(status: number): void {
+    this.start(status);
+    this.end();
+  }
+
+  start(status: number): void {
+    this.#status = status;
+    this.#tenant.noteStatus(status);
+  }
+
+  write(bytes: Uint8Array, exchange: Exchange): boolean {
+    if (this.#status !== 200 || bytes.length === 0) return true;
+    this.#tenant.usage.bytesDown += bytes.length;
+    this.#ws.send(bytes);
+    if (this.#ws.bufferedAmount < BACKLOG_BYTES || !this.#socket.writableNeedDrain) return true;
+    this.#stalled = setTimeout(() => this.#ws.terminate(), this.#tenant.plan.timeoutMs);
+    this.#socket.once('drain', () => {
+      clearTimeout(this.#stalled);
+      exchange.resume();
+    });
+    return false;
+  }
+
+  end(): void {
+    this.#close(this.#status === 200 ? 1000 : 4000 + this.#status, '');
+  }
+
+  fail(fault: Fault): void {
+    this.#tenant.noteFault(fault);
+    this.#close(4000 + (this.#status === 200 ? Faults.cut : fault).status, fault.error);
+  }
+
+  #close(code: number, reason: string): void {
+    clearTimeout(this.#stalled);
+    this.#finished();
+    this.#ws.close(code, reason);
+  }
+}

@@ -1,0 +1,101 @@
+import { metrics, type Observable } from '@opentelemetry/api';
+import type { Fault } from './faults.ts';
+
+/** One tenant's counts. Plain numbers, since an instrument call for each cell would cost more than routing it. */
+export class Usage {
+  readonly requests = { cell: 0, stream: 0, tunnel: 0 };
+  bytesUp = 0;
+  bytesDown = 0;
+  trunkCells = 0;
+  cellsInFlight = 0;
+  streams = 0;
+  trunkSockets = 0;
+  readonly faults = new Map<Fault, number>();
+
+  countFault(fault: Fault): void {
+    this.faults.set(fault, (this.faults.get(fault) ?? 0) + 1);
+  }
+}
+
+const COUNTERS = {
+  tacet_relay_requests: 'Requests passed to a gateway.',
+  tacet_relay_bytes: 'Body bytes passed to (up) and from (down) a gateway.',
+  tacet_relay_errors: "The relay's own refusals and failures, by status and Proxy-Status error.",
+  tacet_relay_trunk_cells: 'Cells that went over a trunk.',
+};
+
+const GAUGES = {
+  tacet_relay_cells_in_flight: 'Cells waiting for their reply.',
+  tacet_relay_streams: 'Open runs, tunnels and large requests.',
+  tacet_relay_trunk_sockets: 'Open trunk sockets.',
+};
+
+export interface Sample {
+  readonly name: keyof typeof COUNTERS | keyof typeof GAUGES;
+  readonly labels: Readonly<Record<string, string>>;
+  readonly value: number;
+}
+
+export const isCounter = (sample: Sample): boolean => sample.name in COUNTERS;
+
+export function samplesOf(gateway: string, usage: Usage): Sample[] {
+  const sample = (name: Sample['name'], value: number, labels = {}): Sample => ({
+    name,
+    labels: { gateway, ...labels },
+    value,
+  });
+  return [
+    ...Object.entries(usage.requests).map(([kind, count]) => sample('tacet_relay_requests', count, { kind })),
+    sample('tacet_relay_bytes', usage.bytesUp, { direction: 'up' }),
+    sample('tacet_relay_bytes', usage.bytesDown, { direction: 'down' }),
+    ...[...usage.faults].map(([{ status, error }, n]) =>
+      sample('tacet_relay_errors', n, { status: `${status}`, error }),
+    ),
+    sample('tacet_relay_trunk_cells', usage.trunkCells),
+    sample('tacet_relay_cells_in_flight', usage.cellsInFlight),
+    sample('tacet_relay_streams', usage.streams),
+    sample('tacet_relay_trunk_sockets', usage.trunkSockets),
+  ];
+}
+
+/** Adds up the samples that have the same name and labels. */
+export function sumSamples(samples: readonly Sample[]): Sample[] {
+  const sums = new Map<string, Sample>();
+  for (const sample of samples) {
+    const key = JSON.stringify([sample.name, sample.labels]);
+    sums.set(key, { ...sample, value: sample.value + (sums.get(key)?.value ?? 0) });
+  }
+  return [...sums.values()];
+}
+
+/** Reports the samples through OpenTelemetry until the returned function is called. */
+export function observeUsage(read: () => readonly Sample[]): () => void {
+  const meter = metrics.getMeter('tacet');
+  const instruments = new Map<string, Observable>();
+  for (const [name, description] of Object.entries(COUNTERS)) {
+    instruments.set(name, meter.createObservableCounter(name, { description }));
+  }
+  for (const [name, description] of Object.entries(GAUGES)) {
+    instruments.set(name, meter.createObservableGauge(name, { description }));
+  }
+  const observe: Parameters<typeof meter.addBatchObservableCallback>[0] = (result) => {
+    for (const { name, labels, value } of sumSamples(read())) {
+      result.observe(instruments.get(name) as Observable, value, labels);
+    }
+  };
+  meter.addBatchObservableCallback(observe, [...instruments.values()]);
+  return () => meter.removeBatchObservableCallback(observe, [...instruments.values()]);
+}
+
+/** Each tenant's billable totals. */
+export function totalsOf(samples: readonly Sample[]): Record<string, { requests: number; bytes: number }> {
+  const totals = new Map<string, { requests: number; bytes: number }>();
+  for (const { name, labels, value } of samples) {
+    if (!labels.gateway) continue;
+    const total = totals.get(labels.gateway) ?? { requests: 0, bytes: 0 };
+    if (name === 'tacet_relay_requests') total.requests += value;
+    if (name === 'tacet_relay_bytes') total.bytes += value;
+    totals.set(labels.gateway, total);
+  }
+  return Object.fromEntries(totals);
+}
