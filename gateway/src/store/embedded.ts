@@ -1,10 +1,11 @@
+import { randomUUID } from 'node:crypto';
 import { mkdirSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { RootDatabase } from 'lmdb';
-import { checkFormat, STORE_FORMAT, unavailable } from './faults.ts';
+import { checkFormat, MOVED, STORE_FORMAT, unavailable } from './faults.ts';
 import { Listeners } from './listeners.ts';
-import { decodeHead, entryKey, HEADS, headKey, isLive, Layout } from './lmdb-layout.ts';
+import { decodeHead, entryKey, HEADS, headKey, isLive, Layout, SEAL_KEY } from './lmdb-layout.ts';
 import { Writer } from './lmdb-writer.ts';
 import type { Expiry, LogEntry, LogLimits, LogSpan, Store, Table } from './store.ts';
 
@@ -163,6 +164,25 @@ export class EmbeddedStore implements Store {
     for (const found of this.#layout.scan(HEADS)) yield { log: found.key, ...decodeHead(found) };
   }
 
+  /** A random name for this store, made on first use. */
+  id(): Promise<string> {
+    const { db, writer } = this.#environment;
+    return writer.writeEvenIfSealed(() => {
+      if (!db.doesExist('id')) db.putSync('id', Buffer.from(randomUUID()));
+      return String(db.getBinary('id'));
+    });
+  }
+
+  get sealed(): boolean {
+    return this.#environment.db.doesExist(SEAL_KEY);
+  }
+
+  /** A sealed store takes no writes from any process. */
+  async seal(sealed: boolean): Promise<void> {
+    const { db, writer } = this.#environment;
+    await writer.writeEvenIfSealed(() => (sealed ? db.putSync(SEAL_KEY, Buffer.alloc(1)) : db.removeSync(SEAL_KEY)));
+  }
+
   async publish(channel: string, message: Uint8Array): Promise<boolean> {
     return this.#environment.listeners.deliver(channel, message);
   }
@@ -192,7 +212,15 @@ export class EmbeddedStore implements Store {
 }
 
 /** Opens the store in the folder `dir`, and creates both if need be. Other processes may have it open too. */
-export async function openEmbeddedStore(dir: string): Promise<EmbeddedStore> {
+export async function openEmbeddedStore(dir: string): Promise<Store> {
+  const store = await openStoreFile(dir);
+  if (!store.sealed) return store;
+  await store.close();
+  throw new TacetError('STORE_MOVED', `Cannot use the store in ${dir}: ${MOVED}`);
+}
+
+/** Opens a sealed store too. */
+export async function openStoreFile(dir: string): Promise<EmbeddedStore> {
   const { open } = await import('lmdb');
   let store: EmbeddedStore | undefined;
   try {

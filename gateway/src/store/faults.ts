@@ -3,6 +3,8 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 /** The version of what both stores keep. A store of another version is refused, never rewritten. */
 export const STORE_FORMAT = 1;
 
+export const MOVED = 'tacet store migrate has moved it into Redis. Pass --redis.';
+
 export function unavailable(cause: unknown): TacetError {
   return new TacetError('STORE_UNAVAILABLE', `The gateway's store is unavailable: ${messageOf(cause)}`);
 }

@@ -8,10 +8,6 @@ export class Listeners {
     return this.#channels.has(channel);
   }
 
-  channels(): string[] {
-    return [...this.#channels.keys()];
-  }
-
   /** Returns the function that removes the listener again. */
   add(channel: string, listener: Listener): () => void {
     const all = this.#channels.get(channel) ?? new Set();

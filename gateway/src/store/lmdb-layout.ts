@@ -4,6 +4,7 @@ import { type Expiry, type LogEntry, NEVER, type Table } from './store.ts';
 
 // One LMDB database holds everything:
 //   format               the format version, as decimal text
+//   id, sealed           a random name for the store, and the mark that it has moved into Redis
 //   e/TABLE/KEY          expiry (float64) ‖ value
 //   h/LOG                expiry ‖ first offset ‖ next offset ‖ bytes held (float64 each)
 //   l/LOG<DEL>OFFSET     value
@@ -12,6 +13,7 @@ const EXPIRY_BYTES = 8;
 const DIGITS = 11;
 const NOTHING = Buffer.alloc(0);
 
+export const SEAL_KEY = 'sealed';
 export const HEADS = 'h/';
 export const entryKey = (table: Table, key: string): string => `e/${table}/${checkName(key)}`;
 export const headKey = (log: string): string => HEADS + checkName(log);

@@ -1,5 +1,6 @@
 import type { RootDatabase } from 'lmdb';
-import { unavailable } from './faults.ts';
+import { MOVED, unavailable } from './faults.ts';
+import { SEAL_KEY } from './lmdb-layout.ts';
 
 const MAX_WAITING_WRITES = 20_000;
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
@@ -39,6 +40,10 @@ export class Writer {
     });
   }
 
+  writeEvenIfSealed<T>(change: () => T): Promise<T> {
+    return this.#db.childTransaction(change).catch((error) => Promise.reject(commitFault(error)));
+  }
+
   async drain(): Promise<void> {
     await this.#running;
   }
@@ -66,17 +71,27 @@ export class Writer {
     }, STALL_MS);
     try {
       // Unlike `transaction`, a child transaction is rolled back if a change throws.
-      const results = await this.#db.childTransaction(() => batch.map((write) => write.change()));
-      for (const [index, write] of batch.entries()) write.resolve(results[index] as never);
+      const results = await this.#db.childTransaction(() =>
+        this.#db.doesExist(SEAL_KEY) ? undefined : batch.map((write) => write.change()),
+      );
+      for (const [index, write] of batch.entries()) {
+        if (results) write.resolve(results[index] as never);
+        else write.reject(unavailable(MOVED));
+      }
     } catch (error) {
-      // lmdb-js rejects this second promise as well, which would end the process if nothing handled it.
-      (error as { commitError?: Promise<never> }).commitError?.catch(() => {});
-      const fault = unavailable('a write failed. Check that the disk of the data folder has room.');
-      fault.cause = error;
+      const fault = commitFault(error);
       for (const write of batch) write.reject(fault);
     } finally {
       clearTimeout(stall);
       this.#stalled = false;
     }
   }
+}
+
+function commitFault(error: unknown): Error {
+  // lmdb-js rejects this second promise as well, which would end the process if nothing handled it.
+  (error as { commitError?: Promise<never> }).commitError?.catch(() => {});
+  const fault = unavailable('a write failed. Check that the disk of the data folder has room.');
+  fault.cause = error;
+  return fault;
 }

@@ -55,7 +55,10 @@ export interface Store {
   /** Writes only if the entry holds `expected`. */
   replace(table: Table, key: string, expected: Uint8Array, value: Uint8Array, expiry: Expiry): Promise<boolean>;
   delete(table: Table, key: string): Promise<void>;
-  /** Every live entry, in no set order. */
+  /**
+   * Every live entry. `keys`, `accounts`, `records` and `settings` come in the order of their keys.
+   * The other tables come in no set order, and listing one walks the whole of a Redis.
+   */
   entries(table: Table): AsyncIterable<{ key: string; value: Uint8Array; expiry: Expiry }>;
   /** Adds to a counter (decimal text, 0 at first) unless the sum would pass `limit`. */
   addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean>;

@@ -1,0 +1,211 @@
+import type { Logger } from '@tacet/runtime/log';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { Redis } from 'ioredis';
+import { checkFormat, STORE_FORMAT, unavailable } from './faults.ts';
+import { checkRedis } from './redis-checks.ts';
+import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
+import { deadline, entryKey, FORMAT_KEY, indexKeys, isListed, logKey, MIGRATION_KEY, SCRIPTS } from './redis-layout.ts';
+import { Subscriber } from './redis-subscriber.ts';
+import { parseRedisUrl, type RedisTarget } from './redis-url.ts';
+import { type Expiry, type LogEntry, type LogLimits, type LogSpan, NEVER, type Store, type Table } from './store.ts';
+
+const MAX_COMMANDS_IN_FLIGHT = 20_000;
+const PAGE = 256;
+
+type Script = keyof typeof SCRIPTS;
+type Argument = string | number | Buffer;
+type ScriptedClient = RedisClient & Record<`tacet_${Script}Buffer`, (...args: Argument[]) => Promise<unknown>>;
+
+// ioredis would send any other Uint8Array as text.
+const buffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+
+export class RedisStore implements Store {
+  readonly fleet = true;
+  readonly #client: ScriptedClient;
+  readonly #subscriber: Subscriber;
+  readonly #channelPrefix: string;
+  #inFlight = 0;
+  #closed = false;
+
+  constructor(client: RedisClient, target: RedisTarget) {
+    for (const [name, lua] of Object.entries(SCRIPTS)) client.defineCommand(`tacet_${name}`, { lua });
+    this.#client = client as ScriptedClient;
+    this.#subscriber = new Subscriber(client, target);
+    // All of a server's databases share its channels.
+    this.#channelPrefix = `tacet:${target.access.db}:`;
+  }
+
+  async #send<T>(command: (client: ScriptedClient) => Promise<T>): Promise<T> {
+    const client = this.#client;
+    if (this.#closed) throw unavailable('it is closed.');
+    if (client.status !== 'ready') throw unavailable('Redis is not connected.');
+    if (this.#inFlight >= MAX_COMMANDS_IN_FLIGHT) throw unavailable('Redis cannot keep up.');
+    if (client instanceof Redis && !client.stream.writableCorked) {
+      // The commands of one turn leave in one packet, and so share one of Redis's syncs.
+      const { stream } = client;
+      stream.cork();
+      process.nextTick(() => stream.uncork());
+    }
+    this.#inFlight++;
+    try {
+      return await command(client);
+    } catch (error) {
+      // Not kept as the cause: an ioredis error carries the command's arguments.
+      throw unavailable(messageOf(error));
+    } finally {
+      this.#inFlight--;
+    }
+  }
+
+  #run<T>(script: Script, keys: string[], ...args: Argument[]): Promise<T> {
+    return this.#send((client) => client[`tacet_${script}Buffer`](keys.length, ...keys, ...args) as Promise<T>);
+  }
+
+  #change<T>(script: Script, table: Table, key: string, expiry: Expiry, ...args: Argument[]): Promise<T> {
+    const keys = [entryKey(table, key), ...(isListed(table) ? indexKeys(table) : [])];
+    return this.#run(script, keys, key, deadline(expiry), ...args);
+  }
+
+  async get(table: Table, key: string): Promise<Uint8Array | undefined> {
+    const id = entryKey(table, key);
+    return (await this.#send((client) => client.getBuffer(id))) ?? undefined;
+  }
+
+  async put(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<void> {
+    await this.#change('put', table, key, expiry, buffer(value));
+  }
+
+  async putIfAbsent(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<Uint8Array | undefined> {
+    const id = entryKey(table, key);
+    // What every call does needs no script.
+    const found = await (isListed(table) || expiry === NEVER
+      ? this.#change<Buffer | null>('putIfAbsent', table, key, expiry, buffer(value))
+      : this.#send((client) => client.setBuffer(id, buffer(value), 'PXAT', deadline(expiry), 'NX', 'GET')));
+    return found ?? undefined;
+  }
+
+  async replace(table: Table, key: string, expected: Uint8Array, value: Uint8Array, expiry: Expiry): Promise<boolean> {
+    return (await this.#change('replace', table, key, expiry, buffer(expected), buffer(value))) === 1;
+  }
+
+  async delete(table: Table, key: string): Promise<void> {
+    await this.#change('delete', table, key, NEVER);
+  }
+
+  async *entries(table: Table): AsyncIterable<{ key: string; value: Uint8Array; expiry: Expiry }> {
+    for await (const keys of isListed(table) ? this.#listedKeys(table) : this.#scannedKeys(table)) {
+      const page = keys.map(async (key) => {
+        const [value, at] = await this.#run<[Buffer | null, number]>('getWithExpiry', [entryKey(table, key)]);
+        return value ? [{ key, value, expiry: at < 0 ? NEVER : at }] : [];
+      });
+      yield* (await Promise.all(page)).flat();
+    }
+  }
+
+  async *#listedKeys(table: Table): AsyncGenerator<string[]> {
+    const [index] = indexKeys(table);
+    for (let after = '-'; ; ) {
+      const keys = await this.#send((client) => client.zrangebylex(index, after, '+', 'LIMIT', 0, PAGE));
+      yield keys;
+      if (keys.length < PAGE) return;
+      after = `(${keys.at(-1)}`;
+    }
+  }
+
+  async *#scannedKeys(table: Table): AsyncGenerator<string[]> {
+    const prefix = entryKey(table, '');
+    const pages = scanKeys(this.#client, `${prefix}*`);
+    const seen = new Set<string>();
+    for (;;) {
+      const page = await this.#send(() => pages.next());
+      if (page.done) return;
+      yield page.value.filter((key) => !seen.has(key) && seen.add(key)).map((key) => key.slice(prefix.length));
+    }
+  }
+
+  async addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean> {
+    return (await this.#change('addWithin', table, key, expiry, amount, limit)) === 1;
+  }
+
+  async append(log: string, value: Uint8Array, { entries, bytes, expiry }: LogLimits): Promise<number | undefined> {
+    const args = [buffer(value), entries, bytes, deadline(expiry)];
+    return (await this.#run<number | null>('append', [logKey(log)], ...args)) ?? undefined;
+  }
+
+  async read(log: string, offset: number, maxBytes: number): Promise<LogEntry[]> {
+    const [first, ...values] = await this.#run<[number, ...Buffer[]]>('read', [logKey(log)], offset, maxBytes);
+    return values.map((value, index) => ({ offset: first + index, value }));
+  }
+
+  async trim(log: string, offset: number): Promise<void> {
+    await this.#run('trim', [logKey(log)], offset);
+  }
+
+  /** Creates an empty log whose first entry will have the offset `first`. */
+  async startLog({ log, first, expiry }: LogSpan): Promise<void> {
+    await this.#run('startLog', [logKey(log)], first, deadline(expiry));
+  }
+
+  async publish(channel: string, message: Uint8Array): Promise<boolean> {
+    return (await this.#send((client) => client.spublish(this.#channelPrefix + channel, buffer(message)))) !== 0;
+  }
+
+  subscribe(channel: string, listener: (message: Uint8Array) => void): Promise<() => void> {
+    return this.#send(() => this.#subscriber.subscribe(this.#channelPrefix + channel, listener));
+  }
+
+  async ping(): Promise<void> {
+    await this.#send((client) => client.set('tacet:ping', '', 'PX', 1000));
+  }
+
+  async close(): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#subscriber.close();
+    // Unlike a bare disconnect, this waits for the answers that are under way.
+    if (this.#client.status === 'ready') await this.#client.quit().catch(() => {});
+    this.#client.disconnect();
+  }
+}
+
+/** Connects and checks the server, but not what it holds. */
+export async function connectRedis(url: string, logger: Logger): Promise<{ client: RedisClient; store: RedisStore }> {
+  const target = parseRedisUrl(url);
+  const client = createClient(target);
+  await connect(client, target);
+  try {
+    await checkRedis(client, target, logger);
+  } catch (error) {
+    client.disconnect();
+    throw error instanceof TacetError ? error : unavailable(error);
+  }
+  let down = false;
+  client.on('reconnecting', () => {
+    if (!down) logger.error('Redis is not connected. Calls are refused until it is back.');
+    down = true;
+  });
+  client.on('ready', () => {
+    if (down) logger.info('Redis is back.');
+    down = false;
+  });
+  return { client, store: new RedisStore(client, target) };
+}
+
+export async function openRedisStore(url: string, logger: Logger): Promise<Store> {
+  const { client, store } = await connectRedis(url, logger);
+  try {
+    // A read first, so that a Redis that is full can still be opened and cleaned up.
+    const format = (await client.get(FORMAT_KEY)) ?? (await client.set(FORMAT_KEY, STORE_FORMAT, 'NX', 'GET'));
+    if (format !== null) checkFormat(format, 'The store in Redis');
+    if ((await client.get(MIGRATION_KEY))?.startsWith('copying ')) {
+      throw new TacetError(
+        'STORE_MIGRATING',
+        'A move into this Redis has not finished. Run tacet store migrate again.',
+      );
+    }
+    return store;
+  } catch (error) {
+    await store.close();
+    throw error instanceof TacetError ? error : unavailable(error);
+  }
+}
