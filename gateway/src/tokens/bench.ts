@@ -25,7 +25,7 @@ export async function tokenBench(store: Store): Promise<TokenBench> {
   let calls = 0;
 
   return {
-    sign() {
+    sign(): void {
       blindSign(privateKey, sample);
     },
     mint: (count) =>

@@ -53,7 +53,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
   }
 
   return {
-    async admit(opening, callKey) {
+    async admit(opening, callKey): Promise<void> {
       if (opening.operation === 'IssueTokens') {
         if (opening.length > config.tokenBatch * TOKEN_REQUEST_LENGTH + REQUEST_HEAD_BYTES) {
           throw refusal('TOKEN_REQUEST_TOO_LARGE');
@@ -73,7 +73,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     issue: (call) =>
       issue({ store, keys, signer, batch: config.tokenBatch, onIssued: (count) => issued.add(count) }, call),
 
-    challenge(agent) {
+    challenge(agent): string {
       const now = Date.now();
       return formatChallenges(
         current(now)
@@ -86,7 +86,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
       );
     },
 
-    close() {
+    close(): Promise<void> {
       stopWatching();
       return signer.close();
     },

@@ -1,3 +1,4 @@
+import { integer } from '@tacet/runtime/settings';
 import { A2A_METHODS, AGENT_NAME } from '@tacet/shared/call';
 import { messageOf } from '@tacet/shared/errors';
 import { ALL, MAX_BATCH, SCOPE_NAME, TokenKey } from '@tacet/shared/tokens';
@@ -68,13 +69,7 @@ export const tokenSettings = {
     .superRefine(checkScopes)
     .default({})
     .describe('Kinds of token besides `all`, by name. Each one splits the crowd that a caller hides in'),
-  tokenBatch: z.coerce
-    .number()
-    .int()
-    .min(1)
-    .max(MAX_BATCH)
-    .default(32)
-    .describe('The most tokens signed for one request'),
+  tokenBatch: integer(1, MAX_BATCH).default(32).describe('The most tokens signed for one request'),
 };
 
 export type TokenSettings = z.output<z.ZodObject<typeof tokenSettings>>;

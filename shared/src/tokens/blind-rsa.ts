@@ -56,7 +56,7 @@ export function blindAll(publicKey: RsaPublicKey, inputs: readonly BlindInput[])
       return {
         message,
         blindedMessage: i2osp((m * os2ip(rsavp1(key, i2osp(r)))) % n),
-        finalize(blindSignature) {
+        finalize(blindSignature): Uint8Array | undefined {
           if (blindSignature.length !== NK) return undefined;
           const signature = i2osp((os2ip(blindSignature) * rInverse) % n);
           return verifySignature(key, message, signature) ? signature : undefined;

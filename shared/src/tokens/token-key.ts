@@ -61,7 +61,7 @@ export class TokenKey {
     }));
     return blindAll(this.#rsa, inputs).map(({ message, blindedMessage, finalize }) => ({
       request: { truncatedKeyId: this.truncatedId, blindedMessage },
-      finalize(response) {
+      finalize(response): Uint8Array {
         const authenticator = finalize(response);
         if (authenticator) return concat([message, authenticator]);
         throw new TacetError(
