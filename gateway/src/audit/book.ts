@@ -29,7 +29,7 @@ export async function openRecordBook(options: RecordBookOptions): Promise<Record
   const { store, config } = options;
   const outbox = await openOutbox(options);
   return {
-    async keep(record) {
+    async keep(record): Promise<void> {
       const body = JSON.stringify(record);
       const bytes = Buffer.from(body);
       if (bytes.length > MAX_RECORD_BYTES) {
@@ -57,7 +57,7 @@ async function openOutbox({ store, redis, config, logger }: RecordBookOptions): 
   const log = openLogOutbox(store, queue ? (delivery) => queue.add(delivery).then(() => true) : webhook.send);
   return {
     add: (queue ?? log).add,
-    async close() {
+    async close(): Promise<void> {
       await Promise.all([log.close(), queue?.close(), webhook.close()]);
     },
   };

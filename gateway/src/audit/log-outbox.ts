@@ -39,11 +39,11 @@ export function openLogOutbox(store: Store, send: Send): Outbox {
 
   const running = run();
   return {
-    async add(delivery: Delivery) {
+    async add(delivery: Delivery): Promise<void> {
       if ((await store.append(LOG, Buffer.from(JSON.stringify(delivery)), LIMITS)) === undefined) throw backlogFull();
       added.abort();
     },
-    async close() {
+    async close(): Promise<void> {
       stopping.abort();
       added.abort();
       await running;

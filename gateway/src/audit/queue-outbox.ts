@@ -2,29 +2,76 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Queue, Worker } from 'bullmq';
 import { unavailable } from '../store/faults.ts';
 import { connect, createClient } from '../store/redis-client.ts';
-import { parseRedisUrl } from '../store/redis-url.ts';
+import { parseRedisUrl, type RedisTarget } from '../store/redis-url.ts';
 import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, retryDelay, SENT_AT_ONCE, type Send } from './outbox.ts';
 
 const NAME = 'audit';
 // The braces keep the queue's keys in one cluster slot.
 const PREFIX = 'tacet:{bull}';
-const COUNT_EVERY_MS = 1000;
+const CHECK_EVERY_MS = 500;
 // A delivery's own expiry ends its attempts.
 const ENDLESS = 2 ** 31 - 1;
+
+// The store reports outages, and a job whose lock is lost is run again.
+const ignore = (): void => {};
 
 /** An outbox in BullMQ. Any node sends any record, and takes over those of a node that dies. */
 export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> {
   const target = parseRedisUrl(url);
-  const adding = createClient(target);
-  await connect(adding, target);
-  // A worker has no caller to fail to, so its commands wait for Redis.
-  const working = createClient(target, { maxRetriesPerRequest: null });
+  const connection = createClient(target);
+  await connect(connection, target);
   const queue = new Queue<Delivery>(NAME, {
-    connection: adding,
+    connection,
     prefix: PREFIX,
     defaultJobOptions: { attempts: ENDLESS, backoff: { type: 'capped' }, removeOnComplete: true, stackTraceLimit: 0 },
     streams: { events: { maxLen: 100 } },
+  }).on('error', ignore);
+  let backlog = await queue.count().catch((error) => {
+    connection.disconnect();
+    throw unavailable(error);
   });
+
+  // A BullMQ worker may stay idle after an outage, if that struck as it started or was a long one of a cluster.
+  // So each outage is followed by a new worker.
+  let stopWorker = startWorker(target, send);
+  let outage = false;
+  let closed = false;
+  connection.on('close', () => {
+    outage = true;
+  });
+  const checker = setInterval(async () => {
+    const count = await queue.count().catch(ignore);
+    if (closed) return;
+    if (count !== undefined && outage) {
+      stopWorker();
+      stopWorker = startWorker(target, send);
+    }
+    outage = count === undefined;
+    backlog = count ?? backlog;
+  }, CHECK_EVERY_MS).unref();
+
+  return {
+    async add(delivery): Promise<void> {
+      if (backlog >= MAX_BACKLOG) throw backlogFull();
+      await queue.add('record', delivery, { jobId: `r${delivery.id}` }).catch((error) => {
+        throw unavailable(error);
+      });
+    },
+    async close(): Promise<void> {
+      closed = true;
+      clearInterval(checker);
+      stopWorker();
+      await queue.close().catch(ignore);
+      connection.disconnect();
+    },
+  };
+}
+
+/** Returns the function that stops it at once. Its unfinished jobs go back to the queue when their locks run out. */
+function startWorker(target: RedisTarget, send: Send): () => void {
+  // A worker has no caller to fail to, so its commands wait for Redis.
+  const connection = createClient(target, { maxRetriesPerRequest: null });
+  connection.on('error', ignore);
   const worker = new Worker<Delivery>(
     NAME,
     async ({ data }) => {
@@ -34,41 +81,18 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
       throw new Error('Not delivered.');
     },
     {
-      connection: working,
+      connection,
       prefix: PREFIX,
       concurrency: SENT_AT_ONCE,
-      lockDuration: 5000,
-      stalledInterval: 2000,
+      lockDuration: 4000,
+      stalledInterval: 1000,
       runRetryDelay: 1000,
       maxStalledCount: ENDLESS,
       settings: { backoffStrategy: retryDelay },
     },
-  );
-  // The store reports outages, and a job whose lock is lost is run again.
-  const ignore = (): void => {};
-  queue.on('error', ignore);
-  worker.on('error', ignore);
-  working.on('error', ignore);
-
-  let backlog = 0;
-  const count = async (): Promise<void> => {
-    backlog = await queue.count().catch(() => backlog);
-  };
-  await count();
-  const counter = setInterval(count, COUNT_EVERY_MS).unref();
-
-  return {
-    async add(delivery) {
-      if (backlog >= MAX_BACKLOG) throw backlogFull();
-      await queue.add('record', delivery, { jobId: `r${delivery.id}` }).catch((error) => {
-        throw unavailable(error);
-      });
-    },
-    async close() {
-      clearInterval(counter);
-      await Promise.allSettled([worker.close(true), queue.close()]);
-      adding.disconnect();
-      working.disconnect();
-    },
+  ).on('error', ignore);
+  return () => {
+    worker.close(true).catch(ignore);
+    connection.disconnect();
   };
 }

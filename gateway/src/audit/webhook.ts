@@ -42,7 +42,7 @@ export function openWebhook(auditUrl: string, config: AuditConfig, logger: Logge
   }
 
   return {
-    async send({ id, expiry, body }) {
+    async send({ id, expiry, body }): Promise<boolean> {
       if (expiry <= Date.now()) {
         deliveries.add(1, { outcome: 'expired' });
         return true;

@@ -37,11 +37,11 @@ export async function startRedis(settings: readonly string[] = []): Promise<Redi
   return {
     url: `redis://127.0.0.1:${port}`,
     port,
-    async command(...args) {
+    async command(...args): Promise<string> {
       return (await promisify(execFile)('redis-cli', ['-p', port, ...args].map(String))).stdout.trim();
     },
     kill: () => service.stop(),
-    async restart() {
+    async restart(): Promise<void> {
       await service.stop();
       await service.start();
     },
