@@ -4,6 +4,10 @@ import { Limits } from '@tacet/shared/http';
 import { z } from 'zod';
 import { isRange } from './addresses.ts';
 
+/** Keeps its unit when parsed, so that checked settings are valid options again. */
+const time = (minMs: number, maxMs?: number): z.ZodType<string, string | number> =>
+  duration('s', minMs, maxMs).transform((ms) => `${ms}ms`);
+
 /** What may be said of one gateway, or at the top level of all that do not say otherwise. */
 const shared = {
   ca: z.string().describe("A PEM file with the authorities to trust for the gateway, in place of the system's."),
@@ -15,8 +19,8 @@ const shared = {
     "How many WebSockets a trunk has. Give at least four for each of a fleet's nodes.",
   ),
   chunked: flag.describe('Pass chunked messages and tunnels.'),
-  cacheFloor: duration('ms').describe('How long all clients get the same copy of the directory and key list.'),
-  timeout: duration('ms', 100).describe('How long the gateway may be silent, or a client may stop reading.'),
+  cacheFloor: time(0).describe('How long all clients get the same copy of the directory and key list.'),
+  timeout: time(100).describe('How long the gateway may be silent, or a client may stop reading.'),
   rate: integer(0).describe('Requests a second for the gateway, from all clients; 0 is no limit.'),
   maxInFlight: integer(1).describe('Cells that may wait for the gateway at once.'),
   maxStreams: integer(1).describe('Runs, tunnels and large requests that may be open at once.'),
@@ -28,8 +32,8 @@ export const GATEWAY_DEFAULTS = {
   trunk: true,
   trunkSockets: 4,
   chunked: true,
-  cacheFloor: 30_000,
-  timeout: 120_000,
+  cacheFloor: '30s',
+  timeout: '2m',
   rate: 0,
   maxInFlight: 4096,
   maxStreams: 2048,
@@ -74,10 +78,10 @@ export const relaySchema = z.strictObject({
     .default([])
     .describe('Proxies whose X-Forwarded-For names the client.'),
   maxConnections: integer(1).default(8192).describe('Open client connections in each worker.'),
-  readTimeout: duration('ms', 100, 600_000)
-    .default(20_000)
+  readTimeout: time(100, 600_000)
+    .default('20s')
     .describe('How long a client may take over a handshake, a head or a cell, or pause within a larger body.'),
-  drainTimeout: duration('ms').default(10_000).describe('How long open requests may go on after a stop or a reload.'),
+  drainTimeout: time(0).default('10s').describe('How long open requests may go on after a stop or a reload.'),
   workers: integer(1, 256).default(1).describe('How many processes serve clients.'),
 });
 

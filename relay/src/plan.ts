@@ -3,6 +3,7 @@ import { isIP } from 'node:net';
 import { createSecureContext } from 'node:tls';
 import { readSecret, readText } from '@tacet/runtime/files';
 import { checkUrl, isLoopback, loadTls } from '@tacet/runtime/net';
+import { duration } from '@tacet/runtime/settings';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { isPrivateAddress } from './addresses.ts';
 import { GATEWAY_DEFAULTS, type GatewayConfig, type RelayConfig } from './config.ts';
@@ -65,8 +66,8 @@ export function makePlan(config: RelayConfig): Plan {
     tls: loadTls(config),
     workers: config.workers,
     maxConnections: config.maxConnections,
-    readTimeoutMs: config.readTimeout,
-    drainTimeoutMs: config.drainTimeout,
+    readTimeoutMs: ms(config.readTimeout),
+    drainTimeoutMs: ms(config.drainTimeout),
     clients: {
       rate: config.clientRate,
       connections: config.clientConnections,
@@ -104,8 +105,8 @@ function planGateway(name: string, own: GatewayConfig, config: RelayConfig): Gat
     publicOnly,
     trunkSockets: setting('trunk') ? setting('trunkSockets') : 0,
     chunked: setting('chunked'),
-    cacheFloorMs: setting('cacheFloor'),
-    timeoutMs: setting('timeout'),
+    cacheFloorMs: ms(setting('cacheFloor')),
+    timeoutMs: ms(setting('timeout')),
     rate: share(setting('rate')),
     maxInFlight: share(setting('maxInFlight')),
     maxStreams: share(setting('maxStreams')),
@@ -143,5 +144,7 @@ function gatewayTls(where: string, own: GatewayConfig, config: RelayConfig): Gat
   }
   return tls;
 }
+
+const ms = (text: string): number => duration().parse(text);
 
 const configError = (message: string): TacetError => new TacetError('CONFIG_ERROR', message);

@@ -19,7 +19,7 @@ export interface Relay {
 }
 
 /**
- * Starts a relay. A duration given as a bare number counts in milliseconds.
+ * Starts a relay. A duration given as a bare number counts in seconds.
  *
  * @example
  * const relay = await startRelay({ gateways: { acme: 'https://gateway.acme.example/.well-known/ohttp-gateway' } });
@@ -50,7 +50,7 @@ export async function startRelay(
 
   return {
     url: server.url,
-    reload(changed) {
+    reload(changed): void {
       const next = planOf(changed);
       if (listenerOf(next) !== listenerOf(plan)) {
         throw new TacetError('CONFIG_ERROR', 'A change to host, port or workers, or to or from TLS, needs a restart.');

@@ -40,17 +40,20 @@ export async function startServer(plan: Plan, getDocument: GetDocument, logger: 
     return fault;
   };
   const handlers: Handlers = {
-    request(request, response) {
+    request(request, response): void {
       if (draining) response.shouldKeepAlive = false;
       const tenant = tenants.find(request.url);
-      if (tenant && request.method === 'POST') return forward(request, response, tenant, front);
+      if (tenant && request.method === 'POST') {
+        forward(request, response, tenant, front);
+        return;
+      }
       if (!front.clients.admitRequest(request)) refuse(response, counted(Faults.clientRate, tenant?.plan.name));
       // A preflight succeeds on any path, or a browser would hide the 404 that follows.
       else if (tenant || request.method === 'OPTIONS') routes(request, response);
       else refuse(response, counted(Faults.notFound));
       discardRest(request, front);
     },
-    upgrade(request, socket, head) {
+    upgrade(request, socket, head): void {
       socket.on('error', () => socket.destroy());
       const tenant = tenants.find(request.url);
       if (tenant) openTunnel(request, socket, head, tenant, front);
@@ -70,14 +73,14 @@ export async function startServer(plan: Plan, getDocument: GetDocument, logger: 
 
   return {
     url,
-    configure(next) {
+    configure(next): void {
       listener.configure(next);
       front.clients.configure(next.clients);
       front.readTimeoutMs = next.readTimeoutMs;
       tenants.configure(next.gateways, next.drainTimeoutMs);
     },
     samples: () => tenants.samples(),
-    async close(graceMs) {
+    async close(graceMs): Promise<void> {
       draining = true;
       listener.stopAccepting();
       const deadline = performance.now() + graceMs;

@@ -71,7 +71,7 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
   return {
     url,
     close,
-    configure(next) {
+    configure(next): void {
       plan = next;
       for (const [worker, { loaded }] of workers) if (loaded) sendPlan(worker);
     },

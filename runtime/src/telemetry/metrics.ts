@@ -12,7 +12,7 @@ export function startMetrics(resource: Resource): { serve: RequestListener; stop
   observeProcess(provider.getMeter('tacet'));
   return {
     serve: (request, response) => exporter.getMetricsRequestHandler(request, response),
-    stop() {
+    stop(): Promise<void> {
       if (installed) metrics.disable();
       return provider.shutdown();
     },
