@@ -1,0 +1,163 @@
+import type { Logger } from '@tacet/runtime/log';
+import {
+  a2aError,
+  CLAIM_HEADER,
+  claimHash,
+  isObject,
+  isSend,
+  isStreaming,
+  type Json,
+  type JsonObject,
+  mailboxIdOf,
+  newClaim,
+  parseClaims,
+  parseRequest,
+  pickHeaders,
+  type RpcRequest,
+  salvageId,
+} from '@tacet/shared/a2a';
+import { type Fields, field } from '@tacet/shared/bhttp';
+import type { A2AMethod } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import type { Agent, Description } from '../agents/agent.ts';
+import { badResponse } from '../agents/faults.ts';
+import type { Reply, ServedCall } from '../calls/service.ts';
+import { ClaimedCall, type Ledger } from '../claims/index.ts';
+import { type Mailboxes, mailboxInParams, restoreWebhooks, toAgentWebhook } from '../mailboxes/index.ts';
+import type { Verdict } from './guard.ts';
+import { findHosted, type Hosted } from './hosted.ts';
+import { Responder } from './replies.ts';
+
+export interface MethodContext {
+  readonly agents: ReadonlyMap<string, Hosted>;
+  readonly ledger: Ledger;
+  readonly mailboxes: Mailboxes;
+  readonly mailboxUrl: string;
+  readonly logger: Logger;
+}
+
+/** Serves any of the A2A methods. Every fault becomes a JSON-RPC error with the caller's id. */
+export async function serveMethod(context: MethodContext, call: ServedCall): Promise<Reply> {
+  const respond = new Responder(context.logger);
+  try {
+    const request = parseRequest(call.body);
+    respond.id = request.id;
+    const hosted = findHosted(context.agents, call.opening);
+    respond.agent = hosted.agent;
+    checkDeclared(call, request.method);
+    return await forward(context, hosted, call, request, respond);
+  } catch (error) {
+    respond.id ??= salvageId(call.body);
+    return respond.error(error);
+  }
+}
+
+async function forward(
+  { ledger, mailboxes, mailboxUrl, logger }: MethodContext,
+  { agent, cards, guard, realm }: Hosted,
+  call: ServedCall,
+  request: RpcRequest,
+  respond: Responder,
+): Promise<Reply> {
+  const { method } = request;
+  const description = await agent.describe();
+  checkOffered(agent, description, method);
+  const tenant = tenantOf(description, request.params);
+
+  const claimed =
+    agent.config.taskAccess === 'claims'
+      ? new ClaimedCall(ledger, { agent: realm, tenant, hashes: claimHashes(call.headers) }, request, logger)
+      : undefined;
+  await claimed?.admit();
+  const mailbox = mailboxInParams(method, request.params);
+
+  const headers = pickHeaders(call.headers, agent.allowedHeaders);
+  const verdict = isSend(method)
+    ? await guard?.check({ method, params: request.params, headers, openedAt: call.openedAt })
+    : undefined;
+
+  let params = { ...(verdict?.params ?? request.params), ...(tenant && { tenant }) } as JsonObject;
+  if (mailbox) {
+    await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
+    params = toAgentWebhook(method, params, mailboxUrl, mailbox);
+  }
+  const answer = await agent.call(description.route, {
+    method,
+    params,
+    headers: [...headers, ...(verdict?.headers ?? []).map(([name, value]) => [name.toLowerCase(), value] as const)],
+    signal: call.signal,
+  });
+
+  let annotate = verdict?.annotate.bind(verdict);
+  const release = async (result: Json): Promise<Json> => {
+    if (method === 'DeleteTaskPushNotificationConfig') return result;
+    if (!isObject(result)) throw badResponse(agent.name, 'answered with a result that is not an object');
+    if (method === 'GetExtendedAgentCard') return cards.extended(result);
+    restoreWebhooks(method, result, claimed !== undefined);
+    const released = ((await claimed?.release(result)) ?? result) as JsonObject;
+    const annotated = annotate?.(released) ?? released;
+    annotate = undefined;
+    return annotated;
+  };
+  const replyHeaders = joinHeaders(answer.headers, verdict);
+  if ('events' in answer) return respond.stream(mapEvents(answer.events, release), replyHeaders);
+  // An agent may answer a streaming call with one plain result, which its caller awaits as an event.
+  if (isStreaming(method)) return respond.stream(mapEvents([answer.result], release), replyHeaders);
+  return respond.result(await release(answer.result), replyHeaders);
+}
+
+/** A token is judged by the operation that the first frame declares, so the request may be no other. */
+function checkDeclared(call: ServedCall, method: A2AMethod): void {
+  if (call.method !== 'POST' || call.opening.operation !== method) {
+    throw new TacetError('OPERATION_MISMATCH', `The call was opened as ${call.opening.operation}, and must POST that.`);
+  }
+  const version = field(call.headers, 'a2a-version');
+  if (version && !/^1\.0(\.\d+)?$/.test(version)) {
+    throw a2aError('VERSION_NOT_SUPPORTED', 'This interface speaks A2A 1.0. For 0.3, call through a tacet sidecar.');
+  }
+}
+
+/** An agent gives these errors before it looks for the task (A2A §3.3.4), so they precede the claims check. */
+function checkOffered(agent: Agent, { card }: Description, method: A2AMethod): void {
+  if (method === 'GetExtendedAgentCard' && !agent.servesExtendedCard) {
+    throw a2aError('UNSUPPORTED_OPERATION', 'The extended card is not served through this gateway.');
+  }
+  if (!card || agent.config.taskAccess === 'agent') return;
+  const capabilities = isObject(card.fields.capabilities) ? card.fields.capabilities : {};
+  if (method.includes('PushNotificationConfig') && !capabilities.pushNotifications) {
+    throw a2aError('PUSH_NOTIFICATION_NOT_SUPPORTED', 'Push Notification is not supported');
+  }
+  if (method === 'SubscribeToTask' && !capabilities.streaming) {
+    throw a2aError('UNSUPPORTED_OPERATION', 'Streaming is not supported.');
+  }
+}
+
+/** Where the card names a tenant, any other would be another agent on the same host. */
+function tenantOf({ route }: Description, params: JsonObject): string {
+  const { tenant = route.tenant ?? '' } = params as { tenant?: string };
+  if (route.tenant === undefined || tenant === route.tenant) return tenant;
+  throw a2aError('INVALID_PARAMS', "Invalid params: params.tenant must be the one in the agent's card.");
+}
+
+/** A caller without a claim gets one that nobody keeps, so that its new ids are not left for others to take. */
+function claimHashes(headers: Fields): string[] {
+  const claims = parseClaims(pickHeaders(headers, [CLAIM_HEADER])[0]?.[1]);
+  return (claims.length > 0 ? claims : [newClaim()]).map(claimHash);
+}
+
+function joinHeaders(headers: Fields, verdict: Verdict | undefined): Fields {
+  if (!verdict) return headers;
+  const all = [...headers, ...verdict.replyHeaders];
+  const names = all.map(([name]) => name.toLowerCase());
+  return pickHeaders(all, names).map(([name, value]) => [
+    name,
+    name === 'a2a-extensions' ? [...new Set(value.split(',').map((uri) => uri.trim()))].join(', ') : value,
+  ]);
+}
+
+async function* mapEvents(
+  events: AsyncIterable<Json> | Iterable<Json>,
+  map: (event: Json) => Promise<Json>,
+): AsyncGenerator<Json, void> {
+  for await (const event of events) yield await map(event);
+}

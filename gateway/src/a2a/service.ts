@@ -1,0 +1,95 @@
+import type { Logger } from '@tacet/runtime/log';
+import { A2A_METHODS, type A2AMethod } from '@tacet/shared/call';
+import { Agent } from '../agents/agent.ts';
+import type { AgentConfig } from '../agents/config.ts';
+import type { Admission, Handler } from '../calls/service.ts';
+import { CardPublisher } from '../cards/publisher.ts';
+import { openCardSource } from '../cards/source.ts';
+import { Ledger } from '../claims/index.ts';
+import {
+  type MailboxConfig,
+  Mailboxes,
+  type MailboxLimits,
+  MailboxReaders,
+  mailboxSchema,
+  receiveEvents,
+  startListener,
+} from '../mailboxes/index.ts';
+import type { Store } from '../store/store.ts';
+import { serveAgentList, serveCard } from './discovery.ts';
+import type { Guard } from './guard.ts';
+import type { Hosted } from './hosted.ts';
+import { serveMethod } from './methods.ts';
+
+export interface AgentServiceOptions {
+  readonly agents: Readonly<Record<string, AgentConfig>>;
+  readonly store: Store;
+  readonly logger: Logger;
+  /** An agent's tacet address and the `protocolBinding` that goes with it, for cards. */
+  address(name: string): string;
+  readonly binding: string;
+  readonly mailbox?: MailboxConfig;
+  readonly mailboxLimits?: MailboxLimits;
+  readonly guards?: ReadonlyMap<string, Guard>;
+  readonly insecureHttp?: boolean;
+}
+
+export interface AgentService {
+  readonly handlers: Record<A2AMethod | 'GetAgentCard' | 'ListAgents' | 'ReadMailbox' | 'AckMailbox', Handler>;
+  /** For ReadMailbox and AckMailbox, which show a read secret in place of a token. */
+  readonly admitMailbox: Admission;
+  /** Where agents post push notifications. */
+  readonly mailboxUrl: string;
+  close(): Promise<void>;
+}
+
+/** Rejects for a fault in the settings, but not for an agent that is down. */
+export async function createAgentService(options: AgentServiceOptions): Promise<AgentService> {
+  const { store, logger, insecureHttp } = options;
+  const agents = await hostAgents(options);
+  const ledger = new Ledger(store);
+  const mailboxes = new Mailboxes(store, ledger, options.mailboxLimits);
+  const readers = new MailboxReaders(mailboxes);
+  const config = options.mailbox ?? mailboxSchema.parse({});
+  const listener = await startListener(receiveEvents(mailboxes, logger), { config, store, logger, insecureHttp });
+
+  // Early, so that the log tells of an agent that is down. The first call to it tries again.
+  for (const { agent } of agents.values()) agent.describe().catch(() => {});
+
+  const context = { agents, ledger, mailboxes, mailboxUrl: listener.url, logger };
+  const method: Handler = (call) => serveMethod(context, call);
+  return {
+    handlers: {
+      ...(Object.fromEntries(A2A_METHODS.map((name) => [name, method])) as Record<A2AMethod, Handler>),
+      GetAgentCard: (call) => serveCard(context, call),
+      ListAgents: (call) => serveAgentList(context, call),
+      ReadMailbox: readers.read,
+      AckMailbox: readers.acknowledge,
+    },
+    admitMailbox: readers.admit,
+    mailboxUrl: listener.url,
+    async close(): Promise<void> {
+      readers.close();
+      await Promise.all([listener.close(), ...[...agents.values()].map(({ agent }) => agent.close())]);
+    },
+  };
+}
+
+async function hostAgents(options: AgentServiceOptions): Promise<Map<string, Hosted>> {
+  const agents = new Map<string, Hosted>();
+  // Two names for one agent share their claims, or a context bound under one could be taken under the other.
+  const realms = new Map<string, string>();
+  for (const [name, config] of Object.entries(options.agents)) {
+    const agent = new Agent(name, config, options);
+    const guard = options.guards?.get(name);
+    const cards = new CardPublisher(agent, await openCardSource(agent), {
+      address: () => options.address(name),
+      binding: options.binding,
+      declare: guard?.declare.bind(guard),
+    });
+    const realm = realms.get(agent.location) ?? name;
+    realms.set(agent.location, realm);
+    agents.set(name, { agent, cards, guard, realm });
+  }
+  return agents;
+}

@@ -1,0 +1,83 @@
+import {
+  A2A_ERRORS,
+  type A2AReason,
+  a2aError,
+  errorObject,
+  isErrorObject,
+  isObject,
+  type Json,
+  RpcError,
+  type RpcErrorObject,
+  reasonOf,
+} from '@tacet/shared/a2a';
+import type { Fields } from '@tacet/shared/bhttp';
+import { TacetError } from '@tacet/shared/errors';
+
+/** A JSON-RPC error with the HTTP status and headers that go with it. */
+export class Refusal extends RpcError {
+  readonly status: number;
+  readonly headers: Fields;
+
+  constructor(error: RpcErrorObject, status: number, headers: Fields = []) {
+    super(error);
+    this.status = status;
+    this.headers = headers;
+  }
+}
+
+/** Statuses that a caller can act on. Any other failure of an agent is the gateway's 502. */
+const PASSED_ON = new Set([401, 403, 413, 429, 503]);
+
+const STATUSES = new Map([
+  ['UNKNOWN_AGENT', 403],
+  ['AGENT_UNREACHABLE', 502],
+  ['AGENT_DISCONNECTED', 502],
+  ['AGENT_BAD_RESPONSE', 502],
+  ['AGENT_BAD_CARD', 502],
+  ['CARD_SIGNATURE', 502],
+  ['AGENT_TIMEOUT', 504],
+  ['STORE_UNAVAILABLE', 503],
+]);
+
+/** The inner HTTP status of an error. JSON-RPC's own errors come with 200. */
+export function statusOf(error: unknown): number {
+  if (error instanceof Refusal) return error.status;
+  if (error instanceof TacetError) return STATUSES.get(error.code) ?? 200;
+  return error instanceof RpcError ? 200 : 500;
+}
+
+export function badResponse(agent: string, what: string): TacetError {
+  return new TacetError('AGENT_BAD_RESPONSE', `The agent "${agent}" ${what}. Tell the gateway's operator.`);
+}
+
+/** What a caller is told of an agent's answer that is no result. Of a body that is no A2A error, nothing. */
+export function refusalOf(agent: string, status: number, headers: Fields, body: Json | undefined): Error {
+  const error = errorIn(body, status);
+  if (error) return new Refusal(error, PASSED_ON.has(status) ? status : 200, headers);
+  if (PASSED_ON.has(status)) {
+    const reason = status === 413 ? 'as too large' : status < 413 ? 'for want of valid credentials' : 'for now';
+    const message = `The agent "${agent}" refused the request ${reason} (HTTP ${status}).`;
+    return new Refusal(errorObject(new TacetError('AGENT_REFUSED', message)), status, headers);
+  }
+  if (status >= 300 && status < 400) return badResponse(agent, 'answered with a redirect, which is never followed');
+  return badResponse(agent, `answered with HTTP ${status} and something that is not A2A`);
+}
+
+/** Reads the error of any of the four dialects as 1.0 JSON-RPC would put it, keeping its details. */
+function errorIn(body: Json | undefined, status: number): RpcErrorObject | undefined {
+  if (!isObject(body)) return undefined;
+  const error = body.error ?? body;
+  if (!isErrorObject(error)) return undefined;
+  const { code, message, data } = error;
+  if (code < 0 || body.jsonrpc !== undefined) return data === undefined ? { code, message } : { code, message, data };
+
+  // A google.rpc.Status, whose code is the HTTP status.
+  const details = (error as { details?: Json }).details;
+  const reason = reasonOf({ data: details });
+  if (reason !== undefined && Object.hasOwn(A2A_ERRORS, reason)) {
+    return { code: A2A_ERRORS[reason as A2AReason].code, message, data: details };
+  }
+  if (PASSED_ON.has(status)) return undefined;
+  const nearest = code === 400 ? 'INVALID_PARAMS' : 'INTERNAL_ERROR';
+  return { ...a2aError(nearest, message).error, ...(Array.isArray(details) && { data: details }) };
+}

@@ -1,0 +1,120 @@
+import type { Logger } from '@tacet/runtime/log';
+import {
+  a2aError,
+  type Ids,
+  idsInParams,
+  idsInResult,
+  isObject,
+  isSend,
+  type Json,
+  type JsonObject,
+  objectsIn,
+  type RpcError,
+} from '@tacet/shared/a2a';
+import type { A2AMethod } from '@tacet/shared/call';
+import { badResponse } from '../agents/faults.ts';
+import { contextKey, type Ledger, messageKey, type Realm, taskKey } from './ledger.ts';
+
+/** Enough for a page of any list. */
+const MAX_IDS = 1000;
+
+/** Who a call speaks for. New ids are bound to the first hash. */
+export interface Claimant extends Realm {
+  readonly hashes: readonly string[];
+}
+
+/** One answer for an id that is another's and an id that does not exist (A2A §3.3.2). */
+function notFound(): RpcError {
+  return a2aError('TASK_NOT_FOUND', 'Task not found');
+}
+
+/** Binds whatever is free among the ids of a reply or a push event. Resolves to whether all tasks are the claimant's. */
+export async function bindIds(ledger: Ledger, claimant: Claimant, ids: Ids): Promise<boolean> {
+  const keys = [...ids.tasks.map((id) => taskKey(claimant, id)), ...ids.contexts.map((id) => contextKey(claimant, id))];
+  const taken = await Promise.all(keys.map((key) => ledger.take(key, claimant.hashes)));
+  return taken.slice(0, ids.tasks.length).every(Boolean);
+}
+
+/** Keeps one call to the tasks and contexts of the claims that it shows. */
+export class ClaimedCall {
+  readonly claimant: Claimant;
+  readonly #ledger: Ledger;
+  readonly #method: A2AMethod;
+  readonly #params: JsonObject;
+  readonly #logger: Logger;
+  readonly #tasks = new Set<string>();
+  readonly #contexts = new Set<string>();
+
+  constructor(ledger: Ledger, claimant: Claimant, request: { method: A2AMethod; params: JsonObject }, logger: Logger) {
+    this.claimant = claimant;
+    this.#ledger = ledger;
+    this.#method = request.method;
+    this.#params = request.params;
+    this.#logger = logger;
+  }
+
+  /** Refuses a request that names an id without its claim, and binds a context that a send has newly chosen. */
+  async admit(): Promise<void> {
+    const { claimant } = this;
+    const { tasks, contexts } = idsInParams(this.#method, this.#params);
+    if (tasks.length > MAX_IDS) throw a2aError('INVALID_PARAMS', `A message may refer to at most ${MAX_IDS} tasks.`);
+    if (this.#method === 'ListTasks' && contexts.length === 0) {
+      throw a2aError('TASK_NOT_FOUND', 'Task not found. Callers are anonymous here, so ListTasks needs a contextId.');
+    }
+    const held = await Promise.all(tasks.map((id) => this.#ledger.holds(taskKey(claimant, id), claimant.hashes)));
+    if (!held.every(Boolean)) throw notFound();
+    for (const id of contexts) {
+      const check = isSend(this.#method) ? 'take' : 'holds';
+      if (!(await this.#ledger[check](contextKey(claimant, id), claimant.hashes))) throw notFound();
+    }
+    this.#unseen({ tasks, contexts });
+  }
+
+  /** Resolves to what the caller may see of a result or an event, once its new ids are durably bound. */
+  async release(result: Json): Promise<Json> {
+    if (this.#method === 'ListTasks') return this.#ownTasks(result);
+    if (!isSend(this.#method)) return result;
+    const ids = this.#unseen(idsInResult(this.#method, result));
+    const { messageId } = this.#params.message as { messageId?: string };
+    const [ownTask, ownMessage] = await Promise.all([
+      bindIds(this.#ledger, this.claimant, ids),
+      ids.tasks.length === 0 ||
+        !messageId ||
+        this.#ledger.take(messageKey(this.claimant, messageId), this.claimant.hashes),
+    ]);
+    // An agent may answer a message id that it has seen with the task that it began (A2A §3.3.1).
+    if (!ownTask && !ownMessage) throw notFound();
+    if (!ownTask) {
+      const message =
+        'An agent gave one task id to two callers, and only the first can use it. Task ids must be unique.';
+      this.#logger.warn({ agent: this.claimant.agent }, message);
+    }
+    return result;
+  }
+
+  /** A task whose send was cut before its id came back is still free, and is bound here. */
+  async #ownTasks(page: Json): Promise<Json> {
+    if (!isObject(page)) return page;
+    const tasks = objectsIn(page.tasks);
+    const { contexts } = idsInResult('ListTasks', page);
+    const filtered =
+      tasks.every((task) => task.contextId ?? task.context_id) && contexts.every((id) => this.#contexts.has(id));
+    if (!filtered || tasks.length > MAX_IDS)
+      throw badResponse(this.claimant.agent, 'listed tasks that were not asked for');
+    const own = await Promise.all(
+      tasks.map(({ id }) => this.#ledger.take(taskKey(this.claimant, `${id}`), this.claimant.hashes)),
+    );
+    if (own.every(Boolean)) return page;
+    // The count and the page token would tell of the others' tasks.
+    const kept = tasks.filter((_, index) => own[index]);
+    return { tasks: kept, nextPageToken: '', pageSize: page.pageSize, totalSize: kept.length };
+  }
+
+  #unseen({ tasks, contexts }: Ids): Ids {
+    const fresh = (ids: string[], seen: Set<string>): string[] => {
+      if (seen.size > MAX_IDS) seen.clear();
+      return ids.filter((id) => !seen.has(id) && seen.add(id));
+    };
+    return { tasks: fresh(tasks, this.#tasks), contexts: fresh(contexts, this.#contexts) };
+  }
+}

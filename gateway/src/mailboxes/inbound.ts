@@ -1,0 +1,61 @@
+import type { IncomingMessage, RequestListener } from 'node:http';
+import { StreamResponse } from '@a2a-js/sdk';
+import { legacyPushNotificationToV1StreamResponse } from '@a2a-js/sdk/compat/v0_3';
+import type { Logger } from '@tacet/runtime/log';
+import { readBody } from '@tacet/runtime/net';
+import { isObject, type Json, mailboxIdOf, parseJson, REPLY_LIMITS } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+import { Limits, MediaType } from '@tacet/shared/http';
+import type { Mailboxes } from './mailboxes.ts';
+import { writeSecretIn } from './webhooks.ts';
+
+type Outcome = readonly [status: number, detail?: string];
+
+/** The agents' side of mailboxes: a webhook that answers 2xx only for an event that is durable. */
+export function receiveEvents(mailboxes: Mailboxes, logger: Logger): RequestListener {
+  return async (request, response) => {
+    const [status, detail] = await receive(mailboxes, request).catch((error): Outcome => {
+      logger.warn(
+        { code: error instanceof TacetError ? error.code : undefined },
+        'A push notification was not stored.',
+      );
+      return [503, 'The event could not be stored. Post it again.'];
+    });
+    if (!detail) return void response.writeHead(status).end();
+    const retry = status === 429 || status === 503 ? { 'retry-after': '5' } : {};
+    response.writeHead(status, { 'content-type': MediaType.problem, ...retry });
+    response.end(JSON.stringify({ status, detail }));
+  };
+}
+
+async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<Outcome> {
+  const secret = writeSecretIn(request.url ?? '');
+  const id = secret && mailboxIdOf(secret);
+  const mailbox = id && (await mailboxes.find(id));
+  if (!id || !mailbox) return [404, 'There is no such mailbox: it was closed or has expired.'];
+  if (request.method !== 'POST') return [405, 'A mailbox takes only POST.'];
+
+  const lose = async (...outcome: Outcome): Promise<Outcome> => {
+    await mailboxes.markGap(id, mailbox);
+    return outcome;
+  };
+  let event: Json;
+  try {
+    event = eventOf(await readBody(request.iterator({ destroyOnReturn: false }), Limits.requestBytes));
+  } catch (error) {
+    request.resume();
+    if (error instanceof TacetError && error.code === 'TOO_LARGE') return lose(413, error.message);
+    return lose(400, 'The body is not an A2A event in JSON.');
+  }
+  if (await mailboxes.post(id, mailbox, event)) return [204];
+  return lose(429, 'The mailbox is full until its client reads it.');
+}
+
+/** One dialect crosses the wire, so the event of a 0.3 agent is translated here. */
+function eventOf(body: Uint8Array): Json {
+  const event = parseJson(body, REPLY_LIMITS);
+  if (!isObject(event)) throw new TypeError('An event is an object.');
+  if (event.kind === undefined) return event;
+  const translate = legacyPushNotificationToV1StreamResponse as (body: unknown) => StreamResponse;
+  return StreamResponse.toJSON(translate(event)) as Json;
+}

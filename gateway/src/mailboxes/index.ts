@@ -1,0 +1,7 @@
+/** Push notifications for callers without an address: agents post to the gateway, and clients read by offset. */
+export { type MailboxConfig, mailboxSchema } from './config.ts';
+export { receiveEvents } from './inbound.ts';
+export { startListener } from './listener.ts';
+export { Mailboxes, type MailboxLimits } from './mailboxes.ts';
+export { MailboxReaders } from './readers.ts';
+export { mailboxInParams, restoreWebhooks, toAgentWebhook } from './webhooks.ts';

@@ -1,0 +1,118 @@
+import { idsInEvent, type Json, type MailboxEntry, stringifyJson } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+import { bindIds, type Claimant, type Ledger } from '../claims/index.ts';
+import type { LogEntry, Store } from '../store/store.ts';
+
+export interface MailboxLimits {
+  /** Both count only what has not been acknowledged. */
+  readonly entries: number;
+  readonly bytes: number;
+}
+
+export const MAILBOX_LIMITS: MailboxLimits = { entries: 10_000, bytes: 64 * 1024 * 1024 };
+const LIFETIME_MS = 30 * 86_400_000;
+const BATCH_BYTES = 64 * 1024;
+
+const FORMAT = 1;
+/** An entry is the format's number and then the event's JSON. A gap has no JSON. */
+const GAP = Uint8Array.of(FORMAT);
+const WAKE = new Uint8Array(1);
+
+export interface Mailbox {
+  readonly format: typeof FORMAT;
+  /** Fixed at creation and shared with the log, whose offsets would start again if it expired first. */
+  readonly expiry: number;
+  /** Under whose claim the ids in its events are bound, unless the agent keeps callers apart itself. */
+  readonly claimant?: Claimant;
+}
+
+/** Durable queues of push notifications, by the hash of their write secrets. */
+export class Mailboxes {
+  readonly #store: Store;
+  readonly #ledger: Ledger;
+  readonly #limits: MailboxLimits;
+
+  constructor(store: Store, ledger: Ledger, limits: MailboxLimits = MAILBOX_LIMITS) {
+    this.#store = store;
+    this.#ledger = ledger;
+    this.#limits = limits;
+  }
+
+  /** Leaves a mailbox that exists as it is. */
+  async create(id: string, claimant: Claimant | undefined): Promise<void> {
+    const mailbox: Mailbox = {
+      format: FORMAT,
+      expiry: Date.now() + LIFETIME_MS,
+      claimant: claimant && { ...claimant, hashes: claimant.hashes.slice(0, 1) },
+    };
+    await this.#store.putIfAbsent('mailboxes', id, Buffer.from(JSON.stringify(mailbox)), mailbox.expiry);
+  }
+
+  async find(id: string): Promise<Mailbox | undefined> {
+    const stored = await this.#store.get('mailboxes', id);
+    const mailbox: Mailbox | undefined = stored && JSON.parse(Buffer.from(stored).toString());
+    if (mailbox) checkFormat(mailbox.format);
+    return mailbox;
+  }
+
+  /** Resolves once the event is durable, or to false if the mailbox is full. */
+  async post(id: string, { claimant, expiry }: Mailbox, event: Json): Promise<boolean> {
+    if (claimant) await bindIds(this.#ledger, claimant, idsInEvent(event));
+    const entry = Buffer.concat([GAP, Buffer.from(stringifyJson(event))]);
+    return this.#append(id, entry, { ...this.#limits, expiry });
+  }
+
+  /** Gaps may pass the limit by one entry, so a gap that does not fit follows a gap that did. */
+  async markGap(id: string, { expiry }: Mailbox): Promise<void> {
+    const { entries, bytes } = this.#limits;
+    await this.#append(id, GAP, { entries: entries + 1, bytes: bytes + entries + 1, expiry });
+  }
+
+  /** The next entries from `offset` on, with each run of gaps as its last. */
+  async read(id: string, offset: number): Promise<MailboxEntry[]> {
+    const entries = (await this.#store.read(logOf(id), offset, BATCH_BYTES)).map(entryOf);
+    return entries.filter((entry, index) => !('gap' in entry && 'gap' in (entries[index + 1] ?? {})));
+  }
+
+  acknowledge(id: string, before: number): Promise<void> {
+    return this.#store.trim(logOf(id), before);
+  }
+
+  async close(id: string): Promise<void> {
+    await this.#store.delete('mailboxes', id);
+    await this.acknowledge(id, Number.MAX_SAFE_INTEGER);
+    this.#wake(id);
+  }
+
+  /** A hint that there is something to read, on any node. It may be lost. */
+  watch(id: string, listener: () => void): Promise<() => void> {
+    return this.#store.subscribe(logOf(id), listener);
+  }
+
+  async #append(id: string, entry: Uint8Array, limits: MailboxLimits & { expiry: number }): Promise<boolean> {
+    const appended = (await this.#store.append(logOf(id), entry, limits)) !== undefined;
+    if (appended) this.#wake(id);
+    return appended;
+  }
+
+  #wake(id: string): void {
+    // Readers also poll, so an entry that is stored is not reported as failed for want of this.
+    this.#store.publish(logOf(id), WAKE).catch(() => {});
+  }
+}
+
+function logOf(id: string): string {
+  return `mailbox:${id}`;
+}
+
+function entryOf({ offset, value }: LogEntry): MailboxEntry {
+  checkFormat(value[0]);
+  if (value.length === GAP.length) return { offset, gap: true };
+  return { offset, contentType: 'application/a2a+json', body: new TextDecoder().decode(value.subarray(GAP.length)) };
+}
+
+function checkFormat(format: number | undefined): void {
+  if (format !== FORMAT) {
+    throw new TacetError('STORE_FORMAT', 'A mailbox was stored by a later version of tacet. Upgrade this gateway.');
+  }
+}
