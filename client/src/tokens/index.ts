@@ -5,4 +5,5 @@
  */
 export { fetchFromIssuer, type IssuerOptions } from './outside-issuer.ts';
 export { type Balance, listWallets, readBalance } from './shelves.ts';
+export { MAX_STOCK } from './stock.ts';
 export { openWallet, type Wallet, type WalletOptions } from './wallet.ts';

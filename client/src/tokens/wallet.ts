@@ -61,6 +61,7 @@ class OpenWallet implements Wallet {
   readonly #demand = new Map<string, Demand>();
   #waiting = 0;
   #toppingUp = false;
+  #nextTopUp: { ahead: boolean } | undefined;
   #lastFault = '';
   #warnedOf: number | undefined;
 
@@ -106,9 +107,10 @@ class OpenWallet implements Wallet {
         // The gateway has seen this wallet run dry, so filling it now tells it nothing more.
         if (drawn > 0 && !this.#options.oneShot) void this.#topUp({ ahead: false });
       } catch (error) {
+        signal?.throwIfAborted();
         // A top-up or another process may have drawn the last of the quota meanwhile.
-        if (!signal?.aborted) await drawer.settled();
-        const late = signal?.aborted ? undefined : await this.#takeHeld(agent, operation).catch(walletFault);
+        await unlessAborted(drawer.settled(), signal);
+        const late = await this.#takeHeld(agent, operation).catch(walletFault);
         if (late) return late;
         const passing =
           directory !== this.#link.directory || (error instanceof TacetError && PASSING_FAULTS.test(error.code));
@@ -190,18 +192,23 @@ class OpenWallet implements Wallet {
       .catch((error) => this.#report(error));
   }
 
+  /** One at a time. Those asked for meanwhile become a single further one. */
   async #topUp({ ahead }: { ahead: boolean }): Promise<void> {
-    if (this.#toppingUp || this.#closing.signal.aborted || this.#link.directory.tokens === 'off') return;
+    this.#nextTopUp = { ahead: ahead || !!this.#nextTopUp?.ahead };
+    if (this.#toppingUp) return;
     this.#toppingUp = true;
-    try {
-      await this.#shelves.prune(this.#link.directory, Date.now());
-      await this.#drawer?.topUp((scope) => this.#demandFor(scope).target, { ahead });
-      this.#lastFault = '';
-    } catch (error) {
-      this.#report(error);
-    } finally {
-      this.#toppingUp = false;
+    while (this.#nextTopUp && !this.#closing.signal.aborted && this.#link.directory.tokens !== 'off') {
+      const reach = this.#nextTopUp;
+      this.#nextTopUp = undefined;
+      try {
+        await this.#shelves.prune(this.#link.directory, Date.now());
+        await this.#drawer?.topUp((scope) => this.#demandFor(scope).target, reach);
+        this.#lastFault = '';
+      } catch (error) {
+        this.#report(error);
+      }
     }
+    this.#toppingUp = false;
   }
 
   #report(error: unknown): void {

@@ -1,0 +1,27 @@
+import type { Command } from '../command.ts';
+import { CONFIG, DATA, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
+
+export const tokensCommands: readonly Command[] = [
+  {
+    name: 'tokens fetch',
+    args: '<address>',
+    summary: 'Draw tokens ahead of need, with the account secret in TACET_ACCOUNT',
+    example: 'tacet tokens fetch "$ADDRESS" --count 500',
+    flags: [
+      { spec: '--count <n>', help: 'tokens to hold for each scope, in this key period and in the next (default: 128)' },
+      { spec: '--account-file <file>', help: 'read the account secret from this file' },
+      { spec: '--issuer <url>', help: 'draw from this outside issuer, with the secret in TACET_ISSUER_SECRET if any' },
+      {
+        spec: '--profile <name>',
+        help: 'cover or interactive (default: interactive unless the gateway requires cover)',
+      },
+      { spec: '--directory <url|file>', help: "where to get the gateway's directory, in place of the relay" },
+      { spec: '--ca-file <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
+      INSECURE_HTTP,
+      DATA,
+      CONFIG,
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/tokens.ts')).fetchTokens,
+  },
+];

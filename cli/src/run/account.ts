@@ -1,0 +1,60 @@
+import { addAccount, listAccounts, revokeAccount, updateAccount } from '@tacet/gateway/tokens';
+import { flag, integer } from '@tacet/runtime/settings';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Invocation } from '../command.ts';
+import { printJson, table } from '../output.ts';
+import { withState } from './state.ts';
+
+/** Not strict, since `--config` names the gateway's own file. */
+const schema = z.object({
+  scope: z.array(z.string()).optional(),
+  quota: integer(0).optional(),
+  json: flag.default(false),
+});
+
+export async function add(invocation: Invocation): Promise<void> {
+  const [name = ''] = invocation.args;
+  const { scope: scopes, quota, json } = await invocation.settings(schema);
+  const secret = await withState(invocation, ({ store }) => addAccount(store, name, { scopes, quota }));
+  if (json) printJson({ name, secret });
+  else console.log(secret);
+}
+
+export async function set(invocation: Invocation): Promise<void> {
+  const [name = ''] = invocation.args;
+  const { scope: scopes, quota } = await invocation.settings(schema);
+  if (!scopes && quota === undefined)
+    throw new TacetError('CONFIG_ERROR', 'Nothing to change. Give --scope or --quota.');
+  await withState(invocation, ({ store }) => updateAccount(store, name, { scopes, quota }));
+}
+
+export async function revoke(invocation: Invocation): Promise<void> {
+  const [name = ''] = invocation.args;
+  await withState(invocation, ({ store }) => revokeAccount(store, name));
+  console.error(
+    'Revoked. Tokens that the account has drawn work until their key periods end: this one and the next.\n' +
+      "`tacet keys retire` ends them now, along with everyone else's.",
+  );
+}
+
+export async function list(invocation: Invocation): Promise<void> {
+  const { json } = await invocation.settings(schema);
+  const accounts = (await withState(invocation, ({ store }) => listAccounts(store))).map(
+    ({ createdAt, revokedAt, ...terms }) => ({
+      ...terms,
+      createdAt: new Date(createdAt).toISOString(),
+      revokedAt: revokedAt === undefined ? null : new Date(revokedAt).toISOString(),
+    }),
+  );
+  if (json) return printJson(accounts);
+  if (accounts.length === 0) return console.error('No accounts yet. Create one with `tacet account add NAME`.');
+  const rows = accounts.map(({ name, scopes, quota, createdAt, revokedAt }) => [
+    name,
+    scopes.join(','),
+    String(quota),
+    createdAt.slice(0, 10),
+    revokedAt ? `revoked ${revokedAt.slice(0, 10)}` : 'active',
+  ]);
+  console.log(table([['NAME', 'SCOPES', 'QUOTA', 'CREATED', 'STATUS'], ...rows]));
+}

@@ -1,0 +1,66 @@
+import { openLink } from '@tacet/client/link';
+import { fetchFromIssuer, MAX_STOCK, openWallet, readBalance } from '@tacet/client/tokens';
+import { defaultDataDir, readSecret, readText } from '@tacet/runtime/files';
+import { flag, integer } from '@tacet/runtime/settings';
+import { parseAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Invocation } from '../command.ts';
+import { printable, printJson, table } from '../output.ts';
+
+/** Not strict, since `--config` may name the sidecar's file. */
+const schema = z.object({
+  count: integer(1, MAX_STOCK).default(128),
+  account: z.string().optional(),
+  accountFile: z.string().optional(),
+  issuer: z.string().optional(),
+  profile: z.enum(['cover', 'interactive', 'auto']).default('auto'),
+  directory: z.string().optional(),
+  caFile: z.string().optional(),
+  insecureHttp: flag.default(false),
+  data: z.string().min(1).default(defaultDataDir),
+  json: flag.default(false),
+});
+
+export async function fetchTokens(invocation: Invocation): Promise<void> {
+  const settings = await invocation.settings(schema);
+  const { count, issuer, profile, directory, caFile, insecureHttp, data, accountFile } = settings;
+  const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
+  const account = accountFile
+    ? readSecret(accountFile, 'account secret')
+    : process.env.TACET_ACCOUNT || settings.account;
+  const onWarning = (message: string): void => console.error(printable(message));
+  const ca = caFile && readText(caFile, 'certificate file');
+
+  const link = await openLink({ relays: [relay], gatewayKey, profile, directory, ca, data, insecureHttp, onWarning });
+  try {
+    if (link.directory.tokens === 'off') {
+      console.error('This gateway takes no tokens, so there are none to draw.');
+    } else if (issuer) {
+      const secret = process.env.TACET_ISSUER_SECRET;
+      await fetchFromIssuer(link.directory, { issuer, secret, data, gatewayKey, count, insecureHttp });
+    } else if (account?.trim()) {
+      const wallet = await openWallet(link, { data, gatewayKey, account, oneShot: true, onWarning });
+      await wallet.refill(count).finally(() => wallet.close());
+    } else {
+      throw new TacetError('ACCOUNT_MISSING', "Set TACET_ACCOUNT to an account secret from the gateway's operator.");
+    }
+    await printBalance(data, gatewayKey, settings);
+    if (link.profile === 'cover') console.error('Sending cover traffic until the epoch ends.');
+  } finally {
+    await link.close();
+  }
+}
+
+async function printBalance(data: string, gatewayKey: string, { json, count }: z.output<typeof schema>): Promise<void> {
+  const balance = await readBalance(data, gatewayKey);
+  const time = (ms: number): string => new Date(ms).toISOString().replace('.000', '');
+  const rows = balance.map((line) => [line.scope, String(line.tokens), time(line.validFrom), time(line.validUntil)]);
+  if (json) printJson(balance);
+  else if (rows.length > 0) console.log(table([['SCOPE', 'TOKENS', 'FROM', 'UNTIL'], ...rows]));
+  if (balance.some(({ tokens }) => tokens < count)) {
+    console.error(
+      `Some lines hold fewer than ${count} tokens. Ask the operator to raise the quota, or check the scope.`,
+    );
+  }
+}

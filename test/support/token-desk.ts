@@ -1,0 +1,119 @@
+import { randomBytes } from 'node:crypto';
+import { Readable } from 'node:stream';
+import { generateTokenKey } from '@tacet/shared/tokens';
+import { z } from 'zod';
+import type { CallRequest, Link } from '../../client/src/link/link.ts';
+import { openEmbeddedStore } from '../../gateway/src/store/index.ts';
+import { createTokenService, makeTokenKeys, tokenSettings } from '../../gateway/src/tokens/index.ts';
+import { createLogger } from '../../runtime/src/log/index.ts';
+import { scratchDir } from './scratch.ts';
+
+export const OVERLAP_MS = 60_000;
+
+const pairs: ReturnType<typeof generateTokenKey>[] = [];
+
+/** A real token service on a real store, with a key ring that the test turns and a link that skips the network. */
+export async function openDesk(settings: object = {}, periodMs = 3_600_000) {
+  const config = z.strictObject(tokenSettings).parse(settings);
+  const store = await openEmbeddedStore(scratchDir());
+  const gatewayKey = randomBytes(32).toString('base64url');
+  const listeners = new Set<(directory: any) => void>();
+  const onChange = (listener: (directory: any) => void) => {
+    listeners.add(listener);
+    return () => void listeners.delete(listener);
+  };
+
+  // Generating keys is the slow part, so the desks of one test file share them.
+  let used = 0;
+  const makeKeys = makeTokenKeys(config, () => (pairs[used++] ??= generateTokenKey()));
+  const ring = { periods: [] as any[], overlapMs: OVERLAP_MS, onChange };
+  const makePeriod = async (start: number, generation: number, live = ring.periods) => ({
+    start,
+    end: start + periodMs,
+    generation,
+    tokenKeys: await makeKeys(live.flatMap((period) => period.tokenKeys)),
+  });
+  const publish = (periods: any[]) => {
+    ring.periods = periods;
+    link.directory = {
+      version: 1,
+      minProfile: 'interactive',
+      tokens: 'required',
+      overlapMs: OVERLAP_MS,
+      periods: periods.slice(-2).map((period) => ({
+        ...period,
+        keyConfig: '',
+        cell: { up: 1024, down: 2048, tickMs: 1 },
+        tokenKeys: period.tokenKeys.map((key: any) => Buffer.from(key.publicKey).toString('base64url')),
+      })),
+    };
+    for (const listener of listeners) listener(link.directory);
+  };
+
+  const calls: CallRequest[] = [];
+  const ask = async (request: Pick<CallRequest, 'credential' | 'method' | 'headers' | 'body'> & { path?: string }) => {
+    const { credential = new Uint8Array(), method, path = '/tokens', headers = [], body = new Uint8Array() } = request;
+    const opening = { minute: 0, agent: '', operation: 'IssueTokens' as const, credential, length: body.length + 100 };
+    await service.admit(opening, randomBytes(20));
+    const reply = await service.issue({
+      opening,
+      openedAt: Date.now(),
+      method,
+      path,
+      headers,
+      body,
+      signal: AbortSignal.any([]),
+    });
+    return { ...reply, body: Buffer.from(reply.body as Uint8Array) };
+  };
+  const link = {
+    profile: 'interactive',
+    onDirectory: onChange,
+    closed: new Promise(() => {}),
+    async call(request: CallRequest) {
+      calls.push(request);
+      const reply = await desk.tamper(request, await ask(request));
+      return { ...reply, body: Readable.from([reply.body]) };
+    },
+  } as unknown as { -readonly [K in keyof Link]: Link[K] };
+
+  const first = await makePeriod(Date.now() - periodMs / 2, 0);
+  publish([first, await makePeriod(first.end, 0, [first])]);
+  const service = createTokenService({ config, store, ring, gatewayKey, logger: createLogger('error') });
+
+  const desk = {
+    store,
+    gatewayKey,
+    ring,
+    service,
+    link,
+    calls,
+    ask,
+    /** Stands between the issuer's answer and the wallet. */
+    tamper: async (_request: CallRequest, reply: Awaited<ReturnType<typeof ask>>) => reply,
+    spend: (
+      credential: Uint8Array | undefined,
+      agent = 'echo',
+      operation: any = 'SendMessage',
+      callKey = randomBytes(20),
+    ) => service.admit({ minute: 0, agent, operation, credential: credential ?? new Uint8Array(), length: 1 }, callKey),
+    /** Publishes one more period. */
+    async rotate() {
+      publish([...ring.periods.slice(-2), await makePeriod(ring.periods.at(-1).end, 0)]);
+    },
+    async retire() {
+      const periods: any[] = [];
+      for (const { start, generation } of ring.periods.slice(-2)) {
+        periods.push(await makePeriod(start, generation + 1, [...ring.periods, ...periods]));
+      }
+      publish(periods);
+    },
+    async close() {
+      await service.close();
+      await store.close();
+    },
+  };
+  return desk;
+}
+
+export type Desk = Awaited<ReturnType<typeof openDesk>>;
