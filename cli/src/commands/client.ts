@@ -1,0 +1,142 @@
+import type { Command, Flag } from '../command.ts';
+import { CONFIG, DATA, INSECURE_HTTP, JSON_OUTPUT, LISTENER } from '../flags.ts';
+import { delegationFlags } from './delegation-flags.ts';
+
+const LINK: readonly Flag[] = [
+  CONFIG,
+  DATA,
+  { spec: '--account-file <file>', help: 'the account secret, in place of TACET_ACCOUNT' },
+  { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
+  { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
+  { spec: '--no-runs', help: 'use only cells, for a relay that cannot pass chunked messages on' },
+  { spec: '--rate <n>', help: 'under cover: cells per tick (default: 1)' },
+  { spec: '--card-keys <file>', help: "refuse an agent's card unless a key in this JWK or JWKS file signed it" },
+  { spec: '--binding <uri>', help: 'the protocolBinding of the private interface in cards' },
+];
+
+const URL_PARTS: Flag = { spec: '--url-parts <warn|refuse>', help: 'what to do with parts that an agent gives by URL' };
+
+const ONE_CALL: readonly Flag[] = [
+  ...LINK,
+  { spec: '--profile <cover|interactive>', help: 'default: interactive, unless the gateway requires cover' },
+  INSECURE_HTTP,
+  JSON_OUTPUT,
+];
+
+const TO_AGENT: readonly Flag[] = [
+  ...ONE_CALL,
+  { spec: '--authorization <value>', help: 'an Authorization header, which names you; or TACET_AUTHORIZATION' },
+  { spec: '--extension <uri>', help: 'ask for an A2A extension; repeatable', key: 'extensions', repeat: true },
+  { spec: '--tenant <id>', help: "the tenant that the agent's card names, if any" },
+];
+
+const DELEGATION = delegationFlags.map((flag): Flag => {
+  const name = (/^--([\w-]+)/.exec(flag.spec)?.[1] ?? '').replace(/-(.)/g, (_, letter: string) => letter.toUpperCase());
+  return { ...flag, key: `delegation.${flag.key ?? name}` };
+});
+
+export const clientCommands: readonly Command[] = [
+  {
+    name: 'proxy',
+    args: '[address...]',
+    summary: 'Serve private agents on a local port, for A2A clients in any language.',
+    example: 'tacet proxy "$ADDRESS" --port 8080',
+    flags: [
+      ...LINK,
+      ...LISTENER,
+      { spec: '--profile <cover|interactive>', help: 'how traffic is shaped (default: cover)' },
+      { spec: '--stay-for <duration>', help: 'under cover: run for this long, in whole epochs, then stop' },
+      { spec: '--keep-message-ids', help: "send message ids unchanged, as A2A's conformance kit needs" },
+      { spec: '--legacy-card', help: 'with that flag, still add the 0.3 fields to a card asked for without a version' },
+      { spec: '--tunnel', help: 'receive push over a WebSocket; not under cover' },
+      { spec: '--remote-webhooks', help: 'under cover: deliver push beyond loopback too, which shows activity' },
+      URL_PARTS,
+      {
+        spec: '--forward-header <name>',
+        help: "pass on this header of the caller's; repeatable",
+        key: 'forwardHeaders',
+        repeat: true,
+      },
+      { spec: '--public-url <url>', help: 'the base URL to give in cards' },
+      { spec: '--allow-host <name>', help: 'answer under this Host too; repeatable', key: 'allowHosts', repeat: true },
+      {
+        spec: '--allow-origin <url>',
+        help: 'let pages of this origin call; repeatable',
+        key: 'allowOrigins',
+        repeat: true,
+      },
+      ...DELEGATION,
+    ],
+    load: async () => (await import('../run/proxy.ts')).proxy,
+  },
+  {
+    name: 'send',
+    args: '<address> [text]',
+    summary: 'Send one message and print the answer. The text "-" is read from standard input.',
+    example: 'tacet send "$ADDRESS" "What is due this week?" --stream',
+    flags: [
+      { spec: '--stream', help: 'print the answer as it comes' },
+      { spec: '--task <id>', help: 'continue this task' },
+      { spec: '--context <id>', help: 'send within this conversation' },
+      { spec: '--file <path>', help: 'attach a file; repeatable', key: 'files', repeat: true },
+      { spec: '--no-wait', help: 'print the task id at once, without waiting for the task to end' },
+      ...TO_AGENT,
+      URL_PARTS,
+      ...DELEGATION,
+    ],
+    load: async () => (await import('../run/send.ts')).send,
+  },
+  {
+    name: 'card',
+    args: '<address>',
+    summary: "Print an agent's card as JSON.",
+    example: 'tacet card "$ADDRESS"',
+    flags: [{ spec: '--extended', help: 'print the extended card' }, ...TO_AGENT],
+    load: async () => (await import('../run/discover.ts')).card,
+  },
+  {
+    name: 'agents',
+    args: '<address>',
+    summary: "List the agents at an address's gateway.",
+    example: 'tacet agents "$ADDRESS" --skill invoices',
+    flags: [{ spec: '--skill <skill>', help: 'only agents with this skill' }, ...ONE_CALL],
+    load: async () => (await import('../run/discover.ts')).agents,
+  },
+  {
+    name: 'task get',
+    args: '<address> <id>',
+    summary: 'Print one of your tasks.',
+    example: 'tacet task get "$ADDRESS" "$TASK"',
+    flags: [...TO_AGENT, URL_PARTS],
+    load: async () => (await import('../run/task.ts')).get,
+  },
+  {
+    name: 'task list',
+    args: '<address>',
+    summary: 'List your tasks at an agent, newest first.',
+    example: 'tacet task list "$ADDRESS" --state working',
+    flags: [
+      { spec: '--context <id>', help: 'only this conversation' },
+      { spec: '--state <state>', help: 'only tasks in this state, such as working or input-required' },
+      { spec: '--limit <n>', help: 'how many to list (default: 50)' },
+      ...TO_AGENT,
+    ],
+    load: async () => (await import('../run/task.ts')).list,
+  },
+  {
+    name: 'task cancel',
+    args: '<address> <id>',
+    summary: 'Cancel one of your tasks.',
+    example: 'tacet task cancel "$ADDRESS" "$TASK"',
+    flags: TO_AGENT,
+    load: async () => (await import('../run/task.ts')).cancel,
+  },
+  {
+    name: 'status',
+    args: '[address]',
+    summary: "Show your token balance, with a gateway's settings or a running sidecar's links.",
+    example: 'tacet status --sidecar http://127.0.0.1:8080',
+    flags: [{ spec: '--sidecar <url>', help: 'ask a running sidecar' }, ...LINK, INSECURE_HTTP, JSON_OUTPUT],
+    load: async () => (await import('../run/status.ts')).status,
+  },
+];

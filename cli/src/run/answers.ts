@@ -1,0 +1,76 @@
+/** An agent's answers as text for a terminal. */
+import { isObject, type Json, type JsonObject, objectsIn, stringifyJson } from '@tacet/shared/a2a';
+import { printable } from '../output.ts';
+
+export const asText = (value: Json | undefined): string => (typeof value === 'string' ? value : '');
+export const asObject = (value: Json | undefined): JsonObject => (isObject(value) ? value : {});
+
+/** For a table's cell or a status line, where a line break could pass for another row. */
+export const oneLine = (value: Json | undefined): string => printable(asText(value)).replace(/\s+/g, ' ');
+
+/** `TASK_STATE_INPUT_REQUIRED` as `input-required`. */
+export function stateOf(task: JsonObject): string {
+  return oneLine(asObject(task.status).state).replace('TASK_STATE_', '').toLowerCase().replaceAll('_', '-');
+}
+
+export function printJsonLine(value: Json): void {
+  console.log(printable(stringifyJson(value)));
+}
+
+function partText(part: JsonObject): string {
+  if (typeof part.text === 'string') return part.text;
+  if (part.data !== undefined) return `${stringifyJson(part.data)}\n`;
+  const where =
+    typeof part.raw === 'string' ? `${Buffer.byteLength(part.raw, 'base64')} bytes, which --json gives` : part.url;
+  return `[file: ${[part.filename, part.mediaType, where].map(asText).filter(Boolean).join(', ')}]\n`;
+}
+
+/** Prints content to standard output as it comes, and at the end where the task stands to standard error. */
+export class AnswerPrinter {
+  #midLine = false;
+  readonly #task: JsonObject = {};
+  /** A task's later snapshot repeats what its updates have said. */
+  readonly #printed = new Set<Json | undefined>();
+
+  /** Takes a result or a stream event. */
+  take(event: Json, { quietly = false } = {}): void {
+    const { task, message, statusUpdate, artifactUpdate } = asObject(event);
+    const subject = asObject(task ?? statusUpdate ?? artifactUpdate ?? message);
+    this.#task.id ??= subject.id ?? subject.taskId ?? null;
+    this.#task.contextId ??= subject.contextId ?? null;
+    if (subject.status) this.#task.status = subject.status;
+    if (quietly) return;
+    for (const artifact of objectsIn(subject.artifacts))
+      if (!this.#printed.has(artifact.artifactId)) this.#print(artifact);
+    if (artifactUpdate) this.#print(asObject(subject.artifact), subject.append === true);
+    const said = asObject(message ?? asObject(subject.status).message);
+    if (!said.messageId || !this.#printed.has(said.messageId)) this.#print(said);
+  }
+
+  endLine(): void {
+    if (this.#midLine) process.stdout.write('\n');
+    this.#midLine = false;
+  }
+
+  /** Returns the exit code: 1 for a task that ended without doing its work. */
+  finish({ quietly = false } = {}): number {
+    const { id, contextId } = this.#task;
+    const state = stateOf(this.#task);
+    const facts = [id && `task ${oneLine(id)}`, contextId && `context ${oneLine(contextId)}`, state].filter(Boolean);
+    if (!quietly && facts.length > 0) console.error(facts.join(', '));
+    return ['failed', 'rejected', 'canceled'].includes(state) ? 1 : 0;
+  }
+
+  #print(holder: JsonObject, append = false): void {
+    for (const part of objectsIn(holder.parts)) {
+      if (!append || typeof part.text !== 'string') this.endLine();
+      const text = printable(partText(part));
+      process.stdout.write(text);
+      if (text) this.#midLine = !text.endsWith('\n');
+      // Only chunks of one artifact run together, and those come as its parts.
+      append = holder.artifactId !== undefined;
+    }
+    const id = holder.artifactId ?? holder.messageId;
+    if (id) this.#printed.add(id);
+  }
+}

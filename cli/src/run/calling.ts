@@ -1,0 +1,176 @@
+/** What the caller's commands share. They all read one kind of configuration file. */
+
+import { agentName, servingShape } from '@tacet/client/serving';
+import {
+  addresses,
+  addressesIn,
+  agentSchema,
+  Caller,
+  checkSignature,
+  type PrivateAgent,
+  privateInterfaces,
+  sessionSchema,
+  sessionShape,
+} from '@tacet/client/session';
+import { readSecret, readText } from '@tacet/runtime/files';
+import { duration, flag, parseSettings } from '@tacet/runtime/settings';
+import { isObject, type Json, type JsonObject, parseJson, RpcError, reasonOf } from '@tacet/shared/a2a';
+import type { Fields } from '@tacet/shared/bhttp';
+import type { A2AMethod } from '@tacet/shared/call';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import { printable } from '../output.ts';
+
+/** Where the library takes a value, the command line takes the place that holds it. */
+const places = {
+  ca: z.string().optional().describe('A PEM file with the certificates to trust for the relay.'),
+  cardKeys: z.string().optional().describe("A JWK or JWKS file, a key in which must have signed the agent's card."),
+  accountFile: z.string().optional().describe('A file that holds the account secret.'),
+  accountEnv: z.string().optional().describe('An environment variable that holds the account secret.'),
+};
+const { onWarning: _onWarning, stayForMs: _stayForMs, epochMs: _epochMs, ...fileShape } = sessionShape;
+const agentEntry = agentSchema.extend(places);
+
+export const clientSchema = z.strictObject({
+  ...fileShape,
+  ...servingShape,
+  ...places,
+  profile: z.enum(['cover', 'interactive']).optional().describe('How traffic is shaped.'),
+  stayFor: duration('s', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
+  epoch: duration('s', 1).optional().describe('Under cover: the unit of lifetime. Any but the usual 60s marks you.'),
+  address: addresses.optional().describe('The agent that a sidecar serves at its root.'),
+  agents: z
+    .record(agentName, z.union([addresses, agentEntry]))
+    .default({})
+    .describe('Agents by name.'),
+});
+
+export const callSchema = clientSchema.extend({
+  json: flag.default(false),
+  authorization: z.string().optional(),
+  extensions: z.array(z.string()).default([]),
+  tenant: z.string().optional(),
+});
+
+type ClientSettings = z.output<typeof clientSchema>;
+type CallSettings = z.output<typeof callSchema>;
+type Places = z.output<z.ZodObject<typeof places>> & { account?: string | undefined };
+type AgentSettings = z.output<typeof agentSchema>;
+
+function readJson(path: string, what: string): Json {
+  const text = readText(path, what);
+  try {
+    return parseJson(text);
+  } catch (error) {
+    throw new TacetError('CONFIG_ERROR', `Cannot use the ${what} ${path}. ${messageOf(error)}`);
+  }
+}
+
+/** Reads the files and variables that settings name. */
+function loaded({ ca, cardKeys, accountFile, accountEnv, account }: Places): Record<string, unknown> {
+  const keys = cardKeys === undefined ? undefined : readJson(cardKeys, 'card keys');
+  const fromVariable = accountEnv && process.env[accountEnv];
+  if (accountEnv && !fromVariable) throw new TacetError('CONFIG_ERROR', `The variable ${accountEnv} is not set.`);
+  const values = {
+    ca: ca && readText(ca, 'CA file'),
+    cardKeys: isObject(keys) ? (keys.keys ?? [keys]) : keys,
+    account: accountFile ? readSecret(accountFile, 'account file') : (fromVariable ?? account),
+  };
+  return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined));
+}
+
+/** The members of `values` that `schema` knows, checked by it. */
+function pick<S extends z.ZodObject>(schema: S, values: object): z.output<S> {
+  return parseSettings(schema, Object.fromEntries(Object.entries(values).filter(([key]) => key in schema.shape)));
+}
+
+export function sessionOf(settings: ClientSettings, usual: 'cover' | 'auto'): z.output<typeof sessionSchema> {
+  return pick(sessionSchema, {
+    ...settings,
+    ...loaded(settings),
+    profile: settings.profile ?? usual,
+    stayForMs: settings.stayFor,
+    epochMs: settings.epoch,
+    onWarning: (message: string) => console.error(`warning: ${printable(message)}`),
+  });
+}
+
+/** Reads an argument that names an agent: its address, its name in the configuration, or a file with its card. */
+export async function targetOf(
+  text: string,
+  settings: ClientSettings,
+): Promise<{ agent: AgentSettings; tenant?: Json }> {
+  const entry = Object.hasOwn(settings.agents, text) ? settings.agents[text] : undefined;
+  if (typeof entry === 'string' || Array.isArray(entry)) return { agent: { address: entry } };
+  if (entry) return { agent: pick(agentSchema, { ...entry, ...loaded(entry) }) };
+  if (!text.endsWith('.json') || /^https?:/i.test(text)) return { agent: { address: text } };
+  const json = readJson(text, 'agent card');
+  const card = isObject(json) ? json : {};
+  const { cardKeys } = sessionOf(settings, 'auto');
+  if (cardKeys) await checkSignature(card, cardKeys);
+  return {
+    agent: { address: addressesIn(card, settings.binding) },
+    tenant: privateInterfaces(card, settings.binding)[0]?.tenant,
+  };
+}
+
+export interface Calling {
+  readonly caller: Caller;
+  readonly address: string;
+  /** Whether the agent's card must be signed. */
+  readonly checksCard: boolean;
+  agent(): PrivateAgent;
+  call(method: A2AMethod, params: JsonObject): Promise<JsonObject>;
+  stream(method: A2AMethod, params: JsonObject): AsyncIterable<Json>;
+  readonly headers: Fields;
+}
+
+/** Runs `work` over a link of its own, and closes that as its profile demands. */
+export async function calling<T>(
+  text: string,
+  settings: CallSettings,
+  work: (calling: Calling) => Promise<T>,
+): Promise<T> {
+  const target = await targetOf(text, settings);
+  const session = sessionOf(settings, 'auto');
+  const caller = await Caller.open([target.agent], session, { oneShot: true });
+  const address = [target.agent.address].flat()[0] ?? '';
+  const tenant = settings.tenant ?? target.tenant ?? '';
+  const headers: Fields = [
+    ...(settings.authorization ? [['authorization', settings.authorization] as const] : []),
+    ...settings.extensions.map((uri) => ['a2a-extensions', uri] as const),
+  ];
+  const agent = (): PrivateAgent => caller.agent(address);
+  let failure: unknown;
+  try {
+    return await work({
+      caller,
+      address,
+      agent,
+      headers,
+      checksCard: (target.agent.cardKeys ?? session.cardKeys) !== undefined,
+      async call(method, params) {
+        const result = await agent().call(method, { ...params, tenant }, { headers });
+        return isObject(result) ? result : {};
+      },
+      stream: (method, params) => agent().stream(method, { ...params, tenant }, { headers }),
+    });
+  } catch (error) {
+    failure = error instanceof RpcError ? asTacetError(error) : error;
+    throw failure;
+  } finally {
+    if (caller.underCover) {
+      const outcome = failure ? `The call failed: ${printable(messageOf(failure))}\n` : '';
+      console.error(
+        `${outcome}Keeping up cover until this epoch ends. Ctrl-C stops at once, which shows when you finished.`,
+      );
+    }
+    await caller.close();
+  }
+}
+
+/** The reason and the message are the agent's own words, and are about to reach a terminal. */
+function asTacetError({ error }: RpcError): TacetError {
+  const reason = reasonOf(error);
+  return new TacetError(reason && /^[A-Z0-9_]{1,64}$/.test(reason) ? reason : 'AGENT_ERROR', printable(error.message));
+}

@@ -1,0 +1,46 @@
+import { servingShape } from '@tacet/client/serving';
+import { startSidecar } from '@tacet/client/sidecar';
+import { parseAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import type { Run } from '../command.ts';
+import { stopSignal } from '../signals.ts';
+import { clientSchema, sessionOf, targetOf } from './calling.ts';
+
+export const proxy: Run = async ({ args, settings: read }) => {
+  const settings = await read(clientSchema);
+  const agents = new Map<string, Awaited<ReturnType<typeof targetOf>>['agent']>();
+  for (const name of Object.keys(settings.agents)) agents.set(name, (await targetOf(name, settings)).agent);
+
+  // The first agent on the line is served at the root. An address that differs from it only in its relay is a fallback.
+  const given: string[] = [];
+  for (const text of args) given.push(...[(await targetOf(text, settings)).agent.address].flat());
+  const byAgent = new Map<string, string[]>();
+  for (const address of given) {
+    const { gatewayKey, agent } = parseAddress(address);
+    byAgent.set(`${agent} ${gatewayKey}`, [...(byAgent.get(`${agent} ${gatewayKey}`) ?? []), address]);
+  }
+  for (const [key, address] of byAgent.size > 1 ? byAgent : []) {
+    const [name = ''] = key.split(' ');
+    if (agents.has(name)) throw new TacetError('CONFIG_ERROR', `Two agents are called ${name}. Name them in --config.`);
+    agents.set(name, { address });
+  }
+  const [address = settings.address] = byAgent.values();
+
+  const sidecar = await startSidecar({
+    ...Object.fromEntries(Object.entries(settings).filter(([key]) => key in servingShape)),
+    ...sessionOf(settings, 'cover'),
+    address,
+    agents: Object.fromEntries(agents),
+  });
+  const stopping = stopSignal();
+  console.log(`Listening on ${sidecar.url}`);
+  for (const name of agents.keys()) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);
+
+  if (await Promise.race([stopping.then(() => true), sidecar.closed])) {
+    const closing = sidecar.close();
+    if (settings.profile === 'interactive') return closing;
+    const until = settings.stayFor ? '--stay-for is over' : 'this epoch ends';
+    console.error(`Keeping up cover until ${until}. A second signal stops at once, which shows when your work ended.`);
+    await Promise.race([closing, stopSignal().then(() => sidecar.destroy())]);
+  }
+};

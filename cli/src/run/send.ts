@@ -1,0 +1,80 @@
+import { randomUUID } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { basename } from 'node:path';
+import { readBody } from '@tacet/runtime/net';
+import { flag } from '@tacet/runtime/settings';
+import type { JsonObject } from '@tacet/shared/a2a';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { Limits } from '@tacet/shared/http';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { AnswerPrinter, asObject, oneLine, printJsonLine } from './answers.ts';
+import { calling, callSchema } from './calling.ts';
+
+/** What fits in one request once it is in base64. */
+const MAX_FILE_BYTES = (Limits.requestBytes / 4) * 3;
+
+const schema = callSchema.extend({
+  stream: flag.default(false),
+  wait: flag.default(true),
+  task: z.string().trim().optional(),
+  context: z.string().trim().optional(),
+  files: z.array(z.string()).default([]),
+});
+
+export const send: Run = async ({ args: [address = '', text], settings: read }) => {
+  const settings = await read(schema);
+  if (settings.stream && !settings.wait) throw new TacetError('CONFIG_ERROR', 'Give --stream or --no-wait, not both.');
+  const parts: JsonObject[] = text === undefined ? [] : [{ text: text === '-' ? await readInput() : text }];
+  for (const path of settings.files) parts.push(await filePart(path));
+  if (parts.length === 0) throw new TacetError('CONFIG_ERROR', 'Give the text to send, or --file.');
+  const ids = { messageId: randomUUID(), taskId: settings.task ?? '', contextId: settings.context ?? '' };
+  const params = {
+    message: { ...ids, role: 'ROLE_USER', parts },
+    configuration: { returnImmediately: !settings.wait },
+  };
+
+  return calling(address, settings, async ({ agent, call, stream, checksCard, headers }) => {
+    if (checksCard) await agent().card({ headers });
+    const printer = new AnswerPrinter();
+    const events = settings.stream ? stream('SendStreamingMessage', params) : [await call('SendMessage', params)];
+    try {
+      for await (const event of events) {
+        const started = settings.wait ? undefined : asObject(asObject(event).task).id;
+        if (settings.json) printJsonLine(event);
+        else if (started) console.log(oneLine(started));
+        printer.take(event, { quietly: settings.json || started !== undefined });
+      }
+    } catch (error) {
+      // The task may go on, and its id is the way back to it.
+      printer.endLine();
+      printer.finish();
+      throw error;
+    }
+    printer.endLine();
+    return printer.finish({ quietly: settings.json });
+  });
+};
+
+async function readInput(): Promise<string> {
+  const bytes = await readBody(process.stdin, Limits.requestBytes);
+  try {
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+  } catch {
+    throw new TacetError('FILE_UNREADABLE', 'Standard input is not UTF-8 text. Send it with --file.');
+  }
+}
+
+/** The folder stays out of the name, since it often holds the user's. */
+async function filePart(path: string): Promise<JsonObject> {
+  const { lookup } = await import('mime-types');
+  const bytes = await readBody(createReadStream(path), MAX_FILE_BYTES).catch((error) => {
+    const cause = (error as NodeJS.ErrnoException).code === 'ENOENT' ? 'There is no such file.' : messageOf(error);
+    throw new TacetError('FILE_UNREADABLE', `Cannot attach ${path}. ${cause}`);
+  });
+  return {
+    raw: bytes.toString('base64'),
+    filename: basename(path),
+    mediaType: lookup(path) || 'application/octet-stream',
+  };
+}

@@ -1,0 +1,99 @@
+import { Caller, type GatewayStatus } from '@tacet/client/session';
+import { type Balance, listWallets, readBalance } from '@tacet/client/tokens';
+import { checkUrl } from '@tacet/runtime/net';
+import { formatDuration } from '@tacet/runtime/settings';
+import { periodAt } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { printable, printJson } from '../output.ts';
+import { callSchema, sessionOf, targetOf } from './calling.ts';
+
+const schema = callSchema.extend({ sidecar: z.string().optional() });
+type Settings = z.output<typeof schema>;
+
+interface Report {
+  readonly facts: { readonly gatewayKey: string; readonly tokens: Balance };
+  readonly lines: readonly string[];
+}
+
+const time = (ms: number): string => new Date(ms).toISOString().replace(/\.\d+Z$/, 'Z');
+
+export const status: Run = async ({ args: [target], settings: read }) => {
+  const settings = await read(schema);
+  if (target && settings.sidecar) throw new TacetError('CONFIG_ERROR', 'Give an address or --sidecar, not both.');
+  const reports = await (settings.sidecar
+    ? ofSidecar(settings.sidecar)
+    : target
+      ? ofGateway(target, settings)
+      : ofWallets(settings));
+  if (settings.json) return printJson({ gateways: reports.map(({ facts }) => facts) });
+  if (reports.length === 0)
+    console.error(`No tokens are kept in ${settings.data}. Give an address to check its gateway.`);
+  for (const { facts, lines } of reports) {
+    const tokens = facts.tokens.map(
+      ({ tokens: count, scope, validFrom, validUntil }) =>
+        `tokens   ${count} for ${scope}, ${time(validFrom)} to ${time(validUntil)}`,
+    );
+    const all = [`gateway  ${facts.gatewayKey}`, ...lines, ...(tokens.length > 0 ? tokens : ['tokens   none held'])];
+    console.log(printable(all.join('\n')));
+  }
+};
+
+async function ofWallets({ data }: Settings): Promise<Report[]> {
+  const keys = await listWallets(data);
+  return Promise.all(
+    keys.map(async (gatewayKey) => ({ facts: { gatewayKey, tokens: await readBalance(data, gatewayKey) }, lines: [] })),
+  );
+}
+
+/** Fetches the directory and makes no call, so there is nothing for cover to hide. */
+async function ofGateway(target: string, settings: Settings): Promise<Report[]> {
+  const session = { ...sessionOf(settings, 'auto'), profile: 'auto' } as const;
+  const caller = await Caller.open([(await targetOf(target, settings)).agent], session, { oneShot: true });
+  try {
+    return (await caller.status()).map(({ gatewayKey, relay, tokens }) => {
+      const directory = caller.directory(gatewayKey);
+      const period = directory && periodAt(directory.periods, Date.now());
+      const needs = { minProfile: directory?.minProfile, tokensRequired: directory?.tokens === 'required' };
+      const lines = [
+        `relay    ${relay}`,
+        `needs    ${needs.minProfile} or above, ${needs.tokensRequired ? 'tokens' : 'no tokens'}`,
+      ];
+      if (period) {
+        const { up, down, tickMs } = period.cell;
+        lines.push(
+          `cells    ${up} bytes up, ${down} down, every ${tickMs} ms`,
+          `keys     change at ${time(period.end)}`,
+        );
+      }
+      return { facts: { gatewayKey, relay, ...needs, cell: period?.cell, keysChangeAt: period?.end, tokens }, lines };
+    });
+  } finally {
+    await caller.destroy();
+  }
+}
+
+async function ofSidecar(url: string): Promise<Report[]> {
+  const base = checkUrl(url, 'The --sidecar URL', true);
+  const answer = await fetch(`${base.href.replace(/\/$/, '')}/tacet/status`, {
+    redirect: 'error',
+    signal: AbortSignal.timeout(10_000),
+  })
+    .then((response) => response.json() as Promise<{ gateways?: GatewayStatus[] } | null>)
+    .catch(() => undefined);
+  if (!Array.isArray(answer?.gateways)) {
+    throw new TacetError(
+      'SIDECAR_UNREACHABLE',
+      `No sidecar answers at ${base.origin}. Start one with \`tacet proxy\`.`,
+    );
+  }
+  return answer.gateways.map((facts) => ({
+    facts,
+    lines: [
+      `relay    ${facts.relay}`,
+      `link     ${facts.profile}, up for ${formatDuration(Date.now() - facts.startedAt)}, ${facts.openCalls} calls open`,
+      `cells    ${facts.cellsSent} sent, ${facts.cellsLost} lost`,
+    ],
+  }));
+}

@@ -1,0 +1,193 @@
+import { randomInt } from 'node:crypto';
+import {
+  A2A_ERRORS,
+  CLAIM_HEADER,
+  encodeJson,
+  formatClaims,
+  isObject,
+  isSend,
+  isStreaming,
+  type Json,
+  type JsonObject,
+  normaliseParams,
+  pickHeaders,
+  pushConfigInParams,
+  REPLY_HEADERS,
+  REQUEST_HEADERS,
+  RpcError,
+  requestOf,
+} from '@tacet/shared/a2a';
+import type { Fields } from '@tacet/shared/bhttp';
+import type { A2AMethod } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import type { JWK } from 'jose';
+import { type Delegation, refuseStrayHandle } from '../delegation/index.ts';
+import { keyPart } from '../ledger/index.ts';
+import type { CallReply } from '../link/link.ts';
+import type { Gateway } from '../session/gateway.ts';
+import { checkSignature } from './card.ts';
+import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
+import { isTaskNotFound, listOwnTasks } from './list-tasks.ts';
+import { Names, type Owner, textOf } from './names.ts';
+import { documentOf, responsesOf } from './reply.ts';
+import { checkUrlParts } from './url-parts.ts';
+
+/** What goes with one call besides its params. */
+export interface Asking {
+  /** All of the caller's headers. Only the allowed ones leave. */
+  readonly headers?: Fields;
+  readonly signal?: AbortSignal | undefined;
+  /** The caller speaks A2A 0.3. */
+  readonly legacy?: boolean;
+  onHead?(status: number, headers: Fields): void;
+}
+
+export interface AgentPolicy {
+  readonly cardKeys?: readonly JWK[] | undefined;
+  readonly forwardHeaders?: readonly string[] | undefined;
+  readonly delegation?: Delegation | undefined;
+}
+
+/** One agent behind a gateway, called in A2A 1.0 ProtoJSON. Throws `RpcError`s and `TacetError`s. */
+export class PrivateAgent {
+  readonly name: string;
+  readonly #gateway: Gateway;
+  readonly #policy: AgentPolicy;
+
+  constructor(gateway: Gateway, name: string, policy: AgentPolicy) {
+    this.name = name;
+    this.#gateway = gateway;
+    this.#policy = policy;
+  }
+
+  async card(asking: Asking = {}): Promise<JsonObject> {
+    const reply = await this.#gateway.paid(this.name, 'GetAgentCard', asking.signal, async () => ({
+      method: 'GET',
+      path: '/.well-known/agent-card.json',
+      headers: this.allowed(asking),
+    }));
+    asking.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
+    return this.checked(await documentOf(reply));
+  }
+
+  async checked(card: JsonObject): Promise<JsonObject> {
+    if (this.#policy.cardKeys) await checkSignature(card, this.#policy.cardKeys);
+    return card;
+  }
+
+  async call(method: A2AMethod, params: JsonObject, asking: Asking = {}): Promise<Json> {
+    const normal = normaliseParams(method, params);
+    if (method === 'ListTasks') return this.#list(normal, asking);
+    const result = await this.#single(method, normal, asking);
+    return method === 'GetExtendedAgentCard' && isObject(result) ? this.checked(result) : result;
+  }
+
+  /** Throws if the stream breaks. Leaving it early ends the call, not the task. */
+  async *stream(method: A2AMethod, params: JsonObject, asking: Asking = {}): AsyncGenerator<Json> {
+    yield* this.#exchange(method, normaliseParams(method, params), asking);
+  }
+
+  /** Makes a result or an event fit for the caller, once the claims on its ids are stored. */
+  async receive(method: A2AMethod, result: Json, owner: Owner, { whole = false } = {}): Promise<void> {
+    const names = await this.names();
+    reveal(names, method, result, owner);
+    try {
+      checkUrlParts(method, result, this.#gateway.settings.urlParts, this.#gateway.warn);
+      const task = method === 'SendMessage' && isObject(result) ? result.task : result;
+      if (whole && isObject(task)) names.keep(task, owner.tenant);
+    } finally {
+      await names.save();
+    }
+  }
+
+  async names(): Promise<Names> {
+    return new Names(await this.#gateway.ledger.open(), keyPart(this.#gateway.key, this.name));
+  }
+
+  /** Those of the caller's headers that may reach the agent. */
+  allowed({ headers = [] }: Asking): [string, string][] {
+    const allowed = pickHeaders(headers, [...REQUEST_HEADERS, ...(this.#policy.forwardHeaders ?? [])]);
+    for (const [name] of allowed.filter(([each]) => each !== 'a2a-extensions')) {
+      this.#gateway.warn(
+        `The ${name} header names you to the agent and its gateway, and joins all calls that carry it.`,
+      );
+    }
+    return allowed;
+  }
+
+  async #list(params: JsonObject, asking: Asking): Promise<Json> {
+    const names = await this.names();
+    if (params.contextId && names.context(textOf(params.contextId))) {
+      try {
+        return await this.#single('ListTasks', { ...params }, asking);
+      } catch (error) {
+        // The gateway has no claim on a context whose first message never got there.
+        if (!isTaskNotFound(error)) throw error;
+      }
+    }
+    return listOwnTasks(names, params, (id) => this.call('GetTask', { id, tenant: params.tenant ?? '' }, asking));
+  }
+
+  async #single(method: A2AMethod, params: JsonObject, asking: Asking): Promise<Json> {
+    for await (const result of this.#exchange(method, params, asking)) return result;
+    throw new TacetError('MALFORMED', 'The gateway answered with an empty stream.');
+  }
+
+  async *#exchange(method: A2AMethod, params: JsonObject, asking: Asking): AsyncGenerator<Json> {
+    const { mailboxes, settings } = this.#gateway;
+    if (!this.#policy.delegation) refuseStrayHandle(asking.headers ?? []);
+    const names = await this.names();
+    const owner = disguise(names, method, params, settings.keepMessageIds);
+    const webhook = pushConfigInParams(method, params);
+    const mailbox = webhook && (await mailboxes.swap(this.name, params, webhook, owner, asking.legacy ?? false));
+    const limits = isObject(params.configuration) ? params.configuration : params;
+    const whole = ['SendMessage', 'GetTask', 'CancelTask'].includes(method) && limits.historyLength === undefined;
+    try {
+      await names.save({ durably: true });
+      const reply = await this.#send(method, params, owner, asking);
+      asking.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
+      for await (const response of responsesOf(reply)) {
+        if ('error' in response) {
+          // After an internal error the task may be running, and may still post.
+          if (response.error.code !== A2A_ERRORS.INTERNAL_ERROR.code) await mailbox?.refused();
+          throw new RpcError(revealInError(names, response.error));
+        }
+        await mailbox?.answered(method, response.result);
+        await mailboxes.swapBack(this.name, method, params, response.result);
+        await this.receive(method, response.result, owner, { whole });
+        yield response.result;
+      }
+    } finally {
+      mailbox?.settled();
+    }
+  }
+
+  #send(method: A2AMethod, params: JsonObject, { claims }: Disguised, asking: Asking): Promise<CallReply> {
+    const { delegation } = this.#policy;
+    return this.#gateway.paid(this.name, method, asking.signal, async () => {
+      const signed =
+        delegation && isSend(method)
+          ? await delegation.prepare({ method, params, headers: asking.headers ?? [] }, (nonce) =>
+              this.#offer(nonce, asking),
+            )
+          : undefined;
+      const headers = new Map([...this.allowed(asking), ...(signed?.headers ?? [])]);
+      if (method !== 'GetExtendedAgentCard') headers.set(CLAIM_HEADER, formatClaims(claims));
+      return {
+        method: 'POST',
+        path: '/',
+        headers: [...headers],
+        body: encodeJson(
+          requestOf(randomInt(1, 2 ** 31), method, (signed?.params as JsonObject | undefined) ?? params),
+        ),
+        expect: isStreaming(method) ? 'stream' : 'reply',
+      };
+    });
+  }
+
+  async #offer(nonce: string, { signal }: Asking): Promise<unknown> {
+    const path = `/.well-known/ca2a/channel?nonce=${encodeURIComponent(nonce)}`;
+    const request = { agent: this.name, operation: 'GetChannelOffer', method: 'GET', path, signal } as const;
+    return documentOf(await this.#gateway.link.call(request));
+  }
+}

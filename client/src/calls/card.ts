@@ -1,0 +1,46 @@
+import { isObject, type JsonObject, objectsIn } from '@tacet/shared/a2a';
+import { type Address, parseAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import type { JWK } from 'jose';
+import { textOf } from './names.ts';
+
+/** The card's entries for the private binding, best first. */
+export function privateInterfaces(card: JsonObject, binding: string): JsonObject[] {
+  const wanted = binding.toLowerCase();
+  return objectsIn(card.supportedInterfaces).filter((entry) => textOf(entry.protocolBinding).toLowerCase() === wanted);
+}
+
+/** The card with these interfaces and no others, in the fields of either version. The edit voids its signatures (A2A §8.4). */
+export function withInterfaces(card: JsonObject, supportedInterfaces: JsonObject[]): JsonObject {
+  const { url, preferredTransport, additionalInterfaces, protocolVersion, signatures, ...rest } = card;
+  return { ...rest, supportedInterfaces };
+}
+
+/** Throws unless one of `keys` signed the card. A `jku` is never followed: that fetch would leave the binding. */
+export async function checkSignature(card: JsonObject, keys: readonly JWK[]): Promise<void> {
+  const [{ canonicalizeAgentCard }, { flattenedVerify }] = await Promise.all([import('@a2a-js/sdk'), import('jose')]);
+  const signatures = objectsIn(card.signatures);
+  const payload = Buffer.from(canonicalizeAgentCard(JSON.parse(JSON.stringify(card)))).toString('base64url');
+  const attempts = signatures.slice(0, 16).flatMap((entry) => {
+    const jws = { payload, protected: textOf(entry.protected), signature: textOf(entry.signature) };
+    return keys.map((key) => flattenedVerify(isObject(entry.header) ? { ...jws, header: entry.header } : jws, key));
+  });
+  await Promise.any(attempts).catch(() => {
+    const fault = signatures.length > 0 ? 'has no valid signature by a key in --card-keys' : 'is not signed';
+    throw new TacetError('CARD_SIGNATURE', `The agent's card ${fault}. Ask its operator to serve a signed card.`);
+  });
+}
+
+/** The addresses in a card: those of its best private entry's agent, through each relay that the card lists. */
+export function addressesIn(card: JsonObject, binding: string): [string, ...string[]] {
+  const [best, ...others] = privateInterfaces(card, binding).map((entry) => textOf(entry.url));
+  if (best === undefined) {
+    throw new TacetError(
+      'NO_PRIVATE_INTERFACE',
+      'The card does not list the private binding, and a direct call would show who you are. Ask for an address.',
+    );
+  }
+  const { gatewayKey, agent } = parseAddress(best);
+  const isSame = (other: Address): boolean => other.gatewayKey === gatewayKey && other.agent === agent;
+  return [best, ...others.filter((url) => isSame(parseAddress(url)))];
+}

@@ -1,0 +1,153 @@
+import { isObject, isTerminal, type Json, type JsonObject, type NodeKind, stringifyJson } from '@tacet/shared/a2a';
+import { type ContextRow, keyPart, type Ledger, type TaskRow } from '../ledger/index.ts';
+import type { Table } from '../ledger/table.ts';
+import { contextClaim, pseudonym } from './pseudonyms.ts';
+
+const MAX_SNAPSHOT_CHARS = 64 * 1024;
+/** An agent chooses its ids, and so must not choose how much is stored for each. */
+const MAX_ID_CHARS = 4096;
+
+/** Whose new ids are: the conversation in which they appeared. */
+export interface Owner {
+  readonly claim: string;
+  readonly tenant: string;
+}
+
+export const textOf = (value: Json | undefined): string => (typeof value === 'string' ? value : '');
+
+/** One agent's part of the ledger, for the length of one step. Changes gather until `save`. */
+export class Names {
+  readonly #ledger: Ledger;
+  readonly #scope: string;
+  #changes: (() => void)[] = [];
+
+  constructor(ledger: Ledger, scope: string) {
+    this.#ledger = ledger;
+    this.#scope = scope;
+  }
+
+  task(tenant: string, id: string): TaskRow | undefined {
+    return this.#use(this.#ledger.tasks, this.#key(tenant, id));
+  }
+
+  *tasks(tenant: string): Generator<TaskRow> {
+    for (const [, row] of this.#ledger.tasks.entries(this.#scope)) if (row.tenant === tenant) yield row;
+  }
+
+  snapshot(row: TaskRow): string | undefined {
+    return this.#ledger.snapshots.get(this.#key(row.tenant, row.id));
+  }
+
+  /** A context that the caller has used or been given. */
+  context(name: string): ContextRow | undefined {
+    return this.#use(this.#ledger.contexts, this.#key(name));
+  }
+
+  /** Starts a context under a name of the caller's choosing. */
+  newContext(name: string, { verbatim, claim }: { verbatim: boolean; claim: string | undefined }): ContextRow {
+    const wire = verbatim ? name : this.disguise(name, 'context');
+    const row = { wire, claim: claim ?? contextClaim(this.#ledger.secret, this.#scope, name) };
+    this.#put(this.#ledger.contexts, this.#key(name), row);
+    return row;
+  }
+
+  /** A pseudonym for `id` that holds only `within` some context or conversation. */
+  disguise(id: string, ...within: readonly string[]): string {
+    const wire = pseudonym(this.#ledger.secret, this.#scope, ...within, id);
+    if (this.#use(this.#ledger.aliases, this.#key(wire)) === undefined) {
+      this.#put(this.#ledger.aliases, this.#key(wire), id);
+    }
+    return wire;
+  }
+
+  /** The caller's own id behind a pseudonym. Any other id comes back as it is. */
+  restore(wire: string): string {
+    return this.#ledger.aliases.get(this.#key(wire)) ?? wire;
+  }
+
+  /** Notes that the agent named this webhook of a task, so that its id goes back unchanged. */
+  noteAgentsConfig(taskId: string, id: string): void {
+    if (id && !this.isAgentsConfig(taskId, id)) this.#put(this.#ledger.aliases, this.#key(taskId, id), '');
+  }
+
+  isAgentsConfig(taskId: string, id: string): boolean {
+    return this.#ledger.aliases.get(this.#key(taskId, id)) !== undefined;
+  }
+
+  /** Records the task and context that a node, still in the agent's ids, is about. As at the gateway, the first owner stays. */
+  learn(node: JsonObject, kind: NodeKind, owner: Owner): void {
+    const id = textOf(kind === 'task' ? node.id : (node.taskId ?? node.task_id));
+    const context = textOf(node.contextId ?? node.context_id);
+    if (id.length > MAX_ID_CHARS || context.length > MAX_ID_CHARS) return;
+    const { contexts, tasks } = this.#ledger;
+    const contextKey = this.#key(this.restore(context));
+    if (context && !contexts.get(contextKey)) {
+      this.#changes.push(() => {
+        if (!contexts.get(contextKey)) contexts.put(contextKey, { wire: context, claim: owner.claim });
+      });
+    }
+    if (!id) return;
+    const key = this.#key(owner.tenant, id);
+    const status = isObject(node.status) ? node.status : {};
+    const seen = { state: textOf(status.state).slice(0, 64), at: Date.parse(textOf(status.timestamp)) || 0 };
+    // A push event may arrive long after a reply has told of a later state.
+    const isNews = (row: TaskRow | undefined): boolean =>
+      !row ||
+      (seen.state !== '' &&
+        !isTerminal(row.state) &&
+        (seen.at > row.at || (seen.state !== row.state && (seen.at === row.at || seen.at === 0))));
+    if (!isNews(tasks.get(key))) return;
+    this.#changes.push(() => {
+      const row = tasks.get(key);
+      if (!isNews(row)) return;
+      tasks.put(key, {
+        id,
+        tenant: owner.tenant,
+        claim: row?.claim ?? owner.claim,
+        context: row?.context || context,
+        ...seen,
+      });
+    });
+  }
+
+  /** Keeps a whole task, in the caller's ids, if it has finished and is small. */
+  keep(task: JsonObject, tenant: string): void {
+    if (!isObject(task.status) || !isTerminal(task.status.state)) return;
+    const key = this.#key(tenant, textOf(task.id));
+    if (this.#ledger.snapshots.get(key) !== undefined) return;
+    const text = stringifyJson(task);
+    if (text.length <= MAX_SNAPSHOT_CHARS) this.#put(this.#ledger.snapshots, key, text);
+  }
+
+  forget(row: TaskRow): void {
+    const key = this.#key(row.tenant, row.id);
+    this.#changes.push(() => {
+      this.#ledger.tasks.remove(key);
+      this.#ledger.snapshots.remove(key);
+    });
+  }
+
+  async save({ durably = false } = {}): Promise<void> {
+    const changes = this.#changes;
+    if (changes.length === 0) return;
+    this.#changes = [];
+    await this.#ledger[durably ? 'writeDurably' : 'write'](() => {
+      for (const change of changes) change();
+    });
+  }
+
+  #key(...values: readonly string[]): string {
+    return this.#scope + keyPart(...values);
+  }
+
+  #put<T>(table: Table<T>, key: string, value: T): void {
+    this.#changes.push(() => table.put(key, value));
+  }
+
+  /** Reads a row, and puts off its expiry. */
+  #use<T>(table: Table<T>, key: string): T | undefined {
+    const value = table.get(key);
+    if (value !== undefined && table.isAgeing(key)) this.#changes.push(() => table.put(key, table.get(key) ?? value));
+    return value;
+  }
+}

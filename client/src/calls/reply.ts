@@ -1,0 +1,44 @@
+import { readBody } from '@tacet/runtime/net';
+import {
+  isErrorObject,
+  isObject,
+  type Json,
+  type JsonObject,
+  parseJson,
+  parseResponse,
+  REPLY_LIMITS,
+  RpcError,
+  type RpcResponse,
+  readSse,
+  SSE_TYPE,
+} from '@tacet/shared/a2a';
+import { field } from '@tacet/shared/bhttp';
+import { TacetError } from '@tacet/shared/errors';
+import { Limits, mediaTypeOf } from '@tacet/shared/http';
+import type { CallReply } from '../link/link.ts';
+
+/** The JSON-RPC responses in a reply: one, or one for each event of a stream. Faults come so under any status. */
+export async function* responsesOf(reply: CallReply): AsyncGenerator<RpcResponse> {
+  if (mediaTypeOf(field(reply.headers, 'content-type')) === SSE_TYPE) {
+    for await (const event of readSse(reply.body, Limits.replyBytes)) yield parseResponse(event.data);
+  } else {
+    yield parseResponse(await readBody(reply.body, Limits.replyBytes));
+  }
+}
+
+/** The JSON object with which a gateway answers a GET. */
+export async function documentOf(reply: CallReply): Promise<JsonObject> {
+  const body = parseJson(await readBody(reply.body, Limits.replyBytes), REPLY_LIMITS);
+  if (isObject(body) && reply.status === 200) return body;
+  if (isObject(body) && isErrorObject(body.error)) throw new RpcError(body.error);
+  throw new TacetError('MALFORMED', `The gateway answered with status ${reply.status} and no document.`);
+}
+
+/** The value with ordinary numbers throughout, for code that does not know `RawNumber`. Changes it in place. */
+export function plain(value: Json): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  if (!Array.isArray(value) && !isObject(value)) return value.toJSON();
+  const members = value as Record<string, unknown>;
+  for (const [key, member] of Object.entries(value)) if (typeof member === 'object') members[key] = plain(member);
+  return value;
+}

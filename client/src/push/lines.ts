@@ -1,0 +1,31 @@
+import { isObject, type MailboxEntry, parseJson, REPLY_LIMITS } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+
+/** The entries of a mailbox's read stream, which has one JSON object on each line. */
+export async function* entriesOf(body: AsyncIterable<Uint8Array>): AsyncGenerator<MailboxEntry> {
+  let pieces: Uint8Array[] = [];
+  let length = 0;
+  for await (let bytes of body) {
+    for (let end = bytes.indexOf(0x0a); end >= 0; end = bytes.indexOf(0x0a)) {
+      const line = Buffer.concat([...pieces, bytes.subarray(0, end)]);
+      bytes = bytes.subarray(end + 1);
+      pieces = [];
+      length = 0;
+      if (line.length > 0) yield entryOf(line);
+    }
+    pieces.push(bytes);
+    length += bytes.length;
+    if (length > REPLY_LIMITS.bytes) throw new TacetError('TOO_LARGE', 'A mailbox entry is over the limit.');
+  }
+  if (length > 0) throw new TacetError('STREAM_BROKEN', 'The mailbox stream ended inside an entry.');
+}
+
+function entryOf(line: Uint8Array): MailboxEntry {
+  const entry = parseJson(line, REPLY_LIMITS);
+  if (isObject(entry) && typeof entry.offset === 'number' && Number.isSafeInteger(entry.offset)) {
+    const { offset, gap, body, contentType } = entry;
+    if (gap === true) return { offset, gap };
+    if (typeof body === 'string') return { offset, body, contentType: String(contentType) };
+  }
+  throw new TacetError('MALFORMED', 'The gateway sent a line that is not a mailbox entry.');
+}

@@ -1,0 +1,168 @@
+import { isLoopback } from '@tacet/runtime/net';
+import {
+  idsInResult,
+  isObject,
+  type Json,
+  type JsonObject,
+  mailboxUrl,
+  newMailbox,
+  pushConfigsInResult,
+  writeSecretOf,
+} from '@tacet/shared/a2a';
+import type { A2AMethod } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import { type Owner, textOf } from '../calls/names.ts';
+import { keyPart, type Ledger, type MailboxRow } from '../ledger/index.ts';
+import type { Gateway } from '../session/gateway.ts';
+import { TUNNEL_UNDER_COVER } from '../session/plan.ts';
+import { INBOX } from './inbox.ts';
+import { MailboxReader, updateMailbox } from './reader.ts';
+import { webhookOf } from './webhook.ts';
+
+const MAX_READERS = 256;
+/** A blocking send is answered only at its task's end, so reading begins this long after it leaves. */
+const HEAD_START_MS = 300;
+
+/** A new mailbox, as the call that registers it goes on. */
+export interface Registration {
+  /** Takes each result of the call, still in the agent's ids. */
+  answered(method: A2AMethod, result: Json): Promise<void>;
+  refused(): Promise<void>;
+  settled(): void;
+}
+
+/** The mailboxes that stand in for a caller's webhooks at one gateway. */
+export class Mailboxes {
+  readonly #gateway: Gateway;
+  readonly #readers = new Map<string, MailboxReader>();
+  #stopped = false;
+
+  constructor(gateway: Gateway) {
+    this.#gateway = gateway;
+  }
+
+  /** Puts a new mailbox in place of the webhook in `config`, once the ledger durably holds the way back. */
+  async swap(
+    agent: string,
+    params: JsonObject,
+    config: JsonObject,
+    owner: Owner,
+    legacy: boolean,
+  ): Promise<Registration> {
+    const webhook = webhookOf(config);
+    if (this.#readers.size >= MAX_READERS) {
+      const limit = `${MAX_READERS} webhooks are already waiting on this gateway`;
+      throw new TacetError('TOO_MANY_WEBHOOKS', `${limit}. Delete some, or let their tasks end.`);
+    }
+    const secret = newMailbox();
+    config.url = mailboxUrl(writeSecretOf(secret));
+    delete config.token;
+    delete config.authentication;
+    const key = this.#key(config.url);
+    const row: MailboxRow = {
+      agent,
+      readSecret: Buffer.from(secret).toString('base64url'),
+      claim: owner.claim,
+      tenant: owner.tenant,
+      webhook,
+      legacy,
+      next: 0,
+      taskId: textOf(isObject(params.message) ? params.message.taskId : params.taskId) || undefined,
+      configId: textOf(config.id) || undefined,
+      state: 'open',
+    };
+    const ledger = await this.#gateway.ledger.open();
+    await ledger.writeDurably(() => ledger.mailboxes.put(key, row));
+
+    const reader = this.#readerFor(ledger, key, row);
+    if (reader) reader.expected = true;
+    const timer = setTimeout(() => this.#start(key), HEAD_START_MS);
+    let answered = false;
+    return {
+      answered: async (method, result) => {
+        if (answered) return;
+        answered = true;
+        const taskId = row.taskId ?? idsInResult(method, result).tasks[0];
+        const configId = textOf(pushConfigsInResult(method, result)[0]?.id) || row.configId;
+        if (taskId && configId) await this.#retire(agent, taskId, configId, key);
+        await updateMailbox(ledger, key, ({ state }) => ({ taskId, configId, state: taskId ? state : 'ending' }));
+        this.#start(key);
+      },
+      refused: async () => {
+        if (!answered) await updateMailbox(ledger, key, () => ({ state: 'ending' }));
+      },
+      settled: () => {
+        clearTimeout(timer);
+        if (reader) reader.expected = false;
+        this.#start(key);
+      },
+    };
+  }
+
+  /** Puts the caller's webhooks back into a result, and notes which of them the agent has deleted. */
+  async swapBack(agent: string, method: A2AMethod, params: JsonObject, result: Json): Promise<void> {
+    if (method === 'DeleteTaskPushNotificationConfig')
+      await this.#retire(agent, textOf(params.taskId), textOf(params.id));
+    for (const config of pushConfigsInResult(method, result)) {
+      const ledger = await this.#gateway.ledger.open();
+      const key = this.#key(textOf(config.url));
+      const row = ledger.mailboxes.get(key);
+      if (!row) continue;
+      Object.assign(config, row.webhook);
+      if (!row.configId) await updateMailbox(ledger, key, () => ({ configId: textOf(config.id) }));
+    }
+  }
+
+  /** Reads every mailbox that an earlier run left open. */
+  async resume(): Promise<void> {
+    if (this.#gateway.settings.tunnel && this.#gateway.link.profile === 'cover') {
+      throw new TacetError('CONFIG_ERROR', `${TUNNEL_UNDER_COVER} This gateway requires cover, so drop --tunnel.`);
+    }
+    if (!this.#gateway.ledger.exists) return;
+    const ledger = await this.#gateway.ledger.open();
+    for (const [key, row] of [...ledger.mailboxes.entries(keyPart(this.#gateway.key))]) {
+      if (row.state !== 'closed' && !this.#readers.has(key) && this.#readerFor(ledger, key, row)) this.#start(key);
+    }
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    await Promise.all([...this.#readers.values()].map((reader) => reader.stop()));
+  }
+
+  /** Nothing where the events have nowhere to go just now. They wait in the mailbox. */
+  #readerFor(ledger: Ledger, key: string, { webhook: { url } }: MailboxRow): MailboxReader | undefined {
+    const { inbox, link, settings, warn } = this.#gateway;
+    if (this.#stopped || (url === INBOX && !inbox.wanted)) return undefined;
+    if (url !== INBOX && link.profile === 'cover' && !settings.remoteWebhooks && !isLoopback(new URL(url).hostname)) {
+      warn(
+        'Events for a webhook beyond loopback are held back, since posting them shows activity. --remote-webhooks sends them.',
+      );
+      return undefined;
+    }
+    const reader = this.#readers.get(key) ?? new MailboxReader(this.#gateway, ledger, key);
+    this.#readers.set(key, reader);
+    return reader;
+  }
+
+  #start(key: string): void {
+    void this.#readers
+      .get(key)
+      ?.start()
+      .then(() => this.#readers.delete(key));
+  }
+
+  /** Lets the mailbox of a deleted or replaced webhook run dry. */
+  async #retire(agent: string, taskId: string, configId: string, except?: string): Promise<void> {
+    const ledger = await this.#gateway.ledger.open();
+    for (const key of [...this.#readers.keys()]) {
+      const row = ledger.mailboxes.get(key);
+      if (key === except || row?.agent !== agent || row.taskId !== taskId || row.configId !== configId) continue;
+      await updateMailbox(ledger, key, () => ({ state: 'ending' }));
+    }
+  }
+
+  #key(url: string): string {
+    return keyPart(this.#gateway.key) + keyPart(url);
+  }
+}

@@ -1,0 +1,161 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { readBody } from '@tacet/runtime/net';
+import { errorObject, isTerminal, reasonOf } from '@tacet/shared/a2a';
+import { messageOf } from '@tacet/shared/errors';
+import { documentOf } from '../calls/reply.ts';
+import type { Ledger, MailboxRow } from '../ledger/index.ts';
+import type { CallReply, CallRequest } from '../link/link.ts';
+import type { Gateway } from '../session/gateway.ts';
+import { deliver } from './deliver.ts';
+import { entriesOf } from './lines.ts';
+import { backoffMs } from './webhook.ts';
+
+/** How long a mailbox whose task or webhook has ended is still read, for events that were on their way. */
+const QUIET_MS = 30_000;
+const TRIES_WHEN_MISSING = 3;
+
+/** Changes a mailbox's row, whatever another process has made of it meanwhile. */
+export function updateMailbox(
+  ledger: Ledger,
+  key: string,
+  change: (row: MailboxRow) => Partial<MailboxRow>,
+): Promise<void> {
+  return ledger.write(() => {
+    const row = ledger.mailboxes.get(key);
+    if (row) ledger.mailboxes.put(key, { ...row, ...change(row) });
+  });
+}
+
+/** Delivers one mailbox's entries in order and at least once, until its task ends or `stop` is called. */
+export class MailboxReader {
+  /** The call that creates the mailbox is still on its way, so a missing mailbox is no fault. */
+  expected = false;
+  readonly #gateway: Gateway;
+  readonly #ledger: Ledger;
+  readonly #key: string;
+  readonly #stop = new AbortController();
+  #running: Promise<void> | undefined;
+  #failures = 0;
+  /** The acknowledgement to send once the one in flight is answered. */
+  #owed: number | undefined;
+  #acknowledging = false;
+
+  constructor(gateway: Gateway, ledger: Ledger, key: string) {
+    this.#gateway = gateway;
+    this.#ledger = ledger;
+    this.#key = key;
+  }
+
+  start(): Promise<void> {
+    this.#running ??= this.#run();
+    return this.#running;
+  }
+
+  async stop(): Promise<void> {
+    this.#stop.abort();
+    await this.#running;
+  }
+
+  async #run(): Promise<void> {
+    const { signal } = this.#stop;
+    for (let misses = 0; !signal.aborted; ) {
+      const { expected } = this;
+      try {
+        if (misses < TRIES_WHEN_MISSING) await this.#drain();
+        await updateMailbox(this.#ledger, this.#key, () => ({ state: 'closed' }));
+        return;
+      } catch (error) {
+        if (signal.aborted) return;
+        if (reasonOf(errorObject(error)) === 'MAILBOX_NOT_FOUND') misses += expected ? 0 : 1;
+        else this.#gateway.warn(`A mailbox cannot be read just now, and will be tried again. ${messageOf(error)}`);
+        const pauseMs = Math.min(backoffMs(this.#failures++), 4000);
+        await sleep(pauseMs, undefined, { signal }).catch(() => {});
+      }
+    }
+  }
+
+  /** Returns when nothing more will come. */
+  async #drain(): Promise<void> {
+    const start = this.#ledger.mailboxes.get(this.#key);
+    if (!start) return;
+    const quiet = new AbortController();
+    const signal = AbortSignal.any([this.#stop.signal, quiet.signal]);
+    const tunnel = this.#gateway.settings.tunnel && this.#gateway.link.profile !== 'cover';
+    const path = `/mailbox?from=${start.next}`;
+    const expect = tunnel ? 'tunnel' : 'mailbox';
+    const reply = await this.#call(start, { operation: 'ReadMailbox', method: 'GET', path, expect, signal });
+    this.#failures = 0;
+
+    // Bytes count as activity too: under cover one large entry takes longer than the quiet time.
+    let busy = false;
+    let heard = false;
+    async function* watched(): AsyncGenerator<Uint8Array> {
+      for await (const bytes of reply.body) {
+        heard = true;
+        yield bytes;
+      }
+    }
+    let ended = false;
+    const watch = setInterval(async () => {
+      if (ended && !busy && !heard) quiet.abort();
+      heard = false;
+      ended = await this.#hasEnded().catch(() => false);
+    }, QUIET_MS);
+
+    let next = start.next;
+    try {
+      for await (const entry of entriesOf(watched())) {
+        busy = true;
+        const row = this.#ledger.mailboxes.get(this.#key) ?? start;
+        const { taskId, last } = await deliver(this.#gateway, row, entry, this.#stop.signal);
+        next = entry.offset + 1;
+        await updateMailbox(this.#ledger, this.#key, (now) => ({
+          next: Math.max(now.next, next),
+          taskId,
+          state: last ? 'ending' : now.state,
+        }));
+        if (last) break;
+        void this.#acknowledge(start, next);
+        busy = false;
+      }
+    } catch (error) {
+      if (!quiet.signal.aborted) throw error;
+    } finally {
+      clearInterval(watch);
+    }
+    await this.#post(start, `/mailbox?before=${next}&close=1`);
+  }
+
+  async #hasEnded(): Promise<boolean> {
+    const row = this.#ledger.mailboxes.get(this.#key);
+    if (row?.state !== 'open') return true;
+    const names = await this.#gateway.agent(row.agent).names();
+    return row.taskId !== undefined && isTerminal(names.task(row.tenant, row.taskId)?.state);
+  }
+
+  /** Frees room in the mailbox. One that fails loses nothing, since the next covers it. */
+  async #acknowledge(row: MailboxRow, before: number): Promise<void> {
+    this.#owed = before;
+    if (this.#acknowledging) return;
+    this.#acknowledging = true;
+    while (this.#owed !== undefined) {
+      const path = `/mailbox?before=${this.#owed}`;
+      this.#owed = undefined;
+      await this.#post(row, path).catch(() => {});
+    }
+    this.#acknowledging = false;
+  }
+
+  async #post(row: MailboxRow, path: string): Promise<void> {
+    const reply = await this.#call(row, { operation: 'AckMailbox', method: 'POST', path, signal: this.#stop.signal });
+    await readBody(reply.body, 1024);
+  }
+
+  async #call(row: MailboxRow, request: Omit<CallRequest, 'agent' | 'credential'>): Promise<CallReply> {
+    const credential = Buffer.from(row.readSecret, 'base64url');
+    const reply = await this.#gateway.link.call({ ...request, agent: '', credential });
+    // With any other status the body is a fault, which this throws.
+    if (reply.status >= 300) await documentOf(reply);
+    return reply;
+  }
+}

@@ -1,0 +1,1 @@
+export { openSessionWith } from './session.ts';

@@ -1,0 +1,39 @@
+/** The sidecar's settings, apart from the sidecar, so that a command can check them without loading a server. */
+import { listenerSettings } from '@tacet/runtime/net';
+import { duration, flag } from '@tacet/runtime/settings';
+import { z } from 'zod';
+import { addresses, agentSchema, sessionShape } from '../session/options.ts';
+
+const webUrl = z.url({ protocol: /^https?$/, error: 'must be an http(s) URL' });
+
+export const agentName = z.string().regex(/^[\w-][\w.-]{0,62}$/, 'must be up to 63 letters, digits, ".", "_" or "-"');
+
+export const servingShape = {
+  ...listenerSettings,
+  publicUrl: webUrl.optional().describe('The base URL that cards give, where it differs from the one listened on.'),
+  allowHosts: z
+    .array(z.string().trim().toLowerCase())
+    .default([])
+    .describe('Host names to answer under, besides loopback.'),
+  allowOrigins: z
+    .array(webUrl.transform((url) => new URL(url).origin))
+    .default([])
+    .describe('Web origins whose pages may call.'),
+  legacyCard: flag
+    .optional()
+    .describe('Add the 0.3 fields to a card that is asked for without a version. On, unless keepMessageIds is.'),
+};
+
+export const sidecarSchema = z.strictObject({
+  ...sessionShape,
+  ...servingShape,
+  address: addresses.optional().describe('The agent to serve at the root.'),
+  agents: z
+    .record(agentName, z.union([addresses, agentSchema]))
+    .default({})
+    .describe('Agents to serve under /agents/NAME/.'),
+  keepAliveMs: duration('ms', 1, 4500).default(3000).describe('The longest silence on a stream.'),
+});
+
+export type SidecarOptions = z.input<typeof sidecarSchema>;
+export type SidecarSettings = z.output<typeof sidecarSchema>;

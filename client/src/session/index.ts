@@ -1,0 +1,5 @@
+/** The caller's side in ProtoJSON, without the SDK, for the command line. */
+export type { PrivateAgent } from '../calls/agent.ts';
+export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
+export { Caller, type GatewayStatus } from './caller.ts';
+export { addresses, agentSchema, agentShape, gatewayShape, sessionSchema, sessionShape } from './options.ts';

@@ -1,0 +1,56 @@
+import { defaultDataDir } from '@tacet/runtime/files';
+import { duration, flag, integer } from '@tacet/runtime/settings';
+import { DEFAULT_BINDING } from '@tacet/shared/directory';
+import type { JWK } from 'jose';
+import { z } from 'zod';
+import { delegationSchema } from '../delegation/index.ts';
+
+const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string', 'must be a JSON Web Key');
+
+/** What belongs to a gateway, and so must agree between its agents. */
+export const gatewayShape = {
+  account: z.string().trim().min(1).optional().describe('The account secret with which tokens are drawn.'),
+  directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
+  ca: z.string().optional().describe("PEM certificates to trust for the relay, in place of the system's."),
+  rate: integer(1, 1000).optional().describe('Under cover: cells per tick.'),
+  runs: flag.optional().describe('False keeps to cells, for a relay that cannot pass chunked messages on.'),
+};
+
+export const agentShape = {
+  cardKeys: z.array(jwk).min(1).optional().describe("Public keys, one of which must have signed the agent's card."),
+  forwardHeaders: z
+    .array(z.string().trim().toLowerCase())
+    .optional()
+    .describe("Headers of the caller's to pass on besides the standard ones, such as an API key's."),
+  delegation: delegationSchema.optional().describe('The cA2A authority to show with each send.'),
+};
+
+export const sessionShape = {
+  ...gatewayShape,
+  ...agentShape,
+  profile: z.enum(['cover', 'interactive', 'auto']).default('cover').describe('How traffic is shaped.'),
+  data: z.string().min(1).default(defaultDataDir).describe('The folder for tokens, claims and mailboxes.'),
+  stayForMs: duration('ms', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
+  epochMs: duration('ms', 1).optional().describe('Under cover: the unit of lifetime; 60 s unless set.'),
+  insecureHttp: flag.default(false).describe('Allow plain HTTP beyond loopback.'),
+  tunnel: flag.default(false).describe('Read mailboxes over a WebSocket. Not under cover.'),
+  keepMessageIds: flag.default(false).describe('Send message ids as the caller wrote them.'),
+  remoteWebhooks: flag.default(false).describe('Under cover: deliver to webhooks beyond loopback too.'),
+  urlParts: z.enum(['warn', 'refuse']).default('warn').describe('What to do with a part that the agent gives by URL.'),
+  binding: z.string().default(DEFAULT_BINDING).describe('The protocolBinding that marks the private interface.'),
+  onWarning: z
+    .custom<(message: string) => void>((value) => typeof value === 'function', 'must be a function')
+    .optional(),
+};
+
+/** One address, or several that differ only in their relay, best first. */
+export const addresses = z.union([z.string(), z.array(z.string()).min(1)]);
+
+export const agentSchema = z.strictObject({ address: addresses, ...gatewayShape, ...agentShape });
+export const sessionSchema = z.strictObject(sessionShape);
+
+/** An agent with settings of its own, which win over the session's. */
+export type AgentOptions = z.input<typeof agentSchema>;
+export type ClientOptions = z.input<typeof sessionSchema>;
+export type AgentSettings = z.output<typeof agentSchema>;
+export type SessionSettings = z.output<typeof sessionSchema>;

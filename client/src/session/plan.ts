@@ -1,0 +1,64 @@
+import { parseAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import type { Link } from '../link/link.ts';
+import { type AgentSettings, gatewayShape, type SessionSettings } from './options.ts';
+
+type GatewaySettings = Pick<AgentSettings, keyof typeof gatewayShape>;
+
+export interface GatewayPlan {
+  readonly key: string;
+  /** Best first. */
+  readonly relays: string[];
+  /** What its agents' own settings say of it. */
+  readonly own: GatewaySettings;
+  readonly agents: Map<string, AgentSettings>;
+}
+
+export const TUNNEL_UNDER_COVER = 'A tunnel shows when each push arrives, so it cannot be used under cover.';
+
+/** Groups agents by gateway. */
+export function planGateways(agents: readonly AgentSettings[], settings: SessionSettings): GatewayPlan[] {
+  if (settings.tunnel && settings.profile === 'cover') {
+    throw new TacetError('CONFIG_ERROR', `${TUNNEL_UNDER_COVER} Add --profile interactive, or drop --tunnel.`);
+  }
+  const plans = new Map<string, GatewayPlan>();
+  for (const entry of agents) {
+    const addresses = [entry.address].flat().map(parseAddress);
+    if (new Set(addresses.map(({ gatewayKey, agent }) => `${gatewayKey} ${agent}`)).size > 1) {
+      throw new TacetError('CONFIG_ERROR', "One agent's addresses may differ only in their relay.");
+    }
+    const own = Object.entries(entry).filter(([name, value]) => name in gatewayShape && value !== undefined);
+    for (const { gatewayKey: key, relay, agent } of addresses) {
+      const plan: GatewayPlan = plans.get(key) ?? { key, relays: [], own: {}, agents: new Map() };
+      plans.set(key, plan);
+      if (!plan.relays.includes(relay)) plan.relays.push(relay);
+      const [clash] = own.find(([name, value]) => (plan.own[name as keyof GatewaySettings] ?? value) !== value) ?? [];
+      if (clash) {
+        throw new TacetError('CONFIG_ERROR', `Agents of one gateway share one link, so they must agree on "${clash}".`);
+      }
+      Object.assign(plan.own, Object.fromEntries(own));
+      const given = Object.entries(entry).filter(([, value]) => value !== undefined);
+      plan.agents.set(agent, { ...plan.agents.get(agent), ...(Object.fromEntries(given) as AgentSettings) });
+    }
+  }
+  return [...plans.values()];
+}
+
+/** Each gateway's account secret. One operator must never be shown the secret that another gave. */
+export function accountsFor(
+  links: readonly { plan: GatewayPlan; link: Link }[],
+  common: string | undefined,
+): Map<string, string | undefined> {
+  const accounts = new Map(links.map(({ plan }) => [plan.key, plan.own.account]));
+  const lacking = links.filter(
+    ({ plan, link }) => !plan.own.account && (links.length === 1 || link.directory.tokens === 'required'),
+  );
+  if (common && lacking.length > 1) {
+    throw new TacetError(
+      'CONFIG_ERROR',
+      'One account secret was given for several gateways, and each would see it. Give each agent its own account.',
+    );
+  }
+  for (const { plan } of lacking) accounts.set(plan.key, common);
+  return accounts;
+}

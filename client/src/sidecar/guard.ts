@@ -1,0 +1,27 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { isLoopback } from '@tacet/runtime/net';
+
+export interface Known {
+  /** Host names besides loopback under which callers may reach the sidecar. */
+  readonly hosts: readonly string[];
+  /** Web origins whose pages may call it. */
+  readonly origins: readonly string[];
+}
+
+/**
+ * Says why a request is refused, if it is. Whoever reaches the sidecar spends its tokens and reads its tasks,
+ * and a web page can reach loopback: across origins, or through a name that it rebinds.
+ */
+export function refusalOf(headers: IncomingHttpHeaders, known: Known): string | undefined {
+  const { host = '', origin } = headers;
+  const name = /^(\[[0-9a-f:]+\]|[a-z0-9._-]+)(?::\d{1,5})?$/.exec(host.toLowerCase())?.[1];
+  if (name === undefined || !(isLoopback(name) || known.hosts.includes(name))) {
+    return 'This sidecar does not answer under that Host. Allow the name with --allow-host or --public-url.';
+  }
+  // A browser sends no Origin when a page loads an image or a frame.
+  const foreign =
+    origin === undefined
+      ? ['cross-site', 'same-site'].includes(String(headers['sec-fetch-site']))
+      : !known.origins.includes(origin) && origin !== `http://${host}` && origin !== `https://${host}`;
+  return foreign ? 'This sidecar does not answer that web page. Allow its origin with --allow-origin.' : undefined;
+}

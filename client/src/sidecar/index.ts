@@ -1,0 +1,76 @@
+/** A local server that makes private agents look like ordinary ones: JSON-RPC and HTTP+JSON, in A2A 1.0 and 0.3. */
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { createServer as createTlsServer } from 'node:https';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { listen, loadTls } from '@tacet/runtime/net';
+import { parseSettings } from '@tacet/runtime/settings';
+import { TacetError } from '@tacet/shared/errors';
+import { type SidecarOptions, sidecarSchema } from '../serving/index.ts';
+import { Caller, type GatewayStatus } from '../session/caller.ts';
+import type { AgentSettings } from '../session/options.ts';
+import { Routes } from './routes.ts';
+
+export type { SidecarOptions };
+
+export interface Sidecar {
+  /** Where it listens, with no slash at the end. */
+  readonly url: string;
+  status(): Promise<GatewayStatus[]>;
+  /** Fails the open calls now. Under `cover` it resolves when the current epoch is over. */
+  close(): Promise<void>;
+  /** Stops at once, which under `cover` shows an observer when the work ended. */
+  destroy(): Promise<void>;
+  /** Resolves when it has stopped, as it does by itself at the end of `stayForMs`. */
+  readonly closed: Promise<void>;
+}
+
+/** How long the errors of calls that were cut short get to reach their callers. */
+const FAREWELL_MS = 250;
+
+export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
+  const settings = parseSettings(sidecarSchema, options);
+  const agents = new Map<string, AgentSettings>();
+  for (const [name, entry] of Object.entries(settings.agents)) {
+    agents.set(`/agents/${name}`, typeof entry === 'string' || Array.isArray(entry) ? { address: entry } : entry);
+  }
+  if (settings.address) agents.set('', { address: settings.address });
+  if (agents.size === 0) throw new TacetError('CONFIG_ERROR', 'Give an address, or list agents in --config.');
+
+  // The port is taken first, so that a busy one is found before any link shows itself to an observer.
+  const tls = loadTls(settings);
+  const server = tls ? createTlsServer(tls) : createServer();
+  server.keepAliveTimeout = 120_000;
+  const { url } = await listen(server, settings);
+  const opening = Caller.open([...agents.values()], settings);
+  const ready = opening.then((caller) => {
+    const addresses = [...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? ''] as const);
+    return new Routes(caller, settings, new Map(addresses));
+  });
+  server.on('request', (request: IncomingMessage, response: ServerResponse) => {
+    ready.then((routes) => routes.serve(request, response)).catch(() => response.destroy());
+  });
+  await ready.catch(async (error) => {
+    server.close().closeAllConnections();
+    await (await opening).destroy();
+    throw error;
+  });
+
+  const caller = await opening;
+  const gone = new Promise((resolve) => server.once('close', resolve));
+  const closed = caller.closed.then(async () => {
+    server.close();
+    await Promise.race([gone, sleep(FAREWELL_MS, undefined, { ref: false })]);
+    server.closeAllConnections();
+    await gone;
+  });
+  return {
+    url,
+    closed,
+    status: () => caller.status(),
+    close() {
+      server.close();
+      return caller.close().then(() => closed);
+    },
+    destroy: () => caller.destroy().then(() => closed),
+  };
+}

@@ -1,0 +1,168 @@
+import { createHash } from 'node:crypto';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { a2aError, errorResponse, type Json, salvageId, stringifyJson } from '@tacet/shared/a2a';
+import type { Fields } from '@tacet/shared/bhttp';
+import { TacetError } from '@tacet/shared/errors';
+import { Limits, mediaTypeOf } from '@tacet/shared/http';
+import type { PrivateAgent } from '../calls/agent.ts';
+import type { SidecarSettings } from '../serving/index.ts';
+import type { Caller } from '../session/caller.ts';
+import { CARD_MAX_AGE_S, CardCache, localCard, withLegacyFields } from './card.ts';
+import { Exchange } from './exchange.ts';
+import { type Known, refusalOf } from './guard.ts';
+import { serveJsonRpc } from './json-rpc.ts';
+import { Responder } from './responder.ts';
+import { failRest, serveRest } from './rest.ts';
+
+const CARD_PATHS = ['/.well-known/agent-card.json', '/.well-known/agent.json'];
+
+/** An agent, and the path under which it is served. */
+interface Mount {
+  readonly prefix: string;
+  readonly agent: PrivateAgent;
+  readonly cards: CardCache;
+}
+
+/** Finds what a local request is for, and answers it. */
+export class Routes {
+  readonly #caller: Caller;
+  readonly #settings: SidecarSettings;
+  readonly #mounts: readonly Mount[];
+  readonly #known: Known;
+  readonly #publicUrl: URL | undefined;
+
+  /** `agents` maps each path prefix to an address, longer prefixes first. */
+  constructor(caller: Caller, settings: SidecarSettings, agents: ReadonlyMap<string, string>) {
+    this.#caller = caller;
+    this.#settings = settings;
+    this.#mounts = [...agents].map(([prefix, address]) => {
+      const agent = caller.agent(address);
+      return { prefix, agent, cards: new CardCache(agent) };
+    });
+    this.#publicUrl = settings.publicUrl ? new URL(settings.publicUrl) : undefined;
+    const hosts = [settings.host.toLowerCase(), ...settings.allowHosts, this.#publicUrl?.hostname];
+    // A page can reach loopback as 0.0.0.0, so that is never a name of ours.
+    this.#known = {
+      hosts: hosts.filter((host) => host !== undefined).filter((host) => host !== '0.0.0.0'),
+      origins: settings.allowOrigins,
+    };
+  }
+
+  async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const responder = new Responder(response, this.#settings.keepAliveMs);
+    const refusal = refusalOf(request.headers, this.#known);
+    if (refusal) return failRest(responder, new TacetError('FOREIGN_REQUEST', refusal), false, 403);
+    if (answerCors(request, response)) return;
+
+    const [target = '', search] = (request.url ?? '').split(/\?(.*)/s);
+    const query = new URLSearchParams(search);
+    const asked = String(request.headers['a2a-version'] ?? query.get('A2A-Version') ?? '').trim();
+    const version = /^(\d+\.\d+)\.\d+$/.exec(asked)?.[1] ?? asked;
+    // A proxy in front may or may not strip the public URL's path.
+    const publicPath = this.#publicUrl?.pathname.replace(/\/+$/, '') ?? '';
+    const local = within(publicPath, target) ?? target;
+    let legacy = false;
+    try {
+      if (request.method === 'GET' && local === '/tacet/status') {
+        return responder.json(200, { gateways: await this.#caller.status() } as unknown as Json);
+      }
+      const mount = this.#mounts.find(({ prefix }) => within(prefix, local) !== undefined);
+      if (!mount)
+        throw a2aError(
+          'METHOD_NOT_FOUND',
+          `No agent is served here. Try ${this.#mounts.map(({ prefix }) => `${prefix}/`).join(', ')}.`,
+        );
+      const path = within(mount.prefix, local) ?? '/';
+      const origin =
+        this.#publicUrl?.origin ?? `${this.#settings.tlsCert ? 'https' : 'http'}://${request.headers.host}`;
+      const site = { base: origin + publicPath + mount.prefix, binding: this.#settings.binding };
+      const headers: Fields = Object.entries(request.headers).map(([name, value]) => [name, String(value)]);
+      const open = (old: boolean): Exchange => new Exchange(mount.agent, site, { headers, legacy: old }, responder);
+
+      if (CARD_PATHS.includes(path) && (request.method === 'GET' || request.method === 'HEAD')) {
+        const { card, fetchedAt } = await mount.cards.get(open(false).asking);
+        const current = localCard(card, site.base, site.binding);
+        const { legacyCard = !this.#settings.keepMessageIds } = this.#settings;
+        const both = version === '0.3' || (version === '' && legacyCard);
+        return sendCard(request, response, both ? await withLegacyFields(current) : current, fetchedAt);
+      }
+      const { body, whole } = await readRequest(request);
+      const tooLarge = whole
+        ? undefined
+        : new TacetError('TOO_LARGE', `The request is over the limit of ${Limits.requestBytes} bytes.`);
+      if (request.method === 'POST' && path === '/') {
+        const isJson = ['', 'application/json', 'application/a2a+json'].includes(
+          mediaTypeOf(request.headers['content-type']),
+        );
+        const fault = isJson
+          ? tooLarge
+          : a2aError('CONTENT_TYPE_NOT_SUPPORTED', 'Send the request as application/json.');
+        return fault
+          ? responder.json(200, errorResponse(salvageId(body), fault))
+          : await serveJsonRpc(body, version, open);
+      }
+      legacy = version === '0.3' || (version === '' && path.startsWith('/v1/'));
+      if (tooLarge) return failRest(responder, tooLarge, legacy, 413);
+      serveRest(request, { path, query, body, version: legacy ? '0.3' : version || '1.0' }, open(legacy));
+    } catch (error) {
+      failRest(responder, error, legacy);
+    }
+  }
+}
+
+/** The rest of `path` below `prefix`, if it is below it. */
+function within(prefix: string, path: string): string | undefined {
+  return path === prefix || path.startsWith(`${prefix}/`) ? path.slice(prefix.length) || '/' : undefined;
+}
+
+const EDGE_BYTES = 64 * 1024;
+
+/** Reads a body. One past the limit is read to its end too, and only its edges are kept, where its id may be. */
+async function readRequest(request: IncomingMessage): Promise<{ body: Uint8Array; whole: boolean }> {
+  let pieces: Buffer[] = [];
+  let length = 0;
+  let head: Buffer | undefined;
+  for await (const piece of request) {
+    pieces.push(piece);
+    length += piece.length;
+    if (length <= Limits.requestBytes) continue;
+    head ??= Buffer.concat(pieces, EDGE_BYTES);
+    pieces = pieces.slice(-2);
+  }
+  if (!head) return { body: Buffer.concat(pieces), whole: true };
+  // The SDKs write the id either before the params or as the last member.
+  const last = /,\s*("id"\s*:\s*(?:"[^"\\]*"|[-\d]+))\s*\}\s*$/.exec(Buffer.concat(pieces).subarray(-1024).toString());
+  return { body: last ? Buffer.from(`{${last[1]}}`) : head, whole: false };
+}
+
+function sendCard(request: IncomingMessage, response: ServerResponse, card: Json, fetchedAt: number): void {
+  const body = stringifyJson(card);
+  const etag = `"${createHash('sha256').update(body).digest('base64url')}"`;
+  const unchanged = request.headers['if-none-match']?.includes(etag);
+  response.appendHeader('vary', 'A2A-Version').writeHead(unchanged ? 304 : 200, {
+    'content-type': 'application/json',
+    'cache-control': `private, max-age=${CARD_MAX_AGE_S}`,
+    'last-modified': new Date(fetchedAt).toUTCString(),
+    etag,
+  });
+  response.end(unchanged ? undefined : body);
+}
+
+/** Lets a page that the guard has admitted read the answers. Returns whether the request was a preflight. */
+function answerCors({ method, headers }: IncomingMessage, response: ServerResponse): boolean {
+  if (headers.origin) {
+    response.setHeader('access-control-allow-origin', headers.origin);
+    response.setHeader(
+      'access-control-expose-headers',
+      'A2A-Extensions, X-A2A-Extensions, WWW-Authenticate, Retry-After',
+    );
+    response.setHeader('vary', 'Origin');
+  }
+  if (method !== 'OPTIONS') return false;
+  response.writeHead(204, {
+    'access-control-allow-methods': 'GET, POST, DELETE',
+    'access-control-allow-headers': headers['access-control-request-headers'] ?? '',
+  });
+  response.end();
+  return true;
+}
