@@ -25,6 +25,7 @@ import {
   updateAccount,
 } from '../src/tokens/index.ts';
 import { Quota } from '../src/tokens/quota.ts';
+import { REFUSALS } from '../src/tokens/refusals.ts';
 
 let desk: Desk;
 beforeAll(async () => {
@@ -43,7 +44,7 @@ const post = (credential: Uint8Array, type: string, body: Uint8Array) =>
   desk.ask({ credential, method: 'POST', headers: [['content-type', type]], body });
 const postBatch = (credential: Uint8Array, pending: PendingToken[]) =>
   post(credential, TokenMediaType.batchRequest, encodeBatchRequest(pending.map(({ request }) => request)));
-const outcome = ({ status, body }: { status: number; body: Buffer }) => [status, JSON.parse(String(body)).code];
+const outcome = ({ status, body }: { status: number; body: Buffer }) => [status, JSON.parse(String(body)).title];
 
 async function draw(credential: Uint8Array, pending: PendingToken[]) {
   const { status, body } = await postBatch(credential, pending);
@@ -121,6 +122,10 @@ describe('spending', () => {
     vi.spyOn(desk.store, 'putIfAbsent').mockRejectedValueOnce({ code: 'STORE_UNAVAILABLE' });
     await refused(desk.spend(token), 'STORE_UNAVAILABLE');
   });
+});
+
+it('words each refusal so that it fits in one cell', () => {
+  for (const [, message] of Object.values(REFUSALS)) expect(Buffer.byteLength(message)).toBeLessThan(200);
 });
 
 describe('issuance', () => {

@@ -52,8 +52,9 @@ export class Drawer {
       const message = `No tokens left for scope ${spent.label.scope} until ${until}. Ask the operator to raise the quota.`;
       throw new TacetError('QUOTA_EXCEEDED', message);
     }
-    if (this.#current().length === 0) throw unlisted();
-    const message = `No scope of this account allows ${operation} on ${agent}. Ask the operator for one that does.`;
+    if (!this.#hasPublishedGrant()) throw unlisted();
+    const call = agent ? `${operation} on ${agent}` : operation;
+    const message = `No scope of this account allows ${call} in this key period. Ask the operator for one that does.`;
     throw new TacetError('TOKEN_SCOPE', message);
   }
 
@@ -63,7 +64,7 @@ export class Drawer {
    */
   async topUp(target: (scope: string) => number, { eager = false, ahead = true } = {}): Promise<void> {
     if (eager || this.#grantsFor !== this.#publishedKeys()) await this.#ask();
-    if (eager && this.#current().length === 0) throw unlisted();
+    if (eager && !this.#hasPublishedGrant()) throw unlisted();
     for (const grant of ahead ? this.#grants : this.#current()) {
       const { scope, end } = grant.label;
       while (this.#supplier.canDraw(grant) && Date.now() < end && this.#isPublished(grant)) {
@@ -134,6 +135,11 @@ export class Drawer {
   #current(): Grant[] {
     const period = periodAt(this.#link.directory.periods, Date.now());
     return this.#grants.filter((grant) => grant.label.start === period?.start && this.#isPublished(grant));
+  }
+
+  #hasPublishedGrant(): boolean {
+    const current = periodAt(this.#link.directory.periods, Date.now());
+    return !!current && this.#grants.some((grant) => this.#isPublished(grant));
   }
 
   #isPublished({ name, label: { tokenKey } }: Grant): boolean {

@@ -39,7 +39,7 @@ const listing = z.object({
     }),
   ),
 });
-const problem = z.object({ code: z.string().regex(/^[A-Z_]{1,64}$/), detail: z.string().max(500) });
+const problem = z.object({ title: z.string().regex(/^[A-Z_]{1,64}$/), detail: z.string().max(500) });
 
 /** The account's right to draw under one published key. */
 export interface Grant {
@@ -143,7 +143,7 @@ export class Supplier {
       });
       const content = await readBody(reply.body, Limits.directoryBytes);
       if (reply.status >= 400) {
-        const { code, detail } = readJson(problem, content);
+        const { title: code, detail } = readJson(problem, content);
         throw new TacetError(code, detail);
       }
       const type = mediaTypeOf(field(reply.headers, 'content-type'));

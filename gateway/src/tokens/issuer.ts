@@ -17,8 +17,9 @@ import type { Store } from '../store/store.ts';
 import { type AccountRecord, authenticate } from './accounts.ts';
 import type { LiveKey } from './keys.ts';
 import { Quota } from './quota.ts';
-import { refusal, tokenErrorStatus } from './refusals.ts';
+import { refusal } from './refusals.ts';
 import type { Signer } from './signer.ts';
+import { tokenErrorStatus } from './status.ts';
 
 const PATH = '/tokens';
 
@@ -47,7 +48,8 @@ export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
     const keys = issuer.keys.filter(
       (live): live is OwnKey => !!live.privateKey && now < live.period.end && account.scopes.includes(live.scope),
     );
-    if (keys.length === 0) throw refusal('ACCOUNT_SCOPE');
+    // The ring is empty while the keys that follow a retirement are being made.
+    if (keys.length === 0) throw refusal(issuer.keys.length === 0 ? 'TOKEN_ISSUER_BUSY' : 'ACCOUNT_SCOPE');
     const visit = { ...issuer, account, keys };
     if (call.method === 'GET') return await listKeys(visit);
 
@@ -130,7 +132,7 @@ function parse<T>(decode: (bytes: Uint8Array) => T, body: Uint8Array): T {
 }
 
 function problem(status: number, { code, message }: TacetError): Reply {
-  return reply(status, MediaType.problem, utf8(JSON.stringify({ code, detail: message })));
+  return reply(status, MediaType.problem, utf8(JSON.stringify({ status, title: code, detail: message })));
 }
 
 function reply(status: number, contentType: string, body: Uint8Array): Reply {

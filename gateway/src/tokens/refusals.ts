@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
 
 /** Each refusal's HTTP status and message. A message travels in one cell, so it stays under 200 bytes. */
-const REFUSALS = {
+export const REFUSALS = {
   TOKEN_MISSING: [
     407,
     'This gateway needs a token for each call. Ask its operator for an account, and set TACET_ACCOUNT.',
@@ -27,16 +27,11 @@ const REFUSALS = {
   TOKEN_REQUEST_TOO_LARGE: [422, 'The batch is too large. Ask for no more tokens than `batch` in GET /tokens.'],
   TOKEN_MEDIA_TYPE: [415, 'Send application/private-token-request or application/private-token-generic-batch-request.'],
   TOKEN_PATH_UNKNOWN: [404, 'The issuer answers only GET /tokens and POST /tokens.'],
-  TOKEN_ISSUER_BUSY: [503, 'The issuer has too many requests waiting. Try again in a moment.'],
+  TOKEN_ISSUER_BUSY: [503, 'The issuer is busy, or is making new keys. Try again in a moment.'],
 } as const satisfies Record<string, readonly [number, string]>;
 
 export type RefusalCode = keyof typeof REFUSALS;
 
 export function refusal(code: RefusalCode): TacetError {
   return new TacetError(code, REFUSALS[code][1]);
-}
-
-/** The HTTP status that stands for a refusal under `bare`. A 407 needs `Proxy-Authenticate` beside it. */
-export function tokenErrorStatus(code: string): number | undefined {
-  return Object.hasOwn(REFUSALS, code) ? REFUSALS[code as RefusalCode][0] : undefined;
 }
