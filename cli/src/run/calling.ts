@@ -149,7 +149,7 @@ export async function calling<T>(
       agent,
       headers,
       checksCard: (target.agent.cardKeys ?? session.cardKeys) !== undefined,
-      async call(method, params) {
+      async call(method, params): Promise<JsonObject> {
         const result = await agent().call(method, { ...params, tenant }, { headers });
         return isObject(result) ? result : {};
       },

@@ -98,18 +98,18 @@ export async function openSessionWith(
   return {
     transport,
     cardResolver,
-    async clientFor(target) {
+    async clientFor(target): Promise<Client> {
       if (!isCard(target))
         return factory.createFromUrl([typeof target === 'string' ? target : target.address].flat()[0] ?? '');
       const card = jsonOf(target);
       const [address] = addressesIn(card, binding);
       return factory.createFromAgentCard(cardAt(address, await caller.agent(address).checked(card)));
     },
-    async agents(address, skill) {
+    async agents(address, skill): Promise<ListedAgent<AgentCard>[]> {
       const listed = await caller.agents(address, skill).catch(asTacetError);
       return listed.map((agent) => ({ ...agent, card: AgentCard.fromJSON(plain(agent.card)) }));
     },
-    async *notifications() {
+    async *notifications(): AsyncGenerator<Notification> {
       await caller.listen();
       for await (const { event, ...source } of caller.inbox.events()) {
         yield event === undefined
@@ -173,11 +173,11 @@ function wireTo(agent: PrivateAgent): Wire {
   // The caller's metadata may hold dates and `undefined`, which become what any transport would make of them.
   const json = (params: unknown): JsonObject => JSON.parse(JSON.stringify(params));
   return {
-    async call(method, params, options) {
+    async call(method, params, options): Promise<unknown> {
       const result: Json = await agent.call(method, json(params), asking(options)).catch(asSdkError);
       return plain(result);
     },
-    async *stream(method, params, options) {
+    async *stream(method, params, options): AsyncGenerator<unknown> {
       try {
         for await (const event of agent.stream(method, json(params), asking(options))) yield plain(event);
       } catch (error) {

@@ -67,7 +67,7 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
     url,
     closed,
     status: () => caller.status(),
-    close() {
+    close(): Promise<void> {
       server.close();
       return caller.close().then(() => closed);
     },

@@ -73,7 +73,7 @@ export function serveRest(
     writableEnded: false,
     setHeader: () => outgoing,
     flushHeaders: () => {},
-    status(code: number) {
+    status(code: number): unknown {
       status = code;
       return outgoing;
     },

@@ -30,7 +30,7 @@ function transportOf(context: ServerCallContext): WireTransport {
     ...(context.tenant ? { tenant: context.tenant } : {}),
   });
   return new WireTransport('', {
-    async call(method, params) {
+    async call(method, params): Promise<unknown> {
       try {
         return plain(await exchange.call(method, withTenant(params)));
       } catch (error) {
@@ -38,7 +38,7 @@ function transportOf(context: ServerCallContext): WireTransport {
         throw error;
       }
     },
-    async *stream(method, params) {
+    async *stream(method, params): AsyncGenerator<unknown> {
       try {
         for await (const event of exchange.stream(method, withTenant(params))) yield plain(event);
       } catch (error) {

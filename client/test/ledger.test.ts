@@ -1,0 +1,47 @@
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
+import { open } from 'lmdb';
+import { afterEach, expect, test, vi } from 'vitest';
+import { scratchDir } from '../../test/support/scratch.ts';
+import { Ledger } from '../src/ledger/index.ts';
+import { Table } from '../src/ledger/table.ts';
+
+afterEach(() => vi.useRealTimers());
+
+test('the ledger is private, and keeps its secret and its rows across a restart', async () => {
+  const data = join(scratchDir(), 'new');
+  const first = await Ledger.open(data);
+  await first.writeDurably(() => first.aliases.put('a', 'b'));
+  await first.close();
+  const second = await Ledger.open(data);
+  expect([second.secret, second.aliases.get('a')]).toEqual([first.secret, 'b']);
+  await second.close();
+  expect(statSync(data).mode & 0o077).toBe(0);
+  expect(statSync(join(data, 'conversations.mdb')).mode & 0o077).toBe(0);
+});
+
+test('a ledger of another format is refused and left as it is', async () => {
+  const data = scratchDir();
+  const root = open(join(data, 'conversations.mdb'), {});
+  const meta = root.openDB({ name: 'meta', encoding: 'json' });
+  await meta.put('format', { version: 2 });
+  await expect(Ledger.open(data)).rejects.toMatchObject({ code: 'DATA_UNUSABLE', message: /format 2/ });
+  expect(meta.get('format')).toEqual({ version: 2 });
+  await root.close();
+});
+
+test('past its bound a table drops the rows written longest ago, and rows expire', async () => {
+  vi.useFakeTimers({ toFake: ['Date'] });
+  const root = open(join(scratchDir(), 't.mdb'), {});
+  const table = new Table<string>(root, 'rows', { rows: 3, ttlMs: 1000 });
+  const keys = () => [...table.entries('')].map(([key]) => key);
+  for (const key of ['a', 'b', 'c', 'a', 'd']) {
+    vi.advanceTimersByTime(100);
+    root.transactionSync(() => table.put(key, key));
+  }
+  expect(keys()).toEqual(['a', 'c', 'd']);
+  vi.advanceTimersByTime(950);
+  expect(keys()).toEqual(['d']);
+  expect(table.get('a')).toBeUndefined();
+  await root.close();
+});
