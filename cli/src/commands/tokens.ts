@@ -16,7 +16,7 @@ export const tokensCommands: readonly Command[] = [
         help: 'cover or interactive (default: interactive unless the gateway requires cover)',
       },
       { spec: '--directory <url|file>', help: "where to get the gateway's directory, in place of the relay" },
-      { spec: '--ca-file <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
+      { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
       INSECURE_HTTP,
       DATA,
       CONFIG,

@@ -16,7 +16,7 @@ const schema = z.object({
   issuer: z.string().optional(),
   profile: z.enum(['cover', 'interactive', 'auto']).default('auto'),
   directory: z.string().optional(),
-  caFile: z.string().optional(),
+  ca: z.string().optional(),
   insecureHttp: flag.default(false),
   data: z.string().min(1).default(defaultDataDir),
   json: flag.default(false),
@@ -24,13 +24,13 @@ const schema = z.object({
 
 export async function fetchTokens(invocation: Invocation): Promise<void> {
   const settings = await invocation.settings(schema);
-  const { count, issuer, profile, directory, caFile, insecureHttp, data, accountFile } = settings;
+  const { count, issuer, profile, directory, insecureHttp, data, accountFile } = settings;
   const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
   const account = accountFile
     ? readSecret(accountFile, 'account secret')
     : process.env.TACET_ACCOUNT || settings.account;
   const onWarning = (message: string): void => console.error(printable(message));
-  const ca = caFile && readText(caFile, 'certificate file');
+  const ca = settings.ca && readText(settings.ca, 'CA file');
 
   const link = await openLink({ relays: [relay], gatewayKey, profile, directory, ca, data, insecureHttp, onWarning });
   try {

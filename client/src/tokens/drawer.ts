@@ -65,11 +65,19 @@ export class Drawer {
   async topUp(target: (scope: string) => number, { eager = false, ahead = true } = {}): Promise<void> {
     if (eager || this.#grantsFor !== this.#publishedKeys()) await this.#ask();
     if (eager && !this.#hasPublishedGrant()) throw unlisted();
-    for (const grant of ahead ? this.#grants : this.#current()) {
-      const { scope, end } = grant.label;
-      while (this.#supplier.canDraw(grant) && Date.now() < end && this.#isPublished(grant)) {
-        const missing = target(scope) - (await (await this.#shelves.stock(grant.label)).count());
-        if (missing <= 0 || (await this.#round(grant, missing)) === 0) break;
+    // Settled before the first batch: were it counted again as it goes, each spend would be followed by a draw.
+    const orders = await Promise.all(
+      (ahead ? this.#grants : this.#current()).map(async (grant) => {
+        const shelf = await this.#shelves.stock(grant.label);
+        return { grant, wanted: target(grant.label.scope) - (await shelf.count()) };
+      }),
+    );
+    for (const { grant, wanted } of orders) {
+      let missing = wanted;
+      while (missing > 0 && this.#supplier.canDraw(grant) && Date.now() < grant.label.end && this.#isPublished(grant)) {
+        const drawn = await this.#round(grant, missing);
+        if (drawn === 0) break;
+        missing -= drawn;
         if (!eager && this.#link.profile === 'cover') {
           const tickMs = this.#link.directory.periods[0]?.cell.tickMs ?? 0;
           await sleep(PAUSE_TICKS * tickMs, undefined, { signal: this.#closed, ref: false });

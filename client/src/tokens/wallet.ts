@@ -15,7 +15,7 @@ import { Supplier } from './supplier.ts';
 const FRESH_MS = 10_000;
 const CLOSE_GRACE_MS = 2000;
 /** Pauses before a draw is tried again. Keys that change under a draw are the usual cause. */
-const RETRY_MS = [100, 500, 1500];
+const RETRY_MS = [100, 500, 1500, 3000];
 const PASSING_FAULTS = /^(TOKEN_KEY_UNKNOWN|TOKEN_KEY_UNLISTED|TOKEN_ISSUER_BUSY|OUTCOME_UNKNOWN)$/;
 
 export interface WalletOptions {
