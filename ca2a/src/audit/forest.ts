@@ -1,0 +1,137 @@
+import { TacetError } from '@tacet/shared/errors';
+import { type Credential, parseChain, verifyChain } from '../credentials/index.ts';
+import { digestOf, nowSeconds, quote } from '../encoding/index.ts';
+import {
+  CLOCK_SKEW_SECONDS,
+  checkAuthority,
+  checkSignedAuthority,
+  isDenial,
+  linkBroken,
+  type ProvenanceRecord,
+  parseRecord,
+  parseSignedRecord,
+  recordHash,
+  signerNamedBy,
+  speaksFor,
+  verifyReceipt,
+} from '../records/index.ts';
+import type { AuditRules, Gap, Hop } from './report.ts';
+
+const UNTRUSTED = 'TRACE_RECORD_INVALID';
+
+/** Verifies the records of any number of workflows and operators, in any order, and links them into trees. */
+export function auditForest(values: readonly unknown[], rules: AuditRules, gaps: Set<Gap>): Hop[] {
+  const distinct = new Map<string, Hop>();
+  // Every copy is verified, so that a good one cannot cover for an edited one.
+  for (const [index, value] of values.entries()) {
+    const hop = readHop(value, `Record ${index}`, rules, gaps);
+    const identity = hop.receipt?.signature ?? recordHash(hop.record);
+    if (!distinct.get(identity)?.chain) distinct.set(identity, hop);
+  }
+  const hops = [...distinct.values()];
+
+  const byHash = new Map<string, Hop[]>();
+  const unsignedIds = new Set<string>();
+  for (const hop of hops) {
+    if (!hop.chain && isProven(hop)) gaps.add('chain');
+    if (!hop.receipt && unsignedIds.has(hop.record.record_id)) throw linkBroken(`${nameOf(hop)} appears twice.`);
+    if (!hop.receipt) unsignedIds.add(hop.record.record_id);
+    const hash = recordHash(hop.record);
+    if (!byHash.get(hash)?.push(hop)) byHash.set(hash, [hop]);
+  }
+  for (const hop of hops) {
+    // Where the verifier saw no parent records, the link is only the caller's word, and must not spoil the audit.
+    const vouched = hop.receipt?.checked.includes('lineage') ?? true;
+    const link = hop.record.parent_record_hash;
+    if (link === null) {
+      const leaf = hop.chain?.at(-1);
+      const posesAsFirst = leaf !== undefined && signerNamedBy(leaf) !== undefined;
+      if (posesAsFirst && vouched) throw linkBroken(`${nameOf(hop)} acts under a grant, but names no parent.`);
+      if (posesAsFirst && !isDenial(hop.record)) gaps.add('lineage');
+      continue;
+    }
+    const candidates = byHash.get(link) ?? [];
+    const parent = candidates.find((candidate) => !linkFault(candidate, hop, rules));
+    if (parent) {
+      parent.children.push(hop);
+      if (isProven(hop) && !isSignerBound(parent, hop, rules)) gaps.add('signer_binding');
+    } else if (vouched) {
+      const missing = "has no parent among these records. Add its operator's export with another --dag";
+      throw linkBroken(`${nameOf(hop)} ${candidates[0] ? linkFault(candidates[0], hop, rules) : missing}.`);
+    } else if (!isDenial(hop.record)) gaps.add('lineage');
+  }
+  return hops;
+}
+
+/** False for the refusal of a caller who never showed that it holds the chain it presented. */
+export function isProven({ receipt, record }: Pick<Hop, 'receipt' | 'record'>): boolean {
+  return !receipt || !isDenial(record) || receipt.checked.includes('holder');
+}
+
+function nameOf({ record }: Hop): string {
+  return `Record ${quote(record.record_id)}`;
+}
+
+function readHop(value: unknown, name: string, rules: AuditRules, gaps: Set<Gap>): Hop {
+  const members: { receipt?: unknown; chain?: unknown } = Object(value);
+  if (members.receipt === undefined) {
+    const record = parseRecord(value, name);
+    if (rules.requireSigned || rules.trustedSigners) throw new TacetError(UNTRUSTED, `${name} is not signed.`);
+    gaps.add('signatures');
+    const chain = givenChain(record, rules);
+    if (chain) checkAuthority(record, verifyChain(chain, rules));
+    return { record, chain, children: [] };
+  }
+
+  const signed = parseSignedRecord(value, name);
+  const { receipt, ...record } = signed;
+  const { signer } = receipt;
+  verifyReceipt(signed, nowSeconds());
+  if (!rules.trustedSigners) gaps.add('trusted_signers');
+  else if (!rules.trustedSigners.some(({ key }) => key === signer)) {
+    throw new TacetError(UNTRUSTED, `${name} is signed by ${signer}, which is not a trusted signer.`);
+  }
+  if (!isProven({ record, receipt })) return { record, receipt, signer, children: [] };
+
+  if (!isDenial(record) && !receipt.checked.includes('instruction')) gaps.add('instruction_binding');
+  const chain = givenChain(record, rules) ?? (members.chain === undefined ? undefined : parseChain(members.chain));
+  if (chain) {
+    verifyChain(chain, { ...rules, atTime: rules.atTime ?? receipt.iat });
+    checkSignedAuthority(signed, chain);
+  }
+  return { record, receipt, signer, chain, children: [] };
+}
+
+/** The given chain that holds the record's credential, cut after it. */
+function givenChain(record: ProvenanceRecord, { chains }: AuditRules): Credential[] | undefined {
+  if (!chains) return undefined;
+  for (const chain of chains) {
+    const at = chain.findIndex((hop) => hop.credential_id === record.credential_id && hop.subject === record.subject);
+    if (at >= 0) return chain.slice(0, at + 1);
+  }
+  throw linkBroken(`Record ${quote(record.record_id)} acts under a credential that is in no given chain.`);
+}
+
+function linkFault(parent: Hop, child: Hop, rules: AuditRules): string | undefined {
+  if (isDenial(parent.record)) return 'follows a denial';
+  if (parent.receipt && child.receipt && parent.receipt.iat > child.receipt.iat + CLOCK_SKEW_SECONDS) {
+    return 'is older than its parent';
+  }
+  if (!parent.chain || !child.chain) return undefined;
+  const above = digestOf(parent.chain);
+  // As in the reference, a denial may stand under its parent's own credential.
+  if (isDenial(child.record) && above === digestOf(child.chain)) return undefined;
+  if (above !== digestOf(child.chain.slice(0, -1))) return "does not extend its parent's chain";
+  if (!parent.signer || isSignerBound(parent, child, rules)) return undefined;
+  const named = signerNamedBy(child.chain.at(-1) as Credential) !== undefined;
+  const pinnedElsewhere = rules.trustedSigners?.every(({ key, subject }) => key !== parent.signer || subject);
+  return named || pinnedElsewhere ? 'has a parent whose signer acts for another agent' : undefined;
+}
+
+/** The callee of one hop is the caller of the next, so the child's credential says who should have signed the parent. */
+function isSignerBound({ signer }: Hop, child: Hop, { trustedSigners = [] }: AuditRules): boolean {
+  const credential = child.chain?.at(-1);
+  if (!signer || !credential) return false;
+  const pinned = trustedSigners.some(({ key, subject }) => key === signer && subject === credential.subject);
+  return pinned || speaksFor(signer, credential);
+}

@@ -1,0 +1,46 @@
+import type { ChainRules, Credential } from '../credentials/index.ts';
+import type { ProvenanceRecord, Receipt, TrustedSigner } from '../records/index.ts';
+
+export interface AuditRules extends ChainRules {
+  /** Chains that the records must match. Signed records bring their own, so these only narrow what passes. */
+  readonly chains?: readonly (readonly Credential[])[];
+  /** If given, every record must be signed by one of these. */
+  readonly trustedSigners?: readonly TrustedSigner[];
+  readonly requireSigned?: boolean;
+}
+
+/** What a passing audit can leave open. */
+export const GAPS = {
+  signatures: 'some records are unsigned, so anyone could have written them or edited the last',
+  trusted_signers: 'who signed the records (give --trusted-signer)',
+  signer_binding: 'that each signer acts for the agent at its hop (give --trusted-signer KEY=AGENT_KEY)',
+  chain: 'the credentials behind some records (give --chain)',
+  trusted_root: 'who issued the first credential (give --trusted-root)',
+  revocation: 'whether a credential was revoked (give --revocations)',
+  holder: 'that the presenter holds the last key, which only a live call shows',
+  lineage: 'the earlier hops of some calls, whose callers showed no parent records',
+  instruction_binding: 'that the caller signed the instruction, in some calls',
+  attestation_evidence: "hardware evidence: the records hold only their signers' appraisal of it",
+  completeness: 'that no record was withheld',
+} as const;
+export type Gap = keyof typeof GAPS;
+
+/** One verified record, in its place in the workflow. */
+export interface Hop {
+  /** For a TRACE record: its hash, credential and subject under these names. */
+  readonly record: ProvenanceRecord;
+  readonly receipt?: Receipt;
+  readonly signer?: string;
+  readonly chain?: readonly Credential[];
+  readonly children: Hop[];
+}
+
+export interface AuditReport {
+  /** `reference` is one straight path of unsigned records. */
+  readonly format: 'reference' | 'signed' | 'trace';
+  /** Each record once, however many exports hold it, in the order given. */
+  readonly hops: readonly Hop[];
+  /** The first call of each workflow. */
+  readonly roots: readonly Hop[];
+  readonly notChecked: readonly Gap[];
+}

@@ -1,0 +1,1 @@
+export { Caller, type CallerOptions, type DelegatedSend } from './caller.ts';

@@ -1,0 +1,2 @@
+export { delegationOf, withDelegation } from './handler.ts';
+export { channelEndpoint } from './offers.ts';

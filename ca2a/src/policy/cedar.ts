@@ -1,0 +1,30 @@
+import { TacetError } from '@tacet/shared/errors';
+import { sha256Hex } from '../encoding/index.ts';
+import type { Policy } from './policy.ts';
+
+/** The principal, action and resource are the reference's, so that its policies work unchanged. The context is ours. */
+export async function cedarPolicy(source: string): Promise<Policy> {
+  const cedar = await import('@cedar-policy/cedar-wasm/nodejs');
+  const digest = sha256Hex(source);
+  const parsed = cedar.preparsePolicySet(digest, { staticPolicies: source });
+  if (parsed.type === 'failure') {
+    const faults = parsed.errors.map(({ message }) => message).join('; ');
+    throw new TacetError('CONFIG_ERROR', `The Cedar policy does not parse: ${faults}.`);
+  }
+  return {
+    digest,
+    permits(capability, context): boolean {
+      const answer = cedar.statefulIsAuthorized({
+        principal: { type: 'Agent', id: 'peer' },
+        action: { type: 'Action', id: capability },
+        resource: { type: 'Task', id: 'task' },
+        context: { ...context },
+        entities: [],
+        preparsedPolicySetId: digest,
+      });
+      if (answer.type === 'failure') return false;
+      // Cedar skips a policy that fails to evaluate, so a misspelt attribute in a `forbid` would otherwise allow.
+      return answer.response.decision === 'allow' && answer.response.diagnostics.errors.length === 0;
+    },
+  };
+}

@@ -1,0 +1,50 @@
+import { randomBytes } from 'node:crypto';
+import { type JsonObject, normaliseParams, pushConfigInParams } from '@tacet/shared/a2a';
+import type { Credential } from '../credentials/index.ts';
+import { digestOf } from '../encoding/index.ts';
+import { CA2A_KEYS, withoutKeys } from '../extension/index.ts';
+
+const PREFIX = 'tacet1.';
+
+export type SendMethod = 'SendMessage' | 'SendStreamingMessage';
+
+/** What a bound record id commits to. The holder proof signs the id, and through it all of this. */
+export interface Instruction {
+  readonly method: SendMethod;
+  readonly chain: readonly Credential[];
+  readonly params: JsonObject;
+}
+
+/** The salt makes each id distinct, however often one instruction is sent. */
+export function bindRecordId(instruction: Instruction, salt = randomBytes(16).toString('hex')): string {
+  const { method, chain } = instruction;
+  const params = canonicalParams(instruction);
+  return `${PREFIX}${salt}.${digestOf({ domain: 'tacet-record-id-v1', salt, method, chain, params })}`;
+}
+
+/** Whether an id says that it is bound. One that does is never treated as opaque. */
+export function claimsBinding(recordId: string): boolean {
+  return recordId.startsWith(PREFIX);
+}
+
+export function binds(recordId: string, instruction: Instruction): boolean {
+  const salt = recordId.slice(PREFIX.length, PREFIX.length + 32);
+  if (recordId === bindRecordId(instruction, salt)) return true;
+  // A verifier behind a gateway sees the webhook `<mailbox URL>/<secret>` where the caller signed the mailbox's name.
+  const params = normaliseParams(instruction.method, instruction.params);
+  const webhook = pushConfigInParams(instruction.method, params);
+  const secret = typeof webhook?.url === 'string' && /\/([\w-]{43})$/.exec(webhook.url)?.[1];
+  if (!webhook || !secret) return false;
+  webhook.url = `tacet-mailbox:${secret}`;
+  return recordId === bindRecordId({ ...instruction, params }, salt);
+}
+
+/** The one spelling of a send, so that the digest survives any ProtoJSON parser between caller and verifier. */
+function canonicalParams({ method, params }: Instruction): JsonObject {
+  const canonical = normaliseParams(method, withoutKeys(normaliseParams(method, params), CA2A_KEYS));
+  for (const part of ((canonical.message as JsonObject).parts ?? []) as JsonObject[]) {
+    if (part.data === null) part.data = undefined;
+    if (typeof part.raw === 'string') part.raw = part.raw.replace(/==?$/, '').replaceAll('+', '-').replaceAll('/', '_');
+  }
+  return canonical;
+}

@@ -1,0 +1,48 @@
+import { TacetError } from '@tacet/shared/errors';
+import { type AttestationPolicy, appraiseOffer, type Offer } from '../attestation/index.ts';
+import { quote } from '../encoding/index.ts';
+import type { PolicyContext } from '../policy/index.ts';
+import { checkChallenge } from '../proof/challenge.ts';
+
+export interface CallerStanding extends Pick<PolicyContext, 'attestation' | 'platform' | 'measurement'> {
+  /** Why the caller is refused. The wording is the reference's, since a denial's hash covers it. */
+  readonly fault?: string;
+}
+
+interface Terms {
+  readonly policy: AttestationPolicy;
+  readonly challengeSecret: Uint8Array;
+  /** The challenge that the offer must answer. Without one, any live challenge will do, as in the reference. */
+  readonly challenge?: string;
+  readonly openedAt: number;
+  readonly now: number;
+}
+
+/** An offer that fails is refused even where none is required. */
+export async function appraiseCaller(offer: Offer | undefined, terms: Terms): Promise<CallerStanding> {
+  const { policy, now } = terms;
+  const unmeasured = { platform: '', measurement: '' };
+  if (!offer) {
+    const fault = 'the callee requires caller attestation and the caller offered none';
+    return { ...unmeasured, attestation: 'not_offered', fault: policy.require === 'none' ? undefined : fault };
+  }
+  try {
+    const { nonce, platform: claimed, evidence } = offer.attestation;
+    checkChallenge(terms.challengeSecret, nonce, terms.openedAt);
+    if (claimed !== 'software-only' && evidence === undefined) {
+      const message = `a ${quote(claimed.slice(0, 64))} report requires a hardware verifier`;
+      throw new TacetError('ATTESTATION_FAILED', message);
+    }
+    const appraisal = await appraiseOffer(offer, { nonce: terms.challenge ?? nonce, policy, now });
+    if (appraisal.assurance === 'hardware') {
+      return { attestation: 'hardware', platform: appraisal.platform, measurement: appraisal.measurement };
+    }
+    const fault = policy.require === 'hardware' ? 'the callee requires a hardware-attested caller' : undefined;
+    return { ...unmeasured, attestation: 'software-only', fault };
+  } catch (error) {
+    if (!(error instanceof TacetError)) throw error;
+    // The message may repeat the caller's text, which has to fit in a record and be valid Unicode.
+    const reason = Buffer.from(error.message.slice(0, 512)).toString();
+    return { ...unmeasured, attestation: 'failed', fault: `the caller's attestation did not appraise: ${reason}` };
+  }
+}

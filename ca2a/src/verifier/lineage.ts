@@ -1,0 +1,38 @@
+import { TacetError } from '@tacet/shared/errors';
+import type { Credential } from '../credentials/index.ts';
+import {
+  checkSignedAuthority,
+  isDenial,
+  linkBroken,
+  recordHash,
+  signerNamedBy,
+  speaksFor,
+  verifyReceipt,
+} from '../records/index.ts';
+import type { PeerRequest } from './request.ts';
+
+/**
+ * Checks the signed records that a request carries against its verified chain and its `parent_record_hash`.
+ * Returns whether they reach back to the first call of the workflow.
+ */
+export function verifyLineage(request: PeerRequest, trustedSigners: readonly string[], now: number): boolean {
+  const { chain, parents } = request;
+  if (parents.length >= chain.length) throw linkBroken('There are more parent records than earlier credentials.');
+  let link = request.parentRecordHash;
+  let depth = chain.length - 1;
+  for (const parent of parents.toReversed()) {
+    if (recordHash(parent) !== link) throw linkBroken('A parent record does not have the hash that its child names.');
+    if (isDenial(parent)) throw linkBroken('A parent record is a denial, and nothing may follow one.');
+    checkSignedAuthority(parent, chain.slice(0, depth));
+    verifyReceipt(parent, now);
+    const { signer } = parent.receipt;
+    if (!speaksFor(signer, chain[depth] as Credential) && !trustedSigners.includes(signer)) {
+      const message = `A parent record is signed by ${signer}, which neither the chain nor "trustedSigners" names.`;
+      throw new TacetError('TRACE_RECORD_INVALID', message);
+    }
+    link = parent.parent_record_hash;
+    depth -= 1;
+  }
+  // A grant is issued only in a call, so its holder cannot pose as the first hop.
+  return link === null && signerNamedBy(chain[depth] as Credential) === undefined;
+}

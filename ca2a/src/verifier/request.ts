@@ -1,0 +1,63 @@
+import type { JsonObject } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import { type Offer, parseOffer } from '../attestation/index.ts';
+import { type Credential, leafOf, parseChain, parseCredential, text } from '../credentials/index.ts';
+import { parseAs } from '../encoding/index.ts';
+import { Key, metadataOf, OwnKey } from '../extension/index.ts';
+import type { HolderProof, Statement } from '../proof/holder-proof.ts';
+import { parseSignedRecord, type SignedRecord } from '../records/index.ts';
+
+const MALFORMED = 'TRANSPORT_ERROR';
+/** Of all that may end up in a record or a handle. Nine hops with their records take about 12,000. */
+const MAX_RECORDED_CHARACTERS = 64 * 1024;
+
+const name = text.min(1);
+const sealedSchema = z.string().refine((value) => !/[^\w-]/.test(value) && value.length % 4 !== 1, 'not base64url');
+const proofSchema = z.object({ challenge: z.string().min(1), signature: z.string().min(1) });
+
+/** The cA2A keys of a send: well formed, and not yet verified. */
+export interface PeerRequest extends Statement {
+  readonly chain: readonly Credential[];
+  readonly callerOffer?: Offer;
+  readonly proof?: HolderProof;
+  readonly parents: readonly SignedRecord[];
+  readonly grant?: Credential;
+}
+
+export function parsePeerRequest(params: JsonObject): PeerRequest {
+  const metadata = metadataOf(params);
+  const keys = [Key.chain, Key.capability, Key.recordId, Key.parentRecordHash, OwnKey.parentRecords, OwnKey.grant];
+  const json = JSON.stringify(Object.fromEntries(keys.map((key) => [key, metadata[key]])));
+  if (json.length > MAX_RECORDED_CHARACTERS) {
+    throw new TacetError(MALFORMED, 'The chain, its records and its ids come to more than 64 KiB.');
+  }
+  // Read back from text, so that a whole number counts as one however it was written: protobuf peers write 0.0.
+  const plain: Record<string, unknown> = JSON.parse(json);
+
+  const hops = parseAs(z.array(z.unknown()).min(1), plain[Key.chain], MALFORMED, 'delegation_chain');
+  const chain = parseChain(hops, MALFORMED);
+  const capability = parseAs(name, plain[Key.capability], MALFORMED, 'requested_capability');
+  const recordId = parseAs(name, plain[Key.recordId], MALFORMED, 'record_id');
+  const parentRecordHash = parseAs(text.nullable(), plain[Key.parentRecordHash], MALFORMED, 'parent_record_hash');
+  const sealed = parseAs(sealedSchema.nullish(), metadata[Key.sealedPayload], MALFORMED, 'sealed_payload');
+  const offer = metadata[Key.callerOffer];
+  const callerOffer = offer == null ? undefined : parseOffer(offer);
+  parseAs(text.optional(), callerOffer?.channel_public_key, MALFORMED, 'caller_offer');
+  const proof = parseAs(proofSchema.nullish(), metadata[Key.holderProof], 'HOLDER_PROOF_INVALID', 'holder_proof');
+  const parents = parseAs(z.array(z.unknown()).nullish(), plain[OwnKey.parentRecords], MALFORMED, 'parent_records');
+  const grant = plain[OwnKey.grant];
+  return {
+    chain,
+    leaf: leafOf(chain),
+    capability,
+    recordId,
+    parentRecordHash,
+    sealedPayload: sealed == null ? undefined : Buffer.from(sealed, 'base64url'),
+    callerOffer,
+    callerChannelKey: callerOffer?.channel_public_key,
+    proof: proof ?? undefined,
+    parents: (parents ?? []).map((record, index) => parseSignedRecord(record, `Parent record ${index}`, MALFORMED)),
+    grant: grant == null ? undefined : parseCredential(grant, 'The grant', MALFORMED),
+  };
+}

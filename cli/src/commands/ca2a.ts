@@ -1,0 +1,86 @@
+import type { Command, Flag } from '../command.ts';
+import { JSON_OUTPUT, STATE } from '../flags.ts';
+
+const CHAIN_RULES: readonly Flag[] = [
+  { spec: '--max-depth <n>', help: 'the deepest credential allowed; the root is 0 (default: 8)' },
+  { spec: '--at-time <seconds>', help: "the Unix time for validity (default: a signed record's own, else now)" },
+  { spec: '--trusted-root <key>', help: 'a key that may start a chain; repeatable', repeat: true },
+  { spec: '--revocations <file>', help: 'a revocation list' },
+];
+
+export const ca2aCommands: readonly Command[] = [
+  {
+    name: 'ca2a keygen',
+    args: '<file>',
+    summary: 'Write a new Ed25519 key, and print its public key.',
+    example: 'tacet ca2a keygen root.pem > root.pub',
+    flags: [{ spec: '--show', help: 'print the public key of an existing file instead' }, JSON_OUTPUT],
+    load: async () => (await import('../run/ca2a.ts')).keygen,
+  },
+  {
+    name: 'ca2a issue',
+    summary: 'Grant capabilities to a key, and print the chain.',
+    example: 'tacet ca2a issue --key root.pem --subject "$(cat agent.pub)" --scope read --scope write > chain.json',
+    flags: [
+      { spec: '--key <file>', help: "the issuer's private key" },
+      { spec: '--subject <key>', help: 'the public key that receives the authority' },
+      { spec: '--scope <capability>', help: 'a capability to grant; repeatable', repeat: true },
+      { spec: '--parent <file>', help: "the issuer's own chain, to extend (default: start a new one)" },
+      { spec: '--expires-in <duration>', help: 'such as 1h or 7d, or "never" (default: 30d)' },
+      { spec: '--id <id>', help: "the credential's id (default: random)" },
+    ],
+    load: async () => (await import('../run/ca2a.ts')).issue,
+  },
+  {
+    name: 'ca2a revoke',
+    args: '<list>',
+    summary: 'Add a credential or a key to a revocation list. With neither, create an empty list.',
+    example: 'tacet ca2a revoke revoked.json --credential chain.json',
+    flags: [
+      { spec: '--credential <file>', help: 'a chain whose last credential is to be revoked' },
+      { spec: '--depth <n>', help: "revoke that chain's credential at this depth instead" },
+      { spec: '--public-key <key>', help: 'revoke every credential from or to this key' },
+      { spec: '--since <seconds>', help: 'the Unix time from which it counts as revoked (default: now)' },
+    ],
+    load: async () => (await import('../run/ca2a.ts')).revoke,
+  },
+  {
+    name: 'records export',
+    summary: "Print the gateway's signed delegation records, for verify-dag.",
+    example: 'tacet records export --data ./gateway > records.json',
+    flags: STATE,
+    load: async () => (await import('../run/records.ts')).exportAll,
+  },
+  {
+    name: 'verify-chain',
+    summary: 'Verify a cA2A or delegation-chain-ref-v1 chain offline. Prints one line of JSON.',
+    example: 'tacet verify-chain --chain chain.json --trusted-root "$(cat root.pub)"',
+    flags: [
+      { spec: '--chain <file>', help: 'the chain' },
+      ...CHAIN_RULES,
+      { spec: '--public-keys <file>', help: 'delegation-chain-ref-v1: a JSON map from names to base64 keys' },
+      { spec: '--require-signed', help: 'delegation-chain-ref-v1: demand a signature on every hop' },
+      { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },
+    ],
+    load: async () => (await import('../run/verify-chain.ts')).verifyChainFile,
+  },
+  {
+    name: 'verify-dag',
+    summary: 'Verify delegation records offline. Prints one line of JSON.',
+    example: 'tacet verify-dag --dag b.json --dag c.json --trusted-root "$(cat root.pub)" --tree',
+    flags: [
+      { spec: '--dag <file>', help: "records; repeat it for several operators' exports", repeat: true },
+      { spec: '--chain <file>', help: 'a chain to cross-check the records with; repeatable', repeat: true },
+      ...CHAIN_RULES,
+      {
+        spec: '--trusted-signer <key>',
+        help: 'KEY or KEY=AGENT_KEY, which may sign records; repeatable',
+        repeat: true,
+      },
+      { spec: '--require-signed', help: 'refuse unsigned records (implied by --trusted-signer)' },
+      { spec: '--tree', help: 'draw the calls for a person, in place of JSON' },
+      { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },
+    ],
+    load: async () => (await import('../run/verify-dag.ts')).verifyDagFiles,
+  },
+];

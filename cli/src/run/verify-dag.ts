@@ -1,0 +1,75 @@
+import { type AuditReport, type AuditRules, auditRecords, drawTree } from '@tacet/ca2a/audit';
+import { readChain } from '@tacet/ca2a/credentials';
+import { readJsonFile } from '@tacet/ca2a/encoding';
+import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
+import { flag } from '@tacet/runtime/settings';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { chainRules, describeGaps, parseKey, printVerified, reportingFaults, rulesShape } from './verdict.ts';
+
+const schema = z.strictObject({
+  ...rulesShape,
+  dag: z.array(z.string()),
+  chain: z.array(z.string()).optional(),
+  trustedSigner: z.array(z.string()).optional(),
+  tree: flag.optional(),
+});
+
+export const verifyDagFiles: Run = async ({ settings }) => {
+  const flags = await settings(schema);
+  const rules: AuditRules = {
+    ...chainRules(flags),
+    requireSigned: flags.requireSigned,
+    trustedSigners: flags.trustedSigner?.map(parseSigner),
+  };
+  return reportingFaults(() => {
+    const documents = flags.dag.map((file) => readJsonFile(file, 'PROVENANCE_LINK_BROKEN'));
+    const report = auditRecords(documents, { ...rules, chains: readChains(flags.chain, documents, rules) });
+    if (flags.tree) console.log(`${drawTree(report.roots)}\n\nVerified.\n${describeGaps(report.notChecked)}`);
+    else printVerified(summarise(report), report.notChecked, flags.json || report.format !== 'reference');
+    return 0;
+  });
+};
+
+function parseSigner(text: string): TrustedSigner {
+  const at = text.indexOf('=');
+  if (at < 0) return { key: parseKey(text, '--trusted-signer') };
+  return {
+    key: parseKey(text.slice(0, at), '--trusted-signer'),
+    subject: parseKey(text.slice(at + 1), '--trusted-signer'),
+  };
+}
+
+/** The reference reads the chain only after the records pass, so a fault in them outranks an unreadable chain. */
+function readChains(files: string[] | undefined, documents: unknown[], rules: AuditRules): AuditRules['chains'] {
+  try {
+    return files?.map(readChain);
+  } catch (unreadable) {
+    auditRecords(documents, { ...rules, trustedRoots: undefined, revocations: undefined });
+    throw unreadable;
+  }
+}
+
+function summarise({ format, hops, roots, notChecked }: AuditReport): object {
+  const leaf = hops.findLast(({ children }) => children.length === 0)?.record;
+  const denied = hops.filter(({ record }) => isDenial(record)).length;
+  return {
+    records: hops.length,
+    leaf_scope: leaf?.scope,
+    leaf_caller_attestation: leaf?.caller_attestation,
+    ...(leaf &&
+      isDenial(leaf) && {
+        outcome: 'denied',
+        requested_capability: leaf.requested_capability ?? null,
+        effective_scope: leaf.effective_scope ?? [],
+        denial_reason: leaf.denial_reason ?? null,
+      }),
+    ...(!notChecked.includes('chain') && { cross_checked: true }),
+    ...(format !== 'reference' && {
+      workflows: roots.length,
+      allowed: hops.length - denied,
+      denied,
+      signers: [...new Set(hops.flatMap(({ signer }) => signer ?? []))],
+    }),
+  };
+}

@@ -1,0 +1,115 @@
+/** The caller's side of cA2A, as settings and as the last step before a send leaves. */
+import { attestationPolicySchema, attesterSchema } from '@tacet/ca2a/attestation';
+import { Caller } from '@tacet/ca2a/caller';
+import { publicKeySchema, readChain, SigningKey } from '@tacet/ca2a/credentials';
+import { readTextFile } from '@tacet/ca2a/encoding';
+import { CAPABILITY_HEADER, EXTENSION_URI, HANDLE_HEADER, isDelegated } from '@tacet/ca2a/extension';
+import { duration, flag, parseSettings } from '@tacet/runtime/settings';
+import type { JsonObject } from '@tacet/shared/a2a';
+import type { Fields } from '@tacet/shared/bhttp';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+
+const name = z.string().min(1);
+const YEAR_MS = 365 * 86_400_000;
+
+export const delegationSchema = z.strictObject({
+  key: name.optional().describe("The caller's Ed25519 private key, a PEM file."),
+  chain: name.optional().describe('A file with the delegation chain that ends in that key.'),
+  capability: name.optional().describe('The capability to ask for, unless a tacet-capability header names one.'),
+  seal: flag.optional().describe("Encrypt each message's parts to the callee's channel key."),
+  delegate: z.array(name).optional().describe('Capabilities that the callee may use in calls of its own.'),
+  delegateTo: publicKeySchema.optional().describe("The callee's public key. By default the one in its offer."),
+  delegateFor: duration('s', 1000, YEAR_MS)
+    .transform((ms) => Math.ceil(ms / 1000))
+    .optional()
+    .describe('How long the callee may use them. Default 1h.'),
+  calleeAttestation: z
+    .union([name, attestationPolicySchema])
+    .optional()
+    .describe('What the callee must attest: a policy, or a YAML or JSON file that holds one.'),
+  attester: z
+    .union([name, attesterSchema])
+    .optional()
+    .describe('How the caller attests itself: settings, or a YAML or JSON file that holds them.'),
+});
+export type DelegationOptions = z.input<typeof delegationSchema>;
+export type DelegationSettings = z.output<typeof delegationSchema>;
+
+export interface Delegation {
+  /** The returned `a2a-extensions` header includes the caller's own, and replaces it. */
+  prepare(
+    send: { method: string; params: JsonObject; headers: Fields },
+    getOffer: (nonce: string) => Promise<unknown>,
+  ): Promise<{ params: JsonObject; headers: Fields }>;
+}
+
+/** Reads the files that the settings name. Resolves to nothing if delegation is not configured. */
+export async function openDelegation(options: DelegationOptions = {}): Promise<Delegation | undefined> {
+  const settings = parseSettings(delegationSchema, options);
+  const { key, chain, delegateFor, calleeAttestation, attester, ...rest } = settings;
+  if (!key) {
+    const [stray] = Object.entries(settings).find(([, value]) => value) ?? [];
+    if (!stray) return undefined;
+    throw new TacetError('CONFIG_ERROR', `The setting "${stray}" needs the caller's key. Give it with --key.`);
+  }
+  const caller = new Caller({
+    ...rest,
+    key: SigningKey.read(key),
+    chain: chain === undefined ? undefined : readChain(chain),
+    delegateForSeconds: delegateFor,
+    calleeAttestation: await inlined(calleeAttestation, attestationPolicySchema),
+    attester: await inlined(attester, attesterSchema),
+  });
+  return {
+    async prepare({ method, params, headers }, getOffer) {
+      if (method !== 'SendMessage' && method !== 'SendStreamingMessage') return { params, headers: [] };
+      // Signing over it would void its proof, and passing it on would skip the sealing and appraisal asked for here.
+      if (isDelegated(params)) {
+        throw new TacetError('TRANSPORT_ERROR', 'The message already has cA2A keys. Remove them, or leave out --key.');
+      }
+      const handle = valuesOf(headers, HANDLE_HEADER)[0];
+      const asked = valuesOf(headers, 'a2a-extensions', 'x-a2a-extensions').flatMap((value) => value.split(','));
+      const extensions = new Set([...asked.map((uri) => uri.trim()).filter(Boolean), EXTENSION_URI]);
+      return {
+        params: await caller.prepare({ method, params, handle, capability: capabilityIn(headers) }, getOffer),
+        headers: [['a2a-extensions', [...extensions].join(',')]],
+      };
+    },
+  };
+}
+
+/** For a client without a key: a call that was meant to be delegated must not leave as a plain one. */
+export function refuseStrayHandle(headers: Fields): void {
+  if (valuesOf(headers, HANDLE_HEADER, CAPABILITY_HEADER).length === 0) return;
+  throw new TacetError('NOT_DELEGATED', 'The request asks for delegation, but this client has no key. Give it --key.');
+}
+
+function valuesOf(headers: Fields, ...names: string[]): string[] {
+  return headers.filter(([header]) => names.includes(header.toLowerCase())).map(([, value]) => value);
+}
+
+function capabilityIn(headers: Fields): string | undefined {
+  const [value] = valuesOf(headers, CAPABILITY_HEADER);
+  try {
+    return value && decodeURIComponent(value);
+  } catch {
+    throw new TacetError('TRANSPORT_ERROR', `The ${CAPABILITY_HEADER} header must be percent-encoded UTF-8.`);
+  }
+}
+
+async function inlined<S extends z.ZodType>(
+  setting: string | z.output<S> | undefined,
+  schema: S,
+): Promise<z.output<S> | undefined> {
+  if (typeof setting !== 'string') return setting;
+  const { parse } = await import('yaml');
+  const source = readTextFile(setting, 'CONFIG_ERROR');
+  let document: unknown;
+  try {
+    document = parse(source, { prettyErrors: false });
+  } catch (error) {
+    throw new TacetError('CONFIG_ERROR', `${setting} is not YAML or JSON: ${messageOf(error)}`);
+  }
+  return parseSettings(schema, document, (path) => [setting, path.join('.')].filter(Boolean).join(': '));
+}

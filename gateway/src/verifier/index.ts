@@ -1,0 +1,72 @@
+/** cA2A in front of the gateway's agents: a guard on each agent's sends, and the offers that callers ask for first. */
+import { setMaxListeners } from 'node:events';
+import { createVerifier, nonceOf, type VerifierHost } from '@tacet/ca2a/verifier';
+import type { Logger } from '@tacet/runtime/log';
+import { encodeJson, type JsonObject } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+import type { Guard } from '../a2a/guard.ts';
+import type { Handler } from '../calls/service.ts';
+import type { Store } from '../store/store.ts';
+import { guardWith } from './guard.ts';
+import { offersFromAgent } from './passthrough.ts';
+import type { VerifierSettings } from './settings.ts';
+
+export { type VerifierSettings, verifierSchema } from './settings.ts';
+
+/** The value of a spent challenge or record id: only its format's version. */
+const SPENT = Uint8Array.of(1);
+
+interface Parts {
+  readonly agents: Readonly<Record<string, { readonly url: string; readonly ca2a?: VerifierSettings }>>;
+  readonly store: Pick<Store, 'putIfAbsent'>;
+  readonly identity: { derive(label: string): Uint8Array };
+  readonly records: { keep(record: object): Promise<void> };
+  readonly logger: Logger;
+}
+
+export interface Verifiers {
+  readonly guards: Map<string, Guard>;
+  /** Serves GetChannelOffer. */
+  readonly offer: Handler;
+  close(): Promise<void>;
+}
+
+export async function createVerifiers(parts: Parts): Promise<Verifiers> {
+  const guards = new Map<string, Guard>();
+  const offers = new Map<string, (nonce: string, signal: AbortSignal) => Promise<Uint8Array>>();
+  const closing = new AbortController();
+  setMaxListeners(0, closing.signal);
+
+  for (const [agent, { url, ca2a }] of Object.entries(parts.agents)) {
+    if (!ca2a) continue;
+    const { mode } = ca2a;
+    if (mode === 'passthrough') offers.set(agent, offersFromAgent(url));
+    if (mode === 'passthrough' || mode === 'off') continue;
+    const logger = parts.logger.child({ agent });
+    const verifier = await createVerifier({ ...ca2a, mode }, hostFor(agent, parts));
+    logger.info({ mode, signer: verifier.signer }, 'Verifying delegation. Auditors need the signer.');
+    guards.set(agent, guardWith(verifier, logger));
+    offers.set(agent, async (nonce) => encodeJson((await verifier.offer(nonce)) as unknown as JsonObject));
+  }
+
+  return {
+    guards,
+    async offer({ opening, path }) {
+      const source = offers.get(opening.agent);
+      // Offers need no token, so an unknown agent gets the same answer as one without cA2A.
+      if (!source) throw new TacetError('CA2A_NOT_OFFERED', 'This agent does not take cA2A. Call it without --key.');
+      const body = await source(nonceOf(path), closing.signal);
+      return { status: 200, headers: [['content-type', 'application/json']], body };
+    },
+    close: async () => closing.abort(),
+  };
+}
+
+/** Secrets follow from the identity and spending is in the store, so any node can finish another's handshake. */
+function hostFor(agent: string, { identity, store, records }: Parts): VerifierHost {
+  return {
+    derive: (label) => identity.derive(`ca2a v1 ${agent} ${label}`),
+    spend: async (name, expiry) => !(await store.putIfAbsent('challenges', `${agent}:${name}`, SPENT, expiry)),
+    keep: (record) => records.keep(record),
+  };
+}

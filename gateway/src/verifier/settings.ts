@@ -1,0 +1,23 @@
+import { checkVerifierSettings, verifierShape } from '@tacet/ca2a/verifier';
+import { z } from 'zod';
+
+/** An agent's `ca2a` key. */
+export const verifierSchema = z
+  .strictObject({
+    ...verifierShape,
+    mode: z
+      .enum(['required', 'optional', 'off', 'passthrough'])
+      .default('required')
+      .describe('`optional` lets plain A2A by. `passthrough` leaves every check to middleware in the agent.'),
+  })
+  .superRefine((settings, context) => {
+    if (settings.mode === 'required' || settings.mode === 'optional') checkVerifierSettings(settings, context);
+    const { mode, trustedRoots, allow, cedar, revocations } = settings;
+    if (mode === 'passthrough' && (trustedRoots.length > 0 || allow || cedar || revocations)) {
+      const message = "passthrough checks nothing here; move the roots and policy to the agent's middleware";
+      context.addIssue({ code: 'custom', path: ['mode'], message });
+    }
+  })
+  .describe('Verifies delegated authority (cA2A) before a send reaches this agent.');
+
+export type VerifierSettings = z.output<typeof verifierSchema>;
