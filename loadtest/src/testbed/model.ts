@@ -66,8 +66,10 @@ export interface Shaper {
 export const PROFILE_NAMES = ['direct', 'bare', 'interactive', 'cover'] as const;
 export type ProfileName = (typeof PROFILE_NAMES)[number];
 
-/** A call as the gateway's side sees it. It carries nothing that names its client. */
+/** A call as the gateway's side sees it. */
 export interface SeenCall {
+  /** Whatever came with it that might be an identifier: its connection, its headers, its ids. */
+  readonly marks: readonly string[];
   readonly at: number;
   readonly endAt: number;
   readonly peer: string;

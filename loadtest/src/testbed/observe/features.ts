@@ -96,16 +96,6 @@ export const trafficObserver: Observer = {
   },
 };
 
-/** The capabilities asked for, singly and in ordered pairs. */
-export function registryFeatures(capabilities: readonly string[]): Features {
-  const features: Draft = {};
-  for (const [i, capability] of capabilities.entries()) {
-    add(features, JSON.stringify([capability]));
-    if (i > 0) add(features, JSON.stringify([capabilities[i - 1], capability]));
-  }
-  return features;
-}
-
 /** The first `fraction` of the events, timed from the first. It takes nothing from the workflow, which is secret. */
 export function opening(events: readonly TraceEvent[], fraction = 1): TraceEvent[] {
   const start = events[0]?.at ?? 0;

@@ -1,0 +1,21 @@
+/**
+ * The testbed sets observers on tacet's traffic and reports what they learn and what hiding it costs.
+ * Bring your own workflows, observers and shapers. A seed fixes all but the live traffic, which is real.
+ */
+export type {
+  Call,
+  Features,
+  Observer,
+  ProfileName,
+  Shaper,
+  ShaperContext,
+  Trace,
+  TraceEvent,
+  Workflow,
+} from './model.ts';
+export { trafficObserver } from './observe/features.ts';
+export type { TestbedOptions } from './plan.ts';
+export { toMarkdown } from './report/markdown.ts';
+export type { Evaluation, Results } from './results.ts';
+export { runTestbed } from './run.ts';
+export { readWorkflows } from './workload/trace-file.ts';

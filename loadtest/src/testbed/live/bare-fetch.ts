@@ -1,0 +1,61 @@
+import { Readable } from 'node:stream';
+import { encodeRequest, ResponseDecoder } from '@tacet/shared/bhttp';
+import { concat, utf8 } from '@tacet/shared/bytes';
+import { TacetError } from '@tacet/shared/errors';
+import { MediaType } from '@tacet/shared/http';
+import type { ChunkOpener, ClientKey } from '@tacet/shared/ohttp';
+import { formatAuthorization } from '@tacet/shared/tokens';
+import { type Dispatcher, request } from 'undici';
+
+/** The most that every recipient of chunked OHTTP has to take in one chunk. */
+const CHUNK_BYTES = 16_384;
+
+export interface BareOptions {
+  readonly relayUrl: string;
+  readonly dispatcher: Dispatcher;
+  readonly key: ClientKey;
+  token(): Uint8Array | undefined;
+}
+
+type Piece = ReturnType<ResponseDecoder['push']>[number];
+
+/** A `fetch` for the SDK that speaks standard chunked OHTTP, as a client that knows nothing of cells would. */
+export function bareFetch({ relayUrl, dispatcher, key, token }: BareOptions): typeof fetch {
+  return async (url, init) => {
+    const credential = token();
+    const message = encodeRequest({
+      method: 'POST',
+      scheme: 'https',
+      authority: new URL(String(url)).host,
+      path: '/',
+      headers: [
+        ['date', new Date().toUTCString()],
+        ...(credential ? [['proxy-authorization', formatAuthorization(credential)] as const] : []),
+      ],
+      content: utf8(String(init?.body)),
+    });
+    const sealer = key.sealChunked();
+    const chunks = [sealer.header];
+    for (let at = 0; at < message.length; at += CHUNK_BYTES) {
+      const chunk = message.subarray(at, at + CHUNK_BYTES);
+      chunks.push(at + CHUNK_BYTES < message.length ? sealer.seal(chunk) : sealer.final(chunk));
+    }
+    const headers = { 'content-type': MediaType.chunkedRequest, incremental: '?1' };
+    const { statusCode, body } = await request(relayUrl, { method: 'POST', headers, body: concat(chunks), dispatcher });
+    if (statusCode !== 200)
+      throw new TacetError('TESTBED_FAILED', `The relay answered ${statusCode}: ${await body.text()}`);
+
+    const pieces = open(body, sealer.response());
+    const { value: first } = await pieces.next();
+    if (first?.type !== 'head') throw new TacetError('TESTBED_FAILED', 'The gateway sent no response head.');
+    const content = Readable.from(pieces).flatMap((piece: Piece) => (piece.type === 'content' ? [piece.bytes] : []));
+    return new Response(content, { status: first.head.status, headers: Object.fromEntries(first.head.headers) });
+  };
+}
+
+async function* open(body: AsyncIterable<Uint8Array>, opener: ChunkOpener): AsyncGenerator<Piece, undefined> {
+  const decoder = new ResponseDecoder();
+  for await (const bytes of body) yield* opener.push(bytes).flatMap((chunk) => decoder.push(chunk));
+  yield* decoder.push(opener.end());
+  yield* decoder.end();
+}

@@ -1,0 +1,102 @@
+/** One client for each profile. All of them make their calls through the official SDK's `Transport`. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { JsonRpcTransportFactory, type Transport } from '@a2a-js/sdk/client';
+import { openLocalLink } from '@tacet/client/link';
+import { openSessionWith } from '@tacet/client/sdk';
+import { formatAddress, type KeyPeriod, periodAt } from '@tacet/shared/directory';
+import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { Agent, fetch as undiciFetch } from 'undici';
+import type { ProfileName, Workflow } from '../model.ts';
+import { bareFetch } from './bare-fetch.ts';
+import { cardAt } from './content.ts';
+import type { Rig } from './rig.ts';
+
+/** How long cover runs before the work starts. */
+const LEAD_IN_MS = 2000;
+const AN_HOUR_MS = 3_600_000;
+
+export interface Setting {
+  readonly rig: Rig;
+  readonly workflow: Workflow;
+  readonly profile: ProfileName;
+  readonly meddled: boolean;
+  readonly epochMs: number;
+  /** Resolves to a URL that leads to `target` through a tap. */
+  tapped(target: string, endpoint?: string): Promise<string>;
+  /** Registers something to be done when the client is finished with, however that comes about. */
+  defer(release: () => Promise<void>): void;
+}
+
+/** It is ready to call: its connections are open, so that no profile is charged for a handshake. */
+export interface Caller {
+  transport(peer: string): Promise<Transport>;
+  /** Leaves as its profile requires. */
+  leave(): Promise<void>;
+}
+
+export function openCaller(setting: Setting): Promise<Caller> {
+  if (setting.profile === 'direct') return direct(setting);
+  return setting.profile === 'bare' ? bare(setting) : paced(setting, setting.profile);
+}
+
+function connections({ rig, defer }: Setting): {
+  dispatcher: Agent;
+  fetchImpl: typeof fetch;
+  warm(url: string): Promise<void>;
+} {
+  const timeouts = { keepAliveTimeout: AN_HOUR_MS, headersTimeout: AN_HOUR_MS, bodyTimeout: AN_HOUR_MS };
+  const dispatcher = new Agent({ connect: { ca: rig.ca }, connections: 1, ...timeouts });
+  defer(() => dispatcher.destroy());
+  const fetchImpl = ((url: string, init: object) =>
+    undiciFetch(url, { ...init, dispatcher })) as unknown as typeof fetch;
+  return { dispatcher, fetchImpl, warm: async (url) => void (await (await fetchImpl(url)).arrayBuffer()) };
+}
+
+async function direct(setting: Setting): Promise<Caller> {
+  const { fetchImpl, warm } = connections(setting);
+  const factory = new JsonRpcTransportFactory({ fetchImpl });
+  const urls = new Map<string, string>();
+  for (const peer of new Set(setting.workflow.calls.map((call) => call.peer))) {
+    const url = await setting.tapped(setting.rig.directUrl, peer);
+    await warm(`${url}.well-known/agent-card.json`);
+    urls.set(peer, url);
+  }
+  const transport = (url: string): Promise<Transport> => factory.create(url, cardAt(url));
+  return { transport: (peer) => transport(urls.get(peer) as string), leave: async () => {} };
+}
+
+async function bare(setting: Setting): Promise<Caller> {
+  const { rig, workflow } = setting;
+  const { dispatcher, warm } = connections(setting);
+  const relayUrl = await setting.tapped(rig.relayUrl);
+  await warm(relayUrl);
+  const tokens = await Promise.all(workflow.calls.map(({ peer }) => rig.operator.call('token', rig.agentOf(peer))));
+  const { keyConfig } = periodAt(rig.directory.periods, Date.now()) as KeyPeriod;
+  const key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
+  const factory = new JsonRpcTransportFactory({
+    fetchImpl: bareFetch({ relayUrl, dispatcher, key, token: () => tokens.pop() }),
+  });
+  const transport = (url: string): Promise<Transport> => factory.create(url, cardAt(url));
+  return { transport: (peer) => transport(`https://${rig.agentOf(peer)}/`), leave: async () => {} };
+}
+
+async function paced(
+  { rig, meddled, epochMs, tapped, defer }: Setting,
+  profile: 'interactive' | 'cover',
+): Promise<Caller> {
+  const { gatewayKey, account, ca } = rig;
+  const relay = await tapped(meddled ? rig.meddlerUrl : rig.relayUrl);
+  const session = await openSessionWith(
+    [formatAddress({ relay, gatewayKey, agent: '' })],
+    { profile, data: rig.wallet, account, ca, epochMs, onWarning: () => {} },
+    // A thread for each of hundreds of pacers would swamp the machine. Sharing one can only add to a timing leak.
+    { openLink: openLocalLink },
+  );
+  defer(() => session.destroy());
+  if (profile === 'cover') await sleep(LEAD_IN_MS);
+  const transport = (address: string): Promise<Transport> => session.transport.create(address, cardAt(address));
+  return {
+    transport: (peer) => transport(formatAddress({ relay, gatewayKey, agent: rig.agentOf(peer) })),
+    leave: () => session.close(),
+  };
+}

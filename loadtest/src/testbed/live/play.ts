@@ -1,0 +1,76 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { SendMessageRequest } from '@a2a-js/sdk';
+import type { Transport } from '@a2a-js/sdk/client';
+import { TacetError } from '@tacet/shared/errors';
+import { tapClock } from '../../tap/index.ts';
+import type { Call, Recording, TraceEvent } from '../model.ts';
+import { openCaller, type Setting } from './callers.ts';
+import { filler } from './content.ts';
+
+export type Part = Omit<Setting, 'tapped' | 'defer'>;
+
+/** Runs one workflow on a new client, and gathers what each vantage point saw of it. */
+export async function play(part: Part, signal: AbortSignal): Promise<Recording> {
+  const { rig, workflow, profile } = part;
+  const taps: { url: string; endpoint: string | undefined }[] = [];
+  const releases: (() => Promise<void>)[] = [];
+  const release = (): Promise<unknown> => Promise.allSettled(releases.splice(0).map((one) => one()));
+  const keys = await rig.operator.call('expect', workflow.calls);
+  signal.addEventListener('abort', release);
+  try {
+    const caller = await openCaller({
+      ...part,
+      defer: (one) => void releases.push(one),
+      async tapped(target, endpoint): Promise<string> {
+        const url = await rig.paths.call('open', target);
+        taps.push({ url, endpoint });
+        return url;
+      },
+    });
+    const workStart = tapClock();
+    for (const [index, call] of workflow.calls.entries()) {
+      await sleep(call.afterMs, undefined, { signal });
+      await send(await caller.transport(call.peer), call, keys[index] as string);
+    }
+    const workEnd = tapClock();
+    await caller.leave();
+    // A client that was cut off has left a trace that no finished one would.
+    signal.throwIfAborted();
+
+    // Under cover the observer gets the client's whole life. Under the rest, setting up would only add noise.
+    const visible = ({ at }: TraceEvent): boolean => profile === 'cover' || at >= workStart;
+    const views = await Promise.all(
+      taps.splice(0).map(async ({ url, endpoint }, index) => {
+        const { link, relay } = await rig.paths.call('close', url);
+        return { relay, link: endpoint ? link.map((event) => ({ ...event, connection: index, endpoint })) : link };
+      }),
+    );
+    return {
+      workflow,
+      workStart,
+      workEnd,
+      events: views.flatMap(({ link }) => link.filter(visible)).sort((a, b) => a.at - b.at),
+      calls: await rig.operator.call('collect', keys),
+      ...(profile !== 'direct' && { relay: views.flatMap(({ relay }) => relay.filter(visible)) }),
+    };
+  } finally {
+    signal.removeEventListener('abort', release);
+    await release();
+    await Promise.allSettled(taps.map(({ url }) => rig.paths.call('close', url)));
+  }
+}
+
+async function send(transport: Transport, { size, replies }: Call, key: string): Promise<void> {
+  const parts = [{ text: key + filler(Math.max(0, size - key.length)) }];
+  const message = { messageId: randomUUID(), role: 'ROLE_USER', parts };
+  // Without this, an agent would send the request back as the task's history.
+  const configuration = replies.length > 1 ? { historyLength: 0 } : undefined;
+  const request = SendMessageRequest.fromJSON({ message, configuration });
+  let received = 0;
+  if (replies.length > 1) for await (const _ of transport.sendMessageStream(request)) received++;
+  else if ('messageId' in (await transport.sendMessage(request))) received++;
+  if (received !== Math.max(1, replies.length)) {
+    throw new TacetError('TESTBED_FAILED', `A call brought ${received} replies in place of ${replies.length}.`);
+  }
+}

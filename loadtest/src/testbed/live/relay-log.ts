@@ -1,0 +1,58 @@
+import { subscribe } from 'node:diagnostics_channel';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { tapClock } from '../../tap/index.ts';
+import type { TraceEvent } from '../model.ts';
+
+type Answered = (size: number, status: number) => void;
+
+/**
+ * What a curious relay could write down about each client: the size and time of every request and of every piece of
+ * a response, and each status. It listens to the HTTP servers of its thread, so the real relay runs unchanged.
+ */
+export class RelayLog {
+  readonly #byPort = new Map<number | undefined, TraceEvent[]>();
+  readonly #bytesRead = new WeakMap<Socket, number>();
+  #exchanges = 0;
+
+  constructor() {
+    subscribe('http.server.request.start', (message) => {
+      const { request, response } = message as { request: IncomingMessage; response: ServerResponse };
+      this.#watch(request, response);
+    });
+  }
+
+  /** From now on, exchanges from this port are added to `events`. */
+  attribute(port: number, events: TraceEvent[]): void {
+    this.#byPort.set(port, events);
+  }
+
+  /** Notes a request. The result notes a piece of its response. */
+  note(client: Socket, size: number): Answered {
+    const events = this.#byPort.get(client.remotePort);
+    const connection = this.#exchanges++;
+    events?.push({ at: tapClock(), connection, direction: 'up', size });
+    return (bytes, status) =>
+      void events?.push({ at: tapClock(), connection, direction: 'down', size: bytes, endpoint: `status ${status}` });
+  }
+
+  #watch(request: IncomingMessage, response: ServerResponse): void {
+    const { socket } = request;
+    let answered: Answered | undefined;
+    const received = (): Answered => {
+      answered ??= this.note(socket, socket.bytesRead - (this.#bytesRead.get(socket) ?? 0));
+      this.#bytesRead.set(socket, socket.bytesRead);
+      return answered;
+    };
+    request.once('end', () => answered || received());
+    for (const method of ['write', 'end'] as const) {
+      const send = response[method].bind(response) as (...args: unknown[]) => never;
+      response[method] = (...args: unknown[]): never => {
+        const [piece] = args;
+        const size = typeof piece === 'string' || piece instanceof Uint8Array ? Buffer.byteLength(piece) : 0;
+        received()(size, response.statusCode);
+        return send(...args);
+      };
+    }
+  }
+}

@@ -1,0 +1,107 @@
+import { availableParallelism, cpus } from 'node:os';
+import { type CellShape, DEFAULT_CELL } from '@tacet/shared/directory';
+import { EPOCH_MS } from '@tacet/shared/pacing';
+import type { Observer, ProfileName, Sample, Shaper, Workflow } from './model.ts';
+import { seededRandom } from './random.ts';
+import type { Mode, Results, RunSettings } from './results.ts';
+import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/generate.ts';
+import { drawPopulation, PUBLISHED_POPULATION } from './workload/population.ts';
+
+export interface TestbedOptions {
+  /** The folder for `report.html`, `results.json`, `traces.jsonl` and `labels.csv`. */
+  readonly out: string;
+  /** `live` unless set. */
+  readonly mode?: Mode | undefined;
+  /** Fewer workflows and trees. */
+  readonly quick?: boolean | undefined;
+  readonly seed?: number | undefined;
+  /** Your own, in place of the published generator's. */
+  readonly workflows?: readonly Workflow[] | undefined;
+  /** Draws other agents and classes than the paper's, from this seed. */
+  readonly population?: number | undefined;
+  /** Workflows of each class for each profile. */
+  readonly perClass?: number | undefined;
+  readonly observers?: readonly Observer[] | undefined;
+  readonly shapers?: readonly Shaper[] | undefined;
+  /** Sweeps a fine grid of ticks and cell sizes, in place of a coarse one. */
+  readonly sweep?: boolean | undefined;
+  /** Whether to repeat the published experiment. By default, when the workload is the paper's. */
+  readonly paper?: boolean | undefined;
+  readonly rttMs?: number | undefined;
+  readonly loss?: number | undefined;
+  readonly cell?: Partial<CellShape> | undefined;
+  readonly epochMs?: number | undefined;
+  /** Ends the run early. What was measured is kept, and the results say `complete: false`. */
+  readonly signal?: AbortSignal | undefined;
+  /** `done` runs from 0 to 1 within each step. */
+  readonly onProgress?: ((step: string, done: number) => void) | undefined;
+}
+
+export type Assignment = Record<keyof Sample, readonly Workflow[]>;
+
+/** What is to be measured. */
+export interface Plan {
+  readonly settings: RunSettings;
+  readonly profiles: Record<ProfileName, Assignment>;
+  /** For shapers, and the controls. */
+  readonly others: Assignment;
+}
+
+const SCALES = { quick: { perClass: 20, trees: 60 }, full: { perClass: 100, trees: 200 } };
+/** `direct` is cheap, and an observer that learns endpoints needs examples of each. */
+const DIRECT_FACTOR = 2.5;
+const MIN_IDLE = 10;
+
+export function planOf(options: TestbedOptions): Plan {
+  const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, workflows, cell } = options;
+  const scale = SCALES[options.quick ? 'quick' : 'full'];
+  const perClass = options.perClass ?? (workflows && !options.quick ? workflows.length : scale.perClass);
+  const directPerClass = Math.ceil(perClass * DIRECT_FACTOR);
+  const classes = population === undefined ? PUBLISHED_POPULATION : drawPopulation(seededRandom(population));
+  const all = workflows ?? generateWorkflows(classes, directPerClass, seededRandom(seed, 'workload'));
+  const busy = firstOfEachClass(all, perClass);
+  const idle = idleTwins(busy, Math.max(MIN_IDLE, Math.ceil(busy.length / 4)), seededRandom(seed, 'idle'));
+  const meddled = firstOfEachClass(busy, Math.max(SCALES.quick.perClass / 2, Math.ceil(perClass / 2)));
+  const generated = population === undefined ? 'the published one' : `population ${population}`;
+  return {
+    settings: {
+      mode,
+      seed,
+      workload: workflows ? `${workflows.length} given workflows` : generated,
+      rttMs,
+      loss,
+      cell: {
+        up: cell?.up ?? DEFAULT_CELL.up,
+        down: cell?.down ?? DEFAULT_CELL.down,
+        tickMs: cell?.tickMs ?? DEFAULT_CELL.tickMs,
+      },
+      epochMs,
+      trees: scale.trees,
+    },
+    profiles: {
+      // Only under `cover` does an idle client send anything.
+      direct: { busy: firstOfEachClass(all, directPerClass), idle: [], meddled: [] },
+      bare: { busy, idle: [], meddled: [] },
+      interactive: { busy, idle: [], meddled: [] },
+      cover: { busy, idle, meddled },
+    },
+    others: { busy, idle, meddled: [] },
+  };
+}
+
+export function emptyResults({ settings, others }: Plan): Results {
+  return {
+    version: 1,
+    complete: false,
+    settings,
+    machine: `${availableParallelism()} × ${cpus()[0]?.model.trim() ?? process.arch}, Node ${process.versions.node}`,
+    chance: 1 / new Set(others.busy.map(({ label }) => label)).size,
+    profiles: {},
+    simulated: {},
+    shapers: [],
+    controls: [],
+    paper: [],
+    sweep: [],
+    notes: [],
+  };
+}

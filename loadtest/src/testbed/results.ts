@@ -1,0 +1,70 @@
+import type { CellShape } from '@tacet/shared/directory';
+import type { Network, ProfileName } from './model.ts';
+import type { LinkingScore } from './observe/linking.ts';
+import type { PaperRow } from './observe/paper.ts';
+import type { Score, Unscored } from './observe/score.ts';
+import type { Price } from './price.ts';
+import type { SweepPoint } from './simulate/sweep.ts';
+
+export type Mode = 'live' | 'simulated';
+
+/** How one profile or shaper fared. */
+export interface Evaluation extends Price {
+  /** The link observer's; `null` with too few workflows, and `observers.link` says why. */
+  readonly accuracy: number | null;
+  readonly low: number | null;
+  readonly high: number | null;
+  /** The capture ratio from the first fifth of each trace. */
+  readonly kappa: number | null;
+  /** Their intervals all hold at once with 95% confidence. */
+  readonly observers: Readonly<Record<string, Score | Unscored>>;
+  readonly byFraction: readonly { readonly fraction: number; readonly accuracy: number }[];
+  readonly linking?: readonly LinkingScore[] | Unscored;
+  /** The first workflow's traffic: the bytes each way in each second. */
+  readonly timeline: readonly { readonly up: number; readonly down: number }[];
+}
+
+/** A check of the testbed itself. */
+export interface Control {
+  readonly name: string;
+  readonly expected: 'chance' | 'caught';
+  readonly observers: Readonly<Record<string, Score | Unscored>>;
+  /** `null` if nothing could be scored. */
+  readonly passed: boolean | null;
+}
+
+export interface RunSettings extends Network {
+  readonly mode: Mode;
+  readonly seed: number;
+  readonly workload: string;
+  readonly cell: CellShape;
+  readonly epochMs: number;
+  readonly trees: number;
+}
+
+/** The content of `results.json`. */
+export interface Results {
+  readonly version: 1;
+  /** False while the run goes on, and if it was cut short. */
+  complete: boolean;
+  readonly settings: RunSettings;
+  readonly machine: string;
+  readonly chance: number;
+  /** In the run's mode. */
+  readonly profiles: Partial<Record<ProfileName, Evaluation>>;
+  /** In a live run: the same workflows in virtual time, for comparison. */
+  readonly simulated: Partial<Record<ProfileName, Evaluation>>;
+  readonly shapers: (Evaluation & { readonly name: string })[];
+  readonly controls: Control[];
+  readonly paper: PaperRow[];
+  readonly sweep: SweepPoint[];
+  /** Whatever else bears on the figures, such as workflows that failed. */
+  readonly notes: string[];
+}
+
+/** The observers whose whole interval lies above chance. */
+export function aboveChance(observers: Evaluation['observers']): string[] {
+  return Object.entries(observers)
+    .filter(([, score]) => 'low' in score && score.low > score.chance)
+    .map(([name]) => name);
+}

@@ -1,0 +1,24 @@
+/**
+ * What the layers that are not simulated add, in bytes, as the tap measures them in live mode.
+ * Every live report sets the two modes side by side, so a figure that has drifted shows there.
+ */
+export const OVERHEAD = {
+  tlsRecord: 22,
+  tlsHandshake: { up: 480, down: 1300 },
+  /** HTTP/1.1 heads between client and agent, and between client and relay. */
+  directHead: { up: 230, down: 200 },
+  relayHead: { up: 130, down: 120 },
+  /** The length line of HTTP/1.1's chunked coding. */
+  httpChunk: 7,
+  /** JSON-RPC and A2A around the content of a request, a lone reply and a stream event. */
+  envelope: { request: 200, reply: 170, event: 270 },
+  /** Binary HTTP around a request, with its claim, and around a reply. */
+  innerHead: { up: 65, down: 40 },
+  token: 354,
+  /** A bare request's token in base64url, its `Date`, and their names. */
+  bareFields: 550,
+  ohttp: { up: 55, down: 32, chunk: 18 },
+} as const;
+
+/** From the gateway's having a request to its agent's starting on it. */
+export const DISPATCH_MS = 5;

@@ -1,0 +1,146 @@
+import { CALL_ID_BYTES, ClientCall, type Flight, paddedBurst, RUN_CHUNK_BYTES } from '@tacet/shared/call';
+import type { CellShape } from '@tacet/shared/directory';
+import { CoverPacer, InteractivePacer, type Pacer } from '@tacet/shared/pacing';
+import { type Call, MEDDLING, type Workflow } from '../model.ts';
+import { seededRandom } from '../random.ts';
+import { SimulatedGateway } from './gateway.ts';
+import { OVERHEAD } from './overheads.ts';
+import type { World } from './world.ts';
+
+/** How long a client has been running when its work starts: in live mode, the time to draw tokens. */
+const LEAD_IN_MS = 2000;
+const RUN_CHUNK_ON_WIRE = RUN_CHUNK_BYTES + OVERHEAD.ohttp.chunk;
+
+export interface PacedOptions {
+  readonly profile: 'interactive' | 'cover';
+  readonly cell: CellShape;
+  readonly epochMs: number;
+  /** The relay drops, delays and replays cells. */
+  readonly meddle?: boolean | undefined;
+  /** A deliberate leak, which the observers have to catch. */
+  readonly fault?: 'early replies' | 'stops with the work' | undefined;
+}
+
+/** The production pacer and `ClientCall`, with virtual time in place of timers and sockets. */
+export class PacedClient {
+  readonly #world: World;
+  readonly #options: PacedOptions;
+  readonly #gateway: SimulatedGateway;
+  readonly #pacer: Pacer;
+  #wakeAt: number | undefined;
+  #exchanges = 0;
+  #halted = false;
+
+  constructor(world: World, options: PacedOptions) {
+    const { profile, cell, epochMs, fault } = options;
+    const shapeAt = (): CellShape => cell;
+    const schedule = seededRandom(world.random());
+    this.#world = world;
+    this.#options = options;
+    this.#gateway = new SimulatedGateway(world, cell, fault === 'early replies');
+    this.#pacer =
+      profile === 'cover'
+        ? new CoverPacer({ now: world.clock.now, shapeAt, epochMs, schedule, choice: world.random })
+        : new InteractivePacer({ shapeAt, runsAllowed: () => true });
+  }
+
+  start(workflow: Workflow): void {
+    const { clock, random } = this.#world;
+    const close = (): void => {
+      this.#halted = this.#options.fault === 'stops with the work';
+      this.#pacer.close(clock.now);
+    };
+    const leadIn = this.#options.profile === 'cover' ? LEAD_IN_MS + random() * this.#options.cell.tickMs : 0;
+    clock.after(leadIn, () => this.#world.work(workflow, (call, onEnd) => this.#open(call, onEnd), close));
+    this.#schedule();
+  }
+
+  #open(script: Call, onEnd: () => void): void {
+    const id = new Uint8Array(CALL_ID_BYTES);
+    const streams = script.replies.length > 1;
+    const call = new ClientCall({
+      id,
+      agent: 'agent-00',
+      operation: streams ? 'SendStreamingMessage' : 'SendMessage',
+      expect: streams ? 'stream' : 'reply',
+      credential: new Uint8Array(OVERHEAD.token),
+      request: new Uint8Array(OVERHEAD.innerHead.up + OVERHEAD.envelope.request + script.size),
+    });
+    call.onProgress = () => {
+      call.read();
+      if (!call.outcome) return;
+      call.onProgress = () => {};
+      onEnd();
+    };
+    this.#gateway.expect(id, script);
+    this.#pacer.add(call);
+    this.#schedule();
+  }
+
+  #schedule(): void {
+    const { clock } = this.#world;
+    const at = this.#pacer.nextAt(clock.now);
+    if (at === undefined || (this.#wakeAt !== undefined && this.#wakeAt <= at)) return;
+    this.#wakeAt = at;
+    clock.at(at, () => {
+      if (this.#wakeAt !== at || this.#halted) return;
+      this.#wakeAt = undefined;
+      for (const emission of this.#pacer.fire(clock.now)) {
+        if (emission.carrier === 'cell') this.#sendCell(emission.flight);
+        else this.#sendRun(emission.flight);
+      }
+      this.#schedule();
+    });
+  }
+
+  #sendCell(flight: Flight | undefined): void {
+    const world = this.#world;
+    const { clock } = world;
+    const { cell, meddle } = this.#options;
+    const id = this.#exchanges++;
+    const frame = flight?.frames[0];
+    const ended = (): void => {
+      flight?.end(clock.now);
+      this.#schedule();
+    };
+    world.wire.request(OVERHEAD.relayHead.up + cell.up, (exchange) => {
+      world.atRelay(id, 'up', cell.up);
+      const forward = (): void =>
+        this.#gateway.cell(frame, (reply) => {
+          world.atRelay(id, 'down', cell.down);
+          exchange.respond(OVERHEAD.relayHead.down + cell.down, true, () => {
+            if (reply) flight?.deliver(reply, clock.now);
+            ended();
+          });
+        });
+      const replay = (): void => {
+        const copy = this.#exchanges++;
+        world.atRelay(copy, 'up', cell.up);
+        this.#gateway.cell(frame, () => world.atRelay(copy, 'down', cell.down));
+      };
+      const happens = (share: number): boolean => meddle === true && world.random() < share;
+      if (happens(MEDDLING.drop)) exchange.respond(OVERHEAD.relayHead.down, true, ended);
+      else clock.after(happens(MEDDLING.delay) ? MEDDLING.delayMs : 0, forward);
+      if (happens(MEDDLING.replay)) clock.after(MEDDLING.delayMs, replay);
+    });
+  }
+
+  #sendRun(flight: Flight): void {
+    const world = this.#world;
+    const id = this.#exchanges++;
+    const requestBytes = OVERHEAD.ohttp.up + paddedBurst(flight.frames.length) * RUN_CHUNK_ON_WIRE;
+    world.wire.request(OVERHEAD.relayHead.up + requestBytes, (exchange) => {
+      world.atRelay(id, 'up', requestBytes);
+      let head: number = OVERHEAD.relayHead.down + OVERHEAD.ohttp.down;
+      this.#gateway.run(flight.frames, (frames, chunks, last) => {
+        world.atRelay(id, 'down', chunks * RUN_CHUNK_ON_WIRE);
+        exchange.respond(head + OVERHEAD.httpChunk + chunks * RUN_CHUNK_ON_WIRE, last, () => {
+          for (const frame of frames) flight.deliver(frame, world.clock.now);
+          if (last) flight.end(world.clock.now);
+          this.#schedule();
+        });
+        head = 0;
+      });
+    });
+  }
+}

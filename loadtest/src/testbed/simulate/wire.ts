@@ -1,0 +1,74 @@
+import { transitMs } from '../../tap/index.ts';
+import type { Network, TraceEvent } from '../model.ts';
+import type { Random } from '../random.ts';
+import type { Clock } from './clock.ts';
+import { OVERHEAD } from './overheads.ts';
+
+const TLS_RECORD_BYTES = 16_384;
+
+/** One HTTP exchange, from the server's side. */
+export interface Exchange {
+  /** Sends part of the response; the `last` frees the connection. */
+  respond(size: number, last: boolean, onArrival?: () => void): void;
+}
+
+interface Connection {
+  readonly id: number;
+  readonly endpoint: string | undefined;
+  busy: boolean;
+  /** TCP keeps order, so nothing arrives before what was sent earlier. */
+  arrivesAt: number;
+}
+
+/** A client's HTTP/1.1 connections over TLS, as the tap would record them. The first to each endpoint is open already. */
+export class Wire {
+  readonly events: TraceEvent[] = [];
+  readonly #connections: Connection[] = [];
+  readonly #clock: Clock;
+  readonly #transit: (size: number) => number;
+
+  constructor(clock: Clock, { rttMs, loss }: Network, random: Random) {
+    this.#clock = clock;
+    this.#transit = (size) => transitMs(size, { delayMs: rttMs / 2, loss, random });
+  }
+
+  request(size: number, onArrival: (exchange: Exchange) => void, endpoint?: string): void {
+    const known = this.#connections.filter((other) => other.endpoint === endpoint);
+    const free = known.find(({ busy }) => !busy);
+    const connection = free ?? { id: this.#connections.length, endpoint, busy: true, arrivesAt: 0 };
+    if (!free) this.#connections.push(connection);
+    connection.busy = true;
+    const respond: Exchange['respond'] = (bytes, last, onResponse) =>
+      this.#down(connection, bytes, () => {
+        if (last) connection.busy = false;
+        onResponse?.();
+      });
+    const send = (): void => this.#up(connection, size, () => onArrival({ respond }));
+    if (free || known.length === 0) send();
+    else this.#shakeHands(connection, send);
+  }
+
+  /** TCP's round trip, then that of TLS 1.3. */
+  #shakeHands(connection: Connection, then: () => void): void {
+    const { up, down } = OVERHEAD.tlsHandshake;
+    this.#up(connection, up, () => this.#clock.after(2 * this.#transit(1), () => this.#down(connection, down, then)));
+  }
+
+  #up(connection: Connection, size: number, onArrival: () => void): void {
+    this.#record(connection, 'up', size);
+    this.#clock.after(this.#transit(size), onArrival);
+  }
+
+  #down(connection: Connection, size: number, onArrival: () => void): void {
+    connection.arrivesAt = Math.max(connection.arrivesAt, this.#clock.now + this.#transit(size));
+    this.#clock.at(connection.arrivesAt, () => {
+      this.#record(connection, 'down', size);
+      onArrival();
+    });
+  }
+
+  #record({ id, endpoint }: Connection, direction: TraceEvent['direction'], bytes: number): void {
+    const size = bytes + OVERHEAD.tlsRecord * Math.ceil(bytes / TLS_RECORD_BYTES);
+    this.events.push({ at: this.#clock.now, connection: id, direction, size, ...(endpoint && { endpoint }) });
+  }
+}
