@@ -24,6 +24,11 @@ export async function freePorts(count: number): Promise<number[]> {
   return ports;
 }
 
+/** The user's own settings must not point a throwaway server at real state. */
+export function cleanEnvironment(): NodeJS.ProcessEnv {
+  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(TACET|OTEL)_/.test(name)));
+}
+
 /** Polls until `condition` holds, and says whether it did in time. A rejection counts as "not yet". */
 export async function until(condition: () => unknown, timeoutMs: number): Promise<boolean> {
   for (const end = performance.now() + timeoutMs; performance.now() < end; await sleep(25)) {
@@ -51,9 +56,7 @@ export class Service {
 
   async start(): Promise<void> {
     const [program, ...args] = this.#command;
-    // The user's own settings must not point a throwaway server at real state.
-    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(TACET|OTEL)_/.test(name)));
-    const child = spawn(program, args, { env, stdio: ['ignore', 'pipe', 'pipe'] });
+    const child = spawn(program, args, { env: cleanEnvironment(), stdio: ['ignore', 'pipe', 'pipe'] });
     this.#child = child;
     this.output = '';
     children.add(child);

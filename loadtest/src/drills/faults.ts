@@ -1,0 +1,42 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Deployment } from './deployment.ts';
+import type { Service } from './processes.ts';
+
+const REDIS_DOWN_MS = 500;
+
+export interface Fault {
+  readonly name: string;
+  /** Resolves once every process runs again. */
+  strike(): Promise<unknown>;
+}
+
+async function restart(service: Service, signal: NodeJS.Signals): Promise<void> {
+  await service.stop(signal);
+  await service.start();
+}
+
+/** Each fault once. With `lossyRedis`, Redis comes back without its last writes, as one that does not sync them may. */
+export function faultsOf(deployment: Deployment, round: number, lossyRedis: boolean): Fault[] {
+  const { relay, nodes, redis, agent } = deployment;
+  return [
+    { name: 'kill -9 the relay', strike: () => restart(relay, 'SIGKILL') },
+    { name: 'kill -9 a gateway node', strike: () => restart(round % 2 ? nodes[1] : nodes[0], 'SIGKILL') },
+    {
+      name: 'kill -9 Redis',
+      async strike(): Promise<void> {
+        if (lossyRedis) await redis.command('config', 'set', 'appendonly', 'no').then(() => sleep(2000));
+        await redis.kill();
+        await sleep(REDIS_DOWN_MS);
+        await redis.restart();
+      },
+    },
+    { name: 'kill -9 the agent', strike: () => restart(agent, 'SIGKILL') },
+    { name: 'retire the keys', strike: () => deployment.administer('keys', 'retire') },
+    {
+      name: 'restart the nodes one by one',
+      async strike(): Promise<void> {
+        for (const node of nodes) await restart(node, 'SIGTERM');
+      },
+    },
+  ];
+}

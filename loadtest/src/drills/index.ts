@@ -1,0 +1,102 @@
+/**
+ * Fault drills: real processes on loopback are killed under steady load, and what must never happen is counted from
+ * outside, by the agent, the callers and the audit webhook.
+ */
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { readRecords } from '@tacet/gateway/audit';
+import { openRedisStore } from '@tacet/gateway/store';
+import { silentLogger } from '@tacet/runtime/log';
+import { type Callers, openCallers } from './callers.ts';
+import { type Defer, type Deployment, deploy } from './deployment.ts';
+import { faultsOf } from './faults.ts';
+import { Load, type Phase } from './load.ts';
+import { until } from './processes.ts';
+import { type Figures, passes, tally } from './tally.ts';
+
+export { FIGURES } from './tally.ts';
+
+const CALLS_PER_ROUND = 2500;
+/** How long events and records may still be on their way once the calls have stopped. */
+const SETTLE_MS = 45_000;
+
+export interface DrillOptions {
+  /** Node's arguments for the `tacet` command. */
+  readonly tacet: readonly string[];
+  /** The drill goes on until this many calls have been answered and every fault has struck. */
+  readonly calls: number;
+  /** A control that should fail the drill: Redis loses its last writes when it is killed. */
+  readonly lossyRedis?: boolean;
+  readonly signal?: AbortSignal;
+  readonly onFault?: (name: string, answered: number) => void;
+}
+
+export interface DrillReport {
+  /** Every figure is zero, and had a chance not to be. */
+  readonly passed: boolean;
+  readonly answered: number;
+  readonly seconds: number;
+  readonly figures: Figures;
+  readonly phases: readonly Phase[];
+}
+
+export async function runDrill({
+  tacet,
+  calls,
+  lossyRedis = false,
+  signal,
+  onFault,
+}: DrillOptions): Promise<DrillReport> {
+  const began = performance.now();
+  const dir = await mkdtemp(join(tmpdir(), 'tacet-drill-'));
+  const undo: (() => unknown)[] = [() => rm(dir, { recursive: true, force: true })];
+  const defer: Defer = (step) => undo.unshift(step);
+  try {
+    const deployment = await deploy(dir, tacet, defer);
+    const callers = await openCallers(dir, deployment, defer);
+    const load = new Load(callers.lanes, signal);
+    defer(() => void load.stop());
+    const rounds = Array.from({ length: Math.ceil(calls / CALLS_PER_ROUND) }, (_, round) => round);
+    const faults = rounds.flatMap((round) => faultsOf(deployment, round, lossyRedis));
+
+    await load.recovered();
+    for (const [index, { name, strike }] of faults.entries()) {
+      await load.reach((calls * (index + 1)) / (faults.length + 1));
+      onFault?.(name, load.answered);
+      load.begin(name);
+      const spendAgain = callers.remember();
+      await strike();
+      await load.recovered();
+      await spendAgain();
+    }
+    await load.reach(calls);
+    await load.stop();
+
+    const figures = await settle(deployment, callers, signal);
+    const seconds = Math.round((performance.now() - began) / 1000);
+    return { passed: passes(figures), answered: load.answered, seconds, figures, phases: load.phases };
+  } finally {
+    for (const step of undo) await Promise.allSettled([step()]);
+  }
+}
+
+/** Counts once nothing is missing, or once what is missing has had its time. */
+async function settle(deployment: Deployment, callers: Callers, signal?: AbortSignal): Promise<Figures> {
+  const recordsStored = new Set<string>();
+  const store = await openRedisStore(deployment.redis.url, silentLogger);
+  try {
+    for await (const record of readRecords(store)) recordsStored.add((record as { record_id: string }).record_id);
+  } finally {
+    await store.close();
+  }
+  const count = (): Figures =>
+    tally({ ...callers, journal: deployment.journal(), recordsStored, recordsDelivered: deployment.delivered });
+  let figures = count();
+  await until(() => {
+    figures = count();
+    return signal?.aborted || figures.eventsLost.count + figures.recordsLost.count === 0;
+  }, SETTLE_MS);
+  signal?.throwIfAborted();
+  return figures;
+}

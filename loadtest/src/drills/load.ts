@@ -1,0 +1,84 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { errorObject, reasonOf } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+import type { Lane } from './callers.ts';
+import { until } from './processes.ts';
+
+const STALL_MS = 60_000;
+const PAUSE_AFTER_FAILURE_MS = 100;
+
+/** The calls that ended from one fault until the next. */
+export interface Phase {
+  readonly after: string;
+  answered: number;
+  /** By error code. */
+  readonly failed: Record<string, number>;
+}
+
+/** Keeps every lane busy, and counts how its calls end. */
+export class Load {
+  readonly phases: Phase[];
+  answered = 0;
+  readonly #signal: AbortSignal | undefined;
+  /** For each lane, when the latest call that was answered began. */
+  readonly #wellSince: number[];
+  readonly #running: Promise<unknown>;
+  #phase: Phase = { after: 'start', answered: 0, failed: {} };
+  #stopped = false;
+
+  constructor(lanes: readonly Lane[], signal?: AbortSignal) {
+    this.phases = [this.#phase];
+    this.#signal = signal;
+    this.#wellSince = lanes.map(() => 0);
+    this.#running = Promise.all(lanes.map((lane, index) => this.#drive(lane, index)));
+  }
+
+  begin(after: string): void {
+    this.#phase = { after, answered: 0, failed: {} };
+    this.phases.push(this.#phase);
+  }
+
+  /** Resolves once every lane has had a new call answered. */
+  recovered(): Promise<void> {
+    const now = performance.now();
+    return this.#await(() => this.#wellSince.every((at) => at > now));
+  }
+
+  async reach(answered: number): Promise<void> {
+    while (this.answered < answered) {
+      const before = this.answered;
+      await this.#await(() => this.answered > before);
+    }
+  }
+
+  /** Starts no more calls, and resolves when the open ones have ended. */
+  stop(): Promise<unknown> {
+    this.#stopped = true;
+    return this.#running;
+  }
+
+  async #await(condition: () => boolean): Promise<void> {
+    const met = await until(() => this.#signal?.aborted || condition(), STALL_MS);
+    this.#signal?.throwIfAborted();
+    if (met) return;
+    const { after, failed } = this.#phase;
+    throw new TacetError('DRILL_STALLED', `Calls did not recover after "${after}": ${JSON.stringify(failed)}.`);
+  }
+
+  async #drive(lane: Lane, index: number): Promise<void> {
+    while (!this.#stopped) {
+      const began = performance.now();
+      try {
+        await lane();
+        this.#wellSince[index] = began;
+        this.#phase.answered++;
+        this.answered++;
+      } catch (error) {
+        const { code, name } = error as NodeJS.ErrnoException;
+        const reason = typeof code === 'string' ? code : (reasonOf(errorObject(error)) ?? name);
+        this.#phase.failed[reason] = (this.#phase.failed[reason] ?? 0) + 1;
+        await sleep(PAUSE_AFTER_FAILURE_MS);
+      }
+    }
+  }
+}
