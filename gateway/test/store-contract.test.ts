@@ -13,9 +13,9 @@ const times = (count, work) => Promise.all(Array.from({ length: count }, (_, n) 
 
 /** `a` and `b` are two handles on the same state. */
 function contract(start, open) {
-  let server;
-  let a;
-  let b;
+  let server = null;
+  let a = null;
+  let b = null;
   beforeAll(async () => {
     server = await start();
     [a, b] = [await open(server), await open(server)];

@@ -36,7 +36,7 @@ it.each(['hunter2', 'redis://:hunter2/@h', 'redis://:hunter2%@h', 'redis://:hunt
 );
 
 describeWith(['redis-server'], 'with Redis', () => {
-  let redis;
+  let redis = null;
   beforeAll(async () => {
     redis = await startRedis();
   });

@@ -3,7 +3,7 @@ import { mkdirSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { RootDatabase } from 'lmdb';
-import { checkFormat, MOVED, STORE_FORMAT, unavailable } from './faults.ts';
+import { checkFormat, countFailures, MOVED, STORE_FORMAT, unavailable } from './faults.ts';
 import { Listeners } from './listeners.ts';
 import { decodeHead, entryKey, HEADS, headKey, isLive, Layout, SEAL_KEY } from './lmdb-layout.ts';
 import { Writer } from './lmdb-writer.ts';
@@ -60,6 +60,7 @@ export class EmbeddedStore implements Store {
     this.#path = path;
     this.#environment = environment;
     environment.users++;
+    countFailures(0);
   }
 
   get #layout(): Layout {

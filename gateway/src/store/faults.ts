@@ -1,3 +1,4 @@
+import { metrics } from '@opentelemetry/api';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 
 /** The version of what both stores keep. A store of another version is refused, never rewritten. */
@@ -5,7 +6,14 @@ export const STORE_FORMAT = 1;
 
 export const MOVED = 'tacet store migrate has moved it into Redis. Pass --redis.';
 
+/** Each store calls it with 0 as it opens, so that the series exists before the first failure. */
+export function countFailures(count: number): void {
+  const description = 'Times that the store was unavailable.';
+  metrics.getMeter('tacet').createCounter('tacet_store_failures', { description }).add(count);
+}
+
 export function unavailable(cause: unknown): TacetError {
+  countFailures(1);
   return new TacetError('STORE_UNAVAILABLE', `The gateway's store is unavailable: ${messageOf(cause)}`);
 }
 

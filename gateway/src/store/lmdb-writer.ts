@@ -5,6 +5,9 @@ import { SEAL_KEY } from './lmdb-layout.ts';
 const MAX_WAITING_WRITES = 20_000;
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
 const STALL_MS = 10_000;
+/** lmdb-js prints every failed commit, so a full disk is not tried more often than this. */
+const REST_MS = 500;
+const WRITE_FAILED = 'a write failed. Check that the disk of the data folder has room.';
 
 interface Write {
   readonly change: () => unknown;
@@ -22,6 +25,7 @@ export class Writer {
   #waitingBytes = 0;
   #running: Promise<void> | undefined;
   #stalled = false;
+  #restUntil = 0;
 
   constructor(db: RootDatabase<Buffer, string>) {
     this.#db = db;
@@ -30,6 +34,7 @@ export class Writer {
   /** Runs `change` in a transaction, and resolves to its result once that is on disk. */
   write<T>(bytes: number, change: () => T): Promise<T> {
     if (this.#stalled) return Promise.reject(unavailable('its disk does not answer.'));
+    if (performance.now() < this.#restUntil) return Promise.reject(unavailable(WRITE_FAILED));
     if (this.#waiting.length >= MAX_WAITING_WRITES || this.#waitingBytes > MAX_WAITING_BYTES) {
       return Promise.reject(unavailable('its disk cannot keep up.'));
     }
@@ -80,6 +85,7 @@ export class Writer {
       }
     } catch (error) {
       const fault = commitFault(error);
+      this.#restUntil = performance.now() + REST_MS;
       for (const write of batch) write.reject(fault);
     } finally {
       clearTimeout(stall);
@@ -91,7 +97,7 @@ export class Writer {
 function commitFault(error: unknown): Error {
   // lmdb-js rejects this second promise as well, which would end the process if nothing handled it.
   (error as { commitError?: Promise<never> }).commitError?.catch(() => {});
-  const fault = unavailable('a write failed. Check that the disk of the data folder has room.');
+  const fault = unavailable(WRITE_FAILED);
   fault.cause = error;
   return fault;
 }

@@ -1,7 +1,7 @@
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Redis } from 'ioredis';
-import { checkFormat, STORE_FORMAT, unavailable } from './faults.ts';
+import { checkFormat, countFailures, STORE_FORMAT, unavailable } from './faults.ts';
 import { checkRedis } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
 import { deadline, entryKey, FORMAT_KEY, indexKeys, isListed, logKey, MIGRATION_KEY, SCRIPTS } from './redis-layout.ts';
@@ -33,6 +33,7 @@ export class RedisStore implements Store {
     this.#subscriber = new Subscriber(client, target);
     // All of a server's databases share its channels.
     this.#channelPrefix = `tacet:${target.access.db}:`;
+    countFailures(0);
   }
 
   async #send<T>(command: (client: ScriptedClient) => Promise<T>): Promise<T> {
