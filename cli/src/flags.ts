@@ -38,3 +38,9 @@ export function namedUrls(flag: string, values: readonly string[]): Record<strin
   }
   return Object.fromEntries(entries);
 }
+
+export const TELEMETRY: readonly Flag[] = [
+  { spec: '--metrics-port <n>', help: 'the port of /healthz, /readyz and /metrics (default: a free one)' },
+  { spec: '--metrics-host <address>', help: 'the address of that port (default: 127.0.0.1)' },
+  { spec: '--otlp-url <url>', help: 'send spans to this OTLP/HTTP traces URL' },
+];

@@ -32,3 +32,13 @@ export type Handler = (call: ServedCall) => Promise<Reply>;
  * It may be asked again for the same call. `callKey` names the call id together with its minute.
  */
 export type Admission = (opening: Opening, callKey: Uint8Array) => Promise<void>;
+
+/** How the gateway treats one operation. */
+export interface Route {
+  readonly admit: Admission;
+  readonly handle: Handler;
+  /** The longest up stream. */
+  readonly maxBytes: number;
+  /** Calls of this operation that one node holds at a time. */
+  readonly maxOpen: number;
+}

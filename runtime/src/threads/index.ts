@@ -1,6 +1,3 @@
-import { extname } from 'node:path';
-
-/** A worker's entry file beside the calling module, which is TypeScript in a checkout and JavaScript once built. */
-export function workerUrl(name: `${string}.worker`, importMetaUrl: string): URL {
-  return new URL(name + extname(importMetaUrl), importMetaUrl);
-}
+export * from './entry.ts';
+export * from './precise.ts';
+export * from './rpc.ts';

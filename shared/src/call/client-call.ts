@@ -50,7 +50,7 @@ const PATIENCE_MS = { opening: 10_000, opened: 60_000 };
 const MIN_FAILURES = 3;
 const CLOSE_ATTEMPTS = 3;
 /** Refusals that an earlier copy of the first frame need not have met. */
-const PASSING_REFUSALS = new Set(['STORE_UNAVAILABLE', 'OVERLOADED', 'DRAINING', 'INTERNAL']);
+const PASSING_REFUSALS = new Set(['STORE_UNAVAILABLE', 'OVERLOADED', 'INTERNAL']);
 
 /** The client's end of one call. It makes frames when a pacer asks, and has no I/O and no clock of its own. */
 export class ClientCall {

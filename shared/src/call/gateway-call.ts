@@ -42,6 +42,10 @@ export class GatewayCall {
     return this.#down.written - this.#acked;
   }
 
+  get undrawn(): number {
+    return this.#down.written - this.#sent;
+  }
+
   get requestComplete(): boolean {
     return this.#up.contiguous === this.#length;
   }

@@ -13,7 +13,7 @@ export interface KeyPeriod {
   /** Unix milliseconds; `start` is inside the period and `end` is not. */
   readonly start: number;
   readonly end: number;
-  /** Rises each time the operator retires this period's keys. */
+  /** Rises each time the operator retires the keys. */
   readonly generation: number;
   /** One key configuration (RFC 9458 §3.1), base64url. */
   readonly keyConfig: string;
@@ -45,4 +45,4 @@ export function periodAt<P extends Pick<KeyPeriod, 'start' | 'end'>>(
 export const CELL_LIMITS = { bytes: { min: 640, max: 16_384 }, tickMs: { min: 10, max: 5000 } } as const;
 
 /** The best point that the testbed found for time against bytes. */
-export const DEFAULT_CELL: CellShape = { up: 1024, down: 2048, tickMs: 100 };
+export const DEFAULT_CELL: CellShape = { up: 1024, down: 1792, tickMs: 175 };

@@ -80,7 +80,7 @@ export function compareDirectories(known: Directory, next: Directory): 'follows'
         throw new TacetError(
           'DIRECTORY_CONTRADICTION',
           'The gateway has signed two different sets of keys for the same time, which could single this client out. ' +
-            'If it lost its store, its operator can mend this with `tacet keys retire`.',
+            'Its operator can start afresh with `tacet keys retire`.',
         );
       }
     }

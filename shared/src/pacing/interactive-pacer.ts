@@ -115,11 +115,11 @@ function watch(track: Track, flight: Flight, run: boolean): Flight {
   let answered = false;
   return {
     frames: flight.frames,
-    deliver(reply, now) {
+    deliver(reply, now): void {
       answered ||= reply.kind !== 'retry';
       flight.deliver(reply, now);
     },
-    end(now, cause) {
+    end(now, cause): void {
       if (run) track.running = false;
       if (cause || (run && !answered)) track.notBefore = now + BACK_OFF_MS;
       flight.end(now, cause);

@@ -1,0 +1,52 @@
+import { type Gateway, gatewaySchema, serveGateway } from '@tacet/gateway/server';
+import { createLogger, logLevel } from '@tacet/runtime/log';
+import { flag } from '@tacet/runtime/settings';
+import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
+import type { Run } from '../command.ts';
+import { stopSignal } from '../signals.ts';
+
+/** All that a gateway's configuration file may hold. */
+export const gatewayFileSchema = gatewaySchema.extend({ ...telemetrySchema.shape, logLevel });
+
+export const gateway: Run = async (invocation) => {
+  const config = await invocation.settings(gatewayFileSchema.extend({ json: flag.default(false) }));
+  const logger = createLogger(config.logLevel);
+  let running: Gateway | undefined;
+  const telemetry = await startTelemetry(config, {
+    service: 'tacet-gateway',
+    ready: async () => running?.ready() ?? false,
+  });
+  try {
+    running = await serveGateway(config, logger);
+    const { url, address } = running;
+    const stopped = stopSignal();
+    const addresses = Object.fromEntries(Object.keys(config.agents).map((name) => [name, address(name)]));
+    logger.info({ url, metrics: telemetry.url }, 'The gateway is listening.');
+    if (config.json) console.log(JSON.stringify({ url, metrics: telemetry.url, addresses }));
+    else console.log(introduction(url, addresses, config));
+
+    await Promise.race([stopped, running.failed]);
+    logger.info('The gateway is draining.');
+    await running.drain();
+  } finally {
+    await running?.close();
+    await telemetry.close();
+  }
+};
+
+function introduction(
+  url: string,
+  addresses: Record<string, string>,
+  config: { tokens: string; data?: string; redis?: string },
+): string {
+  const where = `${config.data ? ` --data ${config.data}` : ''}${config.redis ? ' --redis URL' : ''}`;
+  return [
+    `Listening on ${url}`,
+    ...Object.entries(addresses).map(([name, address]) => `${name}: ${address}`),
+    `Next: have the relay forward to this gateway, and ${
+      config.tokens === 'off'
+        ? "call an agent with: tacet send 'ADDRESS' hello"
+        : `give a caller an account with: tacet account add NAME${where}`
+    }`,
+  ].join('\n');
+}

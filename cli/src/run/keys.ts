@@ -1,0 +1,37 @@
+import { readSchedule, retireKeys } from '@tacet/gateway/keys';
+import { flag } from '@tacet/runtime/settings';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { printJson, table } from '../output.ts';
+import { withState } from './state.ts';
+
+export const list: Run = async (invocation) => {
+  const { json } = await invocation.settings(z.object({ json: flag.default(false) }));
+  const { schedule } = await withState(invocation, readSchedule, { create: false });
+  const now = Date.now();
+  const periods = schedule.periods.map(({ start, end, keyId, cell, tokenKeys }) => ({
+    state: end <= now ? 'past' : start <= now ? 'current' : 'next',
+    start: new Date(start).toISOString(),
+    end: new Date(end).toISOString(),
+    keyId,
+    cell,
+    scopes: [...new Set(tokenKeys.map(({ scope }) => scope))],
+  }));
+  if (json) return printJson(periods);
+  const rows = periods.map(({ state, start, end, keyId, cell, scopes }) => [
+    state,
+    start,
+    end,
+    String(keyId),
+    `${cell.up}/${cell.down} B every ${cell.tickMs} ms`,
+    scopes.join(', '),
+  ]);
+  console.log(table([['PERIOD', 'FROM', 'UNTIL', 'KEY', 'CELLS', 'TOKEN SCOPES'], ...rows]));
+};
+
+export const retire: Run = async (invocation) => {
+  await withState(invocation, retireKeys, { create: false });
+  console.error(
+    "The keys are retired. Gateways make new ones within seconds, and clients follow once the relay's cache expires.",
+  );
+};

@@ -1,0 +1,112 @@
+import { concat } from '@tacet/shared/bytes';
+import {
+  decodeCell,
+  decodeReplyFrame,
+  decodeRunChunk,
+  encodeCell,
+  encodeFrame,
+  encodeRunChunk,
+  type Flight,
+  paddedBurst,
+  RUN_END,
+} from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import { type ClientKey, REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
+import type { Emission } from '@tacet/shared/pacing';
+import type { DirectoryKeeper } from './directory-keeper.ts';
+import { explainError } from './outer-errors.ts';
+import type { Relay } from './relay.ts';
+import type { Relays } from './relays.ts';
+import { tunnel } from './tunnel.ts';
+
+/** Turns what a pacer emits into sealed exchanges with the relay, and their replies back into frames. */
+export class Carrier {
+  cellsSent = 0;
+  cellsLost = 0;
+  /** Set when the relay says that it will not pass chunked messages on. */
+  runsRefused = false;
+  readonly #relays: Relays;
+  readonly #keeper: DirectoryKeeper;
+  readonly #now: () => number;
+  readonly #onNews: () => void;
+  #cellsOut = 0;
+  readonly #runs = new Set<AbortController>();
+
+  constructor(relays: Relays, keeper: DirectoryKeeper, now: () => number, onNews: () => void) {
+    this.#relays = relays;
+    this.#keeper = keeper;
+    this.#now = now;
+    this.#onNews = onNews;
+  }
+
+  /** Whether every cell has been answered or given up. */
+  get idle(): boolean {
+    return this.#cellsOut === 0;
+  }
+
+  /** Does the work that depends on the frame now. The function returned sends, at a cost that does not. */
+  prepare({ carrier, flight }: Emission, at: number): () => void {
+    const { key, cell } = this.#keeper.at(at);
+    if (carrier !== 'cell') return () => void this.#run(key, flight, carrier);
+    const sealed = key.seal(encodeCell('up', encodeFrame(flight?.frames[0]), cell.up - REQUEST_OVERHEAD));
+    return () => {
+      const relay = this.#relays.current;
+      this.cellsSent++;
+      this.#cellsOut++;
+      relay.cell(sealed.bytes, (response) => {
+        this.#cellsOut--;
+        let fault: TacetError | undefined;
+        try {
+          if (response instanceof TacetError) throw response;
+          // Opened even for cover, so that a relay that tampers with a reply sees the same reaction either way.
+          const reply = decodeReplyFrame(decodeCell('down', sealed.open(response)));
+          if (reply) flight?.deliver(reply, this.#now());
+        } catch (error) {
+          fault = explainError(relay.url.href, error);
+          this.cellsLost++;
+        }
+        this.#finish(relay, key, flight, fault);
+      });
+    };
+  }
+
+  cutRuns(): void {
+    for (const run of this.#runs) run.abort();
+  }
+
+  async #run(key: ClientKey, flight: Flight, carrier: 'run' | 'tunnel'): Promise<void> {
+    const relay = this.#relays.current;
+    const sealer = key.sealChunked();
+    const chunks = Array.from({ length: paddedBurst(flight.frames.length) }, (_, index) =>
+      sealer.seal(encodeRunChunk('up', encodeFrame(flight.frames[index]), index === 0)),
+    );
+    const body = concat([sealer.header, ...chunks, sealer.final(RUN_END)]);
+    const opener = sealer.response();
+    const cut = new AbortController();
+    this.#runs.add(cut);
+    let fault: TacetError | undefined;
+    let count = 0;
+    try {
+      for await (const bytes of carrier === 'run' ? relay.run(body, cut.signal) : tunnel(relay, body, cut.signal)) {
+        for (const chunk of opener.push(bytes)) {
+          const reply = decodeReplyFrame(decodeRunChunk('down', chunk, count++ === 0));
+          if (reply) flight.deliver(reply, this.#now());
+        }
+        this.#onNews();
+      }
+      opener.end();
+    } catch (error) {
+      fault = explainError(relay.url.href, error);
+    }
+    this.#runs.delete(cut);
+    if (fault?.code === 'RUNS_REFUSED') this.runsRefused = true;
+    this.#finish(relay, key, flight, fault);
+  }
+
+  #finish(relay: Relay, key: ClientKey, flight: Flight | undefined, fault: TacetError | undefined): void {
+    if (fault?.code === 'STALE_KEY') this.#keeper.keyRefused(key);
+    this.#relays.report(relay, fault);
+    flight?.end(this.#now(), fault);
+    this.#onNews();
+  }
+}

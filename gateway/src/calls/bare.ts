@@ -1,0 +1,90 @@
+import { createHmac } from 'node:crypto';
+import { errorResponse, parseRequest, RpcError, salvageId } from '@tacet/shared/a2a';
+import { decodeRequest, encodeResponse, field, type Request } from '@tacet/shared/bhttp';
+import { utf8 } from '@tacet/shared/bytes';
+import { AGENT_NAME, CALL_ID_BYTES, NO_BYTES, type Opening, type Operation } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import { credentialFromHeader } from '../tokens/index.ts';
+import type { BareOutcome, BareRequest } from './ask.ts';
+import { callName, isTimely, markerExpiry } from './markers.ts';
+import { problemResponse, statusOf } from './problem.ts';
+import type { CallTable } from './table.ts';
+
+export interface BareOptions {
+  readonly table: CallTable;
+  /** Keys the call id, since the relay sees `enc` and could otherwise draw the reply. */
+  readonly idKey: Uint8Array;
+  /** When the last key now in use stops working. */
+  keysEndAt(): number;
+  /** The `Proxy-Authenticate` value, where tokens are required. */
+  readonly challenge: ((agent: string) => string) | undefined;
+}
+
+const AGENT_PAGES: Readonly<Record<string, Operation>> = {
+  '/.well-known/agent-card.json': 'GetAgentCard',
+  '/.well-known/ca2a/channel': 'GetChannelOffer',
+};
+
+/** Makes a call of a standard OHTTP request. Its id comes from `enc`, so a replay meets the first one's marker. */
+export async function openBare({ enc, plaintext }: BareRequest, options: BareOptions): Promise<BareOutcome> {
+  const { table, challenge } = options;
+  let request: Request | undefined;
+  try {
+    request = decodeRequest(plaintext);
+    const opening = openingOf(request, plaintext.length);
+    const callId = new Uint8Array(createHmac('sha256', options.idKey).update(enc).digest().subarray(0, CALL_ID_BYTES));
+    const name = callName(callId);
+    // With no date to bound it, a replay works for as long as the key does.
+    const markUntil = markerExpiry(opening.minute || Math.ceil(options.keysEndAt() / 60_000));
+    const place = table.find(name) || table.admission(name) ? undefined : await table.open(callId, opening, markUntil);
+    if (!place || !('call' in place))
+      throw new TacetError('REPLAYED', 'This request has been seen before, and was not run again.');
+    place.call.receive({ callId, poll: 0, ack: 0, abort: false, prompt: true, offset: 0, data: plaintext });
+    return { callId };
+  } catch (error) {
+    if (error instanceof RpcError && request) {
+      const content = utf8(JSON.stringify(errorResponse(salvageId(request.content), error)));
+      return { response: encodeResponse({ status: 200, headers: [['content-type', 'application/json']], content }) };
+    }
+    const fault = table.explain(error);
+    const asks = challenge && request && statusOf(fault.code) === 407;
+    return {
+      response: problemResponse(fault, asks && request ? [['proxy-authenticate', challenge(hostOf(request))]] : []),
+    };
+  }
+}
+
+function hostOf({ authority, headers }: Request): string {
+  return (authority || field(headers, 'host') || '').toLowerCase().replace(/:443$/, '');
+}
+
+function openingOf(request: Request, length: number): Opening {
+  const { headers } = request;
+  if (field(headers, 'expect'))
+    throw new TacetError('EXPECTATION_FAILED', 'An encapsulated request cannot carry Expect.');
+  const date = field(headers, 'date');
+  const minute = date === undefined ? 0 : Math.floor(Date.parse(date) / 60_000);
+  if (date !== undefined && !isTimely(minute, Date.now())) {
+    throw new TacetError('CLOCK_SKEW', "The request's date is outside the range that the gateway accepts.");
+  }
+  const target = targetOf(request);
+  const credential =
+    target.operation === 'IssueTokens'
+      ? utf8(/^Bearer +(\S+)$/i.exec(field(headers, 'authorization') ?? '')?.[1] ?? '')
+      : target.operation === 'GetChannelOffer'
+        ? NO_BYTES
+        : credentialFromHeader(field(headers, 'proxy-authorization'));
+  return { ...target, minute, credential, length };
+}
+
+function targetOf(request: Request): Pick<Opening, 'agent' | 'operation'> {
+  const [path = ''] = request.path.split('?', 1);
+  if (path === '/tokens') return { agent: '', operation: 'IssueTokens' };
+  if (path === '/agents' && request.method === 'GET') return { agent: '', operation: 'ListAgents' };
+  const agent = hostOf(request);
+  if (!AGENT_NAME.test(agent)) throw new TacetError('UNKNOWN_AGENT', 'This gateway serves no such agent.');
+  if (request.method === 'POST' && path === '/') return { agent, operation: parseRequest(request.content).method };
+  const operation = request.method === 'GET' && Object.hasOwn(AGENT_PAGES, path) ? AGENT_PAGES[path] : undefined;
+  if (!operation) throw new TacetError('NOT_FOUND', 'POST one JSON-RPC request to https://AGENT/.');
+  return { agent, operation };
+}

@@ -1,0 +1,104 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { pipeline } from 'node:stream/promises';
+import { concat } from '@tacet/shared/bytes';
+import { isRun, NO_BYTES, RUN_END, refusal } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import { Limits, MediaType } from '@tacet/shared/http';
+import { type ChunkSealer, openChunked } from '@tacet/shared/ohttp';
+import { problemResponse } from '../calls/problem.ts';
+import { streamBare } from './bare.ts';
+import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
+import { refusalFor, respond } from './refusals.ts';
+import { Run } from './run.ts';
+
+const HEADERS = { 'content-type': MediaType.chunkedResponse, incremental: '?1', 'x-accel-buffering': 'no' };
+
+/** Serves `message/ohttp-chunked-req`: a run, or a standard request. The request is read to its end first. */
+export async function serveChunked(
+  context: EdgeContext,
+  request: IncomingMessage,
+  response: ServerResponse,
+  gone: AbortSignal,
+): Promise<void> {
+  const opener = openChunked((keyId) => context.keys.find(keyId)?.key);
+  const plain: Uint8Array[] = [];
+  let run: Run | undefined;
+  let opened = false;
+  let held = 0;
+  let fault: TacetError | undefined;
+
+  const take = async (chunks: Uint8Array[]): Promise<void> => {
+    if (!chunks[0]) return;
+    if (!opened && isRun('up', chunks[0])) run = new Run(context.core);
+    opened = true;
+    if (run) return run.accept(chunks);
+    if (context.minProfile !== 'bare')
+      throw new TacetError('PROFILE_REFUSED', 'This gateway takes only tacet cells and runs.');
+    // Each chunk counts for a little more than it holds, so that tiny ones cannot take more memory than they are charged.
+    const bytes = chunks.reduce((sum, chunk) => sum + Math.max(chunk.length, 128), 0);
+    held += bytes;
+    context.reading += bytes;
+    if (held > Limits.outerRequestBytes)
+      throw new TacetError('TOO_LARGE', 'The request is larger than this gateway takes.');
+    if (context.reading > MAX_READING_BYTES)
+      throw new TacetError('OVERLOADED', 'The gateway has no room for this request now.');
+    plain.push(...chunks);
+  };
+
+  try {
+    let read = 0;
+    for await (const bytes of request) {
+      read += bytes.length;
+      if (read > Limits.outerRequestBytes)
+        throw new TacetError('TOO_LARGE', 'The request is larger than this gateway takes.');
+      // After a sealed refusal the rest is read and dropped: a sender that is cut off never sees the answer.
+      if (fault) continue;
+      await take(opener.push(bytes)).catch((error: TacetError) => {
+        fault = error;
+      });
+    }
+    if (!fault) {
+      const last = opener.end();
+      if (!run) await take([last]);
+    }
+  } catch (error) {
+    if (!opened) return respond(response, refusalFor(error));
+    fault = error as TacetError;
+  } finally {
+    context.reading -= held;
+  }
+
+  const sealer = opener.respond();
+  if (fault) run?.fail(refusal(fault));
+  if (run) context.stats.runs++;
+  const body = run
+    ? sealAll(sealer, run.reply(), RUN_END)
+    : sealAll(
+        sealer,
+        each(
+          fault ? [problemResponse(fault)] : streamBare(context, { enc: opener.enc, plaintext: concat(plain) }, gone),
+        ),
+        NO_BYTES,
+      );
+  response.sendDate = false;
+  response.writeHead(200, HEADERS);
+  // A reply that breaks is cut off without its final chunk, which is how the client knows (§7.1).
+  await pipeline(body, response).catch(() => response.destroy());
+}
+
+async function* each(parts: Iterable<Uint8Array> | AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array[]> {
+  for await (const part of parts) yield [part];
+}
+
+async function* sealAll(
+  sealer: ChunkSealer,
+  bursts: AsyncIterable<Uint8Array[]>,
+  last: Uint8Array,
+): AsyncGenerator<Uint8Array> {
+  let header = [sealer.header];
+  for await (const burst of bursts) {
+    yield concat([...header, ...burst.map((chunk) => sealer.seal(chunk))]);
+    header = [];
+  }
+  yield sealer.final(last);
+}

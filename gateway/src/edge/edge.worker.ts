@@ -1,0 +1,54 @@
+import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { parentPort } from 'node:worker_threads';
+import { listen } from '@tacet/runtime/net';
+import { type Channel, connectRpc } from '@tacet/runtime/threads';
+import { Keys } from './keys.ts';
+import { type Core, type Edge, type EdgeStats, LATENESS_MS } from './protocol.ts';
+import { EdgeServer } from './server.ts';
+
+const keys = new Keys();
+const stats: EdgeStats = { replies: 0, late: LATENESS_MS.map(() => 0), shed: 0, refused: 0, runs: 0 };
+let server: EdgeServer | undefined;
+
+const edge: Edge = {
+  async start(settings, first, at): Promise<number> {
+    keys.set(first);
+    server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading: 0 }, settings);
+    if (at) return (await listen(server.http, at)).port;
+    // Node starts enforcing a server's timeouts on this event.
+    server.http.emit('listening');
+    return 0;
+  },
+  setKeys: (next) => keys.set(next),
+  stats: () => stats,
+  drain: () => server?.drain(),
+  async settle(): Promise<void> {
+    // Cover cells may never stop coming, so this waits only for as many replies as are held now.
+    const target = stats.replies + (server?.cells.held ?? 0);
+    do await sleep(10);
+    while (stats.replies < target);
+  },
+};
+
+/** As a child process, the edge lives and dies with its parent, which also hands it connections. */
+function parentProcess(): Channel {
+  process.on('disconnect', () => process.exit());
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+  return {
+    post: (message) => process.send?.(message),
+    listen: (listener) =>
+      process.on('message', (message, socket) => {
+        if (message !== 'connection') listener(message);
+        else if (socket) server?.http.emit('connection', socket as Socket);
+      }),
+  };
+}
+
+const thread = parentPort;
+const core: Core = connectRpc<Core>(
+  thread
+    ? { post: (message) => thread.postMessage(message), listen: (listener) => thread.on('message', listener) }
+    : parentProcess(),
+  edge,
+);

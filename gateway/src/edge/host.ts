@@ -1,0 +1,101 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import { createServer, type Server } from 'node:net';
+import { Worker } from 'node:worker_threads';
+import { listen, originOf } from '@tacet/runtime/net';
+import { connectRpc, type Remote, workerArguments, workerUrl } from '@tacet/runtime/threads';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import type { Core, Edge, EdgeKeys, EdgeSettings, EdgeStats } from './protocol.ts';
+
+const ENTRY = workerUrl('./edge.worker', import.meta.url);
+
+interface Member {
+  readonly edge: Remote<Edge>;
+  readonly child?: ChildProcess;
+  stop(): unknown;
+}
+
+/**
+ * Runs the edge: in a thread, or in several processes that take connections in turn. Threads cannot share a port.
+ * Either way there is one core, so the embedded store needs nothing more.
+ */
+export class Edges {
+  /** Rejects if an edge dies. The gateway does not carry on without one. */
+  readonly failed: Promise<never>;
+  readonly #members: Member[];
+  #listener: Server | undefined;
+  #closing = false;
+  #fail: (error: TacetError) => void = () => {};
+
+  constructor(core: Core, workers: number) {
+    this.failed = new Promise((_, reject) => {
+      this.#fail = reject;
+    });
+    this.failed.catch(() => {});
+    this.#members = workers === 1 ? [this.#thread(core)] : Array.from({ length: workers }, () => this.#process(core));
+  }
+
+  /** Resolves to the origin. */
+  async start(settings: EdgeSettings, keys: EdgeKeys, at: { host: string; port: number }): Promise<string> {
+    const children = this.#members.flatMap(({ child }) => child ?? []);
+    let [port = 0] = await this.#all((edge) => edge.start(settings, keys, children.length ? undefined : at));
+    if (children.length > 0) {
+      let turn = 0;
+      this.#listener = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => {
+        children[turn++ % children.length]?.send('connection', socket, (error) => error && socket.destroy());
+      });
+      ({ port } = await listen(this.#listener, at));
+    }
+    return originOf(at.host, port, settings.tls !== undefined);
+  }
+
+  setKeys(keys: EdgeKeys): void {
+    this.#all((edge) => edge.setKeys(keys)).catch(() => {});
+  }
+
+  stats(): Promise<EdgeStats[]> {
+    return this.#all((edge) => edge.stats());
+  }
+
+  async drain(): Promise<void> {
+    await this.#all((edge) => edge.drain());
+  }
+
+  async settle(): Promise<void> {
+    await this.#all((edge) => edge.settle());
+  }
+
+  async close(): Promise<void> {
+    this.#closing = true;
+    this.#listener?.close();
+    await Promise.all(this.#members.map((member) => member.stop()));
+  }
+
+  #all<T>(call: (edge: Remote<Edge>) => Promise<T>): Promise<T[]> {
+    return Promise.all(this.#members.map(({ edge }) => call(edge)));
+  }
+
+  #thread(core: Core): Member {
+    const worker = new Worker(ENTRY, { execArgv: workerArguments(ENTRY) });
+    const edge = connectRpc<Edge>(
+      { post: (message) => worker.postMessage(message), listen: (on) => worker.on('message', on) },
+      core,
+    );
+    worker.on('error', (error) => this.#ended(edge, messageOf(error))).on('exit', () => this.#ended(edge, 'it exited'));
+    return { edge, stop: () => worker.terminate() };
+  }
+
+  #process(core: Core): Member {
+    const child = fork(ENTRY, { execArgv: workerArguments(ENTRY), serialization: 'advanced' });
+    const post = (message: unknown): unknown => child.send(message as object, () => {});
+    const edge = connectRpc<Edge>({ post, listen: (on) => child.on('message', on) }, core);
+    const exited = new Promise((resolve) => child.on('error', resolve).on('exit', resolve));
+    void exited.then(() => this.#ended(edge, 'it exited'));
+    return { edge, child, stop: () => child.kill('SIGKILL') && exited };
+  }
+
+  #ended(edge: Remote<Edge>, why: string): void {
+    const error = new TacetError('INTERNAL', `The gateway's listener stopped: ${why}.`);
+    edge.$close(error);
+    if (!this.#closing) this.#fail(error);
+  }
+}

@@ -1,0 +1,42 @@
+import { type CellShape, periodAt } from '@tacet/shared/directory';
+import { encodeKeyList, GatewayKey } from '@tacet/shared/ohttp';
+import type { EdgeKeys } from './protocol.ts';
+
+export interface CellKey {
+  readonly start: number;
+  readonly end: number;
+  readonly key: GatewayKey;
+  readonly cell: CellShape;
+}
+
+/** The keys as the edge uses them. The clock alone says which of them work. */
+export class Keys {
+  #keys: readonly CellKey[] = [];
+  #overlapMs = 0;
+  #directory = '';
+
+  set({ periods, overlapMs, directory }: EdgeKeys): void {
+    this.#keys = periods.map(({ keyId, secretKey, ...period }) => ({
+      ...period,
+      key: new GatewayKey(keyId, secretKey),
+    }));
+    this.#overlapMs = overlapMs;
+    this.#directory = directory;
+  }
+
+  find(keyId: number | undefined): CellKey | undefined {
+    const now = Date.now();
+    const overlap = this.#overlapMs;
+    return this.#keys.find(
+      ({ key, start, end }) => key.config.keyId === keyId && start - overlap <= now && now < end + overlap,
+    );
+  }
+
+  /** What a GET returns, and for how many seconds it may be cached. Nothing while there is no current key. */
+  published(): { directory: string; keyList: Uint8Array; maxAge: number } | undefined {
+    const current = periodAt(this.#keys, Date.now());
+    if (!current) return undefined;
+    const maxAge = Math.min(30, Math.floor(this.#overlapMs / 2000));
+    return { directory: this.#directory, keyList: encodeKeyList([current.key.config]), maxAge };
+  }
+}

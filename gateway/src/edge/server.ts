@@ -1,0 +1,129 @@
+import { hash, timingSafeEqual } from 'node:crypto';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import { createServer as createTlsServer } from 'node:https';
+import { getRequestListener } from '@hono/node-server';
+import { GATEWAY_PATH, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
+import { Hono } from 'hono';
+import { Cells } from './cells.ts';
+import { serveChunked } from './chunked.ts';
+import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
+import type { Keys } from './keys.ts';
+import type { EdgeSettings } from './protocol.ts';
+import { type Outer, Refusal, respond } from './refusals.ts';
+import { Trunks } from './trunk.ts';
+
+const MAX_CONNECTIONS = 16_384;
+const TIMEOUTS = {
+  headersTimeout: 10_000,
+  requestTimeout: 60_000,
+  connectionsCheckingInterval: 2000,
+  // Longer than relays and load balancers keep theirs, so that they close first and no cell meets a closing socket.
+  keepAliveTimeout: 120_000,
+};
+
+/** The gateway's listener. Cells take the raw request and response; the rest goes through hono. */
+export class EdgeServer {
+  readonly http: Server;
+  readonly cells: Cells;
+  readonly #context: EdgeContext;
+  readonly #trunks: Trunks;
+  readonly #secretHash: Buffer | undefined;
+  #draining = false;
+
+  constructor(context: EdgeContext, { tls, relayCa, relaySecret }: EdgeSettings) {
+    this.#context = context;
+    this.cells = new Cells(context);
+    this.#trunks = new Trunks(this.cells);
+    this.#secretHash = relaySecret ? hash('sha256', `Bearer ${relaySecret}`, 'buffer') : undefined;
+    const pages = getRequestListener(keyPages(context.keys).fetch);
+    const clientCertificate = relayCa ? { ca: relayCa, requestCert: true, rejectUnauthorized: true } : {};
+    this.http = tls
+      ? createTlsServer({ ...TIMEOUTS, ...tls, ...clientCertificate, handshakeTimeout: 10_000 })
+      : createServer(TIMEOUTS);
+    this.http.maxConnections = MAX_CONNECTIONS;
+    this.http.on('request', (request, response) => {
+      if (this.#draining) response.shouldKeepAlive = false;
+      if (!this.#fromRelay(request)) respond(response.setHeader('www-authenticate', 'Bearer'), Refusal.unauthorized);
+      else if (request.method === 'POST' && request.url === GATEWAY_PATH) this.#post(request, response);
+      else void pages(request, response);
+    });
+    this.http.on('upgrade', (request, socket, head) => {
+      socket.on('error', () => socket.destroy());
+      const allowed = request.url === GATEWAY_PATH && !this.#draining && this.#fromRelay(request);
+      if (allowed && this.#trunks.upgrade(request, socket, head)) return;
+      socket.end(
+        `HTTP/1.1 ${this.#draining ? '503 Service Unavailable' : '403 Forbidden'}\r\nconnection: close\r\n\r\n`,
+        () => socket.destroy(),
+      );
+    });
+  }
+
+  drain(): void {
+    this.#draining = true;
+    this.#trunks.drain();
+  }
+
+  #fromRelay({ headers }: IncomingMessage): boolean {
+    return (
+      !this.#secretHash || timingSafeEqual(this.#secretHash, hash('sha256', headers.authorization ?? '', 'buffer'))
+    );
+  }
+
+  #post(request: IncomingMessage, response: ServerResponse): void {
+    const context = this.#context;
+    const type = mediaTypeOf(request.headers['content-type']);
+    const limit =
+      context.minProfile === 'bare' || type !== MediaType.request ? Limits.outerRequestBytes : Limits.cellBytes;
+    const gone = (): AbortSignal => {
+      const left = new AbortController();
+      response.once('close', () => response.writableFinished || left.abort());
+      return left.signal;
+    };
+    if (type !== MediaType.request && type !== MediaType.chunkedRequest) respond(response, Refusal.mediaType);
+    else if (Number(request.headers['content-length']) > limit) respond(response, Refusal.tooLarge);
+    else if (type === MediaType.request) {
+      this.#read(request, response, limit, (body) => this.cells.serve(body, (outer) => respond(response, outer), gone));
+    } else if (context.minProfile === 'cover') respond(response, Refusal.runs);
+    else serveChunked(context, request, response, gone()).catch(() => response.destroy());
+  }
+
+  #read(request: IncomingMessage, response: ServerResponse, limit: number, then: (body: Buffer) => void): void {
+    const context = this.#context;
+    const parts: Buffer[] = [];
+    let length = 0;
+    request.on('data', (part: Buffer) => {
+      if (response.headersSent) return;
+      length += part.length;
+      context.reading += part.length;
+      // Cells are never crowded out by large requests.
+      if (length > limit) respond(response, Refusal.tooLarge);
+      else if (length > Limits.cellBytes && context.reading > MAX_READING_BYTES) respond(response, Refusal.overloaded);
+      else parts.push(part);
+    });
+    request.on('end', () => response.headersSent || then(Buffer.concat(parts.splice(0), length)));
+    request.on('close', () => {
+      context.reading -= length;
+    });
+  }
+}
+
+/** A GET returns the directory, or the plain key list to a client that asks for it (RFC 9540 §6). */
+function keyPages(keys: Keys): Hono {
+  const refuse = ({ status, body }: Outer, headers = {}): Response =>
+    new Response(body, { status, headers: { 'content-type': MediaType.problem, ...headers } });
+  return new Hono()
+    .get(GATEWAY_PATH, (context) => {
+      const published = keys.published();
+      if (!published) return refuse(Refusal.noKeys);
+      const plain = context.req.header('accept')?.toLowerCase().includes(MediaType.keys);
+      return new Response(plain ? published.keyList : published.directory, {
+        headers: {
+          'content-type': plain ? MediaType.keys : MediaType.directory,
+          'cache-control': `max-age=${published.maxAge}`,
+          vary: 'accept',
+        },
+      });
+    })
+    .all(GATEWAY_PATH, () => refuse(Refusal.method, { allow: 'GET, HEAD, POST' }))
+    .notFound(() => refuse(Refusal.notFound));
+}

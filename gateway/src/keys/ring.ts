@@ -1,0 +1,126 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { faultOf, type Logger } from '@tacet/runtime/log';
+import { type CellShape, periodAt } from '@tacet/shared/directory';
+import { generateSecretKey } from '@tacet/shared/ohttp';
+import {
+  type HeldPeriod,
+  type HeldTokenKey,
+  type KeyState,
+  readSchedule,
+  type Schedule,
+  writeSchedule,
+} from './schedule.ts';
+
+const MAX_OVERLAP_MS = 5 * 60_000;
+const SYNC_MS = 500;
+
+export interface RingSettings {
+  readonly periodMs: number;
+  readonly cell: CellShape;
+  makeTokenKeys(live: readonly HeldTokenKey[]): Promise<HeldTokenKey[]>;
+}
+
+/** Keeps the stored schedule one period ahead of the clock, and this node's copy of it current. */
+export class KeyRing {
+  /** How long before and after its period a key works, for clocks that differ and cells on their way. */
+  readonly overlapMs: number;
+  readonly #state: KeyState;
+  readonly #settings: RingSettings;
+  readonly #listeners = new Set<() => void>();
+  readonly #stop = new AbortController();
+  #periods: readonly HeldPeriod[] = [];
+  #following: Promise<void> | undefined;
+
+  constructor(state: KeyState, settings: RingSettings) {
+    this.#state = state;
+    this.#settings = settings;
+    this.overlapMs = Math.min(MAX_OVERLAP_MS, Math.floor(settings.periodMs / 4));
+  }
+
+  /** The previous period while it overlaps, the current one and the next. */
+  get periods(): readonly HeldPeriod[] {
+    return this.#periods;
+  }
+
+  onChange(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  /** Rotates if it is time. Any number of nodes may do so at once: one write wins and the others read it. */
+  async sync(): Promise<void> {
+    for (;;) {
+      const read = await readSchedule(this.#state);
+      // Retired keys stop working now, not once their successors are made.
+      if (read.schedule.periods[0]?.generation !== this.#periods[0]?.generation) this.#adopt([]);
+      const next = await this.#advance(read.schedule, Date.now());
+      if (!next) return this.#adopt(read.schedule.periods);
+      await writeSchedule(this.#state, read, next);
+    }
+  }
+
+  /** Syncs until `close`. While the store is down the keys in hand go on working, and cover with them. */
+  follow(logger: Logger): void {
+    const { signal } = this.#stop;
+    const loop = async (): Promise<void> => {
+      let failing = false;
+      while (await sleep(SYNC_MS, true, { signal }).catch(() => false)) {
+        try {
+          await this.sync();
+          failing = false;
+        } catch (error) {
+          if (!failing) logger.error(faultOf(error), 'Cannot read or rotate the keys; going on with those in hand');
+          failing = true;
+          this.#adopt(this.#live(this.#periods, Date.now()));
+        }
+      }
+    };
+    this.#following = loop();
+  }
+
+  async close(): Promise<void> {
+    this.#stop.abort();
+    await this.#following;
+  }
+
+  #live(periods: readonly HeldPeriod[], now: number): HeldPeriod[] {
+    return periods.filter(({ end }) => now < end + this.overlapMs);
+  }
+
+  /** The schedule as it should be now, or nothing if it is so already. */
+  async #advance(schedule: Schedule, now: number): Promise<Schedule | undefined> {
+    const { periodMs, cell, makeTokenKeys } = this.#settings;
+    const periods = this.#live(schedule.periods, now);
+    let { nextKeyId } = schedule;
+    let changed = periods.length < schedule.periods.length;
+    while ((periods.at(-1)?.start ?? now) <= now) {
+      const start = periods.at(-1)?.end ?? Math.floor(now / periodMs) * periodMs;
+      const tokenKeys = await makeTokenKeys(periods.flatMap((period) => period.tokenKeys));
+      const { generation } = schedule;
+      periods.push({
+        start,
+        end: start + periodMs,
+        generation,
+        cell,
+        keyId: nextKeyId,
+        secretKey: generateSecretKey(),
+        tokenKeys,
+      });
+      nextKeyId = (nextKeyId + 1) % 256;
+      changed = true;
+    }
+    return changed ? { ...schedule, nextKeyId, periods } : undefined;
+  }
+
+  #adopt(periods: readonly HeldPeriod[]): void {
+    const name = (each: readonly HeldPeriod[]): string =>
+      each.map(({ generation, start }) => `${generation}/${start}`).join();
+    if (name(periods) === name(this.#periods)) return;
+    this.#periods = periods;
+    for (const listener of this.#listeners) listener();
+  }
+
+  get current(): HeldPeriod | undefined {
+    return periodAt(this.#periods, Date.now());
+  }
+}

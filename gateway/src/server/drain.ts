@@ -1,0 +1,25 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { TacetError } from '@tacet/shared/errors';
+import type { CallTable } from '../calls/table.ts';
+
+/** A reply that has been sent whole is kept this much longer, in case its client names a gap. */
+const LINGER_MS = 3000;
+
+/** Waits for the calls that this node holds to finish, up to `timeoutMs`. Then it breaks the rest, and lets them say so. */
+export async function drainCalls(table: CallTable, timeoutMs: number): Promise<void> {
+  const stopping = new TacetError('GATEWAY_STOPPING', 'The gateway stopped before the call had finished.');
+  const wait = async (ms: number): Promise<void> => {
+    const deadline = Date.now() + ms;
+    while (
+      Date.now() < deadline &&
+      table.calls().some((call) => !call.delivered || Date.now() - call.touchedAt < LINGER_MS)
+    ) {
+      await sleep(25);
+    }
+  };
+  // A mailbox is read for ever and loses nothing when its reader starts again.
+  for (const call of table.calls()) if (call.opening.operation === 'ReadMailbox') call.fail(stopping);
+  await wait(timeoutMs);
+  for (const call of table.calls()) call.fail(stopping);
+  await wait(Math.min(timeoutMs, 1000));
+}

@@ -1,0 +1,137 @@
+import { readSecret, readText } from '@tacet/runtime/files';
+import type { Logger } from '@tacet/runtime/log';
+import { checkUrl, loadTls } from '@tacet/runtime/net';
+import { formatAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import { GATEWAY_PATH } from '@tacet/shared/http';
+import { createAgentService } from '../a2a/index.ts';
+import { openRecordBook } from '../audit/index.ts';
+import { openBare } from '../calls/bare.ts';
+import { Exchange } from '../calls/exchange.ts';
+import { Fleet } from '../calls/fleet.ts';
+import { Markers } from '../calls/markers.ts';
+import { CallTable } from '../calls/table.ts';
+import { Edges } from '../edge/host.ts';
+import type { Core, EdgeKeys, EdgeSettings } from '../edge/protocol.ts';
+import { publishDirectory } from '../keys/index.ts';
+import { openState, writePublished } from '../state/index.ts';
+import { createTokenService } from '../tokens/index.ts';
+import { createVerifiers } from '../verifier/index.ts';
+import type { GatewayConfig } from './config.ts';
+import { drainCalls } from './drain.ts';
+import { openRing } from './keys.ts';
+import { observe } from './metrics.ts';
+import { routesOf } from './routes.ts';
+
+export interface Gateway {
+  /** What a relay forwards to. */
+  readonly url: string;
+  /** An agent's address: all that a client needs to call it. */
+  address(agent: string): string;
+  /** Whether a new call could be served now. */
+  ready(): Promise<boolean>;
+  /** Takes no new calls, lets open ones finish for up to `drainTimeout`, and closes. */
+  drain(): Promise<void>;
+  /** Stops now. Open calls end as "outcome unknown". */
+  close(): Promise<void>;
+  /** Rejects if the gateway breaks and cannot go on. */
+  readonly failed: Promise<never>;
+}
+
+/** Checks the settings that concern the listener, and reads its files. */
+export function edgeSettingsOf(config: GatewayConfig): EdgeSettings {
+  const { minProfile, relaySecretFile, relayCa } = config;
+  if (checkUrl(config.relayUrl, 'The relay URL', config.insecureHttp).hash) {
+    throw new TacetError('CONFIG_ERROR', "The relay URL has a #fragment. Give the relay's own URL, not an address.");
+  }
+  const tls = loadTls(config);
+  if (relayCa && !tls)
+    throw new TacetError('CONFIG_ERROR', 'A client certificate can be required only with --tls-cert.');
+  return {
+    minProfile,
+    tls,
+    relaySecret: relaySecretFile && readSecret(relaySecretFile, 'relay secret'),
+    relayCa: relayCa && readText(relayCa, "relay's authority"),
+  };
+}
+
+/** Puts a gateway together, from the store outward. It listens last, and closes in the opposite order. */
+export async function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gateway> {
+  const closers: (() => unknown)[] = [];
+  const own = <T extends { close(): unknown }>(part: T): T => {
+    closers.unshift(() => part.close());
+    return part;
+  };
+  let closing: Promise<void> | undefined;
+  const close = (): Promise<void> => {
+    closing ??= (async (): Promise<void> => {
+      for (const closer of closers) await closer();
+    })();
+    return closing;
+  };
+
+  try {
+    const settings = edgeSettingsOf(config);
+    const state = own(await openState(config, logger));
+    const { store, identity } = state;
+    const { agents, binding, mailbox, insecureHttp } = config;
+    const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
+    const address = (agent: string): string => formatAddress({ relay, gatewayKey, agent });
+    await writePublished(store, { relayUrl: relay, agents: Object.keys(agents) });
+
+    const ring = own(await openRing(config, state, logger));
+    const records = own(await openRecordBook({ store, redis: config.redis, config, logger }));
+    const { guards, offer } = own(await createVerifiers({ agents, store, identity, records, logger }));
+    const service = own(
+      await createAgentService({ agents, store, logger, address, binding, mailbox, guards, insecureHttp }),
+    );
+    const tokens =
+      config.tokens === 'off' ? undefined : own(createTokenService({ config, store, ring, gatewayKey, logger }));
+
+    const markers = new Markers(store);
+    const table = own(new CallTable({ routes: routesOf(service, tokens, offer), markers, fleet: store.fleet, logger }));
+    const fleet = store.fleet ? own(new Fleet(state, markers.node)) : undefined;
+    const exchange = new Exchange(table, markers, fleet);
+    await fleet?.join((ask) => exchange.answer(ask, true));
+
+    const keysEndAt = (): number => (ring.periods.at(-1)?.end ?? Date.now()) + ring.overlapMs;
+    const bare = { table, idKey: identity.derive('bare call id'), keysEndAt, challenge: tokens?.challenge };
+    const core: Core = { ask: (ask) => exchange.answer(ask), openBare: (request) => openBare(request, bare) };
+    const edgeKeys = (): EdgeKeys => ({
+      directory: publishDirectory(ring, config, identity),
+      overlapMs: ring.overlapMs,
+      periods: ring.periods.map(({ tokenKeys: _, ...period }) => period),
+    });
+    const edges = own(new Edges(core, config.workers));
+    const origin = await edges.start(settings, edgeKeys(), { host: config.host, port: config.port });
+    closers.unshift(
+      ring.onChange(() => edges.setKeys(edgeKeys())),
+      observe(edges, table),
+    );
+    ring.follow(logger);
+
+    return {
+      url: origin + GATEWAY_PATH,
+      address,
+      ready: async () =>
+        !exchange.draining &&
+        ring.current !== undefined &&
+        (await store.ping().then(
+          () => true,
+          () => false,
+        )),
+      async drain(): Promise<void> {
+        exchange.draining = true;
+        await edges.drain();
+        await drainCalls(table, config.drainTimeout);
+        await edges.settle();
+        await close();
+      },
+      close,
+      failed: edges.failed,
+    };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

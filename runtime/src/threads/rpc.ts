@@ -1,0 +1,30 @@
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { type BirpcReturn, createBirpc } from 'birpc';
+
+/** A worker, its parent port, or either end of a child process's channel. */
+export interface Channel {
+  post(message: unknown): void;
+  listen(listener: (message: unknown) => void): void;
+}
+
+export type Remote<Theirs extends object> = BirpcReturn<Theirs, object>;
+
+interface Message {
+  e?: unknown;
+}
+
+/** Calls across a thread or process. Cloning would drop a `TacetError`'s code, so it travels apart. */
+export function connectRpc<Theirs extends object>(channel: Channel, ours: object): Remote<Theirs> {
+  return createBirpc<Theirs, object>(ours, {
+    post: channel.post,
+    on: channel.listen,
+    timeout: -1,
+    serialize: (message: Message) => {
+      if (!message.e) return message;
+      const code = message.e instanceof TacetError ? message.e.code : 'INTERNAL';
+      return { ...message, e: [code, messageOf(message.e)] };
+    },
+    deserialize: (message: Message) =>
+      message.e ? { ...message, e: new TacetError(...(message.e as [string, string])) } : message,
+  });
+}

@@ -1,0 +1,64 @@
+import { openLink } from '@tacet/client/link';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { rpc, send, sends, textOf } from './support/calls.ts';
+import { startStack } from './support/stack.ts';
+
+let stack: Awaited<ReturnType<typeof startStack>>;
+beforeAll(async () => {
+  stack = await startStack({ gateway: { cellDown: 8192, tick: 20 } });
+});
+afterAll(() => stack.close());
+
+describe.each([
+  ['cover', { profile: 'cover' }],
+  ['interactive', { profile: 'interactive' }],
+  ['interactive without runs', { profile: 'interactive', runs: false }],
+] as const)('under %s', (_, options) => {
+  let link: Awaited<ReturnType<typeof openLink>>;
+  beforeAll(async () => {
+    link = await openLink({ ...stack.link, ...options });
+  });
+  afterAll(() => link.destroy());
+
+  it('a request and a reply of many cells arrive whole, and the agent is called once', async () => {
+    const text = `${crypto.randomUUID()} ${'é☃'.repeat(4000)}`;
+    const { result } = JSON.parse(await textOf(link.call(send(text))));
+    expect(result.task.artifacts[0].parts[0].text).toBe(text);
+    expect(sends(stack.agent, text)).toBe(1);
+  });
+
+  it('a stream resumes after the relay restarts, with no event lost or repeated', async () => {
+    const reply = await link.call(send('stream 8 40', 'SendStreamingMessage'));
+    await stack.restartRelay();
+    const events = (await textOf(reply)).matchAll(/"artifactUpdate".*?"text":"(\d+)"/g);
+    expect([...events].map((match) => Number(match[1]))).toEqual([0, 1, 2, 3, 4, 5, 6, 7]);
+  });
+
+  it('an aborted call rejects, and the next one works', async () => {
+    const stop = new AbortController();
+    const reply = await link.call({ ...send('hold', 'SendStreamingMessage'), signal: stop.signal });
+    stop.abort();
+    await expect(textOf(reply)).rejects.toMatchObject({ name: 'AbortError' });
+    await vi.waitFor(async () => expect((await link.status()).openCalls).toBe(0));
+    expect(await textOf(link.call(rpc('GetTask', { id: 'none' })))).toContain('-32001');
+  });
+
+  it('a call that a gateway restart cuts is an error, and is not run again', async () => {
+    const before = sends(stack.agent, 'hold');
+    const reply = textOf(await link.call(send('hold', 'SendStreamingMessage')));
+    const broken = expect(reply).rejects.toMatchObject({ code: 'OUTCOME_UNKNOWN' });
+    await stack.restartGateway();
+    await broken;
+    expect(sends(stack.agent, 'hold')).toBe(before + 1);
+  });
+});
+
+it('a request and a reply larger than a run and the window arrive whole', async () => {
+  const link = await openLink({ ...stack.link, profile: 'interactive' });
+  onTestFinished(() => link.destroy());
+  const text = Buffer.from(crypto.getRandomValues(new Uint8Array(50_000)))
+    .toString('hex')
+    .repeat(50);
+  const { result } = JSON.parse(await textOf(link.call(send(text))));
+  expect(result.task.artifacts[0].parts[0].text === text).toBe(true);
+});
