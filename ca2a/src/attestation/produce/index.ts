@@ -40,6 +40,10 @@ export const attesterSchema = z
         .pipe(z.string().regex(/^0x81[0-9a-fA-F]{6}$/, 'Expected a persistent handle such as 0x81010002'))
         .describe('The persistent handle of the attestation key'),
       certificates: certificates.describe("Files of the attestation key's certificate and its issuers, in that order"),
+      scheme: z
+        .enum(['rsassa', 'rsapss', 'ecdsa'])
+        .optional()
+        .describe("The key's signing scheme; needed only for rsapss"),
       pcrs: pcrsSchema.describe('The SHA-256 PCRs to quote'),
       tcti: z.string().min(1).default('device:/dev/tpmrm0').describe('How tpm2-tools reaches the TPM'),
     }),

@@ -11,6 +11,7 @@ const QUOTE_TIMEOUT_MS = 15_000;
 
 export function tpmSource(settings: {
   key: string;
+  scheme?: string;
   certificates: string[];
   pcrs: number[];
   tcti: string;
@@ -26,6 +27,7 @@ export function tpmSource(settings: {
         `--pcr-list=sha256:${settings.pcrs.join()}`,
         `--qualification=${Buffer.from(binding).toString('hex')}`,
         '--hash-algorithm=sha256',
+        ...(settings.scheme ? [`--scheme=${settings.scheme}`] : []),
         `--message=${quotePath}`,
         `--signature=${signaturePath}`,
       ]);
@@ -52,6 +54,6 @@ async function runQuote(args: string[]): Promise<void> {
     if (code === 'ENOENT') throw new Error('tpm2_quote is not on the PATH. Install tpm2-tools.', { cause });
     if (killed) throw new Error(`the TPM did not answer within ${QUOTE_TIMEOUT_MS / 1000} s.`, { cause });
     const reason = stderr.split('\n').find((line) => line.startsWith('ERROR: ')) ?? `exit status ${code}`;
-    throw new Error(`tpm2_quote failed (${reason}). Check the attester's tcti and key.`, { cause });
+    throw new Error(`tpm2_quote failed (${reason}). Check the attester's tcti, key and scheme.`, { cause });
   }
 }
