@@ -1,5 +1,6 @@
 import type { Command } from '../command.ts';
 import { accountCommands } from './account.ts';
+import { commands as benchCommands } from './bench.ts';
 import { commands as ca2aCommands } from './ca2a.ts';
 import { cardExportCommands } from './card-export.ts';
 import { clientCommands } from './client.ts';
@@ -22,5 +23,6 @@ export const commands: readonly Command[] = [
   ...tokensCommands,
   ...ca2aCommands,
   ...testbedCommands,
+  ...benchCommands,
   ...drillCommands,
 ];

@@ -1,7 +1,7 @@
 import type { Command } from '../command.ts';
 import { CONFIG, LISTENER, LOG_LEVEL } from '../flags.ts';
 
-export const relayCommands: readonly Command[] = [
+export const commands: readonly Command[] = [
   {
     name: 'relay',
     summary: 'run a relay: pass sealed requests to gateways',

@@ -1,0 +1,90 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { workerUrl } from '@tacet/runtime/threads';
+import { type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
+import { GATEWAY_PATH } from '@tacet/shared/http';
+import { freePorts } from '../drills/processes.ts';
+import { TICK_MS } from './load.ts';
+import { benchError, type CommandLine } from './rig.ts';
+import type { Bench } from './scenario.ts';
+
+export const AGENT = 'bench';
+
+/** An agent, a gateway and a relay, each a process started as an operator would start it. */
+export interface Deployment {
+  readonly agentUrl: string;
+  readonly gatewayUrl: string;
+  readonly relayUrl: string;
+  readonly address: string;
+  /** The gateway's data folder. */
+  readonly data: string;
+  readonly pids: { readonly gateway: number; readonly relay: number };
+  readonly period: KeyPeriod;
+  /** Adds an account with a quota that no scenario reaches, and returns its secret. */
+  addAccount(): Promise<string>;
+  /** The gateway's metrics, by name and labels as Prometheus writes them. */
+  metrics(): Promise<Map<string, number>>;
+}
+
+/** The command that runs a `*.worker` file of this folder as a process. */
+export function workerCommand(name: `./${string}.worker`, ...args: string[]): CommandLine {
+  return [process.execPath, ...process.execArgv, fileURLToPath(workerUrl(name, import.meta.url)), ...args];
+}
+
+export async function deploy({ rig, tacet }: Bench, tokens: 'required' | 'off'): Promise<Deployment> {
+  const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
+  const gatewayUrl = `http://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
+  const metricsUrl = `http://127.0.0.1:${gatewayMetrics}`;
+  const relayUrl = `http://127.0.0.1:${relayPort}/ohttp`;
+  const data = join(rig.dir, 'gateway');
+
+  const agentUrl =
+    (await rig.start(workerCommand('./agent.worker'), (output) => /^http.*\n/m.test(output))).output.match(
+      /^http.*/m,
+    )?.[0] ?? '';
+  const gatewayFlags = {
+    data,
+    port: gatewayPort,
+    'metrics-port': gatewayMetrics,
+    'relay-url': relayUrl,
+    tokens,
+    tick: TICK_MS,
+  };
+  const gateway = await rig.start(
+    [
+      ...tacet,
+      'gateway',
+      `--agent=${AGENT}=${agentUrl}`,
+      ...Object.entries(gatewayFlags).map(([name, value]) => `--${name}=${value}`),
+    ],
+    async () => (await fetch(`${metricsUrl}/readyz`)).ok,
+  );
+
+  // All clients come from one address. The limits on it stay in the path, out of reach.
+  const limits = { clientRate: 1e6, clientConnections: 1e5, clientStreams: 1e5, maxStreams: 1e5, maxConnections: 1e5 };
+  const relayFile = join(rig.dir, 'relay.json');
+  writeFileSync(relayFile, JSON.stringify({ port: relayPort, gateway: gatewayUrl, ...limits }));
+  const [relay, address] = await Promise.all([
+    rig.start([...tacet, 'relay', '--config', relayFile], (output) => output.includes(relayUrl)),
+    rig.run([...tacet, 'address', AGENT, '--data', data]),
+  ]);
+
+  const directory = verifyDirectory(await (await fetch(relayUrl)).text(), parseAddress(address).gatewayKey);
+  const period = periodAt(directory.periods, Date.now());
+  if (!period) throw benchError("The gateway's directory has no key for now.");
+  return {
+    agentUrl,
+    gatewayUrl,
+    relayUrl,
+    address,
+    data,
+    period,
+    pids: { gateway: gateway.pid, relay: relay.pid },
+    addAccount: () => rig.run([...tacet, 'account', 'add', 'bench', '--data', data, '--quota', '1000000']),
+    async metrics(): Promise<Map<string, number>> {
+      const page = await (await fetch(`${metricsUrl}/metrics`)).text();
+      return new Map([...page.matchAll(/^([^#].*) (\S+)$/gm)].map(([, name = '', value]) => [name, Number(value)]));
+    },
+  };
+}

@@ -1,0 +1,23 @@
+import { diffieHellman, generateKeyPairSync } from 'node:crypto';
+import { ownCpu } from './proc.ts';
+import { median } from './rows.ts';
+
+const ROUNDS = 7;
+const OPERATIONS = 1000;
+
+/** The CPU microseconds of one X25519 agreement between keys that are already loaded: the least that a cell can cost. */
+export async function x25519Floor(): Promise<number> {
+  const keys = {
+    privateKey: generateKeyPairSync('x25519').privateKey,
+    publicKey: generateKeyPairSync('x25519').publicKey,
+  };
+  const rounds: number[] = [];
+  while (rounds.length < ROUNDS) {
+    rounds.push(
+      await ownCpu(() => {
+        for (let done = 0; done < OPERATIONS; done++) diffieHellman(keys);
+      }),
+    );
+  }
+  return median(rounds) / OPERATIONS;
+}

@@ -1,0 +1,90 @@
+/**
+ * Measures what tacet costs. Servers run as separate processes on loopback under an open-loop load, and their CPU
+ * time and memory are read from /proc. Targets are ratios within one run, since machines and rounds differ.
+ */
+import { availableParallelism, cpus, loadavg } from 'node:os';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { x25519Floor } from './floor.ts';
+import { cpuMicros } from './proc.ts';
+import { Rig } from './rig.ts';
+import { type Row, row } from './rows.ts';
+import type { BenchOptions, Scenario } from './scenario.ts';
+import { calls } from './scenarios/calls.ts';
+import { chain, tokens } from './scenarios/checks.ts';
+import { clientCpu, latency } from './scenarios/client.ts';
+import { capacity, cover, soak } from './scenarios/cover.ts';
+import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
+import { peer } from './scenarios/peer.ts';
+
+export { figure, type Row } from './rows.ts';
+export type { BenchOptions };
+
+const SCENARIOS = new Map<string, Scenario>(
+  Object.entries({
+    cover,
+    peer,
+    capacity,
+    calls,
+    client: clientCpu,
+    latency,
+    streams,
+    'open-calls': openCalls,
+    mailboxes,
+    tokens,
+    chain,
+    soak,
+  }),
+);
+
+export interface BenchReport {
+  readonly machine: {
+    readonly cpu: string;
+    readonly cores: number;
+    readonly node: string;
+    readonly loadAtStart: number;
+  };
+  readonly quick: boolean;
+  readonly rows: readonly Row[];
+  /** Scenarios that broke off, and so have no rows. */
+  readonly failures: readonly { readonly scenario: string; readonly cause: string }[];
+}
+
+export async function runBench(options: BenchOptions): Promise<BenchReport> {
+  const { only = [...SCENARIOS.keys()], quick = false } = options;
+  const unknown = only.find((name) => !SCENARIOS.has(name));
+  if (unknown !== undefined) {
+    throw new TacetError(
+      'CONFIG_ERROR',
+      `There is no scenario ${unknown}. Choose from ${[...SCENARIOS.keys()].join(', ')}.`,
+    );
+  }
+  if (cpuMicros(process.pid) === 0) {
+    throw new TacetError(
+      'BENCH_FAILED',
+      "The benchmark reads CPU time from Linux's /proc/PID/schedstat, which is not here.",
+    );
+  }
+  const machine = {
+    cpu: cpus()[0]?.model ?? 'unknown',
+    cores: availableParallelism(),
+    node: process.version,
+    loadAtStart: loadavg()[0] ?? 0,
+  };
+  const floorMicros = await x25519Floor();
+  const timing = quick ? { warmSeconds: 1, seconds: 1 } : { warmSeconds: 3, seconds: 4 };
+  const rows = [row('floor', 'one X25519 operation', floorMicros, 'µs')];
+  const failures: BenchReport['failures'][number][] = [];
+  for (const [scenario, run] of SCENARIOS) {
+    if (!only.includes(scenario)) continue;
+    options.onProgress?.(scenario);
+    const rig = new Rig();
+    try {
+      rows.push(...(await run({ ...options, ...timing, rig, floorMicros })));
+    } catch (error) {
+      failures.push({ scenario, cause: messageOf(error) });
+    } finally {
+      await rig.close();
+    }
+  }
+  return { machine, quick, rows, failures };
+}

@@ -1,0 +1,45 @@
+import { Crowd, type LoadResult, type Shot } from './load.ts';
+import { cpuDuring } from './proc.ts';
+import { figure } from './rows.ts';
+import type { Bench } from './scenario.ts';
+
+export interface Cost<Name extends string> extends LoadResult {
+  /** Each process's CPU microseconds for each answered request. */
+  readonly micros: Record<Name, number>;
+}
+
+/** Lends out a crowd for as long as `use` runs. */
+export async function withCrowd<T>(url: string, clients: number, use: (crowd: Crowd) => Promise<T>): Promise<T> {
+  const crowd = new Crowd(url, clients);
+  try {
+    return await use(crowd);
+  } finally {
+    await crowd.close();
+  }
+}
+
+export async function costOf<Name extends string>(
+  pids: Readonly<Record<Name, number>>,
+  load: () => Promise<LoadResult>,
+): Promise<Cost<Name>> {
+  const { result, micros } = await cpuDuring(pids, load);
+  const each = Object.entries<number>(micros).map(([name, total]) => [name, total / result.answered]);
+  return { ...result, micros: Object.fromEntries(each) };
+}
+
+/** The cost of requests that may be repeated, once connections are open and the code is compiled. */
+export function steadyCost<Name extends string>(
+  bench: Bench,
+  target: { url: string; clients: number; shots: readonly Shot[] },
+  pids: Readonly<Record<Name, number>>,
+): Promise<Cost<Name>> {
+  return withCrowd(target.url, target.clients, async (crowd) => {
+    await crowd.send(target.shots, bench.warmSeconds);
+    return costOf(pids, () => crowd.send(target.shots, bench.seconds));
+  });
+}
+
+/** For a row's note: the rate, and what was lost if anything was. */
+export function describeLoad({ sent, answered, seconds }: LoadResult): string {
+  return `${figure(answered / seconds)} a second${answered < sent ? `, ${sent - answered} of ${sent} shed` : ''}`;
+}

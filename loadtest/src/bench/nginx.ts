@@ -1,0 +1,36 @@
+import { existsSync, writeFileSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { freePorts } from '../drills/processes.ts';
+import type { Rig } from './rig.ts';
+
+/** Starts nginx as a relay to `gatewayUrl`, tuned as an operator would. Resolves to nothing if it is not installed. */
+export async function startNginx(rig: Rig, gatewayUrl: string): Promise<{ url: string; pid: number } | undefined> {
+  const program = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
+    .map((dir) => join(dir, 'nginx'))
+    .find(existsSync);
+  if (!program) return undefined;
+  const [port] = await freePorts(1);
+  const gateway = new URL(gatewayUrl);
+  const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${kind};`);
+  writeFileSync(
+    join(rig.dir, 'nginx.conf'),
+    `daemon off; master_process off; pid nginx.pid; error_log stderr;
+    events { worker_connections 16384; }
+    http {
+      ${temporary.join(' ')}
+      access_log off; keepalive_requests 1000000;
+      upstream gateway { server ${gateway.host}; keepalive 1024; keepalive_requests 1000000; }
+      server {
+        listen 127.0.0.1:${port} backlog=4096;
+        location = /ohttp {
+          proxy_pass http://gateway${gateway.pathname};
+          proxy_http_version 1.1;
+          proxy_set_header Connection "";
+        }
+      }
+    }`,
+  );
+  const origin = `http://127.0.0.1:${port}`;
+  const { pid } = await rig.start([program, '-p', rig.dir, '-c', 'nginx.conf', '-e', 'stderr'], () => fetch(origin));
+  return { url: `${origin}/ohttp`, pid };
+}

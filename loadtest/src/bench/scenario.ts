@@ -1,0 +1,26 @@
+import type { CommandLine, Rig } from './rig.ts';
+import type { Row } from './rows.ts';
+
+export interface BenchOptions {
+  /** How to run `tacet`. */
+  readonly tacet: CommandLine;
+  /** Shorter and smaller: it shows that all works, and its figures are rough. */
+  readonly quick?: boolean | undefined;
+  /** The names of the scenarios to run. All by default. */
+  readonly only?: readonly string[] | undefined;
+  readonly soakMinutes?: number | undefined;
+  /** An outside RFC 9458 gateway on this machine, and where its key list is if not at its URL. */
+  readonly peer?: { readonly url: string; readonly pid: number; readonly keysUrl?: string | undefined } | undefined;
+  readonly onProgress?: (scenario: string) => void;
+}
+
+export interface Bench extends BenchOptions {
+  readonly rig: Rig;
+  /** The CPU time of one X25519 operation in this run. */
+  readonly floorMicros: number;
+  /** How long to load a server before measuring it, and then while measuring. */
+  readonly warmSeconds: number;
+  readonly seconds: number;
+}
+
+export type Scenario = (bench: Bench) => Promise<Row[]>;

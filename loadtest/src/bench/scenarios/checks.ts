@@ -1,0 +1,84 @@
+import { randomUUID } from 'node:crypto';
+import { Caller, type Credential, createVerifier, issueCredential, SigningKey } from '@tacet/ca2a';
+import { openEmbeddedStore } from '@tacet/gateway/store';
+import { tokenBench } from '@tacet/gateway/tokens';
+import type { JsonObject } from '@tacet/shared/a2a';
+import { ownCpu } from '../proc.ts';
+import { benchError } from '../rig.ts';
+import { atLeast, row, under } from '../rows.ts';
+import type { Scenario } from '../scenario.ts';
+
+const SPENDS_IN_FLIGHT = 64;
+
+/** The gateway's token code, run in this process against an embedded store. */
+export const tokens: Scenario = async ({ rig, quick }) => {
+  const store = await openEmbeddedStore(rig.dir);
+  rig.onClose(() => store.close());
+  const { sign, mint, spend } = await tokenBench(store);
+  const count = quick ? 256 : 2048;
+  const spendAll = (stock: Uint8Array[]): Promise<unknown> =>
+    Promise.all(
+      Array.from({ length: SPENDS_IN_FLIGHT }, async () => {
+        for (let token = stock.pop(); token; token = stock.pop()) await spend(token);
+      }),
+    );
+  await spendAll(mint(count));
+  const stock = mint(count);
+  const spending = await ownCpu(() => spendAll(stock));
+  const signing = await ownCpu(() => Array.from({ length: count }, sign));
+  return [
+    row('tokens.sign', 'tokens signed a second per core', (count * 1e6) / signing, 'tokens', { target: atLeast(1500) }),
+    row('tokens.spend', 'CPU to verify and spend a token', spending / count, 'µs', {
+      target: under(150),
+      note: `${SPENDS_IN_FLIGHT} in flight`,
+    }),
+  ];
+};
+
+/** The verifier on the third hop of a workflow, run in this process with an allow list. */
+export const chain: Scenario = async ({ quick }) => {
+  const method = 'SendMessage';
+  const root = SigningKey.generate();
+  const keys = [SigningKey.generate(), SigningKey.generate(), SigningKey.generate()];
+  const verifier = await createVerifier({ trustedRoots: [root.publicKey], allow: ['read'] }, { keep: async () => {} });
+  const prepare = (caller: Caller, handle: string | undefined): Promise<JsonObject> => {
+    const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'hello' }] };
+    return caller.prepare({ method, params: { message }, handle }, (nonce) => verifier.offer(nonce));
+  };
+  const check = async (params: JsonObject): Promise<string> => {
+    const allowed = await verifier.check({ method, params });
+    if (!allowed) throw benchError('The verifier took a delegated send for a plain one.');
+    return allowed.handle;
+  };
+
+  const [first, second, third] = keys as [SigningKey, SigningKey, SigningKey];
+  const granted: Credential[] = [issueCredential(root, { subject: first.publicKey, scope: ['read'] })];
+  const passOn = (to: SigningKey): { delegate: string[]; delegateTo: string } => ({
+    delegate: ['read'],
+    delegateTo: to.publicKey,
+  });
+  let handle = await check(await prepare(new Caller({ key: first, chain: granted, ...passOn(second) }), undefined));
+  handle = await check(await prepare(new Caller({ key: second, ...passOn(third) }), handle));
+
+  const count = quick ? 50 : 500;
+  const caller = new Caller({ key: third });
+  const round = async (): Promise<number> => {
+    const sends = await Promise.all(Array.from({ length: count }, () => prepare(caller, handle)));
+    return ownCpu(async () => {
+      for (const params of sends) await check(params);
+    });
+  };
+  await round();
+  return [
+    row(
+      'chain.check',
+      'CPU for a three-hop chain with proof, policy and signed record',
+      (await round()) / count / 1000,
+      'ms',
+      {
+        target: under(1.5),
+        note: 'with its two signed parent records',
+      },
+    ),
+  ];
+};
