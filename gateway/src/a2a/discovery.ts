@@ -1,9 +1,13 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { encodeJson, type JsonObject, objectsIn, parseJson, pickHeaders } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import type { Reply, ServedCall } from '../calls/service.ts';
 import { findHosted, type Hosted } from './hosted.ts';
 import { jsonReply, Responder } from './replies.ts';
+
+/** How long a list waits for an agent whose card the gateway has never had. */
+const LIST_WAIT_MS = 2000;
 
 interface DiscoveryContext {
   readonly agents: ReadonlyMap<string, Hosted>;
@@ -27,9 +31,10 @@ export async function serveCard({ agents, logger }: DiscoveryContext, call: Serv
 /** An agent whose card cannot be had is left out. */
 export async function serveAgentList({ agents }: DiscoveryContext, call: ServedCall): Promise<Reply> {
   const skill = queryOf(call, '/agents').get('skill')?.toLowerCase();
+  const late = sleep(LIST_WAIT_MS, undefined, { ref: false });
   const found = await Promise.all(
     [...agents].map(async ([name, { cards }]) => {
-      const bytes = await cards.recent().catch(() => undefined);
+      const bytes = await Promise.race([cards.recent().catch(() => undefined), late]);
       const card = bytes && (parseJson(bytes) as JsonObject);
       return card && (!skill || hasSkill(card, skill)) ? [{ name, card }] : [];
     }),

@@ -23,7 +23,7 @@ import type { Agent, Description } from '../agents/agent.ts';
 import { badResponse } from '../agents/faults.ts';
 import type { Reply, ServedCall } from '../calls/service.ts';
 import { ClaimedCall, type Ledger } from '../claims/index.ts';
-import { type Mailboxes, mailboxInParams, restoreWebhooks, toAgentWebhook } from '../mailboxes/index.ts';
+import { type Mailboxes, mailboxInParams, postUrl, restoreWebhooks, withWebhook } from '../mailboxes/index.ts';
 import type { Verdict } from './guard.ts';
 import { findHosted, type Hosted } from './hosted.ts';
 import { Responder } from './replies.ts';
@@ -78,8 +78,8 @@ async function forward(
 
   let params = { ...(verdict?.params ?? request.params), ...(tenant && { tenant }) } as JsonObject;
   if (mailbox) {
-    await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
-    params = toAgentWebhook(method, params, mailboxUrl, mailbox);
+    const { postKey } = await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
+    params = withWebhook(method, params, postUrl(mailboxUrl, postKey, mailbox));
   }
   const answer = await agent.call(description.route, {
     method,

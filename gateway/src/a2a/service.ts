@@ -3,6 +3,7 @@ import { A2A_METHODS, type A2AMethod } from '@tacet/shared/call';
 import { Agent } from '../agents/agent.ts';
 import type { AgentConfig } from '../agents/config.ts';
 import type { Admission, Handler } from '../calls/service.ts';
+import { exportSaver } from '../cards/export.ts';
 import { CardPublisher } from '../cards/publisher.ts';
 import { openCardSource } from '../cards/source.ts';
 import { Ledger } from '../claims/index.ts';
@@ -26,7 +27,7 @@ export interface AgentServiceOptions {
   readonly store: Store;
   readonly logger: Logger;
   /** An agent's tacet address and the `protocolBinding` that goes with it, for cards. */
-  address(name: string): string;
+  readonly address: (name: string) => string;
   readonly binding: string;
   readonly mailbox?: MailboxConfig;
   readonly mailboxLimits?: MailboxLimits;
@@ -53,8 +54,7 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
   const config = options.mailbox ?? mailboxSchema.parse({});
   const listener = await startListener(receiveEvents(mailboxes, logger), { config, store, logger, insecureHttp });
 
-  // Early, so that the log tells of an agent that is down. The first call to it tries again.
-  for (const { agent } of agents.values()) agent.describe().catch(() => {});
+  for (const { agent } of agents.values()) agent.discover();
 
   const context = { agents, ledger, mailboxes, mailboxUrl: listener.url, logger };
   const method: Handler = (call) => serveMethod(context, call);
@@ -76,17 +76,15 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
 }
 
 async function hostAgents(options: AgentServiceOptions): Promise<Map<string, Hosted>> {
+  const { store, logger, insecureHttp, address, binding } = options;
   const agents = new Map<string, Hosted>();
   // Two names for one agent share their claims, or a context bound under one could be taken under the other.
   const realms = new Map<string, string>();
   for (const [name, config] of Object.entries(options.agents)) {
-    const agent = new Agent(name, config, options);
     const guard = options.guards?.get(name);
-    const cards = new CardPublisher(agent, await openCardSource(agent), {
-      address: () => options.address(name),
-      binding: options.binding,
-      declare: guard?.declare.bind(guard),
-    });
+    const publication = { address: () => address(name), binding, declare: guard?.declare.bind(guard) };
+    const agent = new Agent(name, config, { logger, insecureHttp, onCard: exportSaver(store, publication) });
+    const cards = new CardPublisher(agent, await openCardSource(agent), publication);
     const realm = realms.get(agent.location) ?? name;
     realms.set(agent.location, realm);
     agents.set(name, { agent, cards, guard, realm });

@@ -11,6 +11,9 @@ const PRIVATE_HOST = [
   String.raw`(?:[\w-]{1,63}\.){1,8}(?:local|localhost|internal|home\.arpa)`,
 ].join('|');
 
+/** An agent may quote a webhook that it refuses. This is the end of one, with or without what comes before. */
+const MAILBOX_URL = String.raw`(?:\bhttps?://[^\s"']{1,256}?)?/[\w-]{22}/[\w-]{43}(?![\w-])`;
+
 const WHOLE_PRIVATE_HOST = new RegExp(`^(?:${PRIVATE_HOST}|[^.[]+)$`, 'i');
 
 export function isPrivateUrl(text: string): boolean {
@@ -29,7 +32,7 @@ export class InternalAddresses {
       return /[.[]/.test(hostname) ? host : String.raw`(?<=://)${host}|${host}(?=:\d)`;
     });
     this.#own = addressPattern(hosts.join('|'));
-    this.#any = addressPattern([...hosts, PRIVATE_HOST].join('|'));
+    this.#any = addressPattern([...hosts, PRIVATE_HOST].join('|'), MAILBOX_URL);
   }
 
   /** For a card, whose prose may speak of private addresses that are not the agent's. */
@@ -43,9 +46,10 @@ export class InternalAddresses {
   }
 }
 
-function addressPattern(hosts: string): RegExp {
+function addressPattern(hosts: string, ...others: string[]): RegExp {
   const scheme = String.raw`(?:\b[a-z]{2,12}://(?:[^\s/@]{1,256}@)?)?`;
-  return new RegExp(String.raw`${scheme}(?<![\w.-])(?:${hosts})(?![\w-]|\.\w)(?::\d+)?(?:/[^\s"'<>)]*)?`, 'gi');
+  const address = String.raw`${scheme}(?<![\w.-])(?:${hosts})(?![\w-]|\.\w)(?::\d+)?(?:/[^\s"'<>)]*)?`;
+  return new RegExp([address, ...others].join('|'), 'gi');
 }
 
 function withhold(value: Json | undefined, pattern: RegExp): Json | undefined {

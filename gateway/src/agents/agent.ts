@@ -15,11 +15,19 @@ import { type AgentCall, type Answer, replyHeaders, Upstream } from './upstream.
 const CARD_PATH = '/.well-known/agent-card.json';
 const CARD_DEADLINE_MS = 10_000;
 const CARD_FRESH_MS = 60_000;
+const RETRY_MS = 5000;
 
 /** What the gateway knows of an agent. With an endpoint and a dialect configured, calls can do without a card. */
 export interface Description {
   readonly route: Route;
   readonly card?: Card;
+}
+
+interface AgentOptions {
+  readonly logger: Logger;
+  readonly insecureHttp?: boolean;
+  /** Told of each card that the agent serves to an anonymous caller. */
+  onCard?(agent: Agent, card: Card): Promise<void>;
 }
 
 /** One configured agent. Nothing is asked of it until something is needed. */
@@ -33,13 +41,15 @@ export class Agent {
   readonly addresses: InternalAddresses;
   readonly #settings: RouteSettings;
   readonly #upstream: Upstream;
-  readonly #logger: Logger;
+  readonly #options: AgentOptions;
   #known: Description | undefined;
   #staleAt = 0;
   #refreshing: Promise<Description> | undefined;
-  #quiet = false;
+  #warned = false;
+  #retry: NodeJS.Timeout | undefined;
+  #closed = false;
 
-  constructor(name: string, config: AgentConfig, options: { logger: Logger; insecureHttp?: boolean }) {
+  constructor(name: string, config: AgentConfig, options: AgentOptions) {
     const check = (url: string, what: string): URL =>
       checkUrl(url, `The ${what} of agent ${name}`, options.insecureHttp);
     const base = check(config.url, 'URL');
@@ -54,7 +64,7 @@ export class Agent {
     this.allowedHeaders = [...REQUEST_HEADERS, ...config.forwardHeaders.map((header) => header.toLowerCase())];
     this.addresses = new InternalAddresses(urls);
     this.#settings = { base, endpoint, dialect: config.dialect };
-    this.#logger = options.logger;
+    this.#options = options;
     this.#upstream = new Upstream(name, {
       origins: urls.map(({ origin }) => origin),
       headers,
@@ -71,6 +81,13 @@ export class Agent {
   /** A credential that the operator adds would open the extended card to everyone. */
   get servesExtendedCard(): boolean {
     return this.config.extendedCard ?? this.addedHeaders.length === 0;
+  }
+
+  /** Tries in the background until the agent has answered once, and then leaves it in peace. */
+  discover(): void {
+    this.describe().catch(() => {
+      if (!this.#closed) this.#retry = setTimeout(() => this.discover(), RETRY_MS).unref();
+    });
   }
 
   /** What was last learned, renewed in the background when it is old. Waits only while nothing is known. */
@@ -98,7 +115,14 @@ export class Agent {
       throw new TacetError('AGENT_BAD_CARD', `The agent "${this.name}" has no card (HTTP 404). ${advice}`);
     }
     if (response.status !== 200) throw refusalOf(this.name, response.status, replyHeaders(response), undefined);
-    return readCard(this.name, bytes);
+    const card = await readCard(this.name, bytes);
+    if (headers.length === 0) {
+      await this.#options.onCard?.(this, card).catch((error) => {
+        if (!this.#closed)
+          this.#options.logger.warn({ agent: this.name }, `Its card was not saved: ${messageOf(error)}`);
+      });
+    }
+    return card;
   }
 
   /** The tenant that callers of this card must repeat. */
@@ -119,7 +143,8 @@ export class Agent {
   }
 
   close(): Promise<void> {
-    this.#quiet = true;
+    this.#closed = true;
+    clearTimeout(this.#retry);
     return this.#upstream.close();
   }
 
@@ -128,10 +153,10 @@ export class Agent {
     try {
       const card = await this.fetchCard();
       this.#known = { card, route: chooseRoute(this.name, card.fields, this.#settings) };
-      this.#quiet = false;
+      this.#warned = false;
     } catch (error) {
-      if (!this.#quiet) this.#logger.warn({ agent: this.name }, messageOf(error));
-      this.#quiet = true;
+      if (!this.#warned && !this.#closed) this.#options.logger.warn({ agent: this.name }, messageOf(error));
+      this.#warned = true;
       this.#known ??= endpoint && dialect ? { route: { endpoint, dialect } } : undefined;
       if (!this.#known) throw error;
     }

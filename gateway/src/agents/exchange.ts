@@ -8,6 +8,8 @@ export interface AgentResponse {
   readonly headers: IncomingHttpHeaders;
   /** Yields all that arrived before it throws. Leaving it early frees the connection. */
   readonly body: AsyncIterable<Uint8Array>;
+  /** Frees the connection even while a read of the body is waiting. */
+  cancel(): void;
 }
 
 /** Past this many unread bytes the socket is left unread, so that the agent feels a slow caller. */
@@ -51,7 +53,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   }
 
   onResponseStart(_: Dispatcher.DispatchController, status: number, headers: IncomingHttpHeaders): void {
-    if (status >= 200) this.#resolve({ status, headers, body: this.#body() });
+    if (status >= 200) this.#resolve({ status, headers, body: this.#body(), cancel: this.#abort });
   }
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {

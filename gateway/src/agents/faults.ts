@@ -28,6 +28,10 @@ export class Refusal extends RpcError {
 /** Statuses that a caller can act on. Any other failure of an agent is the gateway's 502. */
 const PASSED_ON = new Set([401, 403, 413, 429, 503]);
 
+const OWN_REASONS = new Map<number, A2AReason>(
+  Object.entries(A2A_ERRORS).flatMap(([reason, { code }]) => (code > -32100 ? [[code, reason as A2AReason]] : [])),
+);
+
 const STATUSES = new Map([
   ['UNKNOWN_AGENT', 403],
   ['AGENT_UNREACHABLE', 502],
@@ -69,7 +73,11 @@ function errorIn(body: Json | undefined, status: number): RpcErrorObject | undef
   const error = body.error ?? body;
   if (!isErrorObject(error)) return undefined;
   const { code, message, data } = error;
-  if (code < 0 || body.jsonrpc !== undefined) return data === undefined ? { code, message } : { code, message, data };
+  if (code < 0 || body.jsonrpc !== undefined) {
+    // 0.3 has no ErrorInfo, which 1.0 requires of A2A's own errors.
+    const own = OWN_REASONS.get(code);
+    return own && data == null ? a2aError(own, message).error : { code, message, data };
+  }
 
   // A google.rpc.Status, whose code is the HTTP status.
   const details = (error as { details?: Json }).details;

@@ -107,6 +107,7 @@ class FetchBridge {
     } catch (error) {
       throw this.explain(error);
     } finally {
+      this.#response?.cancel();
       await events.return(undefined);
     }
     if (this.#failure) throw this.#failure;
@@ -130,7 +131,6 @@ class FetchBridge {
         if (!next || next.done) controller.close();
         else controller.enqueue(encodeSse(stringifyJson(next.value)));
       },
-      cancel: (): void => void events.return(),
     });
   }
 }

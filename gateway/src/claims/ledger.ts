@@ -58,7 +58,7 @@ export class Ledger {
   async #matches(key: string, entry: Uint8Array, hashes: readonly string[]): Promise<boolean> {
     const [format, hash = '', day] = Buffer.from(entry).toString().split(' ');
     if (format !== FORMAT) {
-      throw new TacetError('STORE_FORMAT', 'A claim was stored by a later version of tacet. Upgrade this gateway.');
+      throw new TacetError('STORE_VERSION', 'A claim was stored by a later version of tacet. Upgrade this gateway.');
     }
     if (!hashes.includes(hash)) return false;
     if (Number(day) < today()) await this.#store.replace('claims', key, entry, ...entryOf(hash));

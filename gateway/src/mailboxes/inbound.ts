@@ -1,3 +1,4 @@
+import { timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage, RequestListener } from 'node:http';
 import { StreamResponse } from '@a2a-js/sdk';
 import { legacyPushNotificationToV1StreamResponse } from '@a2a-js/sdk/compat/v0_3';
@@ -7,7 +8,7 @@ import { isObject, type Json, mailboxIdOf, parseJson, REPLY_LIMITS } from '@tace
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType } from '@tacet/shared/http';
 import type { Mailboxes } from './mailboxes.ts';
-import { writeSecretIn } from './webhooks.ts';
+import { parsePostUrl } from './webhooks.ts';
 
 type Outcome = readonly [status: number, detail?: string];
 
@@ -29,10 +30,11 @@ export function receiveEvents(mailboxes: Mailboxes, logger: Logger): RequestList
 }
 
 async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<Outcome> {
-  const secret = writeSecretIn(request.url ?? '');
-  const id = secret && mailboxIdOf(secret);
+  const { postKey, writeSecret } = parsePostUrl(request.url ?? '');
+  const id = writeSecret && mailboxIdOf(writeSecret);
   const mailbox = id && (await mailboxes.find(id));
-  if (!id || !mailbox) return [404, 'There is no such mailbox: it was closed or has expired.'];
+  if (!id || !mailbox || !sameKey(postKey, mailbox.postKey))
+    return [404, 'There is no such mailbox: it was closed or has expired.'];
   if (request.method !== 'POST') return [405, 'A mailbox takes only POST.'];
 
   const lose = async (...outcome: Outcome): Promise<Outcome> => {
@@ -49,6 +51,11 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
   }
   if (await mailboxes.post(id, mailbox, event)) return [204];
   return lose(429, 'The mailbox is full until its client reads it.');
+}
+
+function sameKey(given: string, expected: string): boolean {
+  const [a, b] = [Buffer.from(given), Buffer.from(expected)];
+  return a.length === b.length && timingSafeEqual(a, b);
 }
 
 /** One dialect crosses the wire, so the event of a 0.3 agent is translated here. */

@@ -4,4 +4,4 @@ export { receiveEvents } from './inbound.ts';
 export { startListener } from './listener.ts';
 export { Mailboxes, type MailboxLimits } from './mailboxes.ts';
 export { MailboxReaders } from './readers.ts';
-export { mailboxInParams, restoreWebhooks, toAgentWebhook } from './webhooks.ts';
+export { mailboxInParams, postUrl, restoreWebhooks, withWebhook } from './webhooks.ts';

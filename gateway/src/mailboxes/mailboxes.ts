@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { idsInEvent, type Json, type MailboxEntry, stringifyJson } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { bindIds, type Claimant, type Ledger } from '../claims/index.ts';
@@ -22,6 +23,8 @@ export interface Mailbox {
   readonly format: typeof FORMAT;
   /** Fixed at creation and shared with the log, whose offsets would start again if it expired first. */
   readonly expiry: number;
+  /** Known to the agent alone. Events bind ids, so the caller, who knows the write secret, must not be able to post. */
+  readonly postKey: string;
   /** Under whose claim the ids in its events are bound, unless the agent keeps callers apart itself. */
   readonly claimant?: Claimant;
 }
@@ -38,21 +41,21 @@ export class Mailboxes {
     this.#limits = limits;
   }
 
-  /** Leaves a mailbox that exists as it is. */
-  async create(id: string, claimant: Claimant | undefined): Promise<void> {
+  /** Resolves to the mailbox, which is left as it is if it exists. */
+  async create(id: string, claimant: Claimant | undefined): Promise<Mailbox> {
     const mailbox: Mailbox = {
       format: FORMAT,
       expiry: Date.now() + LIFETIME_MS,
+      postKey: randomBytes(16).toString('base64url'),
       claimant: claimant && { ...claimant, hashes: claimant.hashes.slice(0, 1) },
     };
-    await this.#store.putIfAbsent('mailboxes', id, Buffer.from(JSON.stringify(mailbox)), mailbox.expiry);
+    const stored = await this.#store.putIfAbsent('mailboxes', id, Buffer.from(JSON.stringify(mailbox)), mailbox.expiry);
+    return stored ? mailboxOf(stored) : mailbox;
   }
 
   async find(id: string): Promise<Mailbox | undefined> {
     const stored = await this.#store.get('mailboxes', id);
-    const mailbox: Mailbox | undefined = stored && JSON.parse(Buffer.from(stored).toString());
-    if (mailbox) checkFormat(mailbox.format);
-    return mailbox;
+    return stored && mailboxOf(stored);
   }
 
   /** Resolves once the event is durable, or to false if the mailbox is full. */
@@ -105,6 +108,12 @@ function logOf(id: string): string {
   return `mailbox:${id}`;
 }
 
+function mailboxOf(stored: Uint8Array): Mailbox {
+  const mailbox: Mailbox = JSON.parse(Buffer.from(stored).toString());
+  checkFormat(mailbox.format);
+  return mailbox;
+}
+
 function entryOf({ offset, value }: LogEntry): MailboxEntry {
   checkFormat(value[0]);
   if (value.length === GAP.length) return { offset, gap: true };
@@ -113,6 +122,6 @@ function entryOf({ offset, value }: LogEntry): MailboxEntry {
 
 function checkFormat(format: number | undefined): void {
   if (format !== FORMAT) {
-    throw new TacetError('STORE_FORMAT', 'A mailbox was stored by a later version of tacet. Upgrade this gateway.');
+    throw new TacetError('STORE_VERSION', 'A mailbox was stored by a later version of tacet. Upgrade this gateway.');
   }
 }

@@ -23,9 +23,9 @@ export function mailboxInParams(method: A2AMethod, params: JsonObject): Uint8Arr
   return secret;
 }
 
-/** A copy of the params in which the webhook is the URL that the agent posts to. */
-export function toAgentWebhook(method: A2AMethod, params: JsonObject, base: string, secret: Uint8Array): JsonObject {
-  const config = { ...pushConfigInParams(method, params), url: `${base}/${Buffer.from(secret).toString('base64url')}` };
+/** A copy of the params with another URL for their webhook. */
+export function withWebhook(method: A2AMethod, params: JsonObject, url: string): JsonObject {
+  const config = { ...pushConfigInParams(method, params), url };
   if (method === 'CreateTaskPushNotificationConfig') return config;
   return { ...params, configuration: { ...(params.configuration as JsonObject), taskPushNotificationConfig: config } };
 }
@@ -33,14 +33,20 @@ export function toAgentWebhook(method: A2AMethod, params: JsonObject, base: stri
 /** Swaps mailboxes back in an answer. A webhook that the agent has from elsewhere is not this caller's to see. */
 export function restoreWebhooks(method: A2AMethod, result: Json, hideOthers: boolean): void {
   for (const config of pushConfigsInResult(method, result)) {
-    const secret = writeSecretIn(`${config.url}`);
+    const secret = parsePostUrl(`${config.url}`).writeSecret;
     if (secret) config.url = mailboxUrl(secret);
     else if (hideOthers) Object.assign(config, { url: '', token: undefined, authentication: undefined });
   }
 }
 
-/** Reads only the last segment, so that a proxy's prefix or a changed --mailbox-url does not matter. */
-export function writeSecretIn(url: string): Uint8Array | undefined {
+/** Where an agent posts to a mailbox. */
+export function postUrl(base: string, postKey: string, writeSecret: Uint8Array): string {
+  return `${base}/${postKey}/${Buffer.from(writeSecret).toString('base64url')}`;
+}
+
+/** Reads only the last two segments, so that a proxy's prefix or a changed --mailbox-url does not matter. */
+export function parsePostUrl(url: string): { postKey: string; writeSecret: Uint8Array | undefined } {
   const [path = ''] = url.split('?', 1);
-  return parseMailboxUrl(MAILBOX_SCHEME + path.slice(path.lastIndexOf('/') + 1));
+  const [postKey = '', secret = ''] = path.split('/').slice(-2);
+  return { postKey, writeSecret: parseMailboxUrl(MAILBOX_SCHEME + secret) };
 }
