@@ -71,12 +71,12 @@ export async function evaluate(sample: Sample, direct: readonly Recording[], jud
   for (const [name, [contest, features]] of games) scores.set(name, await play(name, contest, features()));
 
   const [link, early] = [scores.get('link'), scores.get('opening')];
-  const byFraction: Evaluation['byFraction'][number][] = [];
+  const byFraction: (Score & { fraction: number; kappa: number })[] = [];
   if (isScored(link) && isScored(early)) {
-    byFraction.push({ fraction: OPENING, accuracy: early.accuracy }, { fraction: 1, accuracy: link.accuracy });
+    byFraction.push({ fraction: OPENING, ...early }, { fraction: 1, ...link });
     for (const fraction of OTHER_FRACTIONS) {
       const partial = await play('link', classes, onLink(classes, trafficObserver, fraction));
-      if (isScored(partial)) byFraction.push({ fraction, accuracy: partial.accuracy });
+      if (isScored(partial)) byFraction.push({ fraction, ...partial });
     }
   }
   const { accuracy = null, low = null, high = null } = isScored(link) ? link : {};
@@ -88,7 +88,7 @@ export async function evaluate(sample: Sample, direct: readonly Recording[], jud
     kappa: isScored(early) ? early.kappa : null,
     ...priceOf(sample, direct),
     observers: Object.fromEntries([...scores].map(([name, result]) => [name, withoutKappa(result)])),
-    byFraction: byFraction.sort((a, b) => a.fraction - b.fraction),
+    byFraction: byFraction.sort((a, b) => a.fraction - b.fraction).map(({ kappa: _, ...point }) => point),
     ...(relayed && { linking: scoreLinking(sample.busy, settings.cell.tickMs, { trees, random: linkingRandom }) }),
     timeline: timelineOf(sample.busy[0]),
   };

@@ -18,7 +18,7 @@ export interface Evaluation extends Price {
   readonly kappa: number | null;
   /** Their intervals all hold at once with 95% confidence. */
   readonly observers: Readonly<Record<string, Score | Unscored>>;
-  readonly byFraction: readonly { readonly fraction: number; readonly accuracy: number }[];
+  readonly byFraction: readonly (Score & { readonly fraction: number })[];
   readonly linking?: readonly LinkingScore[] | Unscored;
   /** The first workflow's traffic: the bytes each way in each second. */
   readonly timeline: readonly { readonly up: number; readonly down: number }[];

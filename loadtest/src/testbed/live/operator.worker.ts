@@ -45,6 +45,7 @@ export class Operator {
         // Each client reaches the relay through a tap of its own, so no one address is right.
         relayUrl: 'https://relay.invalid/ohttp',
         minProfile: 'bare',
+        keyPeriod: '7d',
         tick: cell.tickMs,
         cellUp: cell.up,
         cellDown: cell.down,

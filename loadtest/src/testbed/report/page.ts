@@ -67,7 +67,7 @@ const SECTIONS: readonly Section[] = [
   },
   {
     title: 'Accuracy against the fraction seen',
-    text: 'How well the link observer does when it has to answer early.',
+    text: 'How well the link observer does when it has to answer early. The bands are its intervals.',
     shown: (results) => evaluations(results).some(({ byFraction }) => byFraction.length > 0),
     body: (results) => legend(results) + fractionPlot(results),
   },

@@ -11,7 +11,7 @@ export const COLOURS = ['#d55e00', '#e69f00', '#0072b2', '#009e73', '#cc79a7', '
 const DASHED = { strokeDasharray: '4 3', strokeOpacity: 0.7 };
 
 function svg(results: Results, ariaLabel: string, options: Plot.PlotOptions): string {
-  const { document } = parseHTML('<!doctype html>');
+  const { document } = parseHTML('<html></html>');
   const color = { domain: evaluations(results).map(({ name }) => name), range: COLOURS };
   const frame = { width: 860, marginLeft: 60, marginTop: 30, marginBottom: 45, style: { fontSize: '13px' } };
   return String(Plot.plot({ document, ariaLabel, color, ...frame, ...options }));
@@ -68,6 +68,7 @@ export function fractionPlot(results: Results): string {
     marks: [
       Plot.ruleY([results.chance], DASHED),
       Plot.text(['chance'], { x: 0.03, y: results.chance, dy: -9 }),
+      Plot.areaY(points, { x: 'fraction', y1: 'low', y2: 'high', fill: 'name', fillOpacity: 0.12 }),
       Plot.line(points, { x: 'fraction', y: 'accuracy', stroke: 'name', strokeWidth: 2, marker: 'circle' }),
     ],
   });

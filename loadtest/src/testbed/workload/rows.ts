@@ -24,7 +24,8 @@ export function badLine(line: number, cause: string): TacetError {
 export function parseRows(text: string): Row[] {
   const lines = text.split(/\r\n|\r|\n/);
   if (/^\s*\[\s*[{\]]/.test(text)) throw badLine(1, 'this is a JSON array. Write one object on each line instead.');
-  return text.trimStart().startsWith('{') ? jsonRows(lines) : csvRows(lines);
+  if (text.trim() === '') throw badLine(1, 'the file is empty.');
+  return lines.slice(0, HEADER_WITHIN).some((line) => /^\s*\{\s*["']/.test(line)) ? jsonRows(lines) : csvRows(lines);
 }
 
 const columnName = (text: string): string => text.trim().toLowerCase();
@@ -88,6 +89,7 @@ function csvRows(lines: readonly string[]): Row[] {
   const { index, delimiter, names } = findHeader(lines);
   checkDistinct(index + 1, names);
   const rows: Row[] = [];
+  let width: number | undefined;
   // The lines above are blanked, not cut, so that the parser's line numbers are the file's.
   const body = lines.map((text, i) => (i > index ? text : '')).join('\n');
   try {
@@ -98,7 +100,9 @@ function csvRows(lines: readonly string[]): Row[] {
       relax_quotes: true,
       skip_records_with_empty_values: true,
       on_record(cells, { lines: line }): null {
-        if (cells.slice(names.length).some((cell) => cell !== '')) {
+        // A delimiter at the end of every row is harmless; one more in a single row has moved its values.
+        width ??= Math.max(names.length, cells.length);
+        if (cells.length > width || cells.slice(names.length).some((cell) => cell !== '')) {
           throw badLine(line, `it has more values than the header. Put quotes around any that holds "${delimiter}".`);
         }
         // Files that were joined end to end repeat their header.

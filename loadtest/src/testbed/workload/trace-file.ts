@@ -37,8 +37,10 @@ export function readWorkflows(path: string): Workflow[] {
 export function parseWorkflows(text: string): Workflow[] {
   const rows = parseRows(text);
   if (rows.length === 0) throw new TacetError('TRACE_INVALID', 'The trace file has a header but no messages.');
+  const messages = rows.map(toMessage);
   checkDecimalMark(rows);
-  const workflows = [...groupBy(rows.map(toMessage), ({ values }) => values.workflow)].map(toWorkflow);
+  for (const column of ['label', 'client', 'run'] as const) checkSpelling(rows, column);
+  const workflows = [...groupBy(messages, ({ values }) => values.workflow)].map(toWorkflow);
   const classes = new Set(workflows.map(({ label }) => label)).size;
   if (classes > MAX_CLASSES) {
     throw new TacetError('TRACE_INVALID', `The trace file has ${classes} labels. At most ${MAX_CLASSES} are allowed.`);
@@ -58,6 +60,16 @@ function checkDecimalMark(rows: readonly Row[]): void {
     rows.some(({ values }) => values.time.includes('.'))
   ) {
     throw badLine(first.line, `the time ${quote(first.values.time)} is ambiguous. Write it as in 1234.5.`);
+  }
+}
+
+/** `Refund` and `refund` may be one class or two, and a wrong guess would change the scores unseen. */
+function checkSpelling(rows: readonly Row[], column: Column): void {
+  for (const [first, ...rest] of groupBy(rows, ({ values }) => values[column].toLowerCase()).values()) {
+    const other = rest.find(({ values }) => values[column] !== first?.values[column]);
+    if (!first || !other) continue;
+    const [here, there] = [other, first].map(({ values }) => quote(values[column]));
+    throw badLine(other.line, `its ${column} ${here} is ${there} on line ${first.line}. Use one letter case for it.`);
   }
 }
 

@@ -1,0 +1,133 @@
+import fc from 'fast-check';
+import { RandomForestClassifier } from 'ml-random-forest';
+import { describe, expect, test } from 'vitest';
+import { mean, range } from '../src/testbed/numbers.ts';
+import { assignFolds } from '../src/testbed/observe/folds.ts';
+import { trainForest } from '../src/testbed/observe/forest.ts';
+import { PAPER_ROWS, scorePaperRow } from '../src/testbed/observe/paper.ts';
+import { registryFeatures } from '../src/testbed/observe/registry.ts';
+import { type Score, score } from '../src/testbed/observe/score.ts';
+import { captureRatio, interval } from '../src/testbed/observe/statistics.ts';
+import { seededRandom } from '../src/testbed/random.ts';
+import { generateWorkflows } from '../src/testbed/workload/generate.ts';
+import { drawPopulation, PUBLISHED_POPULATION } from '../src/testbed/workload/population.ts';
+
+test('the forest agrees with ml-random-forest where classes overlap', () => {
+  const random = seededRandom('forest');
+  const draw = (count: number) => {
+    const labels = range(count).map((i) => i % 3);
+    return { labels, rows: labels.map((label) => range(5).map((f) => random() + random() + (f === label ? 0.9 : 0))) };
+  };
+  const [training, held] = [draw(150), draw(600)];
+  const library = new RandomForestClassifier({
+    nEstimators: 25,
+    maxFeatures: 4,
+    replacement: false,
+    seed: 1,
+    noOOB: true,
+  });
+  library.train(training.rows, training.labels);
+  const theirs = library.predict(held.rows);
+  const forest = trainForest(training.rows, training.labels, { classes: 3, trees: 100, random });
+  const ours = held.rows.map(forest).map((votes) => votes.indexOf(Math.max(...votes)));
+  const alike = (a: number[], b: number[]) => mean(a.map((label, i) => Number(label === b[i])));
+
+  expect(alike(theirs, held.labels)).toBeGreaterThan(0.75);
+  expect(alike(ours, held.labels)).toBeGreaterThan(alike(theirs, held.labels) - 0.02);
+  expect(alike(ours, theirs)).toBeGreaterThan(0.85);
+});
+
+describe('the published experiment', () => {
+  const workflows = generateWorkflows(PUBLISHED_POPULATION, 400, seededRandom(1, 'paper'));
+
+  test.each(PAPER_ROWS)('"$name" comes within 0.05 of the paper', (row) => {
+    const { accuracy, kappa } = scorePaperRow(workflows, row, { trees: 25, random: seededRandom(1, row.name) });
+    expect(Math.abs(accuracy - row.published.accuracy)).toBeLessThan(0.05);
+    expect(Math.abs(kappa - row.published.kappa)).toBeLessThan(0.05);
+  });
+
+  test('a seed fixes the workload', () => {
+    const generate = (seed: number) => generateWorkflows(drawPopulation(seededRandom(seed)), 2, seededRandom(seed));
+    expect(generate(1)).toEqual(generate(1));
+    expect(generate(1)).not.toEqual(generate(2));
+  });
+});
+
+test('no client and no run is in two folds', () => {
+  const name = fc.nat(15).map(String);
+  const subjects = fc.array(fc.record({ label: name, client: name, run: fc.option(name, { nil: undefined }) }), {
+    maxLength: 25,
+  });
+  fc.assert(
+    fc.property(subjects, (all) => {
+      const folds = assignFolds(all, seededRandom('folds'));
+      return all.every((a, i) =>
+        all.every((b, j) => folds[i] === folds[j] || (a.client !== b.client && (!a.run || a.run !== b.run))),
+      );
+    }),
+  );
+});
+
+test('a feature that only names the client scores nothing, though it would with plain folds', () => {
+  const subjects = range(200).map((i) => ({ client: `c${i % 40}`, label: `l${i % 4}` }));
+  const game = {
+    features: subjects.map(({ client }) => ({ [client]: 1 })),
+    labels: subjects.map(({ label }) => label),
+  };
+  const scoring = { trees: 20, random: seededRandom('clients') };
+  expect(score({ ...game, folds: assignFolds(subjects, scoring.random) }, scoring)).toMatchObject({ accuracy: 0.25 });
+  expect(score({ ...game, folds: range(200).map((i) => Math.floor(i / 40)) }, scoring)).toMatchObject({ accuracy: 1 });
+});
+
+test('on noise the interval holds chance at least 95 times in 100, even with unequal classes', () => {
+  const random = seededRandom('noise');
+  const subjects = range(80).map((i) => ({ client: String(i), label: `l${Math.min(i % 8, 3)}` }));
+  const scores = range(200).map(() => {
+    const features = subjects.map(() => ({ a: random(), b: random(), c: random() }));
+    const game = { features, labels: subjects.map(({ label }) => label), folds: assignFolds(subjects, random) };
+    return score(game, { trees: 8, random }) as Score;
+  });
+  expect(mean(scores.map(({ accuracy }) => accuracy))).toBeCloseTo(0.25, 1);
+  expect(mean(scores.map(({ low, high }) => Number(low <= 0.25 && 0.25 <= high)))).toBeGreaterThanOrEqual(0.95);
+});
+
+test('intervals are Wilson’s, and widen for a family', () => {
+  expect(interval(0.5, 100)).toEqual({ low: expect.closeTo(0.4038, 3), high: expect.closeTo(0.5962, 3) });
+  expect(interval(0.5, 100, 5).low).toBeCloseTo(0.3753, 3);
+});
+
+test('κ is 1 for a perfect pick and 0 for a blind one, whatever the order of ties', () => {
+  const labels = [0, 0, 0, 1, 1, 1];
+  expect(
+    captureRatio(
+      labels.map((label) => Float64Array.of(1 - label, label)),
+      labels,
+    ),
+  ).toBe(1);
+  expect(
+    captureRatio(
+      labels.map(() => Float64Array.of(0.5, 0.5)),
+      labels,
+    ),
+  ).toBe(0);
+});
+
+test.each([
+  [range(39).map((i) => `l${i % 2}`), /Too few workflows: 39/],
+  [range(50).map((i) => (i < 4 ? 'rare' : 'common')), /labelled "rare": 4/],
+  [range(50).map(() => 'same'), /one label/],
+  [range(50).map((i) => `l${i % 5}`), /share a client/],
+])('too little to go on is said, not scored (%#)', (labels, reason) => {
+  const game = { labels, features: labels.map(() => ({})), folds: labels.map((_, i) => i % 5) };
+  expect(score(game, { trees: 1, random: Math.random })).toEqual({ unscored: expect.stringMatching(reason) });
+});
+
+test('the registry gets the queries that an identifier ties to one client, and no others', () => {
+  const asked = (...marks: string[][]) => ({ calls: marks.map((own) => ({ capability: 'pay', marks: own })) }) as any;
+  const [marked, unmarked] = registryFeatures([
+    asked(['pool', 'cookie'], ['pool', 'cookie']),
+    asked(['pool', 'id 1'], ['pool', 'id 2']),
+  ]);
+  expect(marked).toMatchObject({ '["pay"]': 2, '["pay","pay"]': 1 });
+  expect(unmarked).toEqual({});
+});

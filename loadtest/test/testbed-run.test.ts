@@ -1,0 +1,144 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { parse } from 'csv-parse/sync';
+import { chromium } from 'playwright-core';
+import { beforeAll, expect, test } from 'vitest';
+import { describeWith, findProgram } from '../../test/support/needs.ts';
+import { scratchDir } from '../../test/support/scratch.ts';
+import { type Results, runTestbed, type TestbedOptions, toMarkdown } from '../src/testbed/index.ts';
+import { range } from '../src/testbed/numbers.ts';
+import { seededRandom } from '../src/testbed/random.ts';
+import { aboveChance } from '../src/testbed/results.ts';
+
+const MARKUP = '<img src=x onerror=alert(1)>|\u001b[2J';
+const random = seededRandom('run');
+const workflows = range(48).map((i) => ({
+  id: `w${i}`,
+  label: i % 2 ? '=1+1' : MARKUP,
+  client: `c${i}`,
+  calls: range(i % 2 ? 2 : 4).map(() => ({
+    afterMs: 100 * random(),
+    peer: 'registry',
+    capability: `capability ${i % 2}`,
+    size: 100,
+    replies: [{ afterMs: 10, size: i % 2 ? 100 : 2000 }],
+  })),
+}));
+const small = { mode: 'simulated', quick: true, perClass: 24, epochMs: 6000, workflows } as const;
+const out = scratchDir();
+const read = (name: string, folder = out) => readFileSync(join(folder, name), 'utf8');
+let results: Results;
+
+beforeAll(async () => {
+  results = await runTestbed({
+    ...small,
+    out,
+    observers: [{ name: MARKUP, features: (events) => ({ count: events.length }) }],
+    shapers: [
+      {
+        name: `padded ${MARKUP}`,
+        shape(workflow, { simulate }) {
+          const trace = simulate('bare', workflow);
+          return { ...trace, events: trace.events.map((event) => ({ ...event, size: 4096 })) };
+        },
+      },
+    ],
+  });
+});
+
+test('observers read every profile but cover, and the controls pass', () => {
+  const { direct, bare, interactive, cover } = results.profiles;
+  for (const open of [direct, bare, interactive, results.shapers[0]]) {
+    expect(aboveChance(open!.observers)).toEqual(expect.arrayContaining(['link', MARKUP]));
+  }
+  expect(aboveChance(direct!.observers)).toContain('registry');
+  expect(Object.keys(cover!.observers)).toEqual([
+    'link',
+    'opening',
+    'idle or busy',
+    'relay',
+    'meddling relay',
+    'registry',
+    MARKUP,
+  ]);
+  expect(Object.values(cover!.observers).every((score) => 'accuracy' in score)).toBe(true);
+  expect(aboveChance(cover!.observers)).toEqual([]);
+  expect(results.controls.map(({ passed }) => passed)).toEqual([true, true, true]);
+});
+
+test('a linking gateway beats chance, and does worse in a larger crowd', () => {
+  const [two, , hundred] = results.profiles.cover!.linking as any[];
+  expect([two.chance, hundred.chance]).toEqual([0.5, 0.01]);
+  expect(two.low).toBeGreaterThan(0.5);
+  expect(hundred.high).toBeLessThan(two.low);
+});
+
+test('results.json has the promised shape', () => {
+  const figures = Object.fromEntries(
+    ['accuracy', 'low', 'high', 'kappa', 'timeRatio', 'bytesRatio'].map((key) => [key, expect.any(Number)]),
+  );
+  const profiles = { direct: figures, bare: figures, interactive: figures, cover: figures };
+  expect(JSON.parse(read('results.json'))).toMatchObject({ version: 1, complete: true, chance: 0.5, profiles });
+});
+
+test('every exported label has its trace, and stays text in a spreadsheet and a terminal', () => {
+  const key = ({ profile, group, workflow }: any) => [profile, group, workflow].join();
+  const traces = read('traces.jsonl')
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  const labels: any[] = parse(read('labels.csv'), { columns: true });
+  expect(new Set(labels.map(key))).toEqual(new Set(traces.map(key)));
+  expect(new Set(labels.map(({ label }) => label))).toEqual(new Set([MARKUP, "'=1+1", 'idle', 'busy']));
+  expect(traces[0].link[0]).toEqual([0, 0, 'up', expect.any(Number), 'registry']);
+  expect(toMarkdown(results)).toContain('\\<img src=x onerror=alert(1)\\>\\| \\[2J');
+});
+
+describeWith(['chromium'], 'in a browser', () => {
+  test('the report draws its four plots, fetches nothing and keeps names as text', async () => {
+    const browser = await chromium.launch({ executablePath: findProgram('chromium') });
+    try {
+      const page = await browser.newPage();
+      const trouble: string[] = [];
+      page.on('console', (message) => trouble.push(message.text()));
+      page.on('request', (request) => request.isNavigationRequest() || trouble.push(request.url()));
+      await page.goto(pathToFileURL(join(out, 'report.html')).href);
+      const plots = await page.locator('section > svg').all();
+      expect(plots).toHaveLength(4);
+      for (const plot of plots) {
+        expect((await plot.boundingBox())!.height).toBeGreaterThan(200);
+        expect(await plot.locator('rect, circle, [aria-label=line] path').count()).toBeGreaterThan(4);
+      }
+      expect(await page.locator('img, script').count()).toBe(0);
+      expect(await page.locator('body').innerText()).toContain('padded <img src=x onerror=alert(1)>');
+      expect(trouble).toEqual([]);
+    } finally {
+      await browser.close();
+    }
+  });
+});
+
+test('an interrupted run keeps what it has measured, and the seed fixes it', async () => {
+  const folder = scratchDir();
+  const stop = new AbortController();
+  await runTestbed({
+    ...small,
+    out: folder,
+    signal: stop.signal,
+    onProgress: (_, done) => done >= 0.5 && stop.abort(),
+  });
+  const { complete, profiles } = JSON.parse(read('results.json', folder));
+  expect([complete, Object.keys(profiles)]).toEqual([false, ['direct', 'bare']]);
+  expect(profiles.bare.linking).toEqual(results.profiles.bare!.linking);
+  expect(read('report.html', folder)).toContain('This run did not finish');
+});
+
+test.each<[Partial<TestbedOptions>, RegExp]>([
+  [{ observers: [{ name: 'link', features: () => ({}) }] }, /name "link" is taken/],
+  [{ observers: [{ name: 'mine' } as any] }, /a `features` function/],
+  [{ observers: [{ name: 'mine', features: () => ({ rate: Number.NaN }) }] }, /observer "mine" failed.*rate/],
+  [{ shapers: [{ name: 'mine', shape: () => ({ events: [] }) as any }] }, /shaper "mine" failed.*workStart/],
+])('a fault in an observer or shaper names it (%#)', async (options, message) => {
+  await expect(runTestbed({ ...small, perClass: 1, out: scratchDir(), ...options })).rejects.toThrow(message);
+});
