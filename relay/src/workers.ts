@@ -1,7 +1,7 @@
 import cluster, { type Worker } from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import type { Logger } from '@tacet/runtime/log';
-import { workerUrl } from '@tacet/runtime/threads';
+import { workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { TacetError } from '@tacet/shared/errors';
 import type { GetDocument } from './documents.ts';
 import type { Plan } from './plan.ts';
@@ -9,6 +9,7 @@ import type { RelayServer } from './server.ts';
 import { isCounter, type Sample, sumSamples } from './usage.ts';
 import type { FromWorker, ToWorker } from './worker-messages.ts';
 
+const ENTRY = workerUrl('./relay.worker', import.meta.url);
 const RESTART_MS = 1000;
 const EXIT_MS = 5000;
 
@@ -24,8 +25,12 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
 
   const fork = (): Promise<string> =>
     new Promise((resolve, reject) => {
-      const exec = fileURLToPath(workerUrl('./relay.worker', import.meta.url));
-      cluster.setupPrimary({ exec, args: [], serialization: 'advanced' });
+      cluster.setupPrimary({
+        exec: fileURLToPath(ENTRY),
+        execArgv: workerArguments(ENTRY),
+        args: [],
+        serialization: 'advanced',
+      });
       const worker = cluster.fork();
       const exited = new Promise<void>((done) => worker.process.once('close', done)).then(() => {
         workers.delete(worker);

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { workerUrl } from '@tacet/runtime/threads';
+import { workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
 import { freePorts } from '../drills/processes.ts';
@@ -29,7 +29,8 @@ export interface Deployment {
 
 /** The command that runs a `*.worker` file of this folder as a process. */
 export function workerCommand(name: `./${string}.worker`, ...args: string[]): CommandLine {
-  return [process.execPath, ...process.execArgv, fileURLToPath(workerUrl(name, import.meta.url)), ...args];
+  const entry = workerUrl(name, import.meta.url);
+  return [process.execPath, ...workerArguments(entry), fileURLToPath(entry), ...args];
 }
 
 export async function deploy({ rig, tacet }: Bench, tokens: 'required' | 'off'): Promise<Deployment> {
