@@ -12,7 +12,8 @@ import { Table } from './table.ts';
 
 const FILE = 'conversations.mdb';
 const VERSION = 1;
-const TTL_MS = 30 * 86_400_000;
+/** As long as a gateway keeps a claim. */
+const TTL_MS = 90 * 86_400_000;
 
 export interface ContextRow {
   /** The id that the agent knows. */
@@ -108,7 +109,7 @@ export class Ledger {
     this.secret = secret;
     this.contexts = new Table(root, 'contexts', { rows: 1_000_000, ttlMs: TTL_MS });
     this.tasks = new Table(root, 'tasks', { rows: 1_000_000, ttlMs: TTL_MS });
-    this.snapshots = new Table(root, 'snapshots', { rows: 2000, ttlMs: TTL_MS });
+    this.snapshots = new Table(root, 'snapshots', { rows: 2000, ttlMs: 7 * 86_400_000 });
     this.aliases = new Table(root, 'aliases', { rows: 2_000_000, ttlMs: TTL_MS });
     this.mailboxes = new Table(root, 'mailboxes', { rows: 100_000, ttlMs: TTL_MS });
   }

@@ -175,7 +175,7 @@ async function policyOf({
   forwardHeaders,
   delegation,
 }: Omit<AgentSettings, 'address'>): Promise<AgentPolicy> {
-  return { cardKeys, forwardHeaders, delegation: await openDelegation(delegation) };
+  return { cardKeys, forwardHeaders, delegation: delegation && (await openDelegation(delegation)) };
 }
 
 function linkOptions({ key, relays, own }: GatewayPlan, { settings, warn }: Shared): LinkOptions {
