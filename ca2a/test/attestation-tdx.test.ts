@@ -128,6 +128,7 @@ describe('a well-signed quote', async () => {
     ['a forged revocation list', { pckCrl: await impostor.crl() }, 'not signed by its CA'],
     ["another CA's revocation list", { pckCrl: await root.crl() }, 'is missing'],
     ['an unreadable revocation list', { pckCrl: Buffer.from('junk') }, 'malformed'],
+    ['a policy that pins the PCK CA', { policy: { roots: fileOf(platformCa.pem) } }, "pin Intel's root"],
     ['another root', { policy: { roots: fileOf(impostor.pem) } }, 'does not chain'],
   ])('is refused for %s', (_, options, reason) => expectRefusal(appraiseWith(options), reason));
 

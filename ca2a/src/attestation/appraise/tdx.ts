@@ -35,6 +35,8 @@ export async function appraiseTdx(input: unknown, policy: TdxPolicy, now: number
     'The trust domain is in debug mode, so its host can read its memory.',
   );
   const pck = verifyChain('PCK', pckChain, policy.roots, now);
+  // Otherwise the PCK would qualify to sign its own collateral.
+  demand(pck.length > 2, "The attestation policy must pin Intel's root CA, not the CA that issues PCKs.");
   const collateral = await chooseCollateral(policy, pck[0], evidence.collateral);
   const tcbInfo = readTcbInfo(collateral);
   const qeIdentity = parsing('The QE identity is malformed.', () =>
