@@ -149,6 +149,12 @@ describe('issuance', () => {
     expect(await draw(secret, pending.toReversed())).toEqual([]);
   });
 
+  it('asks for patience, and does not blame the account, while it has no key in force', async () => {
+    const secret = await account();
+    vi.useFakeTimers({ toFake: ['Date'], now: desk.ring.periods[1].end });
+    expect(outcome(await desk.ask({ credential: secret, method: 'GET' }))).toEqual([503, 'TOKEN_ISSUER_BUSY']);
+  });
+
   it('charges nothing when signing fails', async () => {
     const live = { key: keyOf(), period: desk.ring.periods[0] };
     const quota = new Quota(desk.store, { id: 'unlucky', quota: 5 } as any, live as any);

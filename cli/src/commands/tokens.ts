@@ -12,8 +12,8 @@ export const tokensCommands: readonly Command[] = [
       { spec: '--account-file <file>', help: 'read the account secret from this file' },
       { spec: '--issuer <url>', help: 'draw from this outside issuer, with the secret in TACET_ISSUER_SECRET if any' },
       {
-        spec: '--profile <name>',
-        help: 'cover or interactive (default: interactive unless the gateway requires cover)',
+        spec: '--profile <cover|interactive>',
+        help: 'default: interactive, unless the gateway requires cover',
       },
       { spec: '--directory <url|file>', help: "where to get the gateway's directory, in place of the relay" },
       { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },

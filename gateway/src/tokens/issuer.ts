@@ -45,11 +45,11 @@ export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
     if (call.path !== PATH || !['GET', 'POST'].includes(call.method)) throw refusal('TOKEN_PATH_UNKNOWN');
     const account = await authenticate(issuer.store, call.opening.credential);
     const now = Date.now();
-    const keys = issuer.keys.filter(
-      (live): live is OwnKey => !!live.privateKey && now < live.period.end && account.scopes.includes(live.scope),
-    );
-    // The ring is empty while the keys that follow a retirement are being made.
-    if (keys.length === 0) throw refusal(issuer.keys.length === 0 ? 'TOKEN_ISSUER_BUSY' : 'ACCOUNT_SCOPE');
+    const unexpired = issuer.keys.filter(({ period }) => now < period.end);
+    // After a retirement or a long pause there is a moment with no keys, while new ones are made.
+    if (unexpired.length === 0) throw refusal('TOKEN_ISSUER_BUSY');
+    const keys = unexpired.filter((live): live is OwnKey => !!live.privateKey && account.scopes.includes(live.scope));
+    if (keys.length === 0) throw refusal('ACCOUNT_SCOPE');
     const visit = { ...issuer, account, keys };
     if (call.method === 'GET') return await listKeys(visit);
 
