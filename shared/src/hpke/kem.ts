@@ -45,7 +45,7 @@ const generateWithJwk = generateKeyPairSync as unknown as (
 const X25519: Group = {
   publicKeyBytes: 32,
   generate(): KeyPair {
-    // Encoded by the generator itself: on Node 20, exporting a new key afterwards can deadlock with the collector.
+    // Only the bytes of the public half are needed, so no KeyObject is made for it.
     const { publicKey, privateKey } = generateWithJwk('x25519', { publicKeyEncoding: { format: 'jwk' } });
     return { publicKey: Uint8Array.from(Buffer.from(publicKey.x, 'base64url')), privateKey };
   },
