@@ -54,9 +54,9 @@ async function sidecarOn(address: string, options: object) {
 describe('a gateway that requires tokens', () => {
   let stack: Awaited<ReturnType<typeof startStack>>;
   let account: string;
-  let log = '';
+  const log: string[] = [];
   beforeAll(async () => {
-    const logger = pino({ level: 'trace' }, { write: (line) => void (log += line) });
+    const logger = pino({ level: 'trace' }, { write: (line) => log.push(line) });
     const scopes = { reader: { operations: ['GetTask' as const] } };
     stack = await startStack({ gateway: { tokens: 'required', minProfile: 'bare', keyPeriod: '7d', scopes }, logger });
     account = await stack.addAccount('alice');
@@ -70,7 +70,7 @@ describe('a gateway that requires tokens', () => {
     const { link, take } = await walletOn({ ...stack.link, profile: 'interactive' }, account);
     const token = Buffer.from(await take());
     await textOf(link.call({ ...send('logged'), credential: token }));
-    const seen = JSON.stringify(stack.agent.received) + log;
+    const seen = JSON.stringify(stack.agent.received) + log.join();
     for (const secret of [account, 'alice', token.toString('hex', 3, 33), token.toString('base64url', 3, 33)]) {
       expect(seen).not.toContain(secret);
     }
