@@ -1,0 +1,80 @@
+# Scrape each process's --metrics-port, as the job tacet-relay or tacet-gateway.
+groups:
+  - name: tacet
+    rules:
+      - alert: TacetDown
+        expr: up{job=~"tacet-(relay|gateway)"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: TacetBusy
+        expr: rate(tacet_event_loop_busy_seconds_total[5m]) > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is near its capacity. Add a node."
+
+      - alert: TacetMemoryHigh
+        expr: tacet_process_resident_memory_bytes > 512 * 1024 * 1024
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} holds over 512 MiB."
+
+  - name: tacet-gateway
+    rules:
+      - alert: TacetRepliesLate
+        expr: |
+          rate(tacet_gateway_late_replies_total{over_ms="10"}[5m])
+            / ignoring (over_ms) rate(tacet_gateway_replies_total[5m]) > 0.01
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over 1% of replies leave {{ $labels.instance }} more than 10 ms late, which weakens cover. Give it more CPU."
+
+      - alert: TacetShedding
+        expr: rate(tacet_gateway_shed_cells_total[2m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is overloaded and refuses cells. Add a node."
+
+      - alert: TacetStoreUnavailable
+        expr: rate(tacet_store_failures_total[1m]) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its store, and refuses calls. Check Redis or the disk."
+
+      - alert: TacetAuditWebhookFailing
+        expr: rate(tacet_audit_deliveries_total{outcome="failed"}[5m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The audit webhook is not taking records. Delegated calls are refused once the backlog is full."
+
+      - alert: TacetAuditRecordsExpired
+        expr: increase(tacet_audit_deliveries_total{outcome="expired"}[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Records passed their retention before the audit webhook took them."
+
+  - name: tacet-relay
+    rules:
+      - alert: TacetRelayCannotReachGateway
+        expr: |
+          sum by (gateway) (rate(tacet_relay_errors_total{status=~"502|504"}[5m]))
+            / sum by (gateway) (rate(tacet_relay_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of requests to the gateway {{ $labels.gateway }} fail."
+
+      - alert: TacetRelayRefusing
+        expr: sum by (gateway) (rate(tacet_relay_errors_total{status=~"429|503"}[5m])) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The relay's limits keep refusing requests for the gateway {{ $labels.gateway }}."

@@ -1,0 +1,95 @@
+import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { connect as connectTcp } from 'node:net';
+import { join } from 'node:path';
+import { SendMessageRequest } from '@a2a-js/sdk';
+import { openSession } from '@tacet/client';
+import { parseSettings } from '@tacet/runtime/settings';
+import { expect, it, onTestFinished } from 'vitest';
+import { parse } from 'yaml';
+import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
+import { relayFileSchema } from '../cli/src/run/relay.ts';
+import { freePorts, Service } from '../loadtest/src/drills/processes.ts';
+import { describeWith, findProgram } from './support/needs.ts';
+import { scratchDir } from './support/scratch.ts';
+import { startStack } from './support/stack.ts';
+
+const infra = (path) => readFileSync(new URL(`../infra/${path}`, import.meta.url), 'utf8');
+
+it.each([
+  ['relay', relayFileSchema],
+  ['gateway', gatewayFileSchema],
+])("the example settings for a %s fit today's schema", (role, schema) => {
+  for (const config of [
+    parse(infra(`compose/${role}/${role}.yaml`)),
+    parse(infra(`helm/${role}.values.yaml`)).config,
+  ]) {
+    expect(() => parseSettings(schema, config)).not.toThrow();
+  }
+});
+
+it('the Compose file gives the relay no network or volume of the other operator', () => {
+  const { relay, ...others } = parse(infra('compose/compose.yaml'), { merge: true }).services;
+  const reach = ({ networks, volumes = [], profiles }) => [...networks, ...volumes, ...profiles];
+  expect(
+    Object.values(others)
+      .flatMap(reach)
+      .filter((each) => reach(relay).includes(each)),
+  ).toEqual([]);
+});
+
+describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
+  it('carry cells and runs, the relay in front of the load balancer', async () => {
+    const dir = scratchDir();
+    const stack = await startStack();
+    onTestFinished(() => stack.close());
+    const [relayPort, balancerPort, mailboxPort, deadPort] = await freePorts(4);
+    const subject = ['-subj', '/CN=test', '-addext', 'subjectAltName=DNS:gateway.acme.example,IP:127.0.0.1'];
+    const key = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes', '-keyout', 'key.pem'];
+    execFileSync('openssl', ['req', '-x509', ...key, ...subject, '-out', 'cert.pem'], { cwd: dir, stdio: 'ignore' });
+    const local = (name, port) =>
+      infra(`nginx/${name}.conf`)
+        .replace('listen 443', `listen 127.0.0.1:${port}`)
+        .replace('gateway.acme.example:443', `127.0.0.1:${balancerPort}`)
+        .replace('10.0.0.10:8444', `127.0.0.1:${mailboxPort}`)
+        .replace('10.0.0.12:8080', new URL(stack.gateway.url).host)
+        .replace(/10\.0\.0\.\d+:\d+/g, `127.0.0.1:${deadPort}`)
+        .replace('/etc/ssl/certs/ca-certificates.crt', join(dir, 'cert.pem'))
+        .replace(/\/etc\/tacet|\/var\/cache\/nginx/g, dir);
+    const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((name) => `${name}_temp_path ${dir};`);
+    writeFileSync(
+      join(dir, 'nginx.conf'),
+      `daemon off; master_process off; pid ${dir}/pid; events {}
+       http { ${temporary.join('')}\n${local('relay', relayPort)}${local('balancer', balancerPort)} }`,
+    );
+    const nginx = new Service([findProgram('nginx'), '-e', 'stderr', '-c', join(dir, 'nginx.conf')], async () => {
+      const socket = connectTcp(relayPort, '127.0.0.1');
+      return once(socket, 'connect').then(() => socket.destroy());
+    });
+    onTestFinished(() => nginx.stop());
+    await nginx.start();
+
+    const address = stack.address.replace(stack.relayUrl, `https://127.0.0.1:${relayPort}/ohttp`);
+    const warnings = [];
+    const session = await openSession([address], {
+      profile: 'interactive',
+      data: scratchDir(),
+      ca: readFileSync(join(dir, 'cert.pem'), 'utf8'),
+      onWarning: (text) => warnings.push(text),
+    });
+    onTestFinished(() => session.destroy());
+    const client = await session.clientFor(address);
+    const request = (text) =>
+      SendMessageRequest.fromJSON({
+        message: { messageId: crypto.randomUUID(), role: 'ROLE_USER', parts: [{ text }] },
+      });
+    const large = 'x'.repeat(300_000);
+    expect(JSON.stringify(await client.sendMessage(request(large)))).toContain(large);
+    // This task never ends, so its first event arrives only if nginx does not buffer.
+    const stream = client.sendMessageStream(request('hold'));
+    expect((await stream.next()).value.payload.$case).toBe('task');
+    await stream.return();
+    expect(warnings).toEqual([]);
+  });
+});
