@@ -4,10 +4,14 @@ import { z } from 'zod';
 import { type AttestationPolicy, appraiseOffer, parseOffer } from '../attestation/index.ts';
 import { publicKeySchema } from '../credentials/index.ts';
 import { nowSeconds, parseAs } from '../encoding/index.ts';
+import { looksLikeChallenge } from '../proof/challenge.ts';
 
 const handshakeSchema = z.object({
   channel_public_key: publicKeySchema,
-  challenge: z.string().regex(/^[!-~]{1,256}$/),
+  challenge: z
+    .string()
+    .regex(/^[!-~]{1,256}$/)
+    .refine(looksLikeChallenge, 'expected a version 1 challenge'),
   tacet: z.object({ version: z.literal(1), signer: publicKeySchema, agent_key: publicKeySchema.optional() }).optional(),
 });
 

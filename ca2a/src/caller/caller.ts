@@ -11,7 +11,7 @@ import {
 import { type Credential, issueCredential, leafOf, type SigningKey } from '../credentials/index.ts';
 import { digestOf, nowSeconds } from '../encoding/index.ts';
 import { decodeHandle, EXTENSION_URI, Key, OwnKey, withMessageMetadata } from '../extension/index.ts';
-import { proveHolder } from '../proof/holder-proof.ts';
+import { holderChannelKey, proveHolder } from '../proof/holder-proof.ts';
 import { bindRecordId, type SendMethod } from '../proof/record-id.ts';
 import { grantId, recordHash, type SignedRecord } from '../records/index.ts';
 import { ChannelKey } from '../sealing/index.ts';
@@ -90,7 +90,7 @@ export class Caller {
     const message = original.message as JsonObject;
 
     const callee = await meetCallee(getOffer, this.#calleePolicy);
-    const callerOffer = await this.#attester?.offer(new ChannelKey().publicKey, callee.challenge);
+    const callerOffer = await this.#attester?.offer(holderChannelKey(leaf), callee.challenge);
     const grant = this.#grant(leaf, callee);
     const extensions = [...new Set([...((message.extensions ?? []) as string[]), EXTENSION_URI])];
     const params = withMessageMetadata(

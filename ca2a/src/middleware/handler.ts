@@ -1,4 +1,4 @@
-import { type AgentCard, Part, SendMessageRequest, type StreamResponse } from '@a2a-js/sdk';
+import { type AgentCard, type Message, Part, SendMessageRequest, type StreamResponse, type Task } from '@a2a-js/sdk';
 import { A2AError, type A2AErrorInfo, ExtensionSupportRequiredError } from '@a2a-js/sdk/errors';
 import type { A2ARequestHandler, ServerCallContext } from '@a2a-js/sdk/server';
 import type { JsonObject } from '@tacet/shared/a2a';
@@ -35,12 +35,12 @@ export function withDelegation(inner: A2ARequestHandler, verifier: Verifier): A2
     getAgentCard: async () => declare(await inner.getAgentCard()),
     getAuthenticatedExtendedAgentCard: async (...call) =>
       declare(await inner.getAuthenticatedExtendedAgentCard(...call)),
-    async sendMessage(request, context) {
+    async sendMessage(request, context): Promise<Message | Task> {
       const result = await inner.sendMessage(await admit(verifier, 'SendMessage', request, context), context);
       const record = delegationOf(context)?.record;
       return record ? withRecord(result, record) : result;
     },
-    async *sendMessageStream(request, context) {
+    async *sendMessageStream(request, context): AsyncGenerator<StreamResponse, void, undefined> {
       const admitted = await admit(verifier, 'SendStreamingMessage', request, context);
       let record = delegationOf(context)?.record;
       for await (const event of inner.sendMessageStream(admitted, context)) {

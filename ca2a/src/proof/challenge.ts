@@ -32,3 +32,11 @@ export function checkChallenge(secret: Uint8Array, challenge: string, now: numbe
   if (now >= Number(expiry)) throw new TacetError('ATTESTATION_FAILED', 'challenge has expired');
   return { expiry: Number(expiry), random };
 }
+
+/**
+ * A caller attests over a challenge and a callee over anything else. Evidence does not say in which role it was made,
+ * so this is what keeps one from being passed off as the other.
+ */
+export function looksLikeChallenge(nonce: string): boolean {
+  return nonce.startsWith('v1.');
+}

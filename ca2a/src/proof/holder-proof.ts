@@ -1,6 +1,6 @@
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type Credential, type SigningKey, verifySignature } from '../credentials/index.ts';
-import { jcs, sha256Hex } from '../encoding/index.ts';
+import { digestOf, jcs, sha256Hex } from '../encoding/index.ts';
 import { type Challenge, checkChallenge } from './challenge.ts';
 
 export interface HolderProof {
@@ -35,6 +35,14 @@ export function proofBytes(statement: Statement, audience: string, challenge: st
 
 export function proveHolder(key: SigningKey, statement: Statement, audience: string, challenge: string): HolderProof {
   return { challenge, signature: key.signHex(proofBytes(statement, audience, challenge)) };
+}
+
+/**
+ * What a caller offers as its channel key. Nothing is ever sealed to a caller, so the place holds a digest of the
+ * holder's key instead, and evidence that one holder obtained is of no use to another.
+ */
+export function holderChannelKey({ subject }: Credential): string {
+  return digestOf({ domain: 'tacet-caller-offer-v1', subject });
 }
 
 export interface Audience {

@@ -46,5 +46,7 @@ function canonicalParams({ method, params }: Instruction): JsonObject {
     if (part.data === null) part.data = undefined;
     if (typeof part.raw === 'string') part.raw = part.raw.replace(/==?$/, '').replaceAll('+', '-').replaceAll('/', '_');
   }
+  // The SDK's client adds an empty configuration to a send that has none.
+  if (Object.keys(canonical.configuration ?? {}).length === 0) canonical.configuration = undefined;
   return canonical;
 }

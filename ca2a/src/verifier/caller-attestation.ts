@@ -12,8 +12,8 @@ export interface CallerStanding extends Pick<PolicyContext, 'attestation' | 'pla
 interface Terms {
   readonly policy: AttestationPolicy;
   readonly challengeSecret: Uint8Array;
-  /** The challenge that the offer must answer. Without one, any live challenge will do, as in the reference. */
-  readonly challenge?: string;
+  /** What the offer must be made over. Without this, any key and any live challenge will do, as in the reference. */
+  readonly expected?: { readonly challenge?: string; readonly key: string };
   readonly openedAt: number;
   readonly now: number;
 }
@@ -33,7 +33,10 @@ export async function appraiseCaller(offer: Offer | undefined, terms: Terms): Pr
       const message = `a ${quote(claimed.slice(0, 64))} report requires a hardware verifier`;
       throw new TacetError('ATTESTATION_FAILED', message);
     }
-    const appraisal = await appraiseOffer(offer, { nonce: terms.challenge ?? nonce, policy, now });
+    if (terms.expected && offer.channel_public_key !== terms.expected.key) {
+      throw new TacetError('ATTESTATION_FAILED', 'the offer was not made for the holder of this chain');
+    }
+    const appraisal = await appraiseOffer(offer, { nonce: terms.expected?.challenge ?? nonce, policy, now });
     if (appraisal.assurance === 'hardware') {
       return { attestation: 'hardware', platform: appraisal.platform, measurement: appraisal.measurement };
     }

@@ -19,8 +19,8 @@ import {
 import { digestOf, parseAs, quote, readTextFile } from '../encoding/index.ts';
 import { encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } from '../extension/index.ts';
 import { allowList, cedarPolicy, type Policy } from '../policy/index.ts';
-import { type Challenge, issueChallenge } from '../proof/challenge.ts';
-import { verifyHolder } from '../proof/holder-proof.ts';
+import { type Challenge, issueChallenge, looksLikeChallenge } from '../proof/challenge.ts';
+import { holderChannelKey, verifyHolder } from '../proof/holder-proof.ts';
 import { binds, claimsBinding, type SendMethod } from '../proof/record-id.ts';
 import { CLOCK_SKEW_SECONDS, linkBroken, type SignedRecord } from '../records/index.ts';
 import { appraiseCaller } from './caller-attestation.ts';
@@ -127,11 +127,14 @@ export class Verifier {
 
   /** The answer to `GET /.well-known/ca2a/channel`. */
   async offer(nonce: string): Promise<CalleeOffer> {
-    if (this.#attester.platform !== 'software-only') this.#hardwareOffers.take();
+    if (this.#attester.platform !== 'software-only') {
+      if (looksLikeChallenge(nonce)) throw new TacetError('TRANSPORT_ERROR', 'A nonce may not start with "v1.".');
+      this.#hardwareOffers.take();
+    }
     const now = seconds(this.#host.now());
     const agent_key = this.#settings.agentKey ?? (this.#settings.key ? this.signer : undefined);
     return {
-      ...(await this.#attester.offer(this.#channel.keyAt(now).publicKey, nonce)),
+      ...(await this.#attester.offer(this.#channel.keyAt(now).publicKey, nonce).catch(withholdDetail)),
       challenge: issueChallenge(this.#channel.challengeSecret, now),
       tacet: { version: 1, signer: this.signer, ...(agent_key && { agent_key }) },
     };
@@ -197,7 +200,7 @@ export class Verifier {
     findings.caller = await appraiseCaller(request.callerOffer, {
       policy: this.#callerPolicy,
       challengeSecret: this.#channel.challengeSecret,
-      challenge: bound ? request.proof?.challenge : undefined,
+      expected: bound ? { challenge: request.proof?.challenge, key: holderChannelKey(request.leaf) } : undefined,
       openedAt,
       now,
     });
@@ -259,6 +262,12 @@ export class Verifier {
         limits.some(({ scope }) => scope?.includes(capability) ?? true) && this.#policy.permits(capability, context),
     );
   }
+}
+
+/** An attester's fault names devices and files, which are for the operator and not for whoever asked. */
+function withholdDetail(cause: unknown): never {
+  if (cause instanceof TacetError && cause.code === 'OVERLOADED') throw cause;
+  throw new TacetError('ATTESTATION_UNSUPPORTED', 'The callee cannot attest itself now. Tell its operator.', { cause });
 }
 
 function seconds(milliseconds: number): number {

@@ -8,7 +8,7 @@ const CHAIN_RULES: readonly Flag[] = [
   { spec: '--revocations <file>', help: 'a revocation list' },
 ];
 
-export const ca2aCommands: readonly Command[] = [
+export const commands: readonly Command[] = [
   {
     name: 'ca2a keygen',
     args: '<file>',

@@ -62,7 +62,7 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
     attester: await inlined(attester, attesterSchema),
   });
   return {
-    async prepare({ method, params, headers }, getOffer) {
+    async prepare({ method, params, headers }, getOffer): ReturnType<Delegation['prepare']> {
       if (method !== 'SendMessage' && method !== 'SendStreamingMessage') return { params, headers: [] };
       // Signing over it would void its proof, and passing it on would skip the sealing and appraisal asked for here.
       if (isDelegated(params)) {

@@ -7,12 +7,12 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Guard, Verdict } from '../a2a/guard.ts';
 
 export function guardWith(verifier: Verifier, logger: Logger): Guard {
-  const decisions = metrics.getMeter('tacet').createCounter('tacet.gateway.delegation.decisions', {
+  const decisions = metrics.getMeter('tacet').createCounter('tacet_gateway_delegation_decisions', {
     description: 'Sends that a cA2A verifier judged, by outcome: allowed, plain, or the code of the refusal.',
   });
   return {
     declare: (card) => declareExtension(card, verifier.required),
-    async check(send) {
+    async check(send): Promise<Verdict> {
       try {
         const allowed = await verifier.check(send);
         decisions.add(1, { outcome: allowed ? 'allowed' : 'plain' });

@@ -1,11 +1,10 @@
 /** cA2A in front of the gateway's agents: a guard on each agent's sends, and the offers that callers ask for first. */
 import { setMaxListeners } from 'node:events';
-import { createVerifier, nonceOf, type VerifierHost } from '@tacet/ca2a/verifier';
+import { createVerifier, nonceOf, type Verifier, type VerifierHost } from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
-import { encodeJson, type JsonObject } from '@tacet/shared/a2a';
-import { TacetError } from '@tacet/shared/errors';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Guard } from '../a2a/guard.ts';
-import type { Handler } from '../calls/service.ts';
+import type { Handler, Reply } from '../calls/service.ts';
 import type { Store } from '../store/store.ts';
 import { guardWith } from './guard.ts';
 import { offersFromAgent } from './passthrough.ts';
@@ -46,12 +45,12 @@ export async function createVerifiers(parts: Parts): Promise<Verifiers> {
     const verifier = await createVerifier({ ...ca2a, mode }, hostFor(agent, parts));
     logger.info({ mode, signer: verifier.signer }, 'Verifying delegation. Auditors need the signer.');
     guards.set(agent, guardWith(verifier, logger));
-    offers.set(agent, async (nonce) => encodeJson((await verifier.offer(nonce)) as unknown as JsonObject));
+    offers.set(agent, offersFrom(verifier, logger));
   }
 
   return {
     guards,
-    async offer({ opening, path }) {
+    async offer({ opening, path }): Promise<Reply> {
       const source = offers.get(opening.agent);
       // Offers need no token, so an unknown agent gets the same answer as one without cA2A.
       if (!source) throw new TacetError('CA2A_NOT_OFFERED', 'This agent does not take cA2A. Call it without --key.');
@@ -59,6 +58,17 @@ export async function createVerifiers(parts: Parts): Promise<Verifiers> {
       return { status: 200, headers: [['content-type', 'application/json']], body };
     },
     close: async () => closing.abort(),
+  };
+}
+
+function offersFrom(verifier: Verifier, logger: Logger): (nonce: string) => Promise<Uint8Array> {
+  return async (nonce) => {
+    try {
+      return Buffer.from(JSON.stringify(await verifier.offer(nonce)));
+    } catch (error) {
+      if (error instanceof TacetError && error.cause) logger.error({ code: error.code }, messageOf(error.cause));
+      throw error;
+    }
   };
 }
 

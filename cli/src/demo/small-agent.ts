@@ -1,0 +1,55 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { createServer, type IncomingHttpHeaders } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { AgentCard, Message } from '@a2a-js/sdk';
+import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore, STATE_HEADERS_KEY } from '@a2a-js/sdk/server';
+import { agentCardHandler, jsonRpcHandler, UserBuilder } from '@a2a-js/sdk/server/express';
+import express from 'express';
+
+export interface SmallAgent {
+  readonly url: string;
+  close(): Promise<void>;
+}
+
+/** An agent on the official SDK that answers text with text. It knows nothing of cA2A but what its headers say. */
+export async function startSmallAgent(
+  name: string,
+  answer: (text: string, headers: IncomingHttpHeaders) => Promise<string>,
+): Promise<SmallAgent> {
+  const app = express();
+  const server = createServer(app).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+
+  const card = AgentCard.fromJSON({
+    name,
+    description: `The ${name} agent of the delegation demo.`,
+    version: '1.0.0',
+    supportedInterfaces: [{ url, protocolBinding: 'JSONRPC', protocolVersion: '1.0' }],
+    capabilities: {},
+    defaultInputModes: ['text/plain'],
+    defaultOutputModes: ['text/plain'],
+  });
+  const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), {
+    async execute({ userMessage, contextId, context }, events): Promise<void> {
+      const asked = userMessage.parts.map(({ content }) => (content?.$case === 'text' ? content.value : '')).join('');
+      const parts = [{ text: await answer(asked, context.state.get(STATE_HEADERS_KEY) as IncomingHttpHeaders) }];
+      events.publish(
+        AgentEvent.message(Message.fromJSON({ messageId: randomUUID(), contextId, role: 'ROLE_AGENT', parts })),
+      );
+      events.finished();
+    },
+    cancelTask: async () => {},
+  });
+  app.use('/.well-known/agent-card.json', agentCardHandler({ agentCardProvider: requestHandler }));
+  app.use(jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
+
+  return {
+    url,
+    async close(): Promise<void> {
+      server.closeAllConnections();
+      await once(server.close(), 'close');
+    },
+  };
+}
