@@ -1,9 +1,12 @@
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:https';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { mailboxUrl, newClaim, newMailbox } from '@tacet/shared/a2a';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { makeCertificate } from '../../relay/test/support.ts';
+import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { agentSchema, checkAgent } from '../src/a2a/index.ts';
 import { InternalAddresses } from '../src/agents/addresses.ts';
@@ -265,5 +268,20 @@ describe("an agent's settings", () => {
       card: { name: 'Demo agent' },
     });
     await expect(checkAgent('demo', agentSchema.parse(`${url}/x`))).rejects.toThrow(/has no card/);
+  });
+});
+
+describeWith(['openssl'], 'an agent behind TLS', () => {
+  it('is trusted only with its CA', async () => {
+    const { cert, key } = makeCertificate();
+    const server = createServer({ cert: readFileSync(cert), key: readFileSync(key) }, (_, response) =>
+      response.end(JSON.stringify(plainCard('/'))),
+    );
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void server.close());
+    const url = `https://127.0.0.1:${(server.address() as any).port}`;
+    const { card } = await startService({ trusted: { url, ca: cert }, untrusted: url });
+    expect((await card()).name).toBe('Mock');
+    expect((await card({ agent: 'untrusted' })).error.message).toMatch(/SELF_SIGNED/);
   });
 });
