@@ -3,13 +3,10 @@ import type { Client } from '@a2a-js/sdk/client';
 import { connect, startSidecar } from '@tacet/client';
 import { startDemoAgent } from '@tacet/loadtest/agent';
 import { DIALECTS, type Dialect } from '@tacet/shared/a2a';
-import { afterAll, describe, test, vi } from 'vitest';
+import { afterAll, describe, test } from 'vitest';
 import { collect, say, startWebhook, stockClient } from './support/a2a.ts';
 import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
-
-// The agent's SDK prints each stream that it refuses.
-vi.spyOn(console, 'error').mockImplementation(() => {});
 
 const stack = await startStack({ gateway: { tick: 20 } });
 const webhook = await startWebhook();

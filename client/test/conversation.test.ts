@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { EXTENSION_URI } from '@tacet/ca2a/extension';
 import { a2aError } from '@tacet/shared/a2a';
 import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
@@ -78,7 +79,7 @@ test('an agent that answers with the name of another conversation is not shown t
 });
 
 test('a message that carries a cA2A proof is left alone', async () => {
-  const message = { contextId: 'c', messageId: 'm', metadata: { 'urn:ca2a.holder_proof': {} } };
+  const message = { contextId: 'c', messageId: 'm', metadata: { [`${EXTENSION_URI}/holder_proof`]: {} } };
   expect((await sent(newAgent(), message)).message).toEqual(message);
 });
 

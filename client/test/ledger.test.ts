@@ -4,6 +4,7 @@ import { open } from 'lmdb';
 import { afterEach, expect, test, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { Ledger } from '../src/ledger/index.ts';
+import { LazyLedger } from '../src/ledger/lazy.ts';
 import { Table } from '../src/ledger/table.ts';
 
 afterEach(() => vi.useRealTimers());
@@ -18,6 +19,23 @@ test('the ledger is private, and keeps its secret and its rows across a restart'
   await second.close();
   expect(statSync(data).mode & 0o077).toBe(0);
   expect(statSync(join(data, 'conversations.mdb')).mode & 0o077).toBe(0);
+});
+
+test('sessions of one process open, write and close one folder in any order', async () => {
+  const data = scratchDir();
+  await Promise.all(
+    Array.from({ length: 4 }, async (_, session) => {
+      for (let round = 0; round < 3; round++) {
+        const lazy = new LazyLedger(data);
+        const ledger = await lazy.open();
+        for (let n = 0; n <= session; n++) await ledger.write(() => ledger.aliases.put(`${session} ${round}`, ''));
+        await lazy.close();
+      }
+    }),
+  );
+  const ledger = await Ledger.open(data);
+  expect([...ledger.aliases.entries('')]).toHaveLength(12);
+  await ledger.close();
 });
 
 test('a ledger of another format is refused and left as it is', async () => {

@@ -13,6 +13,10 @@ import {
 import type { Dialect } from '@tacet/shared/a2a';
 import { vi } from 'vitest';
 
+// The agent's SDK prints each push that it sends, and each stream that it refuses.
+vi.spyOn(console, 'info').mockImplementation(() => {});
+vi.spyOn(console, 'error').mockImplementation(() => {});
+
 /** The params of a send in ProtoJSON. */
 export const saying = (text: string, message: object = {}, configuration?: object) => ({
   message: { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text }], ...message },

@@ -1,3 +1,4 @@
+import { isDelegated } from '@tacet/ca2a/extension';
 import {
   a2aError,
   idsInParams,
@@ -23,18 +24,11 @@ export interface Disguised extends Owner {
   readonly claims: readonly string[];
 }
 
-/** Whether the caller has signed the message itself (cA2A), so that any change would void its proof. */
-function isSigned(params: JsonObject): boolean {
-  const holders = [params.metadata, isObject(params.message) ? params.message.metadata : undefined];
-  return holders.some(
-    (metadata) => isObject(metadata) && Object.keys(metadata).some((key) => key.endsWith('holder_proof')),
-  );
-}
-
 /** Swaps, in normalised `params`, each id of the caller's choosing that could join two conversations. */
 export function disguise(names: Names, method: A2AMethod, params: JsonObject, keepMessageIds: boolean): Disguised {
   const tenant = textOf(params.tenant);
-  const verbatim = isSigned(params);
+  // The caller has signed the message itself, and any change would void its proof.
+  const verbatim = isSend(method) && isDelegated(params);
   const subject = isSend(method) && isObject(params.message) ? params.message : params;
   const taskId = textOf(subject.taskId ?? subject.id);
   const task = taskId ? names.task(tenant, taskId) : undefined;

@@ -133,31 +133,3 @@ export class Ledger {
     await this.#root.close();
   }
 }
-
-/** Opens the ledger at its first use, so that fetching a card touches no disk. */
-export class LazyLedger {
-  readonly #data: string;
-  #opening: Promise<Ledger> | undefined;
-  #closed = false;
-
-  constructor(data: string) {
-    this.#data = data;
-  }
-
-  get exists(): boolean {
-    return this.#opening !== undefined || Ledger.existsIn(this.#data);
-  }
-
-  async open(): Promise<Ledger> {
-    if (this.#closed) throw new TacetError('SESSION_CLOSED', 'This session is closed. Open another.');
-    this.#opening ??= Ledger.open(this.#data);
-    return this.#opening;
-  }
-
-  async close(): Promise<void> {
-    if (this.#closed) return;
-    this.#closed = true;
-    // A failure to open has been reported to whoever needed the ledger.
-    await (await this.#opening?.catch(() => undefined))?.close();
-  }
-}

@@ -5,7 +5,7 @@ import type { AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { textOf } from '../calls/names.ts';
 import { documentOf } from '../calls/reply.ts';
 import { openDelegation } from '../delegation/index.ts';
-import { LazyLedger } from '../ledger/index.ts';
+import { LazyLedger } from '../ledger/lazy.ts';
 import { openLink as openPacedLink } from '../link/index.ts';
 import type { Link, LinkOptions, LinkStatus } from '../link/link.ts';
 import { Inbox } from '../push/inbox.ts';

@@ -1,7 +1,7 @@
 import type { Operation } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
-import type { LazyLedger } from '../ledger/index.ts';
+import type { LazyLedger } from '../ledger/lazy.ts';
 import type { CallReply, CallRequest, Link } from '../link/link.ts';
 import type { Inbox } from '../push/inbox.ts';
 import { Mailboxes } from '../push/mailboxes.ts';
