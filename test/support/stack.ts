@@ -32,7 +32,7 @@ export async function startStack(options: StackOptions = {}) {
   const agent = await startDemoAgent(options.agent);
   // The relay comes first, since the gateway needs its URL; it learns the gateway's below.
   const relayOptions = { clientRate: 0, cacheFloor: 0, ...options.relay };
-  const relay = await startRelay({ gateway: 'http://127.0.0.1:1/', ...relayOptions }, { logger });
+  const relay = await startRelay({ ...relayOptions, gateway: agent.url, trunk: false }, { logger });
   const gatewayOptions = {
     data: scratchDir(),
     agents: { demo: agent.url },

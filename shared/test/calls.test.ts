@@ -1,0 +1,215 @@
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import {
+  ClientCall,
+  decodeFrame,
+  decodeReplyFrame,
+  encodeFrame,
+  encodeReplyFrame,
+  GatewayCall,
+  OPERATIONS,
+  REPLY_WINDOW,
+} from '../src/call/index.ts';
+import { Reassembler } from '../src/call/reassembler.ts';
+import { TacetError } from '../src/errors/index.ts';
+import { CoverPacer, InteractivePacer } from '../src/pacing/index.ts';
+import { bytesOf, SHAPE, START, seeded, World } from './support/world.ts';
+
+const offsets = fc.integer({ min: 0, max: 2 ** 40 });
+const bytes = (maxLength: number) => fc.uint8Array({ maxLength });
+const cover = (seed: number, options = {}) =>
+  new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), choice: seeded(seed + 1), ...options });
+const PACERS = {
+  cover: () => cover(1),
+  'interactive with runs': () => new InteractivePacer({ shapeAt: () => SHAPE, runsAllowed: () => true }),
+  'interactive in cells': () => new InteractivePacer({ shapeAt: () => SHAPE, runsAllowed: () => false }),
+};
+const jobs = fc.array(
+  fc.record({
+    at: fc.nat(3000),
+    up: fc.integer({ min: 1, max: 12_000 }),
+    down: fc.array(fc.record({ after: fc.nat(700), size: fc.nat(9000) }), { maxLength: 4 }),
+    broken: fc.boolean(),
+  }),
+  { maxLength: 4 },
+);
+const networks = fc.record({
+  seed: fc.nat(),
+  loss: fc.double({ min: 0, max: 0.3, noNaN: true }),
+  repeat: fc.double({ min: 0, max: 0.3, noNaN: true }),
+  delayMs: fc.nat(200),
+  jitterMs: fc.nat(900),
+});
+
+describe('frames', () => {
+  it('a frame decodes to what was encoded', () => {
+    const opening = fc.record({
+      minute: fc.nat(),
+      agent: fc.constantFrom('', 'a', 'billing-2'),
+      operation: fc.constantFrom(...OPERATIONS),
+      credential: bytes(400),
+      length: fc.integer({ min: 1, max: 2 ** 40 }),
+    });
+    const frames = fc.record({
+      callId: fc.uint8Array({ minLength: 16, maxLength: 16 }),
+      poll: offsets,
+      ack: offsets,
+      gap: fc.option(fc.record({ offset: offsets, length: offsets }), { nil: undefined }),
+      opening: fc.option(opening, { nil: undefined }),
+      abort: fc.boolean(),
+      prompt: fc.boolean(),
+      offset: offsets,
+      data: bytes(50),
+    });
+    fc.assert(fc.property(frames, (frame) => void expect(decodeFrame(encodeFrame(frame))).toEqual(frame)));
+  });
+
+  it('any bytes either decode or are refused with a code', () => {
+    const shaped = fc.tuple(fc.nat(15), bytes(80)).map(([first, rest]) => Uint8Array.of(first, ...rest));
+    fc.assert(
+      fc.property(shaped, fc.constantFrom(decodeFrame, decodeReplyFrame), (input, decode) => {
+        try {
+          expect(decode(input)).toBeDefined();
+        } catch (error) {
+          expect(error).toBeInstanceOf(TacetError);
+        }
+      }),
+      { numRuns: 2000 },
+    );
+  });
+
+  it('a long refusal is cut to its cell and keeps its code', () => {
+    const encoded = encodeReplyFrame({ kind: 'error', offset: 0, code: 'TOO_LARGE', message: '☃'.repeat(999) }, 100);
+    expect(encoded).toHaveLength(100);
+    expect(decodeReplyFrame(encoded)).toMatchObject({ code: 'TOO_LARGE' });
+  });
+});
+
+it('overlapping slices in any order give the bytes up to the first hole', () => {
+  const whole = bytesOf(200, 1);
+  fc.assert(
+    fc.property(fc.array(fc.tuple(fc.nat(199), fc.nat(60)), { maxLength: 40 }), (slices) => {
+      const reassembler = new Reassembler();
+      const have = new Array(201).fill(false);
+      for (const [offset, length] of slices) {
+        const data = whole.subarray(offset, offset + length);
+        expect(reassembler.accept(offset, data)).toBe(
+          have.slice(offset, offset + data.length).filter((had) => !had).length,
+        );
+        have.fill(true, offset, offset + data.length);
+      }
+      expect(Buffer.concat(reassembler.take())).toEqual(whole.subarray(0, have.indexOf(false)));
+      const missing = [...reassembler.holes(200)].flatMap(({ offset, length }) =>
+        Array.from({ length }, (_, i) => offset + i),
+      );
+      expect(missing).toEqual(have.slice(0, 200).flatMap((had, index) => (had ? [] : [index])));
+    }),
+  );
+});
+
+describe.each(Object.entries(PACERS))('under %s', (_, pacer) => {
+  it('both streams arrive intact and the agent is called once, whatever is lost, repeated, reordered or delayed', () => {
+    fc.assert(
+      fc.property(jobs, networks, (workload, network) => {
+        const results = new World(pacer(), network).play(workload);
+        for (const [index, result] of results.entries()) {
+          expect(result.requests).toHaveLength(1);
+          expect(result.requests[0]!.equals(result.sent)).toBe(true);
+          expect(result.received.equals(result.written)).toBe(true);
+          expect(result.error).toBe(workload[index]!.broken ? 'AGENT_BROKE' : undefined);
+        }
+      }),
+      { numRuns: 150 },
+    );
+  });
+
+  it('a reply longer than the window arrives whole over a lossy path', () => {
+    const [result] = new World(pacer(), { loss: 0.1 }).play([
+      { at: 0, up: 10, down: [{ after: 0, size: REPLY_WINDOW * 1.5 }] },
+    ]);
+    expect(result!.received.equals(result!.written)).toBe(true);
+  });
+
+  it('a dead path ends the call with an error', () => {
+    const [result] = new World(pacer(), { loss: 1 }).play([{ at: 0, up: 10, down: [] }]);
+    expect(result).toMatchObject({ error: 'RELAY_UNREACHABLE', requests: [] });
+  });
+});
+
+describe('the cover pacer', () => {
+  it('gives two workloads of equal length the same schedule, whatever the network does', () => {
+    fc.assert(
+      fc.property(jobs, networks, fc.integer({ min: 1, max: 3 }), (workload, network, rate) => {
+        const schedule = (world: World, work: typeof workload) => {
+          world.play(work, { closeAt: 4000 });
+          return world.sentAt;
+        };
+        const options = { rate, epochMs: 5000 };
+        const idle = schedule(new World(cover(network.seed, options), {}), []);
+        expect(idle).toHaveLength((5000 / SHAPE.tickMs) * rate);
+        expect(schedule(new World(cover(network.seed, options), network), workload)).toEqual(idle);
+      }),
+      { numRuns: 50 },
+    );
+  });
+
+  it('fills nearly every reply cell of a download over a 400 ms round trip', () => {
+    const world = new World(cover(1), { delayMs: 200 });
+    const [result] = world.play([{ at: 0, up: 10, down: [{ after: 0, size: 500_000 }] }]);
+    expect(world.replySizes.length).toBeLessThan(1.03 * (result!.received.length / (SHAPE.down - 68)));
+  });
+
+  it('keeps a fixed lifetime when it is closed early', () => {
+    const world = new World(cover(1, { epochMs: 1000, stayForMs: 2500 }), {});
+    world.play([], { closeAt: 100 });
+    expect(world.sentAt).toHaveLength(3000 / SHAPE.tickMs);
+  });
+
+  it('polls an idle mailbox about every two seconds', () => {
+    const world = new World(cover(1, { epochMs: 22_000 }), {});
+    world.play([{ at: 0, up: 10, down: [{ after: 99_000, size: 1 }], expect: 'mailbox' }], { closeAt: 1 });
+    const polls = world.framesAt.filter((at) => at > START + 2000);
+    const gaps = polls.slice(1).map((at, index) => at - polls[index]!);
+    expect(gaps.length).toBeGreaterThan(5);
+    expect(gaps.filter((gap) => gap < 2000 || gap > 2000 + 2 * SHAPE.tickMs)).toEqual([]);
+  });
+});
+
+describe("the gateway's end", () => {
+  const opened = () => {
+    const call = new ClientCall({
+      id: bytesOf(16, 1),
+      agent: 'a',
+      operation: 'GetTask',
+      credential: bytesOf(0, 0),
+      request: bytesOf(5, 1),
+    });
+    const gateway = new GatewayCall(5);
+    const frame = call.cell({ up: 900, down: 900 }, START).frames[0]!;
+    gateway.receive(frame);
+    return { gateway, frame };
+  };
+
+  it('lets each poll draw once, in any order', () => {
+    fc.assert(
+      fc.property(fc.array(fc.nat(200)), (polls) => {
+        const { gateway } = opened();
+        expect(polls.filter((poll) => gateway.claimPoll(poll))).toEqual([...new Set(polls)].filter(Boolean));
+      }),
+    );
+  });
+
+  it('sends no more than the window until the caller has read', () => {
+    const { gateway, frame } = opened();
+    gateway.write(new Uint8Array(2 * REPLY_WINDOW));
+    expect(gateway.draw(3 * REPLY_WINDOW)).toMatchObject({ data: { length: REPLY_WINDOW } });
+    expect(gateway.canDraw(1)).toBe(false);
+    gateway.receive({ ...frame, ack: 100 });
+    expect(gateway.draw(REPLY_WINDOW)).toMatchObject({ offset: REPLY_WINDOW, data: { length: 100 } });
+  });
+
+  it('refuses a slice past the declared length', () => {
+    const { gateway, frame } = opened();
+    expect(() => gateway.receive({ ...frame, offset: 2 ** 50 })).toThrow(/past the length/);
+  });
+});
