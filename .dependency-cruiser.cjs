@@ -1,0 +1,42 @@
+/** The workspaces that each may import, besides itself. */
+const MAY_IMPORT = {
+  shared: [],
+  runtime: ['shared'],
+  ca2a: ['shared'],
+  relay: ['shared', 'runtime'],
+  gateway: ['shared', 'runtime', 'ca2a'],
+  client: ['shared', 'runtime', 'ca2a'],
+  loadtest: ['shared', 'runtime', 'ca2a', 'relay', 'gateway', 'client'],
+};
+const WORKSPACES = [...Object.keys(MAY_IMPORT), 'cli'];
+
+module.exports = {
+  forbidden: [
+    ...Object.entries(MAY_IMPORT).map(([name, allowed]) => ({
+      name: `${name}-imports`,
+      from: { path: `^${name}/src/` },
+      to: { path: `^(${WORKSPACES.filter((other) => other !== name && !allowed.includes(other)).join('|')})/` },
+    })),
+    {
+      name: 'relay-has-no-crypto',
+      from: { path: '^relay/src/' },
+      to: { path: '^shared/src/', pathNot: '^shared/src/(http|errors|trunk)/', reachable: true },
+    },
+    {
+      name: 'shared-does-no-io',
+      from: { path: '^shared/src/' },
+      to: { dependencyTypes: ['core'], pathNot: '^(node:)?crypto$' },
+    },
+    { name: 'source-needs-no-tests', from: { path: '/src/' }, to: { path: '(^|/)test/', pathNot: 'node_modules' } },
+    { name: 'no-cycles', from: {}, to: { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } } },
+    { name: 'resolvable', from: {}, to: { couldNotResolve: true } },
+  ].map((rule) => ({ severity: 'error', ...rule })),
+  options: {
+    doNotFollow: { path: 'node_modules' },
+    tsPreCompilationDeps: true,
+    enhancedResolveOptions: {
+      exportsFields: ['exports'],
+      conditionNames: ['import', 'node', 'require', 'types', 'default'],
+    },
+  },
+};

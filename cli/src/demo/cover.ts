@@ -1,0 +1,87 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Part, SendMessageRequest } from '@a2a-js/sdk';
+import type { Client } from '@a2a-js/sdk/client';
+import { connect } from '@tacet/client';
+import { startGateway } from '@tacet/gateway';
+import { openState } from '@tacet/gateway/state';
+import { addAccount } from '@tacet/gateway/tokens';
+import { startDemoAgent } from '@tacet/loadtest/agent';
+import { startTap, tapClock } from '@tacet/loadtest/tap';
+import { startRelay } from '@tacet/relay';
+import { silentLogger } from '@tacet/runtime/log';
+import { TacetError } from '@tacet/shared/errors';
+import { agentView, observerView, type Phase, relayView } from './views.ts';
+import { startWiretap } from './wiretap.ts';
+
+const AGENT = 'contracts';
+const TEXT = 'Please review the merger draft';
+/** Shorter than the default, to keep the demo short. */
+const TICK_MS = 100;
+const PHASE_MS = 16 * TICK_MS;
+
+/** A unary and a streamed call under `cover`, with tokens, and what each party saw of them. */
+export async function runCoverDemo(): Promise<void> {
+  const folder = await mkdtemp(join(tmpdir(), 'tacet-demo-'));
+  const closers: (() => unknown)[] = [() => rm(folder, { recursive: true, force: true })];
+  const own = <T extends { close(): unknown }>(part: T): T => {
+    closers.unshift(() => part.close());
+    return part;
+  };
+  try {
+    console.error('Starting an A2A agent, a gateway and a relay on free ports, and drawing tokens...');
+    const data = join(folder, 'gateway');
+    const agent = own(await startDemoAgent());
+    const atRelay = own(await startWiretap((): string => relay.url));
+    const onLink = own(await startTap({ target: `${atRelay.url}/ohttp` }));
+    const gateway = own(
+      await startGateway({ data, agents: { [AGENT]: agent.url }, relayUrl: onLink.url, tick: TICK_MS }),
+    );
+    const relay = own(await startRelay({ gateway: gateway.url }));
+    const account = await addAccount(own(await openState({ data }, silentLogger)).store, 'demo');
+
+    const address = gateway.address(AGENT);
+    const { client, destroy } = await connect(address, { data: join(folder, 'client'), account, onWarning: () => {} });
+    closers.unshift(destroy);
+    console.log(`The agent's address\n    ${address}\n\nThe caller, using the official SDK's client`);
+    const phases = [await phase('idle', async () => {}), await phase('calling', () => makeCalls(client))];
+
+    console.log(`\nAn observer of the caller's link\n${observerView(onLink.events, phases, TICK_MS)}`);
+    console.log(
+      `\nThe relay, which also knows the caller's address\n${relayView(atRelay.reads, [AGENT, TEXT, account])}`,
+    );
+    console.log(`\nThe agent, whose only peer is the gateway\n${agentView(agent.received)}`);
+  } finally {
+    for (const close of closers) await close();
+  }
+}
+
+/** Starts on a slot's edge, and lasts a fixed time unless the work takes longer. */
+async function phase(name: string, work: () => Promise<void>): Promise<Phase> {
+  const from = Math.ceil(tapClock() / TICK_MS) * TICK_MS;
+  await sleep(from - tapClock());
+  await work();
+  const to = Math.max(from + PHASE_MS, Math.ceil(tapClock() / TICK_MS) * TICK_MS);
+  await sleep(to - tapClock());
+  return { name, from, to };
+}
+
+async function makeCalls(client: Client): Promise<void> {
+  const message = (text: string): SendMessageRequest =>
+    SendMessageRequest.fromJSON({ message: { messageId: crypto.randomUUID(), role: 'ROLE_USER', parts: [{ text }] } });
+  const textOf = (parts: readonly Part[] = []): string =>
+    parts.map(({ content }) => (content?.$case === 'text' ? content.value : '')).join('');
+
+  const task = await client.sendMessage(message(TEXT));
+  const echo = 'artifacts' in task ? textOf(task.artifacts[0]?.parts) : '';
+  console.log(`    sent "${TEXT}" and got "${echo}"`);
+  const chunks: string[] = [];
+  for await (const { payload } of client.sendMessageStream(message('stream 3 100'))) {
+    if (payload?.$case === 'artifactUpdate') chunks.push(textOf(payload.value.artifact?.parts));
+  }
+  console.log(`    asked for a stream and got ${chunks.length} chunks: ${chunks.join(', ')}`);
+  if (echo !== TEXT || chunks.length !== 3)
+    throw new TacetError('DEMO_FAILED', "The agent's answers did not arrive whole.");
+}
