@@ -1,4 +1,5 @@
-import { readSchedule, retireKeys } from '@tacet/gateway/keys';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { readSchedule, retireKeys, SYNC_MS } from '@tacet/gateway/keys';
 import { flag } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
@@ -31,6 +32,8 @@ export const list: Run = async (invocation) => {
 
 export const retire: Run = async (invocation) => {
   await withState(invocation, retireKeys, { create: false });
+  // So that the old keys have stopped working by the time this command returns.
+  await sleep(2 * SYNC_MS);
   console.error(
     "The keys are retired. Gateways make new ones within seconds, and clients follow once the relay's cache expires.",
   );

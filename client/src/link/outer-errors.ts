@@ -18,7 +18,10 @@ export function explainResponse(relay: string, { status, headers, body }: OuterF
   if (proxyError === 'incremental_refused')
     return new TacetError('RUNS_REFUSED', `The relay ${relay} does not pass runs on.`);
   if (problem.type === ProblemType.key) {
-    return new TacetError('STALE_KEY', `The gateway behind ${relay} does not hold the key in its directory.`);
+    return new TacetError(
+      'STALE_KEY',
+      `The gateway behind ${relay} does not hold the key in its directory. If it has just retired its keys, try again in a minute.`,
+    );
   }
   if (status === 502 || status === 504) {
     return new TacetError('GATEWAY_UNREACHABLE', `The relay ${relay} cannot reach the gateway. It answered ${answer}`);

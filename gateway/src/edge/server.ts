@@ -1,6 +1,7 @@
 import { hash, timingSafeEqual } from 'node:crypto';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { getRequestListener } from '@hono/node-server';
 import { GATEWAY_PATH, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Hono } from 'hono';
@@ -13,6 +14,7 @@ import { type Outer, Refusal, respond } from './refusals.ts';
 import { Trunks } from './trunk.ts';
 
 const MAX_CONNECTIONS = 16_384;
+const KEYS_WAIT_MS = 8000;
 const TIMEOUTS = {
   headersTimeout: 10_000,
   requestTimeout: 60_000,
@@ -112,7 +114,9 @@ function keyPages(keys: Keys): Hono {
   const refuse = ({ status, body }: Outer, headers = {}): Response =>
     new Response(body, { status, headers: { 'content-type': MediaType.problem, ...headers } });
   return new Hono()
-    .get(GATEWAY_PATH, (context) => {
+    .get(GATEWAY_PATH, async (context) => {
+      // After a retirement the new keys take a moment to make, and each client asks only once.
+      for (let waited = 0; waited < KEYS_WAIT_MS && !keys.published(); waited += 50) await sleep(50);
       const published = keys.published();
       if (!published) return refuse(Refusal.noKeys);
       const plain = context.req.header('accept')?.toLowerCase().includes(MediaType.keys);

@@ -12,7 +12,8 @@ import {
 } from './schedule.ts';
 
 const MAX_OVERLAP_MS = 5 * 60_000;
-const SYNC_MS = 500;
+/** How often a node reads the stored schedule. */
+export const SYNC_MS = 500;
 
 export interface RingSettings {
   readonly periodMs: number;
