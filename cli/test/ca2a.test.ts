@@ -10,10 +10,12 @@ import { createProgram } from '../src/program.ts';
 
 /** Runs a command in this process, since starting one for each vector would take a minute. */
 async function tacet(...args: (string | number)[]) {
-  const output = { stdout: '', stderr: '' };
+  const output = { stdout: '' };
   const spies = [
-    vi.spyOn(console, 'log').mockImplementation((line) => void (output.stdout += `${line}\n`)),
-    vi.spyOn(console, 'error').mockImplementation((line) => void (output.stderr += `${line}\n`)),
+    vi.spyOn(console, 'log').mockImplementation((line) => {
+      output.stdout += `${line}\n`;
+    }),
+    vi.spyOn(console, 'error').mockImplementation(() => {}),
   ];
   try {
     await createProgram(commands, '0').parseAsync(args.map(String), { from: 'user' });

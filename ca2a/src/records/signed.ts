@@ -35,8 +35,8 @@ export type Receipt = z.output<typeof receiptSchema>;
 /** The reference ignores `receipt`, so it reads and hashes this as one of its own. */
 export type SignedRecord = z.output<typeof signedRecordSchema>;
 
-function receiptBytes(record: ProvenanceRecord, receipt: Partial<Receipt>): Uint8Array {
-  return jcs({ ...receipt, signature: undefined, domain: 'tacet-record-v1', record_hash: recordHash(record) });
+function receiptBytes(record_hash: string, receipt: Partial<Receipt>): Uint8Array {
+  return jcs({ ...receipt, signature: undefined, domain: 'tacet-record-v1', record_hash });
 }
 
 export function signRecord(
@@ -45,7 +45,7 @@ export function signRecord(
   facts: Omit<Receipt, 'version' | 'signer' | 'signature'>,
 ): SignedRecord {
   const receipt = { version: 1 as const, signer: key.publicKey, ...facts };
-  return { ...record, receipt: { ...receipt, signature: key.signHex(receiptBytes(record, receipt)) } };
+  return { ...record, receipt: { ...receipt, signature: key.signHex(receiptBytes(recordHash(record), receipt)) } };
 }
 
 export function parseSignedRecord(value: unknown, what: string, code = 'PROVENANCE_LINK_BROKEN'): SignedRecord {
@@ -53,10 +53,10 @@ export function parseSignedRecord(value: unknown, what: string, code = 'PROVENAN
 }
 
 /** Checks the signature under the key that the record names. Whether to trust that key is the caller's question. */
-export function verifyReceipt(record: SignedRecord, now: number): void {
+export function verifyReceipt(record: SignedRecord, now: number, hash = recordHash(record)): void {
   const { receipt } = record;
   const name = `Record ${quote(record.record_id)}`;
-  if (!verifySignature(receipt.signer, receiptBytes(record, receipt), Buffer.from(receipt.signature, 'hex'))) {
+  if (!verifySignature(receipt.signer, receiptBytes(hash, receipt), Buffer.from(receipt.signature, 'hex'))) {
     throw new TacetError('TRACE_RECORD_INVALID', `${name} was changed after it was signed.`);
   }
   if (receipt.iat > now + CLOCK_SKEW_SECONDS) {

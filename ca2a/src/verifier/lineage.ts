@@ -21,10 +21,11 @@ export function verifyLineage(request: PeerRequest, trustedSigners: readonly str
   let link = request.parentRecordHash;
   let depth = chain.length - 1;
   for (const parent of parents.toReversed()) {
-    if (recordHash(parent) !== link) throw linkBroken('A parent record does not have the hash that its child names.');
+    const hash = recordHash(parent);
+    if (hash !== link) throw linkBroken('A parent record does not have the hash that its child names.');
     if (isDenial(parent)) throw linkBroken('A parent record is a denial, and nothing may follow one.');
     checkSignedAuthority(parent, chain.slice(0, depth));
-    verifyReceipt(parent, now);
+    verifyReceipt(parent, now, hash);
     const { signer } = parent.receipt;
     if (!speaksFor(signer, chain[depth] as Credential) && !trustedSigners.includes(signer)) {
       const message = `A parent record is signed by ${signer}, which neither the chain nor "trustedSigners" names.`;

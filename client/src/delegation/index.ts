@@ -25,11 +25,11 @@ export const delegationSchema = z.strictObject({
     .optional()
     .describe('How long the callee may use them. Default 1h.'),
   calleeAttestation: z
-    .union([name, attestationPolicySchema])
+    .union([name, attestationPolicySchema.unwrap()])
     .optional()
     .describe('What the callee must attest: a policy, or a YAML or JSON file that holds one.'),
   attester: z
-    .union([name, attesterSchema])
+    .union([name, attesterSchema.unwrap()])
     .optional()
     .describe('How the caller attests itself: settings, or a YAML or JSON file that holds them.'),
 });
