@@ -75,7 +75,7 @@ export async function runBench(options: BenchOptions): Promise<BenchReport> {
   const rows = [row('floor', 'one X25519 operation', floorMicros, 'µs')];
   const failures: BenchReport['failures'][number][] = [];
   for (const [scenario, run] of SCENARIOS) {
-    if (!only.includes(scenario)) continue;
+    if (!only.includes(scenario) || (scenario === 'peer' && !options.peer)) continue;
     options.onProgress?.(scenario);
     const rig = new Rig();
     try {

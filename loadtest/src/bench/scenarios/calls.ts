@@ -3,41 +3,47 @@ import { join } from 'node:path';
 import { openLink } from '@tacet/client/link';
 import { openWallet } from '@tacet/client/tokens';
 import { openEmbeddedStore } from '@tacet/gateway/store';
-import { NO_BYTES } from '@tacet/shared/call';
+import { type Frame, NO_BYTES } from '@tacet/shared/call';
 import { parseAddress } from '@tacet/shared/directory';
-import { checkReplies, Sealer, sendFrame } from '../cells.ts';
+import { Limits } from '@tacet/shared/http';
+import { type Cell, checkReplies, pollFrame, Sealer, sendFrame } from '../cells.ts';
 import { AGENT, type Deployment, deploy } from '../deployment.ts';
-import { costOf, describeLoad, withCrowd } from '../measure.ts';
+import type { Crowd } from '../load.ts';
+import { type Cost, costOf, describeLoad, withCrowd } from '../measure.ts';
 import { benchError } from '../rig.ts';
 import { atMost, figure, row } from '../rows.ts';
 import type { Bench, Scenario } from '../scenario.ts';
 import { rise } from './cover.ts';
 
 /** Few enough calls a second for the demo agent, which is the slowest part. */
-const CLIENTS = 50;
+const CLIENTS = 30;
+const MAX_POLLS = 50;
+const WHOLE_REPLY = { offset: 0, length: Limits.cellBytes };
 
 /** A whole call in one cell: open, verify and spend a token, mark, forward, bind claims, reply. */
 export const calls: Scenario = async (bench) => {
   const deployment = await deploy(bench, 'required');
   const { warm, round, spent } = bench.quick
     ? { warm: 200, round: 200, spent: 1000 }
-    : { warm: 3000, round: 1500, spent: 20_000 };
+    : { warm: 2400, round: 1200, spent: 20_000 };
   const tokens = await drawTokens(bench, deployment, warm + 2 * round);
   const sealer = new Sealer(deployment.period);
 
   const [first, second] = await withCrowd(deployment.relayUrl, CLIENTS, async (crowd) => {
-    const call = async (count: number): ReturnType<typeof costOf<'gateway'>> => {
-      const cells = tokens.splice(0, count).map((token) => sealer.cell(sendFrame('SendMessage', 'hello', { token })));
-      const cost = await costOf(deployment.pids, () => crowd.send(cells));
-      const whole = checkReplies(cells).filter((frame) => frame?.kind === 'data' && frame.end);
-      // On a busy machine some answers miss their cell. Those that made it must be the agent's.
-      if (
-        whole.length === 0 ||
-        !whole.every((frame) => frame?.kind === 'data' && Buffer.from(frame.data).includes('TASK_STATE_COMPLETED'))
-      ) {
-        throw benchError('The calls did not end in completed tasks.');
-      }
-      return cost;
+    const call = async (count: number): Promise<Cost<'gateway'> & { polls: number }> => {
+      const frames = tokens.splice(0, count).map((token) => sendFrame('SendMessage', 'hello', { token }));
+      const calls = frames.map((frame) => ({ frame, cell: sealer.cell(frame) }));
+      let polls = 0;
+      const cost = await costOf(deployment.pids, async () => {
+        const load = await crowd.send(calls.map(({ cell }) => cell));
+        polls = await finish(
+          calls.filter(({ cell }) => cell.reply),
+          crowd,
+          sealer,
+        );
+        return load;
+      });
+      return { ...cost, polls };
     };
     await addSpentTokens(deployment, spent - warm);
     await call(warm);
@@ -54,7 +60,7 @@ export const calls: Scenario = async (bench) => {
       '× X25519',
       {
         target: atMost(11),
-        note: `${figure(gateway)} µs at ${describeLoad(first)}`,
+        note: `${figure(gateway)} µs at ${describeLoad(first)}${first.polls > 0 ? `, with ${first.polls} polls for late answers` : ''}`,
       },
     ),
     rise(
@@ -66,6 +72,24 @@ export const calls: Scenario = async (bench) => {
     ),
   ];
 };
+
+/** Checks that the agent completed every call. An answer that missed its cell is polled for, and the polls are counted. */
+async function finish(calls: { frame: Frame; cell: Cell }[], crowd: Crowd, sealer: Sealer): Promise<number> {
+  let [open, polls] = [calls, 0];
+  for (let poll = 2; poll < MAX_POLLS; poll++) {
+    open = open.filter((call) => {
+      const [frame] = checkReplies([call.cell]);
+      if (frame?.kind !== 'data' || frame.offset > 0 || !frame.end) return true;
+      const reply = Buffer.from(frame.data).toString();
+      if (!reply.includes('TASK_STATE_COMPLETED')) throw benchError(`A call ended in ${reply}`);
+      return false;
+    });
+    if (open.length === 0) return polls;
+    for (const call of open) call.cell = sealer.cell({ ...pollFrame(call.frame.callId, poll), gap: WHOLE_REPLY });
+    polls += (await crowd.send(open.map(({ cell }) => cell))).sent;
+  }
+  throw benchError(`${open.length} calls got no answer.`);
+}
 
 async function drawTokens({ rig }: Bench, deployment: Deployment, count: number): Promise<Uint8Array[]> {
   const { relay, gatewayKey } = parseAddress(deployment.address);

@@ -109,7 +109,7 @@ export const streams: Scenario = async (bench) => {
       'KiB',
       {
         target: under(64),
-        note: `over ${count} streams`,
+        note: `over ${count} streams${bench.quick ? ', too few to outweigh a growing heap' : ''}`,
       },
     ),
   );
