@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ListTasksRequest, type Task, TaskPushNotificationConfig, TaskState } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
 import { connect, startSidecar } from '@tacet/client';
@@ -18,7 +19,12 @@ const outcome = (promise: Promise<unknown>) => promise.catch((error) => ({ threw
 /** All 11 operations, and the errors that a caller can bring about. */
 async function exercise(client: Client) {
   const seen: Record<string, unknown> = {};
-  const send = async (...args: Parameters<typeof say>) => (await client.sendMessage(say(...args))) as Task;
+  const send = async (...args: Parameters<typeof say>) => {
+    const result = (await client.sendMessage(say(...args))) as Task;
+    // Tasks are listed by their timestamps, which count in milliseconds.
+    await sleep(2);
+    return result;
+  };
   const parts = [
     { text: 'naïve 🙂' },
     { data: { list: [1, 2.5, null], empty: {} }, metadata: { of: 'part' } },
@@ -28,6 +34,7 @@ async function exercise(client: Client) {
   seen.send = done;
   seen.message = await send('reply hello');
   seen.stream = await collect(client.sendMessageStream(say('stream 3')));
+  await sleep(2);
   seen.failed = await send('fail');
   const asked = await send('ask', { messageId: 'message-1' });
   seen.continued = await send('more', { taskId: asked.id, contextId: asked.contextId, referenceTaskIds: [done.id] });

@@ -103,6 +103,17 @@ test('events posted while the caller is away come from the iterator when it retu
   expect(kinds).toEqual(['task', 'statusUpdate', 'artifactUpdate', 'statusUpdate']);
 });
 
+test('more waiting mailboxes than can be read at once are all delivered in the end', async () => {
+  const { client, notifications, destroy } = await connect(stack.address, usual());
+  onTestFinished(destroy);
+  await Promise.all(Array.from({ length: 130 }, () => client.sendMessage(say('fail', {}, pushingTo({ url: INBOX })))));
+  const ended = new Set();
+  for await (const { taskId, event } of notifications()) {
+    if (event?.payload?.$case === 'statusUpdate' && ended.add(taskId).size === 130) break;
+  }
+  expect(ended.size).toBe(130);
+});
+
 test('an event that a mailbox refuses is a gap to the iterator, and the task itself to a webhook', async () => {
   const connection = await connect(stack.address, usual());
   onTestFinished(connection.destroy);

@@ -189,9 +189,9 @@ test('keep-alives fill each silence, and never land inside an event or end an em
   const response = await post(mocked, streaming());
   expect(response.headers.get('x-accel-buffering')).toBe('no');
   let text = '';
-  const reading = response
-    .body!.pipeThrough(new TextDecoderStream())
-    .pipeTo(new WritableStream({ write: (piece) => void (text += piece) }));
+  const reading = (async () => {
+    for await (const piece of response.body!) text += Buffer.from(piece);
+  })();
   const [agent, id] = await called;
   const last = event(id, task('slow', 'COMPLETED'));
   agent.writeHead(200, SSE).write(`id: 1\n${event(id, task('slow', 'WORKING'))}${last.slice(0, 20)}`);

@@ -89,7 +89,8 @@ export function sessionOf(settings: ClientSettings, usual: 'cover' | 'auto'): z.
     ...settings,
     ...loaded(settings),
     profile: settings.profile ?? usual,
-    stayForMs: settings.stayFor,
+    // A lifetime in a shared configuration is the sidecar's, and would hold one call for as long.
+    stayForMs: usual === 'cover' ? settings.stayFor : undefined,
     epochMs: settings.epoch,
     onWarning: (message: string) => console.error(`warning: ${printable(message)}`),
   });

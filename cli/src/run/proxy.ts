@@ -42,5 +42,7 @@ export const proxy: Run = async ({ args, settings: read }) => {
     const until = settings.stayFor ? '--stay-for is over' : 'this epoch ends';
     console.error(`Keeping up cover until ${until}. A second signal stops at once, which shows when your work ended.`);
     await Promise.race([closing, stopSignal().then(() => sidecar.destroy())]);
+  } else if (!settings.stayFor) {
+    throw new TacetError('LINK_CLOSED', 'A link to a gateway has stopped, and the sidecar with it. Start it again.');
   }
 };

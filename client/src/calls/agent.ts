@@ -125,7 +125,11 @@ export class PrivateAgent {
         if (!isTaskNotFound(error)) throw error;
       }
     }
-    return listOwnTasks(names, params, (id) => this.call('GetTask', { id, tenant: params.tenant ?? '' }, asking));
+    const page = await listOwnTasks(names, params, (id) =>
+      this.call('GetTask', { id, tenant: params.tenant ?? '' }, asking),
+    );
+    checkUrlParts('ListTasks', page, this.#gateway.settings.urlParts, this.#gateway.warn);
+    return page;
   }
 
   async #single(method: A2AMethod, params: JsonObject, asking: Asking): Promise<Json> {

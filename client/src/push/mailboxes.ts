@@ -10,7 +10,7 @@ import {
   writeSecretOf,
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type Owner, textOf } from '../calls/names.ts';
 import { keyPart, type Ledger, type MailboxRow } from '../ledger/index.ts';
 import type { Gateway } from '../session/gateway.ts';
@@ -19,7 +19,8 @@ import { INBOX } from './inbox.ts';
 import { MailboxReader, updateMailbox } from './reader.ts';
 import { webhookOf } from './webhook.ts';
 
-const MAX_READERS = 256;
+/** Half of the calls that a link keeps open under cover. */
+const MAX_READERS = 128;
 /** A blocking send is answered only at its task's end, so reading begins this long after it leaves. */
 const HEAD_START_MS = 300;
 
@@ -36,6 +37,8 @@ export class Mailboxes {
   readonly #gateway: Gateway;
   readonly #readers = new Map<string, MailboxReader>();
   #stopped = false;
+  /** The ledger holds more open mailboxes than can be read at once. */
+  #backlog = false;
 
   constructor(gateway: Gateway) {
     this.#gateway = gateway;
@@ -120,6 +123,7 @@ export class Mailboxes {
     }
     if (!this.#gateway.ledger.exists) return;
     const ledger = await this.#gateway.ledger.open();
+    this.#backlog = false;
     for (const [key, row] of [...ledger.mailboxes.entries(keyPart(this.#gateway.key))]) {
       if (row.state !== 'closed' && !this.#readers.has(key) && this.#readerFor(ledger, key, row)) this.#start(key);
     }
@@ -140,6 +144,10 @@ export class Mailboxes {
       );
       return undefined;
     }
+    if (this.#readers.size >= MAX_READERS && !this.#readers.has(key)) {
+      this.#backlog = true;
+      return undefined;
+    }
     const reader = this.#readers.get(key) ?? new MailboxReader(this.#gateway, ledger, key);
     this.#readers.set(key, reader);
     return reader;
@@ -149,7 +157,8 @@ export class Mailboxes {
     void this.#readers
       .get(key)
       ?.start()
-      .then(() => this.#readers.delete(key));
+      .then(() => (this.#readers.delete(key) && this.#backlog && !this.#stopped ? this.resume() : undefined))
+      .catch((error) => this.#gateway.warn(`Some mailboxes are not being read. ${messageOf(error)}`));
   }
 
   /** Lets the mailbox of a deleted or replaced webhook run dry. */

@@ -45,6 +45,9 @@ export class Caller {
     const warn = warnOnce(settings.onWarning);
     const shared: Shared = { settings, warn, ledger: new LazyLedger(settings.data), inbox: new Inbox() };
     const plans = planGateways(agents, settings);
+    if (settings.profile === 'interactive' && (settings.rate ?? settings.stayForMs) !== undefined) {
+      warn('--rate and --stay-for have no effect under interactive.');
+    }
     const common = await policyOf(settings);
     const policies = new Map<string, AgentPolicy>();
     for (const plan of plans) {

@@ -10,7 +10,7 @@ const KEEP_ALIVE = ': keep-alive\n';
 
 /** One answer to a local caller: a JSON document, or a stream that is never silent for long. */
 export class Responder {
-  /** Aborts when the caller leaves. */
+  /** Aborts when the caller leaves or has its answer. */
   readonly signal: AbortSignal;
   readonly #response: ServerResponse;
   readonly #keepAliveMs: number;
@@ -24,7 +24,7 @@ export class Responder {
     this.#keepAliveMs = keepAliveMs;
     response.once('close', () => {
       clearInterval(this.#timer);
-      if (!response.writableFinished) left.abort();
+      left.abort();
     });
   }
 
