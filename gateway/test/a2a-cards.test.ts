@@ -53,6 +53,14 @@ describe('a rewritten card', () => {
     });
   });
 
+  it("keeps an extension's URI, whatever host it names", async () => {
+    const extensions = [{ uri: 'http://127.0.0.1/ext/v1', required: true }];
+    const { card } = await startService({
+      mock: await serving((url) => plainCard(url, { capabilities: { extensions } })),
+    });
+    expect((await card()).capabilities).toEqual({ extensions });
+  });
+
   it('has the members that A2A requires, even when they are empty', async () => {
     const { card } = await startService({ mock: await serving((url) => ({ name: 'Bare', url })) });
     expect((await card()).json).toMatchObject({

@@ -109,6 +109,12 @@ describe('an agent that fails', () => {
     });
   });
 
+  it('with only a message and a status, as a 0.3 HTTP+JSON agent may, is understood', async () => {
+    const { url } = await mockAgent((_, response) => response.writeHead(409).end('{"message":"Too late."}'));
+    const { rpc } = await startService({ mock: { url, endpoint: url, dialect: 'rest-0.3', taskAccess: 'agent' } });
+    expect((await rpc('CancelTask', { id: 't' })).error).toMatchObject({ code: -32002, message: 'Too late.' });
+  });
+
   it('under a one-word host name does not lose that word from its errors', () => {
     const addresses = new InternalAddresses([new URL('http://agent:8080')]);
     expect(addresses.withholdAny('The agent at http://agent/x or agent:8080, v10.0.0.1')).toBe(

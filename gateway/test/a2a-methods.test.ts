@@ -228,7 +228,7 @@ describe('a guard', () => {
   });
 
   it('refuses with its own error, and tells nothing when it breaks', async () => {
-    const error = { code: -32050, message: 'Denied.', data: [{ record: 'r' }] };
+    const error = { code: -32050, message: 'Denied.', data: [{ record: { signed: 'spiffe://acme.internal/a' } }] };
     const { agent, rpc } = await start(({ params }) => {
       throw params.message.parts[0].text === 'deny' ? new RpcError(error) : new Error('secret');
     });

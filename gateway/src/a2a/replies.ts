@@ -60,6 +60,8 @@ export class Responder {
     else if (!(error instanceof RpcError))
       this.#logger.error({ agent, at: framesOf(error) }, 'A call failed unexpectedly.');
     const response = errorResponse(this.id, error);
+    // A guard's refusal may carry a signed record, which no edit would leave valid.
+    if (error instanceof RpcError && !(error instanceof Refusal)) return response;
     return { ...response, error: this.agent?.addresses.withholdAny(response.error) ?? response.error };
   }
 

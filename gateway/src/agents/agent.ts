@@ -114,7 +114,7 @@ export class Agent {
       const advice = `Its URL in the gateway's settings must be the base that holds ${CARD_PATH}.`;
       throw new TacetError('AGENT_BAD_CARD', `The agent "${this.name}" has no card (HTTP 404). ${advice}`);
     }
-    if (response.status !== 200) throw refusalOf(this.name, response.status, replyHeaders(response), undefined);
+    if (response.status !== 200) throw refusalOf(this.name, response.status, replyHeaders(response));
     const card = await readCard(this.name, bytes);
     if (headers.length === 0) {
       await this.#options.onCard?.(this, card).catch((error) => {

@@ -2,6 +2,7 @@ import {
   A2A_ERRORS,
   type A2AReason,
   a2aError,
+  type Dialect,
   errorObject,
   isErrorObject,
   isObject,
@@ -32,6 +33,16 @@ const OWN_REASONS = new Map<number, A2AReason>(
   Object.entries(A2A_ERRORS).flatMap(([reason, { code }]) => (code > -32100 ? [[code, reason as A2AReason]] : [])),
 );
 
+const LEGACY_REASONS = new Map<number, A2AReason>([
+  [400, 'INVALID_REQUEST'],
+  [404, 'TASK_NOT_FOUND'],
+  [409, 'TASK_NOT_CANCELABLE'],
+  [415, 'CONTENT_TYPE_NOT_SUPPORTED'],
+  [422, 'INVALID_PARAMS'],
+  [500, 'INTERNAL_ERROR'],
+  [501, 'UNSUPPORTED_OPERATION'],
+]);
+
 const STATUSES = new Map([
   ['UNKNOWN_AGENT', 403],
   ['AGENT_UNREACHABLE', 502],
@@ -55,8 +66,8 @@ export function badResponse(agent: string, what: string): TacetError {
 }
 
 /** What a caller is told of an agent's answer that is no result. Of a body that is no A2A error, nothing. */
-export function refusalOf(agent: string, status: number, headers: Fields, body: Json | undefined): Error {
-  const error = errorIn(body, status);
+export function refusalOf(agent: string, status: number, headers: Fields, body?: Json, dialect?: Dialect): Error {
+  const error = errorIn(body, status) ?? (dialect === 'rest-0.3' ? errorByStatus(body, status) : undefined);
   if (error) return new Refusal(error, PASSED_ON.has(status) ? status : 200, headers);
   if (PASSED_ON.has(status)) {
     const reason = status === 413 ? 'as too large' : status < 413 ? 'for want of valid credentials' : 'for now';
@@ -65,6 +76,14 @@ export function refusalOf(agent: string, status: number, headers: Fields, body: 
   }
   if (status >= 300 && status < 400) return badResponse(agent, 'answered with a redirect, which is never followed');
   return badResponse(agent, `answered with HTTP ${status} and something that is not A2A`);
+}
+
+/** Over 0.3 HTTP+JSON the Python SDK sends only a message, and says which error it is by the status. */
+function errorByStatus(body: Json | undefined, status: number): RpcErrorObject | undefined {
+  const reason = LEGACY_REASONS.get(status);
+  return reason && isObject(body) && typeof body.message === 'string'
+    ? a2aError(reason, body.message).error
+    : undefined;
 }
 
 /** Reads the error of any of the four dialects as 1.0 JSON-RPC would put it, keeping its details. */

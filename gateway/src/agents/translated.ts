@@ -61,6 +61,7 @@ class FetchBridge {
   readonly answered: Promise<void>;
   readonly #upstream: Upstream;
   readonly #headers: Record<string, string>;
+  readonly #dialect: Dialect;
   readonly #call: AgentCall;
   #onAnswer!: () => void;
   #response: AgentResponse | undefined;
@@ -71,6 +72,7 @@ class FetchBridge {
       this.#onAnswer = resolve;
     });
     this.#upstream = upstream;
+    this.#dialect = dialect;
     this.#call = call;
     const version = dialect.endsWith('0.3') ? '0.3' : '1.0';
     const rename = (name: string): string => (version === '0.3' && name === 'a2a-extensions' ? `x-${name}` : name);
@@ -95,7 +97,7 @@ class FetchBridge {
       this.#onAnswer();
       return new Response(this.#reframe(response), { headers: { 'content-type': SSE_TYPE } });
     }
-    const document = await this.#upstream.json(response);
+    const document = await this.#upstream.json(response, this.#dialect);
     return document === undefined ? new Response(null, { status: 204 }) : new Response(encodeJson(document));
   };
 

@@ -1,5 +1,6 @@
 import { readBody } from '@tacet/runtime/net';
 import {
+  type Dialect,
   isObject,
   isSettled,
   type Json,
@@ -82,10 +83,10 @@ export class Upstream {
   }
 
   /** The JSON of a successful answer, or nothing if it is empty. Throws what the caller is to see of any other. */
-  async json(response: AgentResponse): Promise<Json | undefined> {
+  async json(response: AgentResponse, dialect?: Dialect): Promise<Json | undefined> {
     const bytes = await this.bytes(response, REPLY_LIMITS.bytes);
     if (response.status < 300 && bytes.length === 0) return undefined;
-    return this.#document(response, bytes, response.status >= 300);
+    return this.#document(response, bytes, response.status >= 300, dialect);
   }
 
   bytes(response: AgentResponse, limit: number): Promise<Uint8Array> {
@@ -128,7 +129,7 @@ export class Upstream {
     await Promise.all([...this.#pools.values()].map((pool) => pool.destroy()));
   }
 
-  #document(response: AgentResponse, source: Uint8Array | string, failed: boolean): Json {
+  #document(response: AgentResponse, source: Uint8Array | string, failed: boolean, dialect?: Dialect): Json {
     let document: Json | undefined;
     try {
       document = parseJson(source, REPLY_LIMITS);
@@ -136,7 +137,7 @@ export class Upstream {
       // Told below, with the status, and without a word of the body.
     }
     if (failed || document === undefined || (isObject(document) && document.error != null)) {
-      throw refusalOf(this.agent, response.status, replyHeaders(response), document);
+      throw refusalOf(this.agent, response.status, replyHeaders(response), document, dialect);
     }
     return document;
   }

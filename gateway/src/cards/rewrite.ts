@@ -10,7 +10,10 @@ export function privateInterface(url: string, binding: string, tenant: string | 
 /** A card as it is true for callers of the gateway, less its interfaces. */
 export function forCallers(card: JsonObject, agent: Agent): JsonObject {
   const fields = withoutSchemes(withoutInternalAddresses(card, agent), agent.addedHeaders);
-  const capabilities = isObject(fields.capabilities) ? fields.capabilities : {};
+  // An extension's URI is a name that callers must repeat, wherever it seems to point.
+  const written = extensionsOf(card);
+  const extensions = extensionsOf(fields).map((extension, index) => ({ ...extension, uri: written[index]?.uri }));
+  const capabilities = { ...(fields.capabilities as JsonObject), ...(extensions.length > 0 && { extensions }) };
   const extended = agent.servesExtendedCard ? {} : { extendedAgentCard: false };
   return withRequiredMembers({ ...fields, capabilities: { ...capabilities, ...extended } });
 }
@@ -18,6 +21,10 @@ export function forCallers(card: JsonObject, agent: Agent): JsonObject {
 /** A card that direct callers read too. They still need its schemes, and its public links. */
 export function forEveryone(card: JsonObject): JsonObject {
   return withRequiredMembers(dropDeadLinks(card) as JsonObject);
+}
+
+function extensionsOf({ capabilities }: JsonObject): JsonObject[] {
+  return isObject(capabilities) ? objectsIn(capabilities.extensions) : [];
 }
 
 /** ProtoJSON leaves out what is empty, but a card must have these members (A2A §5.7). */
@@ -28,7 +35,8 @@ function withRequiredMembers(card: JsonObject): JsonObject {
     description: skill.description ?? '',
     tags: skill.tags ?? [],
   }));
-  return { ...card, description, version, capabilities, defaultInputModes, defaultOutputModes, skills };
+  const provider = isObject(card.provider) ? { url: '', organization: '', ...card.provider } : undefined;
+  return { ...card, provider, description, version, capabilities, defaultInputModes, defaultOutputModes, skills };
 }
 
 function withoutInternalAddresses({ supportedInterfaces, ...card }: JsonObject, agent: Agent): JsonObject {
