@@ -51,6 +51,7 @@ const SCALES = { quick: { perClass: 20, trees: 60 }, full: { perClass: 100, tree
 /** `direct` is cheap, and an observer that learns endpoints needs examples of each. */
 const DIRECT_FACTOR = 2.5;
 const MIN_IDLE = 10;
+const MIN_MEDDLED = 80;
 
 export function planOf(options: TestbedOptions): Plan {
   const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, workflows, cell } = options;
@@ -61,7 +62,8 @@ export function planOf(options: TestbedOptions): Plan {
   const all = workflows ?? generateWorkflows(classes, directPerClass, seededRandom(seed, 'workload'));
   const busy = firstOfEachClass(all, perClass);
   const idle = idleTwins(busy, Math.max(MIN_IDLE, Math.ceil(busy.length / 4)), seededRandom(seed, 'idle'));
-  const meddled = firstOfEachClass(busy, Math.max(SCALES.quick.perClass / 2, Math.ceil(perClass / 2)));
+  const labels = new Set(busy.map(({ label }) => label)).size;
+  const meddled = firstOfEachClass(busy, Math.ceil(Math.max(perClass / 2, MIN_MEDDLED / labels)));
   const generated = population === undefined ? 'the published one' : `population ${population}`;
   return {
     settings: {

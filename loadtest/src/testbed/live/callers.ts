@@ -81,16 +81,17 @@ async function bare(setting: Setting): Promise<Caller> {
 }
 
 async function paced(
-  { rig, meddled, epochMs, tapped, defer }: Setting,
+  { rig, workflow, meddled, epochMs, tapped, defer }: Setting,
   profile: 'interactive' | 'cover',
 ): Promise<Caller> {
-  const { gatewayKey, account, ca } = rig;
+  const { gatewayKey, ca } = rig;
+  const data = await rig.operator.call('deal', workflow.calls.length);
   const relay = await tapped(meddled ? rig.meddlerUrl : rig.relayUrl);
   const session = await openSessionWith(
     [formatAddress({ relay, gatewayKey, agent: '' })],
-    { profile, data: rig.wallet, account, ca, epochMs, onWarning: () => {} },
+    { profile, data, ca, epochMs, onWarning: () => {} },
     // A thread for each of hundreds of pacers would swamp the machine. Sharing one can only add to a timing leak.
-    { openLink: openLocalLink },
+    { openLink: openLocalLink, oneShot: true },
   );
   defer(() => session.destroy());
   if (profile === 'cover') await sleep(LEAD_IN_MS);

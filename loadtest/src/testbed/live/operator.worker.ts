@@ -10,6 +10,7 @@ import { type CellShape, type Directory, parseAddress } from '@tacet/shared/dire
 import type { Call, SeenCall } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
 import type { Certificate } from './certificate.ts';
+import { type Deal, openDealer } from './dealer.ts';
 import { serveRemote } from './remote.ts';
 
 export interface OperatorOptions {
@@ -17,24 +18,24 @@ export interface OperatorOptions {
   readonly certificate: Certificate;
   readonly agents: readonly string[];
   readonly cell: CellShape;
+  /** How many the clients will spend. */
+  readonly tokens: number;
 }
 
 export interface Operated {
   readonly directUrl: string;
   readonly gatewayUrl: string;
   readonly gatewayKey: string;
-  readonly account: string;
   readonly directory: Directory;
-  /** The data folder that holds the tokens. */
-  readonly wallet: string;
 }
 
 export class Operator {
   readonly #agents = new ScriptedAgents();
   readonly #closers: (() => Promise<void>)[] = [];
   #wallet: Wallet | undefined;
+  #deal: Deal | undefined;
 
-  async start({ folder, certificate, agents, cell }: OperatorOptions): Promise<Operated> {
+  async start({ folder, certificate, agents, cell, tokens }: OperatorOptions): Promise<Operated> {
     const { inner, outer } = await this.#agents.listen(certificate);
     const data = join(folder, 'gateway');
     const gateway = await startGateway(
@@ -63,13 +64,14 @@ export class Operator {
     const wallet = join(folder, 'client');
     const opened = await openWallet(link, { data: wallet, gatewayKey, account, oneShot: true });
     this.#closers.push(() => opened.close());
+    await opened.refill(tokens);
     this.#wallet = opened;
-    return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, account, directory: link.directory, wallet };
+    this.#deal = await openDealer(wallet);
+    return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
   }
 
-  /** Tokens cannot be told apart, so one wallet serves all the clients. */
-  async stock(count: number): Promise<void> {
-    await this.#wallet?.refill(count);
+  async deal(count: number): Promise<string> {
+    return (this.#deal as Deal)(count);
   }
 
   async token(agent: string): Promise<Uint8Array | undefined> {

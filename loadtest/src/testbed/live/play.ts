@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SendMessageRequest } from '@a2a-js/sdk';
+import { A2A_VERSION_HEADER, SendMessageRequest } from '@a2a-js/sdk';
 import type { Transport } from '@a2a-js/sdk/client';
 import { TacetError } from '@tacet/shared/errors';
 import { tapClock } from '../../tap/index.ts';
@@ -67,9 +67,10 @@ async function send(transport: Transport, { size, replies }: Call, key: string):
   // Without this, an agent would send the request back as the task's history.
   const configuration = replies.length > 1 ? { historyLength: 0 } : undefined;
   const request = SendMessageRequest.fromJSON({ message, configuration });
+  const options = { serviceParameters: { [A2A_VERSION_HEADER]: transport.protocolVersion } };
   let received = 0;
-  if (replies.length > 1) for await (const _ of transport.sendMessageStream(request)) received++;
-  else if ('messageId' in (await transport.sendMessage(request))) received++;
+  if (replies.length > 1) for await (const _ of transport.sendMessageStream(request, options)) received++;
+  else if ('messageId' in (await transport.sendMessage(request, options))) received++;
   if (received !== Math.max(1, replies.length)) {
     throw new TacetError('TESTBED_FAILED', `A call brought ${received} replies in place of ${replies.length}.`);
   }

@@ -1,0 +1,70 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { DEFAULT_CELL } from '@tacet/shared/directory';
+import { expect, test } from 'vitest';
+import { runTacet } from '../../test/support/cli.ts';
+import { scratchDir } from '../../test/support/scratch.ts';
+import { timetable } from '../src/testbed/live/timetable.ts';
+import { mean } from '../src/testbed/numbers.ts';
+import { planOf } from '../src/testbed/plan.ts';
+
+const TRACES = `workflow,label,time,direction,size,peer,capability
+a,short,0,up,120,registry,payments
+a,short,0.05,down,200,registry,
+b,long,0,up,3000,bank,
+b,long,0.05,down,1500,bank,
+b,long,0.1,down,4000,bank,
+b,long,0.15,down,40,bank,
+`;
+
+test('a live run carries a trace file through every profile, and is too small to score', {
+  timeout: 180_000,
+}, async () => {
+  const out = scratchDir();
+  writeFileSync(join(out, 'in.csv'), TRACES);
+  writeFileSync(
+    join(out, 'mine.mjs'),
+    "export default { name: 'mine', features: (events) => ({ n: events.length }) };",
+  );
+  const files = ['--traces', join(out, 'in.csv'), '--observer', join(out, 'mine.mjs')];
+  const { code, stdout, stderr } = await runTacet(['testbed', 'run', '--out', out, '--epoch', '1s', ...files]);
+  expect(code, stderr).toBe(0);
+  expect(stderr).toContain('100% Recording live traffic');
+  expect(stdout).toMatch(/\| mine +\|.*not scored/);
+  expect(stdout).toContain('Too few workflows');
+
+  const { profiles, simulated, notes } = JSON.parse(readFileSync(join(out, 'results.json'), 'utf8'));
+  expect(notes).toEqual([]);
+  expect(profiles.cover).toMatchObject({ accuracy: null, kappa: null });
+  // Only where bytes do not depend on the machine's speed.
+  for (const name of ['direct', 'bare']) expect(simulated[name].bytes / profiles[name].bytes).toBeCloseTo(1, 1);
+
+  const traces = readFileSync(join(out, 'traces.jsonl'), 'utf8')
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  expect(traces.map(({ profile, group }) => `${profile} ${group}`).sort()).toEqual(
+    ['bare busy', 'cover busy', 'cover idle', 'cover meddled', 'direct busy', 'interactive busy'].flatMap((one) => [
+      one,
+      one,
+    ]),
+  );
+  for (const { profile, group, link, relay } of traces) {
+    expect(link.length).toBeGreaterThan(1);
+    if (profile !== 'cover' || group === 'meddled') continue;
+    const replies = relay.filter(([, exchange, direction]: any[]) => direction === 'down' && exchange !== relay[0][1]);
+    expect(new Set(replies.map(([, , , size]: number[]) => size))).toEqual(new Set([DEFAULT_CELL.down]));
+  }
+});
+
+test('a client’s start says nothing of its class or of its being idle', () => {
+  const starts = new Map<string, number[]>();
+  for (let seed = 0; seed < 40; seed++) {
+    const covered = timetable(planOf({ out: '', perClass: 4, seed })).filter(({ profile }) => profile === 'cover');
+    for (const { workflow, startMs } of covered) {
+      starts.set(workflow.label, [...(starts.get(workflow.label) ?? []), startMs / covered.at(-1)!.startMs]);
+    }
+  }
+  expect(starts.size).toBe(9);
+  for (const own of starts.values()) expect(Math.abs(mean(own) - 0.5)).toBeLessThan(0.06);
+});
