@@ -7,6 +7,7 @@ import { clientCommands } from './client.ts';
 import { demoCommands } from './demo.ts';
 import { drillCommands } from './drill.ts';
 import { gatewayCommands } from './gateway.ts';
+import { operateCommands } from './operate.ts';
 import { commands as relayCommands } from './relay.ts';
 import { storeCommands } from './store.ts';
 import { testbedCommands } from './testbed.ts';
@@ -18,6 +19,7 @@ export const commands: readonly Command[] = [
   ...accountCommands,
   ...storeCommands,
   ...relayCommands,
+  ...operateCommands,
   ...clientCommands,
   ...cardExportCommands,
   ...tokensCommands,

@@ -2,6 +2,7 @@ import { A2A_METHODS, type Operation } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { AgentService } from '../a2a/index.ts';
+import { probe } from '../calls/probe.ts';
 import type { Admission, Handler, Route } from '../calls/service.ts';
 import type { TokenService } from '../tokens/index.ts';
 
@@ -46,5 +47,6 @@ export function routesOf(
     GetChannelOffer: { admit: anyone, handle: offer, maxBytes: TINY, maxOpen: 2000 },
     ReadMailbox: mailbox(handlers.ReadMailbox),
     AckMailbox: mailbox(handlers.AckMailbox),
+    Probe: { admit: anyone, handle: probe, maxBytes: TINY, maxOpen: 100 },
   };
 }

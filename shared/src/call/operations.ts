@@ -21,6 +21,7 @@ export const OPERATIONS = [
   'GetChannelOffer',
   'ReadMailbox',
   'AckMailbox',
+  'Probe',
 ] as const;
 
 export type A2AMethod = (typeof A2A_METHODS)[number];

@@ -1,0 +1,37 @@
+import type { Command } from '../command.ts';
+import { CONFIG, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
+
+export const operateCommands: readonly Command[] = [
+  {
+    name: 'probe',
+    args: '<address>',
+    summary: 'check a deployment from outside, with no account',
+    example: 'tacet probe "$ADDRESS"',
+    flags: [
+      { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
+      { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
+      INSECURE_HTTP,
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/probe.ts')).probe,
+  },
+  {
+    name: 'check',
+    summary: "validate a gateway's, relay's or sidecar's configuration, and report each agent's dialect and card",
+    example: 'tacet check --config gateway.yaml',
+    flags: [
+      CONFIG,
+      { spec: '--for <command>', help: 'gateway, relay or proxy (default: judged by the keys in the file)' },
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/check.ts')).check,
+  },
+  {
+    name: 'schema',
+    args: '<gateway|relay|proxy>',
+    summary: "print the JSON Schema of that command's configuration file",
+    example: 'tacet schema gateway > gateway.schema.json',
+    flags: [],
+    load: async () => (await import('../run/schema.ts')).schema,
+  },
+];

@@ -1,0 +1,68 @@
+import type { Finding } from '@tacet/client/probe';
+import { flag } from '@tacet/runtime/settings';
+import { isObject } from '@tacet/shared/a2a';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Invocation, Run } from '../command.ts';
+import { report } from './findings.ts';
+
+const own = { for: z.enum(['gateway', 'relay', 'proxy']).optional(), json: flag.default(false) };
+
+const valid = (command: string): Finding => ({
+  check: 'configuration',
+  result: 'ok',
+  detail: `Valid for tacet ${command}.`,
+});
+
+export const check: Run = async (invocation) => {
+  const { for: named, json, ...keys } = await invocation.settings(z.looseObject(own));
+  if (Object.keys(keys).length === 0)
+    throw new TacetError('CONFIG_ERROR', 'There is nothing to check. Name a file with --config.');
+  const command = named ?? commandOf(keys);
+  return report([valid(command), ...(await CHECKS[command](invocation))], json);
+};
+
+function commandOf(keys: Record<string, unknown>): keyof typeof CHECKS {
+  if ('gateway' in keys || 'gateways' in keys) return 'relay';
+  // A sidecar's agents are addresses, which carry a gateway's key.
+  return 'address' in keys || JSON.stringify(keys.agents ?? '').includes('gateway=') ? 'proxy' : 'gateway';
+}
+
+const CHECKS = {
+  async gateway(invocation: Invocation): Promise<Finding[]> {
+    const { checkAgent } = await import('@tacet/gateway/agents');
+    const { checkGateway } = await import('@tacet/gateway/check');
+    const config = await invocation.settings((await import('./gateway.ts')).gatewayFileSchema.extend(own));
+    await checkGateway(config);
+    const agents = Object.entries(config.agents).map(async ([name, agent]) => {
+      const check = `agent ${name}`;
+      try {
+        const { dialect, endpoint, card } = await checkAgent(name, agent, config);
+        const skills = [card.skills].flat().flatMap((skill) => (isObject(skill) ? [skill.id] : []));
+        const detail = `${dialect} at ${endpoint}: "${card.name}" ${card.version}, with the skills ${skills.join(', ') || '(none)'}.`;
+        return { check, result: 'ok', detail, dialect, card } as const;
+      } catch (error) {
+        return { check, result: 'failed', detail: messageOf(error) } as const;
+      }
+    });
+    return Promise.all(agents);
+  },
+
+  async relay(invocation: Invocation): Promise<Finding[]> {
+    const { checkRelay } = await import('@tacet/relay');
+    const { relayFileSchema, relayOptions } = await import('./relay.ts');
+    checkRelay(relayOptions(await invocation.settings(relayFileSchema.extend(own))));
+    return [];
+  },
+
+  async proxy(invocation: Invocation): Promise<Finding[]> {
+    const { parseAddress } = await import('@tacet/shared/directory');
+    const { clientSchema, sessionOf, targetOf } = await import('./calling.ts');
+    const settings = await invocation.settings(clientSchema.extend(own));
+    sessionOf(settings, 'cover');
+    const targets = await Promise.all(Object.keys(settings.agents).map((name) => targetOf(name, settings)));
+    for (const address of [settings.address ?? [], ...targets.map(({ agent }) => agent.address)].flat())
+      parseAddress(address);
+    return [];
+  },
+};

@@ -1,0 +1,22 @@
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { printJson } from '../output.ts';
+
+/** What each command's `--config` file may hold. */
+const FILE_SCHEMAS: Readonly<Record<string, () => Promise<z.ZodObject>>> = {
+  gateway: async () => (await import('./gateway.ts')).gatewayFileSchema,
+  relay: async () => (await import('./relay.ts')).relayFileSchema,
+  proxy: async () => (await import('./calling.ts')).clientSchema,
+};
+
+export async function jsonSchemaOf(command: string): Promise<object> {
+  const load = Object.hasOwn(FILE_SCHEMAS, command) ? FILE_SCHEMAS[command] : undefined;
+  if (!load) throw new TacetError('CONFIG_ERROR', 'Name one of gateway, relay and proxy.');
+  const withHint = (await load()).extend({
+    $schema: z.string().optional().describe('Where an editor finds this schema.'),
+  });
+  return { title: `tacet ${command}`, ...z.toJSONSchema(withHint, { io: 'input', unrepresentable: 'any' }) };
+}
+
+export const schema: Run = async ({ args }) => printJson(await jsonSchemaOf(args[0] ?? ''));

@@ -1,0 +1,156 @@
+/** Checks a deployment from outside, as a client with no account would meet it. */
+import { randomBytes } from 'node:crypto';
+import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
+import { concat, decodeUtf8 } from '@tacet/shared/bytes';
+import { CALL_ID_BYTES, ClientCall, decodeCell, encodeCell, type Flight, NO_BYTES } from '@tacet/shared/call';
+import { periodAt, verifyDirectory } from '@tacet/shared/directory';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
+import { capacityOf, type Emission } from '@tacet/shared/pacing';
+import { Carrier } from '../link/carrier.ts';
+import { DirectoryKeeper } from '../link/directory-keeper.ts';
+import type { LinkOptions } from '../link/link.ts';
+import { Relays } from '../link/relays.ts';
+
+export interface Finding {
+  readonly check: string;
+  readonly result: 'ok' | 'failed' | 'skipped';
+  readonly detail: string;
+}
+
+const CHECKS = ['directory', 'signature', 'cover cell', 'clock', 'runs', 'tunnel'] as const;
+/** Well inside the five minutes after which a gateway refuses calls. */
+const MAX_SKEW_MS = 60_000;
+/** Half of the gateway's pause between the two lines of its answer. */
+const MIN_SPREAD_MS = 250;
+const MAX_EXCHANGES = 20;
+
+export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Finding[]> {
+  const settings = { ...options, profile: 'interactive' } as const;
+  const relays = new Relays(settings);
+  const keeper = new DirectoryKeeper(settings, relays, { changed: () => {}, warn: () => {}, failed: () => {} });
+  const carrier = new Carrier(relays, keeper, Date.now, () => {});
+  const findings = new Map<string, Finding>();
+  const check = async (name: (typeof CHECKS)[number], work: () => Promise<string>): Promise<boolean> => {
+    const outcome = await work().then(
+      (detail) => ({ result: 'ok', detail }) as const,
+      (error: unknown) => ({ result: 'failed', detail: messageOf(error) }) as const,
+    );
+    findings.set(name, { check: name, ...outcome });
+    return outcome.result === 'ok';
+  };
+  let skipped = 'An earlier check failed.';
+  try {
+    let signed = '';
+    const usable =
+      (await check('directory', async () => {
+        if (options.directory) return `Taken from ${options.directory}.`;
+        signed = await relays.current.directory();
+        return `The relay serves ${signed.length} bytes.`;
+      })) &&
+      (await check('signature', async () => {
+        if (signed) verifyDirectory(signed, options.gatewayKey);
+        await keeper.start();
+        const { minProfile, tokens, periods } = keeper.directory;
+        const ahead = periodAt(periods, Date.now()) === periods.at(-1) ? 'are not published yet' : 'are published';
+        return `Signed by the key in the address. Profile ${minProfile} or stronger, tokens ${tokens}. The next keys ${ahead}.`;
+      })) &&
+      (await check('cover cell', () => coverCell(relays, keeper)));
+    if (usable) {
+      await check('clock', async () => clock(await probeCall(carrier, keeper, 'cell')));
+      if (keeper.directory.minProfile === 'cover') skipped = 'The gateway requires cover, which uses only cells.';
+      else {
+        await check('runs', async () => unbuffered(await probeCall(carrier, keeper, 'run')));
+        await check('tunnel', async () => unbuffered(await probeCall(carrier, keeper, 'tunnel')));
+      }
+    }
+  } finally {
+    keeper.close();
+    await relays.destroy();
+  }
+  return CHECKS.map((name) => findings.get(name) ?? { check: name, result: 'skipped', detail: skipped });
+}
+
+async function coverCell(relays: Relays, keeper: DirectoryKeeper): Promise<string> {
+  const { key, cell } = keeper.at(Date.now());
+  const sealed = key.seal(encodeCell('up', NO_BYTES, cell.up - REQUEST_OVERHEAD));
+  const sentAt = performance.now();
+  const reply = await new Promise<Uint8Array | TacetError>((resolve) => relays.current.cell(sealed.bytes, resolve));
+  if (reply instanceof TacetError) throw reply;
+  decodeCell('down', sealed.open(reply));
+  if (reply.length !== cell.down)
+    throw new Error(`The reply has ${reply.length} bytes, and the directory says ${cell.down}.`);
+  return `${cell.up} bytes up and ${cell.down} down in ${Math.round(performance.now() - sentAt)} ms, at a tick of ${cell.tickMs} ms.`;
+}
+
+interface Answer {
+  readonly sentAt: number;
+  /** When each part of the reply arrived. */
+  readonly arrivals: readonly number[];
+  readonly gatewayTime: number;
+}
+
+/** Makes the gateway's `Probe` call over one kind of carrier, and lets no fault pass with a retry. */
+async function probeCall(carrier: Carrier, keeper: DirectoryKeeper, kind: Emission['carrier']): Promise<Answer> {
+  const request = encodeRequest({
+    method: 'GET',
+    scheme: 'https',
+    authority: '_',
+    path: '/probe',
+    headers: [],
+    content: NO_BYTES,
+  });
+  const call = new ClientCall({
+    id: randomBytes(CALL_ID_BYTES),
+    agent: '',
+    operation: 'Probe',
+    credential: NO_BYTES,
+    request,
+  });
+  const parts: Uint8Array[] = [];
+  const arrivals: number[] = [];
+  call.onProgress = (): void => {
+    const news = call.read();
+    if (news.length > 0) arrivals.push(Date.now());
+    parts.push(...news);
+  };
+  const exchange = (via: Emission['carrier']): Promise<void> =>
+    new Promise((resolve, reject) => {
+      const now = Date.now();
+      const sent = via === 'cell' ? call.cell(capacityOf(keeper.at(now).cell), now) : call.run(now);
+      const end: Flight['end'] = (at, cause) => {
+        sent.end(at, cause);
+        if (cause) reject(cause);
+        else resolve();
+      };
+      carrier.prepare({ carrier: via, flight: { ...sent, end } }, now)();
+    });
+
+  const sentAt = Date.now();
+  for (let count = 0; !call.outcome && (count < MAX_EXCHANGES || Date.now() - sentAt < 5000); count++)
+    await exchange(kind);
+  if (!call.outcome) throw new Error('The gateway did not finish its answer.');
+  if (call.outcome.error) throw call.outcome.error;
+  await exchange('cell');
+  return { sentAt, arrivals, gatewayTime: Number.parseInt(decodeUtf8(decodeResponse(concat(parts)).content), 10) };
+}
+
+/** The gateway read its clock between the first frame's leaving and the reply's end, which bounds the difference. */
+function clock({ sentAt, arrivals, gatewayTime }: Answer): string {
+  const skewMs = Math.max(0, sentAt - gatewayTime, gatewayTime - (arrivals[0] ?? sentAt));
+  const detail =
+    skewMs < 1000 ? 'agree to within a second or a round trip' : `differ by ${Math.round(skewMs / 1000)} s`;
+  if (skewMs > MAX_SKEW_MS)
+    throw new Error(`This machine's clock and the gateway's ${detail}. At 300 s calls are refused.`);
+  return `This machine's clock and the gateway's ${detail}.`;
+}
+
+function unbuffered({ arrivals }: Answer): string {
+  const spreadMs = (arrivals.at(-1) ?? 0) - (arrivals[0] ?? 0);
+  if (spreadMs < MIN_SPREAD_MS) {
+    throw new Error(
+      'Two parts sent 500 ms apart arrived together. A hop buffers replies: turn that off, or use --no-runs.',
+    );
+  }
+  return `Two parts sent 500 ms apart arrived ${spreadMs} ms apart.`;
+}
