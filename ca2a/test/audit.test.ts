@@ -58,6 +58,11 @@ describe("operators' exports", () => {
     expect(() => auditRecords([[{ ...first, chain: undefined }]], rules)).toThrow(/no chain/);
   });
 
+  it('may be the records as they were kept, with their parents inside', async () => {
+    const { c, rules } = await workflow();
+    expect(auditRecords([c.kept], rules).roots[0]!.children).toHaveLength(2);
+  });
+
   it('roots and signers can be pinned', async () => {
     const { exports, rules } = await workflow();
     const stranger = carol.publicKey;

@@ -51,6 +51,12 @@ describe('chains', () => {
     );
   });
 
+  it('a signature that passed once does not pass for another body', () => {
+    verifyChain(chain);
+    expect(() => verifyChain([{ ...chain[0]!, scope: ['pay'] }])).toThrow(code('INVALID_CREDENTIAL'));
+    expect(() => verifyChain([{ ...chain[0]!, issuer: bob.publicKey }])).toThrow(code('INVALID_CREDENTIAL'));
+  });
+
   it('cannot be widened, or extended by anyone but the holder', () => {
     const grant = { parent: chain[0], subject: bob.publicKey };
     expect(() => issueCredential(alice, { ...grant, scope: ['pay'] })).toThrow(code('SCOPE_ESCALATION'));

@@ -242,6 +242,16 @@ describe('a later hop', () => {
     await expect(c.call({ key: bob }, { handle })).rejects.toEqual(code('PROVENANCE_LINK_BROKEN'));
   });
 
+  it('cannot show a parent that is dated before its chain was valid', async () => {
+    const recent = [issueCredential(root, { subject: alice.publicKey, scope: ['read'], notBefore: nowSeconds() - 60 })];
+    const b = await callee({ key: saved(bob.toPem()) });
+    const contents = decodeHandle((await b.call({ chain: recent, delegate: ['read'] })).handle);
+    const { receipt, ...body } = contents.records[0]!;
+    const { signer: _, signature: __, ...facts } = receipt;
+    const handle = encodeHandle({ ...contents, records: [signRecord(bob, body, { ...facts, iat: 0 })] });
+    await expect((await callee()).call({ key: bob }, { handle })).rejects.toThrow(/dated outside/);
+  });
+
   it('may use a credential issued beforehand, if the signer of its parent is known', async () => {
     const b = await callee();
     const { handle } = await b.call();

@@ -1,15 +1,16 @@
-import type { KeptRecord } from '../verifier/verifier.ts';
+import type { KeptRecord } from '../verifier/index.ts';
 
-/**
- * Turns kept records into an export, in which each stands alone with its chain. The parents that callers showed
- * come along, so that one operator's export can be audited without the others'.
- */
+/** A kept record after the parents that its caller showed, each standing alone with its own part of the chain. */
+export function withParents({ parents = [], ...own }: KeptRecord): KeptRecord[] {
+  const earlier = parents.map((parent, at) => ({ ...parent, chain: own.chain?.slice(0, at - parents.length) }));
+  return [...earlier, own];
+}
+
+/** Turns kept records into an export. With the parents in it, it can be audited without other operators' exports. */
 export async function* exportRecords(kept: AsyncIterable<object> | Iterable<object>): AsyncGenerator<KeptRecord> {
   const written = new Set<string>();
   for await (const entry of kept) {
-    const { parents = [], ...own } = entry as KeptRecord;
-    const earlier = parents.map((parent, at) => ({ ...parent, chain: own.chain?.slice(0, at - parents.length) }));
-    for (const record of [...earlier, own]) {
+    for (const record of withParents(entry as KeptRecord)) {
       if (written.has(record.receipt.signature)) continue;
       written.add(record.receipt.signature);
       yield record;

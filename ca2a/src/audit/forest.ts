@@ -15,6 +15,8 @@ import {
   speaksFor,
   verifyReceipt,
 } from '../records/index.ts';
+import type { KeptRecord } from '../verifier/index.ts';
+import { withParents } from './export.ts';
 import type { AuditRules, Gap, Hop } from './report.ts';
 
 const UNTRUSTED = 'TRACE_RECORD_INVALID';
@@ -23,7 +25,7 @@ const UNTRUSTED = 'TRACE_RECORD_INVALID';
 export function auditForest(values: readonly unknown[], rules: AuditRules, gaps: Set<Gap>): Hop[] {
   const distinct = new Map<string, Hop>();
   // Every copy is verified, so that a good one cannot cover for an edited one.
-  for (const [index, value] of values.entries()) {
+  for (const [index, value] of values.flatMap(unnest).entries()) {
     const hop = readHop(value, `Record ${index}`, rules, gaps);
     const identity = hop.receipt?.signature ?? recordHash(hop.record);
     if (!distinct.get(identity)?.chain) distinct.set(identity, hop);
@@ -66,6 +68,12 @@ export function auditForest(values: readonly unknown[], rules: AuditRules, gaps:
 /** False for the refusal of a caller who never showed that it holds the chain it presented. */
 export function isProven({ receipt, record }: Pick<Hop, 'receipt' | 'record'>): boolean {
   return !receipt || !isDenial(record) || receipt.checked.includes('holder');
+}
+
+/** An audit sink holds records as they were kept, with their parents inside. */
+function unnest(value: unknown): unknown[] {
+  const { parents, chain } = Object(value);
+  return Array.isArray(parents) && Array.isArray(chain) ? withParents(value as KeptRecord) : [value];
 }
 
 function nameOf({ record }: Hop): string {

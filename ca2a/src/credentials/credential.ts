@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { jcs, parseAs, quote, sortScope } from '../encoding/index.ts';
-import { hasSmallOrder, publicKeySchema, type SigningKey, verifySignature } from './keys.ts';
+import { hasSmallOrder, publicKeySchema, type SigningKey, verifyRecurring } from './keys.ts';
 
 /** A string that can be signed: UTF-8 has no form for half a surrogate pair. */
 export const text = z.string().regex(/^\P{Cs}*$/u, 'holds a lone surrogate');
@@ -38,7 +38,7 @@ export function signedBytes({ signature: _, ...body }: Credential): Uint8Array {
 }
 
 export function isSignedByIssuer(credential: Credential): boolean {
-  return verifySignature(credential.issuer, signedBytes(credential), Buffer.from(credential.signature, 'hex'));
+  return verifyRecurring(credential.issuer, signedBytes(credential), Buffer.from(credential.signature, 'hex'));
 }
 
 /** Refuses a scope that holds anything its parent's does not. */

@@ -1,7 +1,7 @@
 import { createPrivateKey, createPublicKey, type KeyObject, randomBytes, sign, verify } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { readTextFile } from '../encoding/index.ts';
+import { readTextFile, sha256Hex } from '../encoding/index.ts';
 
 const HEX_KEY = /^[0-9a-f]{64}$/;
 export const publicKeySchema = z.string().regex(HEX_KEY, 'expected a public key of 64 lower-case hex digits');
@@ -24,6 +24,22 @@ export function verifySignature(publicKey: string, message: Uint8Array, signatur
   if (!HEX_KEY.test(publicKey) || hasSmallOrder(publicKey)) return false;
   const x = Buffer.from(publicKey, 'hex').toString('base64url');
   return verify(null, message, { key: { kty: 'OKP', crv: 'Ed25519', x }, format: 'jwk' }, signature);
+}
+
+const MAX_REMEMBERED = 4096;
+const remembered = new Set<string>();
+
+/**
+ * `verifySignature` with a memory of recent passes, for credentials and records, which return with every call of a
+ * workflow. Only the arithmetic is skipped: time, trust and revocation are judged anew by the callers.
+ */
+export function verifyRecurring(publicKey: string, message: Uint8Array, signature: Uint8Array): boolean {
+  const name = `${publicKey} ${Buffer.from(signature).toString('hex')} ${sha256Hex(message)}`;
+  if (remembered.has(name)) return true;
+  if (!verifySignature(publicKey, message, signature)) return false;
+  if (remembered.size >= MAX_REMEMBERED) remembered.clear();
+  remembered.add(name);
+  return true;
 }
 
 /** An Ed25519 key that signs credentials, holder proofs and records. */

@@ -4,6 +4,8 @@ import { type Credential, parseChain, parseCredential } from '../credentials/ind
 import { parseSignedRecord, type SignedRecord } from '../records/index.ts';
 
 const PREFIX = 'v1.';
+/** Setting up zlib's default tables costs more than compressing a few kilobytes. */
+const SMALL_AND_QUICK = { level: 1, windowBits: 13, memLevel: 6, chunkSize: 2048 };
 const MAX_INFLATED_BYTES = 256 * 1024;
 
 /** All that an agent's sidecar needs to make the next hop. It is no secret, and no use without the agent's key. */
@@ -18,7 +20,7 @@ export interface Handle {
 
 /** Compressed, because servers limit their headers and keys and hashes repeat from hop to hop. */
 export function encodeHandle(handle: Handle): string {
-  return PREFIX + deflateRawSync(JSON.stringify(handle), { level: 1 }).toString('base64url');
+  return PREFIX + deflateRawSync(JSON.stringify(handle), SMALL_AND_QUICK).toString('base64url');
 }
 
 export function decodeHandle(text: string): Handle {

@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { signatureSchema } from '../credentials/credential.ts';
-import { type Credential, publicKeySchema, type SigningKey, text, verifySignature } from '../credentials/index.ts';
+import { type Credential, publicKeySchema, type SigningKey, text, verifyRecurring } from '../credentials/index.ts';
 import { digestOf, jcs, parseAs, quote } from '../encoding/index.ts';
 import { checkAuthority, isDenial, linkBroken, type ProvenanceRecord, recordHash, recordSchema } from './provenance.ts';
 
@@ -56,7 +56,7 @@ export function parseSignedRecord(value: unknown, what: string, code = 'PROVENAN
 export function verifyReceipt(record: SignedRecord, now: number, hash = recordHash(record)): void {
   const { receipt } = record;
   const name = `Record ${quote(record.record_id)}`;
-  if (!verifySignature(receipt.signer, receiptBytes(hash, receipt), Buffer.from(receipt.signature, 'hex'))) {
+  if (!verifyRecurring(receipt.signer, receiptBytes(hash, receipt), Buffer.from(receipt.signature, 'hex'))) {
     throw new TacetError('TRACE_RECORD_INVALID', `${name} was changed after it was signed.`);
   }
   if (receipt.iat > now + CLOCK_SKEW_SECONDS) {

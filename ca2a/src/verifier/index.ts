@@ -1,4 +1,5 @@
 export { nonceOf, RateLimit } from './channel.ts';
+export type { Allowed, KeptRecord, VerifierHost } from './contract.ts';
 export { Refusal } from './decision.ts';
 export { checkVerifierSettings, type VerifierOptions, verifierShape } from './settings.ts';
-export { type Allowed, createVerifier, type KeptRecord, type Verifier, type VerifierHost } from './verifier.ts';
+export { createVerifier, type Verifier } from './verifier.ts';

@@ -13,8 +13,14 @@ const MALFORMED = 'TRANSPORT_ERROR';
 const MAX_RECORDED_CHARACTERS = 64 * 1024;
 
 const name = text.min(1);
-const sealedSchema = z.string().refine((value) => !/[^\w-]/.test(value) && value.length % 4 !== 1, 'not base64url');
-const proofSchema = z.object({ challenge: z.string().min(1), signature: z.string().min(1) });
+const hopsSchema = z.array(z.unknown()).min(1);
+const linkSchema = text.nullable();
+const sealedSchema = z
+  .string()
+  .refine((value) => !/[^\w-]/.test(value) && value.length % 4 !== 1, 'not base64url')
+  .nullish();
+const proofSchema = z.object({ challenge: z.string().min(1), signature: z.string().min(1) }).nullish();
+const parentsSchema = z.array(z.unknown()).nullish();
 
 /** The cA2A keys of a send: well formed, and not yet verified. */
 export interface PeerRequest extends Statement {
@@ -35,17 +41,17 @@ export function parsePeerRequest(params: JsonObject): PeerRequest {
   // Read back from text, so that a whole number counts as one however it was written: protobuf peers write 0.0.
   const plain: Record<string, unknown> = JSON.parse(json);
 
-  const hops = parseAs(z.array(z.unknown()).min(1), plain[Key.chain], MALFORMED, 'delegation_chain');
+  const hops = parseAs(hopsSchema, plain[Key.chain], MALFORMED, 'delegation_chain');
   const chain = parseChain(hops, MALFORMED);
   const capability = parseAs(name, plain[Key.capability], MALFORMED, 'requested_capability');
   const recordId = parseAs(name, plain[Key.recordId], MALFORMED, 'record_id');
-  const parentRecordHash = parseAs(text.nullable(), plain[Key.parentRecordHash], MALFORMED, 'parent_record_hash');
-  const sealed = parseAs(sealedSchema.nullish(), metadata[Key.sealedPayload], MALFORMED, 'sealed_payload');
+  const parentRecordHash = parseAs(linkSchema, plain[Key.parentRecordHash], MALFORMED, 'parent_record_hash');
+  const sealed = parseAs(sealedSchema, metadata[Key.sealedPayload], MALFORMED, 'sealed_payload');
   const offer = metadata[Key.callerOffer];
   const callerOffer = offer == null ? undefined : parseOffer(offer);
-  parseAs(text.optional(), callerOffer?.channel_public_key, MALFORMED, 'caller_offer');
-  const proof = parseAs(proofSchema.nullish(), metadata[Key.holderProof], 'HOLDER_PROOF_INVALID', 'holder_proof');
-  const parents = parseAs(z.array(z.unknown()).nullish(), plain[OwnKey.parentRecords], MALFORMED, 'parent_records');
+  if (callerOffer) parseAs(text, callerOffer.channel_public_key, MALFORMED, 'caller_offer');
+  const proof = parseAs(proofSchema, metadata[Key.holderProof], 'HOLDER_PROOF_INVALID', 'holder_proof');
+  const parents = parseAs(parentsSchema, plain[OwnKey.parentRecords], MALFORMED, 'parent_records');
   const grant = plain[OwnKey.grant];
   return {
     chain,

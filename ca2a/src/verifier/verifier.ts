@@ -1,30 +1,18 @@
 import { createHmac, randomBytes } from 'node:crypto';
 import type { JsonObject } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
-import {
-  type AttestationPolicy,
-  type Attester,
-  createAttester,
-  loadAttestationPolicy,
-  type Offer,
-} from '../attestation/index.ts';
-import {
-  type Credential,
-  RevocationFile,
-  type Revocations,
-  SigningKey,
-  verifyChain,
-  verifyHop,
-} from '../credentials/index.ts';
+import { type AttestationPolicy, type Attester, createAttester, loadAttestationPolicy } from '../attestation/index.ts';
+import { RevocationFile, type Revocations, SigningKey, verifyChain, verifyHop } from '../credentials/index.ts';
 import { digestOf, parseAs, quote, readTextFile } from '../encoding/index.ts';
 import { encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } from '../extension/index.ts';
 import { allowList, cedarPolicy, type Policy } from '../policy/index.ts';
 import { type Challenge, issueChallenge, looksLikeChallenge } from '../proof/challenge.ts';
 import { holderChannelKey, verifyHolder } from '../proof/holder-proof.ts';
-import { binds, claimsBinding, type SendMethod } from '../proof/record-id.ts';
+import { binds, claimsBinding } from '../proof/record-id.ts';
 import { CLOCK_SKEW_SECONDS, linkBroken, type SignedRecord } from '../records/index.ts';
 import { appraiseCaller } from './caller-attestation.ts';
 import { Channel, RateLimit } from './channel.ts';
+import type { Allowed, CalleeOffer, Send, VerifierHost } from './contract.ts';
 import { Findings, Refusal } from './decision.ts';
 import { verifyLineage } from './lineage.ts';
 import { openParts } from './payload.ts';
@@ -36,43 +24,6 @@ import { spendInMemory } from './spent.ts';
 const MAX_UPLOAD_SECONDS = 6 * 3600;
 const RECORD_ID_SECONDS = 24 * 3600;
 const HARDWARE_OFFERS_PER_SECOND = 20;
-
-/** A record as it is stored and exported: with the chain and the parent records that an auditor needs. */
-export type KeptRecord = SignedRecord & { chain?: readonly Credential[]; parents?: readonly SignedRecord[] };
-
-/** What a verifier needs from the program around it. Several processes must share both `derive` and `spend`. */
-export interface VerifierHost {
-  /** Stores a record durably. If it rejects, the call is refused. */
-  keep(record: KeptRecord): Promise<void>;
-  /** 32 secret bytes for each label. By default they last as long as the process. */
-  derive?(label: string): Uint8Array;
-  /** Atomically marks `name` until `expiry` (Unix milliseconds); false if it was marked. By default in memory. */
-  spend?(name: string, expiry: number): Promise<boolean>;
-  /** Unix milliseconds. */
-  now?(): number;
-}
-
-export interface Send {
-  readonly method: SendMethod;
-  /** In ProtoJSON. */
-  readonly params: JsonObject;
-  /** When the request began to arrive, in Unix milliseconds. Now by default. */
-  readonly openedAt?: number;
-}
-
-export interface Allowed {
-  /** The send without its cA2A keys. A sealed message still has its placeholder part. */
-  readonly params: JsonObject;
-  readonly capability: string;
-  readonly effectiveScope: readonly string[];
-  /** The opened payload, as A2A parts in ProtoJSON. */
-  readonly sealedParts?: JsonObject[];
-  readonly record: SignedRecord;
-  /** For the agent's own sidecar or `Caller`, to make the next hop. */
-  readonly handle: string;
-}
-
-export type CalleeOffer = Offer & { challenge: string; tacet: { version: 1; signer: string; agent_key?: string } };
 
 /**
  * Reads the files that `options` names and makes a verifier.

@@ -1,0 +1,42 @@
+import type { JsonObject } from '@tacet/shared/a2a';
+import type { Offer } from '../attestation/index.ts';
+import type { Credential } from '../credentials/index.ts';
+import type { SendMethod } from '../proof/record-id.ts';
+import type { SignedRecord } from '../records/index.ts';
+
+/** A record as it is stored and exported: with the chain and the parent records that an auditor needs. */
+export type KeptRecord = SignedRecord & { chain?: readonly Credential[]; parents?: readonly SignedRecord[] };
+
+/** What a verifier needs from the program around it. Several processes must share both `derive` and `spend`. */
+export interface VerifierHost {
+  /** Stores a record durably. If it rejects, the call is refused. */
+  keep(record: KeptRecord): Promise<void>;
+  /** 32 secret bytes for each label. By default they last as long as the process. */
+  derive?(label: string): Uint8Array;
+  /** Atomically marks `name` until `expiry` (Unix milliseconds); false if it was marked. By default in memory. */
+  spend?(name: string, expiry: number): Promise<boolean>;
+  /** Unix milliseconds. */
+  now?(): number;
+}
+
+export interface Send {
+  readonly method: SendMethod;
+  /** In ProtoJSON. */
+  readonly params: JsonObject;
+  /** When the request began to arrive, in Unix milliseconds. Now by default. */
+  readonly openedAt?: number;
+}
+
+export interface Allowed {
+  /** The send without its cA2A keys. A sealed message still has its placeholder part. */
+  readonly params: JsonObject;
+  readonly capability: string;
+  readonly effectiveScope: readonly string[];
+  /** The opened payload, as A2A parts in ProtoJSON. */
+  readonly sealedParts?: JsonObject[];
+  readonly record: SignedRecord;
+  /** For the agent's own sidecar or `Caller`, to make the next hop. */
+  readonly handle: string;
+}
+
+export type CalleeOffer = Offer & { challenge: string; tacet: { version: 1; signer: string; agent_key?: string } };
