@@ -4,6 +4,8 @@ import { clientKey, forwardedClient, inRanges, parseRange, type Range } from './
 import { Tally } from './counters.ts';
 import type { ClientPlan } from './plan.ts';
 
+const REMEMBERED_HEADER = 128;
+
 interface Arrival {
   readonly socket: Socket;
   readonly headers: IncomingHttpHeaders;
@@ -14,6 +16,8 @@ export class Clients {
   #plan: ClientPlan;
   #trusted: readonly Range[];
   #peers = new WeakMap<Socket, { key: string; trusted: boolean }>();
+  /** This second's `X-Forwarded-For` values, so that each is parsed once and not for every cell. */
+  readonly #forwarded = new Map<string, string>();
   readonly #thisSecond = new Tally();
   readonly #connections = new Tally();
   readonly #streams = new Tally();
@@ -31,6 +35,7 @@ export class Clients {
 
   nextSecond(): void {
     this.#thisSecond.clear();
+    this.#forwarded.clear();
   }
 
   admitRequest(request: Arrival): boolean {
@@ -56,8 +61,14 @@ export class Clients {
   #keyOf({ socket, headers }: Arrival): string {
     const peer = this.#peerOf(socket);
     if (!peer.trusted) return peer.key;
-    const client = forwardedClient(String(headers['x-forwarded-for'] ?? ''), this.#trusted);
-    return client === undefined ? peer.key : clientKey(client, this.#plan.ipv6Prefix);
+    const header = String(headers['x-forwarded-for'] ?? '');
+    const known = this.#forwarded.get(header);
+    if (known !== undefined) return known;
+    const client = forwardedClient(header, this.#trusted);
+    if (client === undefined) return peer.key;
+    const key = clientKey(client, this.#plan.ipv6Prefix);
+    if (header.length <= REMEMBERED_HEADER) this.#forwarded.set(header, key);
+    return key;
   }
 
   #peerOf(socket: Socket): { key: string; trusted: boolean } {

@@ -4,6 +4,9 @@ import type { Answer, Exchange } from './answer.ts';
 import { describeFault, type Fault, Faults } from './faults.ts';
 import type { Tenant } from './tenant.ts';
 
+/** Longer than a document may take to fetch. */
+const UNREAD_MS = 15_000;
+
 /** No request carries credentials, so every origin may read every response. */
 export const CORS_FIELDS = { 'access-control-allow-origin': '*', 'access-control-expose-headers': 'proxy-status' };
 
@@ -18,7 +21,23 @@ export function refuse(response: ServerResponse, fault: Fault): void {
   if (isGone(response)) return;
   const { headers, body } = describeFault(fault);
   writeHead(response, fault.status, headers);
+  finish(response, body);
+}
+
+function finish(response: ServerResponse, body?: Uint8Array | string): void {
+  if (isGone(response)) return;
   response.end(body);
+  cutIfUnread(response);
+}
+
+/** An HTTP/2 client can leave any number of finished responses in the relay's memory by keeping its window shut. */
+export function cutIfUnread(response: ServerResponse): void {
+  if (response.req.httpVersionMajor === 2) response.setTimeout(UNREAD_MS, () => cut(response));
+}
+
+function cut(response: ServerResponse): void {
+  // With no error, HTTP/2 would reset the stream with NO_ERROR, which a client may take for an end.
+  response.destroy(new Error('The response was cut.'));
 }
 
 /** HTTP/2's compatibility response has no `destroyed` of its own. */
@@ -48,11 +67,11 @@ export class HttpAnswer implements Answer {
         this.fail(Faults.overloaded);
         return;
       }
-      response.once('close', release).setTimeout(this.#tenant.plan.timeoutMs, () => this.#cut());
+      response.once('close', release).setTimeout(this.#tenant.plan.timeoutMs, () => cut(response));
     }
     this.start(status, mediaType, String(body.length));
     this.#tenant.usage.bytesDown += body.length;
-    if (!isGone(response)) response.end(body);
+    finish(response, body);
     this.#finished();
   }
 
@@ -85,25 +104,20 @@ export class HttpAnswer implements Answer {
     };
     const drained = settle(() => exchange.resume());
     const left = settle(() => exchange.abort(Faults.clientLeft));
-    const stalled = setTimeout(() => this.#cut(), this.#tenant.plan.timeoutMs);
+    const stalled = setTimeout(() => cut(response), this.#tenant.plan.timeoutMs);
     response.on('drain', drained).on('close', left);
     return false;
   }
 
   end(): void {
-    if (!isGone(this.#response)) this.#response.end();
+    finish(this.#response);
     this.#finished();
   }
 
   fail(fault: Fault): void {
     this.#tenant.noteFault(fault);
-    if (this.#started) this.#cut();
+    if (this.#started) cut(this.#response);
     else refuse(this.#response, fault);
     this.#finished();
-  }
-
-  #cut(): void {
-    // With no error, HTTP/2 would reset the stream with NO_ERROR, which a client may take for an end.
-    this.#response.destroy(new Error('The response was cut.'));
   }
 }

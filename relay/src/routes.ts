@@ -7,7 +7,7 @@ import { accepts } from 'hono/accepts';
 import { cors } from 'hono/cors';
 import type { DocumentType, GetDocument } from './documents.ts';
 import { describeFault, type Fault, Faults } from './faults.ts';
-import { CORS_FIELDS } from './respond.ts';
+import { CORS_FIELDS, cutIfUnread } from './respond.ts';
 
 /** Everything at a gateway's path but POST: documents and preflights. */
 export function createRoutes(getDocument: GetDocument, logger: Logger): RequestListener {
@@ -33,7 +33,11 @@ export function createRoutes(getDocument: GetDocument, logger: Logger): RequestL
     logger.error(faultOf(error), 'A request failed inside the relay.');
     return refusal(Faults.internal);
   });
-  return getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  return (request, response) => {
+    cutIfUnread(response);
+    void listener(request, response);
+  };
 }
 
 function wantedType(context: Context): DocumentType {

@@ -71,7 +71,7 @@ export async function runBench(options: BenchOptions): Promise<BenchReport> {
     loadAtStart: loadavg()[0] ?? 0,
   };
   const floorMicros = await x25519Floor();
-  const timing = quick ? { warmSeconds: 1, seconds: 1 } : { warmSeconds: 3, seconds: 4 };
+  const timing = quick ? { warmSeconds: 1, seconds: 1 } : { warmSeconds: 3, seconds: 3 };
   const rows = [row('floor', 'one X25519 operation', floorMicros, 'µs')];
   const failures: BenchReport['failures'][number][] = [];
   for (const [scenario, run] of SCENARIOS) {
