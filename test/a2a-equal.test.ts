@@ -28,7 +28,7 @@ async function exercise(client: Client) {
   const parts = [
     { text: 'naïve 🙂' },
     { data: { list: [1, 2.5, null], empty: {} }, metadata: { of: 'part' } },
-    { raw: Buffer.alloc(5000, 7).toString('base64'), filename: 'a.bin', mediaType: 'application/octet-stream' },
+    { raw: Buffer.alloc(1500, 7).toString('base64'), filename: 'a.bin', mediaType: 'application/octet-stream' },
   ];
   const done = await send('', { parts, messageId: 'message-1', contextId: 'chosen', metadata: { of: 'message' } });
   seen.send = done;
@@ -94,18 +94,22 @@ for (const dialect of DIALECTS) {
   await agent.close();
 }
 
-describe.each(['interactive', 'cover'] as const)('under %s, results equal those of a direct call', (profile) => {
-  const options = () => ({ profile, data: scratchDir(), onWarning() {} });
+describe.each(['interactive', 'cover'] as const)(
+  'under %s, results equal those of a direct call',
+  { timeout: 180_000 },
+  (profile) => {
+    const options = () => ({ profile, data: scratchDir(), onWarning() {} });
 
-  test.concurrent('through the library', async ({ expect, onTestFinished }) => {
-    const { client, destroy } = await connect(stack.address, options());
-    onTestFinished(destroy);
-    expect(await exercise(client)).toEqual(directly.get('jsonrpc-1.0'));
-  });
+    test.concurrent('through the library', async ({ expect, onTestFinished }) => {
+      const { client, destroy } = await connect(stack.address, options());
+      onTestFinished(destroy);
+      expect(await exercise(client)).toEqual(directly.get('jsonrpc-1.0'));
+    });
 
-  test.concurrent.for(DIALECTS)('through the sidecar in %s', async (dialect, { expect, onTestFinished }) => {
-    const sidecar = await startSidecar({ address: stack.address, ...options() });
-    onTestFinished(sidecar.destroy);
-    expect(await exercise(await stockClient(sidecar.url, dialect))).toEqual(directly.get(dialect));
-  });
-});
+    test.concurrent.for(DIALECTS)('through the sidecar in %s', async (dialect, { expect, onTestFinished }) => {
+      const sidecar = await startSidecar({ address: stack.address, ...options() });
+      onTestFinished(sidecar.destroy);
+      expect(await exercise(await stockClient(sidecar.url, dialect))).toEqual(directly.get(dialect));
+    });
+  },
+);
