@@ -25,7 +25,7 @@ module.exports = {
     {
       name: 'shared-does-no-io',
       from: { path: '^shared/src/' },
-      to: { dependencyTypes: ['core'], pathNot: '^(node:)?crypto$' },
+      to: { dependencyTypes: ['core'], pathNot: '^(node:)?(crypto|util)$' },
     },
     { name: 'source-needs-no-tests', from: { path: '/src/' }, to: { path: '(^|/)test/', pathNot: 'node_modules' } },
     { name: 'no-cycles', from: {}, to: { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } } },

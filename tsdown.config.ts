@@ -15,7 +15,8 @@ export default defineConfig({
   platform: 'node',
   target: 'node20.19',
   fixedExtension: false,
-  dts: true,
+  // Eager, or the compiler takes a workspace for an installed library and emits no types for it.
+  dts: { eager: true },
   logLevel: 'warn',
-  deps: { alwaysBundle: [/^@tacet\//], onlyBundle: [] },
+  deps: { onlyBundle: [] },
 });
