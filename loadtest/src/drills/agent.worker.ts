@@ -5,6 +5,7 @@ import { appendFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { decodeHandle, HANDLE_HEADER } from '@tacet/ca2a/extension';
 import { type JournalEntry, STREAM_CHUNKS } from './tally.ts';
 
 const CHUNK_GAP_MS = 40;
@@ -12,6 +13,8 @@ const PUSH_TRIES = 100;
 
 const [port = '', journal = ''] = process.argv.slice(2);
 const note = (entry: JournalEntry): void => appendFileSync(journal, `${JSON.stringify(entry)}\n`);
+
+const held: (() => void)[] = [];
 
 const card = {
   name: 'Drill agent',
@@ -41,10 +44,14 @@ async function push(url: string, events: readonly object[], call: string): Promi
 async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
   response.setHeader('content-type', 'application/json');
   if (request.method === 'GET') return void response.end(JSON.stringify(card));
-  const body = await text(request);
-  const { id, method, params } = JSON.parse(body);
+  if (request.method === 'DELETE') {
+    for (const release of held.splice(0)) release();
+    return void response.writeHead(204).end();
+  }
+  const { id, method, params } = JSON.parse(await text(request));
   const order = JSON.parse(params.message.parts[0].text);
-  note({ ...order, record: /record_id":"([^"]+)"/.exec(body)?.[1] });
+  const handle = request.headers[HANDLE_HEADER];
+  note({ ...order, record: handle && decodeHandle(String(handle)).records.at(-1)?.record_id });
 
   const ids = { taskId: randomUUID(), contextId: params.message.contextId ?? randomUUID() };
   const working = { ...ids, status: { state: 'TASK_STATE_WORKING' } };
@@ -64,6 +71,7 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
     await sleep(CHUNK_GAP_MS);
     const artifactUpdate = { ...ids, artifact: { artifactId, parts: [{ text: artifactId }] } };
     response.write(`data: ${answer({ artifactUpdate })}\n\n`);
+    if (order.held && artifactId === STREAM_CHUNKS[0]) await new Promise<void>((release) => held.push(release));
   }
   response.end(`data: ${answer({ statusUpdate: completed })}\n\n`);
 }

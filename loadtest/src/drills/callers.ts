@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
 import { type ClientOptions, connect, INBOX, type Session } from '@tacet/client';
@@ -28,8 +29,11 @@ export type Lane = () => Promise<unknown>;
 export interface Callers {
   /** Each is called over and over, at the same time as the others. */
   readonly lanes: readonly Lane[];
-  /** Returns a function that offers once more each token spent from just before now until then. */
-  remember(): () => Promise<unknown>;
+  /**
+   * Leaves streams half done, for a fault to strike. Resolves to the function to call after the fault, which lets
+   * them finish and offers once more each token that was spent around it.
+   */
+  straddle(): Promise<() => Promise<unknown>>;
   readonly reusedTokens: ReadonlySet<string>;
   readonly streams: readonly SeenStream[];
   readonly eventsReceived: ReadonlySet<string>;
@@ -67,23 +71,44 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
     () =>
       client.sendMessage(SendMessageRequest.fromJSON(params(order, configuration)), limited());
   const push = (client: Client): Lane => send(client, {}, { taskPushNotificationConfig: { url: INBOX } });
+
+  async function watch(client: Client, order: object, signal: AbortSignal, onChunk?: () => void): Promise<void> {
+    const seen = { chunks: [] as string[], completed: false, threw: true };
+    const request = SendMessageRequest.fromJSON(params(order));
+    try {
+      for await (const { payload } of client.sendMessageStream(request, { signal })) {
+        if (payload?.$case === 'artifactUpdate') {
+          seen.chunks.push(payload.value.artifact?.artifactId ?? '');
+          onChunk?.();
+        }
+        seen.completed =
+          payload?.$case === 'statusUpdate' && payload.value.status?.state === TaskState.TASK_STATE_COMPLETED;
+      }
+      seen.threw = false;
+    } finally {
+      // A stream that never began, or that the drill itself cut, says nothing about how streams end.
+      if (!seen.threw || (seen.chunks.length > 0 && !signal.aborted)) streams.push(seen);
+    }
+  }
   const stream =
     (client: Client): Lane =>
-    async () => {
-      const seen = { chunks: [] as string[], completed: false, threw: true };
-      let begun = false;
-      try {
-        for await (const { payload } of client.sendMessageStream(SendMessageRequest.fromJSON(params()), limited())) {
-          begun = true;
-          if (payload?.$case === 'artifactUpdate') seen.chunks.push(payload.value.artifact?.artifactId ?? '');
-          seen.completed =
-            payload?.$case === 'statusUpdate' && payload.value.status?.state === TaskState.TASK_STATE_COMPLETED;
-        }
-        seen.threw = false;
-      } finally {
-        if (begun || !seen.threw) streams.push(seen);
-      }
+    () =>
+      watch(client, {}, limited().signal);
+
+  async function holdStreams(clients: readonly Client[]): Promise<() => Promise<unknown>> {
+    const cut = new AbortController();
+    const ends: Promise<unknown>[] = [];
+    const hold = (client: Client): Promise<void> =>
+      new Promise((begun) => ends.push(watch(client, { held: true }, cut.signal, begun).then(begun, () => begun())));
+    const within = (all: Promise<unknown>[]): Promise<unknown> =>
+      Promise.race([Promise.all(all), sleep(CALL_TIMEOUT_MS, undefined, { ref: false })]);
+    await within(clients.map(hold));
+    return async () => {
+      await deployment.releaseStreams();
+      await within(ends);
+      cut.abort();
     };
+  }
 
   const [runs, cells, cover, delegated, spender] = await Promise.all([
     open(addresses.plain, { profile: 'interactive' }),
@@ -94,7 +119,17 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
   ]);
   const twice = [send(runs), stream(runs), send(delegated, { delegated: true })];
   const lanes = [...twice, ...twice, push(runs), push(cells), stream(cells), stream(cover), push(cover), spender.lane];
-  return { ...spender, lanes, streams, eventsReceived };
+  return {
+    lanes,
+    async straddle(): Promise<() => Promise<unknown>> {
+      const release = await holdStreams([runs, runs, cells, cells, cover]);
+      const spendAgain = spender.remember();
+      return () => Promise.all([release(), spendAgain()]);
+    },
+    reusedTokens: spender.reusedTokens,
+    streams,
+    eventsReceived,
+  };
 }
 
 /** A caller that offers each token for two calls at once. The library would not, so this one drives a link itself. */
@@ -102,7 +137,7 @@ async function openDoubleSpender(
   data: string,
   { addresses, account }: Deployment,
   defer: Defer,
-): Promise<Pick<Callers, 'remember' | 'reusedTokens'> & { lane: Lane }> {
+): Promise<{ lane: Lane; remember(): () => Promise<unknown>; reusedTokens: ReadonlySet<string> }> {
   const { relay, gatewayKey, agent } = parseAddress(addresses.plain);
   const link = await openLink({ relays: [relay], gatewayKey, profile: 'interactive' });
   defer(() => link.destroy());

@@ -33,6 +33,8 @@ export interface Deployment {
   /** The records that the audit webhook has taken. */
   readonly delivered: ReadonlySet<string>;
   journal(): JournalEntry[];
+  /** Has the agent finish the streams that it was told to hold. */
+  releaseStreams(): Promise<unknown>;
   /** Runs a `tacet` command on the fleet's store. */
   administer(...args: string[]): Promise<string>;
 }
@@ -67,7 +69,7 @@ export async function deploy(dir: string, tacet: readonly string[], defer: Defer
       relayUrl: `${origin(relayPort)}/ohttp`,
       mailbox: { port: mailboxPort, url: origin(mailboxes) },
       auditUrl: origin(auditPort),
-      drainTimeout: '5s',
+      drainTimeout: '2s',
       agents: {
         plain: origin(agentPort),
         guarded: { url: origin(agentPort), ca2a: { trustedRoots: [root.publicKey], allow: [CAPABILITY] } },
@@ -100,6 +102,7 @@ export async function deploy(dir: string, tacet: readonly string[], defer: Defer
     delegation: { key: file('caller.pem', caller.toPem()), chain: file('chain.json', chain), capability: CAPABILITY },
     delivered,
     journal: () => JSON.parse(`[${readFileSync(journal, 'utf8').split('\n').slice(0, -1)}]`),
+    releaseStreams: () => fetch(origin(agentPort), { method: 'DELETE' }),
     administer,
   };
 }

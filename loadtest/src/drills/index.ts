@@ -63,12 +63,12 @@ export async function runDrill({
     await load.recovered();
     for (const [index, { name, strike }] of faults.entries()) {
       await load.reach((calls * (index + 1)) / (faults.length + 1));
+      const afterwards = await callers.straddle();
       onFault?.(name, load.answered);
       load.begin(name);
-      const spendAgain = callers.remember();
       await strike();
       await load.recovered();
-      await spendAgain();
+      await afterwards();
     }
     await load.reach(calls);
     await load.stop();

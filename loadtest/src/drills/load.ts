@@ -5,7 +5,8 @@ import type { Lane } from './callers.ts';
 import { until } from './processes.ts';
 
 const STALL_MS = 60_000;
-const PAUSE_AFTER_FAILURE_MS = 100;
+/** A lane starts at most one call in this time, so the load is steady and leaves room for restarts. */
+const CALL_EVERY_MS = 150;
 
 /** The calls that ended from one fault until the next. */
 export interface Phase {
@@ -77,8 +78,8 @@ export class Load {
         const { code, name } = error as NodeJS.ErrnoException;
         const reason = typeof code === 'string' ? code : (reasonOf(errorObject(error)) ?? name);
         this.#phase.failed[reason] = (this.#phase.failed[reason] ?? 0) + 1;
-        await sleep(PAUSE_AFTER_FAILURE_MS);
       }
+      await sleep(Math.max(0, began + CALL_EVERY_MS - performance.now()));
     }
   }
 }
