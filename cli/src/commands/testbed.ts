@@ -4,18 +4,18 @@ import { CONFIG, JSON_OUTPUT } from '../flags.ts';
 export const testbedCommands: readonly Command[] = [
   {
     name: 'testbed run',
-    summary: 'Set observers on the traffic of every profile, and report what they learn and what cover costs',
+    summary: 'measure what observers learn and what cover costs',
     example: 'tacet testbed run --out report --quick',
     flags: [
       { spec: '--out <dir>', help: 'where report.html, results.json, traces.jsonl and labels.csv go' },
       { spec: '--quick', help: 'fewer workflows and trees: under five minutes on two cores' },
       { spec: '--mode <mode>', help: 'live (default): real sockets; simulated: the same pacer in virtual time' },
       { spec: '--traces <file>', help: "your own workflows, as CSV or JSON Lines, in place of the paper's" },
-      { spec: '--observer <file>', help: 'a module whose default export is an observer', repeat: true },
-      { spec: '--shaper <file>', help: 'a module whose default export is a shaper', repeat: true },
+      { spec: '--observer <file>', help: 'a module whose default export is an observer; repeatable', repeat: true },
+      { spec: '--shaper <file>', help: 'a module whose default export is a shaper; repeatable', repeat: true },
       { spec: '--seed <n>', help: 'fixes workflows, folds and forests (default: 1)' },
       { spec: '--population <n>', help: "draw other agents and classes than the paper's, from this seed" },
-      { spec: '--per-class <n>', help: 'workflows of each class (default: 100, or all of --traces; 20 with --quick)' },
+      { spec: '--per-class <n>', help: 'workflows of each class (default: 100, or all of --traces; 16 with --quick)' },
       { spec: '--sweep', help: 'price a fine grid of ticks and cell sizes, in place of a coarse one' },
       { spec: '--no-paper', help: 'do not repeat the published experiment' },
       { spec: '--rtt <ms>', help: "the round trip on the client's link (default: 40)" },

@@ -47,11 +47,11 @@ export interface Plan {
   readonly others: Assignment;
 }
 
-const SCALES = { quick: { perClass: 20, trees: 60 }, full: { perClass: 100, trees: 200 } };
+const SCALES = { quick: { perClass: 16, trees: 60 }, full: { perClass: 100, trees: 200 } };
 /** `direct` is cheap, and an observer that learns endpoints needs examples of each. */
 const DIRECT_FACTOR = 2.5;
 const MIN_IDLE = 10;
-const MIN_MEDDLED = 80;
+const MIN_MEDDLED = 64;
 
 export function planOf(options: TestbedOptions): Plan {
   const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, workflows, cell } = options;

@@ -45,7 +45,7 @@ function connections({ rig, defer }: Setting): {
   warm(url: string): Promise<void>;
 } {
   const timeouts = { keepAliveTimeout: AN_HOUR_MS, headersTimeout: AN_HOUR_MS, bodyTimeout: AN_HOUR_MS };
-  const dispatcher = new Agent({ connect: { ca: rig.ca }, connections: 1, ...timeouts });
+  const dispatcher = new Agent({ connect: { secureContext: rig.trust }, connections: 1, ...timeouts });
   defer(() => dispatcher.destroy());
   const fetchImpl = ((url: string, init: object) =>
     undiciFetch(url, { ...init, dispatcher })) as unknown as typeof fetch;
@@ -70,7 +70,8 @@ async function bare(setting: Setting): Promise<Caller> {
   const { dispatcher, warm } = connections(setting);
   const relayUrl = await setting.tapped(rig.relayUrl);
   await warm(relayUrl);
-  const tokens = await Promise.all(workflow.calls.map(({ peer }) => rig.operator.call('token', rig.agentOf(peer))));
+  const agents = workflow.calls.map(({ peer }) => rig.agentOf(peer));
+  const tokens = await rig.operator.call('tokens', agents);
   const { keyConfig } = periodAt(rig.directory.periods, Date.now()) as KeyPeriod;
   const key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
   const factory = new JsonRpcTransportFactory({

@@ -29,10 +29,12 @@ export interface Operated {
   readonly directory: Directory;
 }
 
+type OpenWallet = (data: string) => Promise<Wallet>;
+
 export class Operator {
   readonly #agents = new ScriptedAgents();
   readonly #closers: (() => Promise<void>)[] = [];
-  #wallet: Wallet | undefined;
+  #open: OpenWallet | undefined;
   #deal: Deal | undefined;
 
   async start({ folder, certificate, agents, cell, tokens }: OperatorOptions): Promise<Operated> {
@@ -65,7 +67,7 @@ export class Operator {
     const opened = await openWallet(link, { data: wallet, gatewayKey, account, oneShot: true });
     this.#closers.push(() => opened.close());
     await opened.refill(tokens);
-    this.#wallet = opened;
+    this.#open = (own) => openWallet(link, { data: own, gatewayKey });
     this.#deal = await openDealer(wallet);
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
   }
@@ -74,8 +76,10 @@ export class Operator {
     return (this.#deal as Deal)(count);
   }
 
-  async token(agent: string): Promise<Uint8Array | undefined> {
-    return this.#wallet?.take(agent, 'SendMessage');
+  /** For a client that has no wallet. */
+  async tokens(agents: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    const wallet = await (this.#open as OpenWallet)(await this.deal(agents.length));
+    return Promise.all(agents.map((agent) => wallet.take(agent, 'SendMessage'))).finally(() => wallet.close());
   }
 
   async expect(calls: readonly Call[]): Promise<string[]> {

@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { PROFILE_NAMES, type ProfileName, type Recording, type Sample } from '../model.ts';
@@ -10,6 +11,8 @@ import { type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
 const HOPELESS = 10;
+/** If the clients' thread is this late one time in twenty, the run measures the machine more than the product. */
+const OVERLOADED_MS = 40;
 
 export interface LiveOptions {
   readonly signal: AbortSignal | undefined;
@@ -55,13 +58,26 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     }
     step();
   };
-  await Promise.all(starts.map(run)).finally(() => rig.close());
+  const lateness = monitorEventLoopDelay({ resolution: 5 });
+  lateness.enable();
+  await Promise.all(starts.map(run));
+  lateness.disable();
+  await rig.close();
 
-  const samples = sortOut(plan, recordings);
-  if (failures.length === 0) return { samples, notes: [] };
-  const note = `${failures.length} live workflows failed and are left out. The first, ${failures[0]}`;
-  if (recordings.size === 0) throw new TacetError('TESTBED_FAILED', note);
-  return { samples, notes: [note] };
+  const notes: string[] = [];
+  if (failures.length > 0) {
+    const note = `${failures.length} live workflows failed and are left out. The first, ${failures[0]}`;
+    if (recordings.size === 0) throw new TacetError('TESTBED_FAILED', note);
+    notes.push(note);
+  }
+  const lateMs = Math.round(lateness.percentile(95) / 1e6);
+  if (lateMs > OVERLOADED_MS) {
+    notes.push(
+      `The machine was overloaded: the clients often stalled for ${lateMs} ms or more. That raises the price, and ` +
+        'can stretch work past its epoch, which observers see. Run again on a quiet machine.',
+    );
+  }
+  return { samples: sortOut(plan, recordings), notes };
 }
 
 /** By profile and group, in the plan's order. */

@@ -1,6 +1,7 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { createSecureContext, type SecureContext } from 'node:tls';
 import { workerUrl } from '@tacet/runtime/threads';
 import type { RunSettings } from '../results.ts';
 import { loopbackCertificate } from './certificate.ts';
@@ -19,6 +20,8 @@ export interface Rig extends Operated {
   readonly meddlerUrl: string;
   /** The certificate that the relays and agents show. */
   readonly ca: string;
+  /** Trusts it. Making one for each connection would cost as much as the handshake. */
+  readonly trust: SecureContext;
   /** The gateway's name for a workflow's peer. */
   agentOf(peer: string): string;
   close(): Promise<void>;
@@ -41,8 +44,9 @@ export async function startRig(settings: RunSettings, peers: readonly string[], 
     const agents = [...new Set(names.values())];
     const operated = await operator.call('start', { folder, certificate, agents, cell: settings.cell, tokens });
     const relays = await paths.call('start', { ...settings, folder, certificate, gatewayUrl: operated.gatewayUrl });
+    const ca = certificate.cert;
     const agentOf = (peer: string): string => names.get(peer) as string;
-    return { ...operated, ...relays, operator, paths, ca: certificate.cert, agentOf, close };
+    return { ...operated, ...relays, operator, paths, ca, trust: createSecureContext({ ca }), agentOf, close };
   } catch (error) {
     await close();
     throw error;

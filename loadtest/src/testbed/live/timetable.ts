@@ -2,12 +2,9 @@ import { PROFILE_NAMES, type ProfileName, type Sample, type Workflow } from '../
 import type { Plan } from '../plan.ts';
 import { seededRandom, shuffled } from '../random.ts';
 
-/** Covered clients start at the rate that keeps about this many cells a second in the air, which two cores can carry. */
-const CELLS_PER_SECOND = 1200;
-const MAX_COVER_STARTS_PER_SECOND = 4;
-const OTHER_STARTS_PER_SECOND = 16;
-/** The others start this share of an epoch after the last covered client, when most covered work is done. */
-const PAUSE_EPOCHS = 0.25;
+/** Covered clients start at the rate that keeps this many cells a second in the air, which leaves two cores headroom. */
+const CELLS_PER_SECOND = 600;
+const MAX_STARTS_PER_SECOND = { cover: 4, others: 8 };
 
 export interface Start {
   readonly profile: ProfileName;
@@ -27,21 +24,12 @@ export function timetable({ settings, profiles }: Plan): Start[] {
       profiles[profile][group].map((workflow) => ({ profile, group, workflow })),
     ),
   );
-  const spread = (own: Omit<Start, 'startMs'>[], from: number, perSecond: number): Start[] =>
-    shuffled(random, own).map((entry, i) => ({ ...entry, startMs: from + (1000 * (i + random())) / perSecond }));
-  const rate = Math.min(MAX_COVER_STARTS_PER_SECOND, (CELLS_PER_SECOND * settings.cell.tickMs) / settings.epochMs);
-  const covered = spread(
-    entries.filter(({ profile }) => profile === 'cover'),
-    0,
-    rate,
-  );
-  const from = (covered.at(-1)?.startMs ?? 0) + PAUSE_EPOCHS * settings.epochMs;
-  return [
-    ...covered,
-    ...spread(
-      entries.filter(({ profile }) => profile !== 'cover'),
-      from,
-      OTHER_STARTS_PER_SECOND,
-    ),
-  ];
+  const spread = (own: Omit<Start, 'startMs'>[], perSecond: number): Start[] =>
+    shuffled(random, own).map((entry, i) => ({ ...entry, startMs: (1000 * (i + random())) / perSecond }));
+  const covered = entries.filter(({ profile }) => profile === 'cover');
+  const others = entries.filter(({ profile }) => profile !== 'cover');
+  const rate = Math.min(MAX_STARTS_PER_SECOND.cover, (CELLS_PER_SECOND * settings.cell.tickMs) / settings.epochMs);
+  // The others start throughout, so that all profiles are priced under the same load, and end with the last epoch.
+  const seconds = covered.length / rate + settings.epochMs / 2000;
+  return [...spread(covered, rate), ...spread(others, Math.min(MAX_STARTS_PER_SECOND.others, others.length / seconds))];
 }

@@ -4,10 +4,12 @@
  */
 export const OVERHEAD = {
   tlsRecord: 22,
-  tlsHandshake: { up: 480, down: 1300 },
-  /** HTTP/1.1 heads between client and agent, and between client and relay. */
+  /** A resumed one. */
+  tlsHandshake: { up: 720, down: 300 },
+  /** HTTP/1.1 heads between client and agent, and to the relay for chunked messages and for cells. */
   directHead: { up: 230, down: 200 },
-  relayHead: { up: 130, down: 120 },
+  relayHead: { up: 150, down: 120 },
+  cellHead: { up: 126, down: 74 },
   /** The length line of HTTP/1.1's chunked coding. */
   httpChunk: 7,
   /** JSON-RPC and A2A around the content of a request, a lone reply and a stream event. */
@@ -16,7 +18,7 @@ export const OVERHEAD = {
   innerHead: { up: 65, down: 40 },
   token: 354,
   /** A bare request's token in base64url, its `Date`, and their names. */
-  bareFields: 550,
+  bareFields: 530,
   ohttp: { up: 55, down: 32, chunk: 18 },
 } as const;
 

@@ -103,12 +103,12 @@ export class PacedClient {
       flight?.end(clock.now);
       this.#schedule();
     };
-    world.wire.request(OVERHEAD.relayHead.up + cell.up, (exchange) => {
+    world.wire.request(OVERHEAD.cellHead.up + cell.up, (exchange) => {
       world.atRelay(id, 'up', cell.up);
       const forward = (): void =>
         this.#gateway.cell(frame, (reply) => {
           world.atRelay(id, 'down', cell.down);
-          exchange.respond(OVERHEAD.relayHead.down + cell.down, true, () => {
+          exchange.respond(OVERHEAD.cellHead.down + cell.down, true, () => {
             if (reply) flight?.deliver(reply, clock.now);
             ended();
           });
@@ -119,7 +119,7 @@ export class PacedClient {
         this.#gateway.cell(frame, () => world.atRelay(copy, 'down', cell.down));
       };
       const happens = (share: number): boolean => meddle === true && world.random() < share;
-      if (happens(MEDDLING.drop)) exchange.respond(OVERHEAD.relayHead.down, true, ended);
+      if (happens(MEDDLING.drop)) exchange.respond(OVERHEAD.cellHead.down, true, ended);
       else clock.after(happens(MEDDLING.delay) ? MEDDLING.delayMs : 0, forward);
       if (happens(MEDDLING.replay)) clock.after(MEDDLING.delayMs, replay);
     });
