@@ -113,7 +113,7 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
   const [runs, cells, cover, delegated, spender] = await Promise.all([
     open(addresses.plain, { profile: 'interactive' }),
     open(addresses.plain, { profile: 'interactive', runs: false }),
-    open(addresses.plain, { profile: 'cover', rate: 4 }),
+    open(addresses.plain, { profile: 'cover', rate: 3 }),
     open(addresses.guarded, { profile: 'interactive', delegation }),
     openDoubleSpender(join(dir, randomUUID()), deployment, defer),
   ]);

@@ -70,6 +70,9 @@ export async function deploy(dir: string, tacet: readonly string[], defer: Defer
       mailbox: { port: mailboxPort, url: origin(mailboxes) },
       auditUrl: origin(auditPort),
       drainTimeout: '2s',
+      // Keys also rotate by themselves throughout.
+      keyPeriod: '20s',
+      tick: 50,
       agents: {
         plain: origin(agentPort),
         guarded: { url: origin(agentPort), ca2a: { trustedRoots: [root.publicKey], allow: [CAPABILITY] } },
