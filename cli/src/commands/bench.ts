@@ -1,16 +1,16 @@
 import type { Command } from '../command.ts';
 import { JSON_OUTPUT } from '../flags.ts';
 
-export const commands: readonly Command[] = [
+export const benchCommands: readonly Command[] = [
   {
     name: 'bench',
-    summary: 'measure CPU, memory and latency against the targets, on loopback (Linux; about three minutes)',
+    summary: 'measure CPU, memory and latency on loopback (Linux)',
     example: 'tacet bench --only cover --only calls',
     flags: [
       { spec: '--quick', help: 'short rounds with rough figures' },
       {
         spec: '--only <name>',
-        help: 'run one scenario; may be repeated: cover, peer, capacity, calls, client, latency, streams, open-calls, mailboxes, tokens, chain, soak',
+        help: 'run one scenario; repeatable: cover, peer, capacity, calls, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, soak',
         repeat: true,
       },
       { spec: '--soak <minutes>', help: 'also watch memory under 500 covered clients for this long' },

@@ -14,6 +14,7 @@ import { chain, tokens } from './scenarios/checks.ts';
 import { clientCpu, latency } from './scenarios/client.ts';
 import { capacity, cover, soak } from './scenarios/cover.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
+import { overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
 
 export { figure, type Row } from './rows.ts';
@@ -32,6 +33,7 @@ const SCENARIOS = new Map<string, Scenario>(
     mailboxes,
     tokens,
     chain,
+    overload,
     soak,
   }),
 );

@@ -28,9 +28,12 @@ export function cpuMicros(pid: number): number {
   return sum(threads.map((thread) => Number(read(`${thread}/schedstat`).split(' ')[0]))) / 1000;
 }
 
-export function residentBytes(pid: number): number {
-  return sum(family(pid).map((each) => Number(/^VmRSS:\s*(\d+)/m.exec(read(`/proc/${each}/status`))?.[1] ?? 0))) * 1024;
+function memory(pid: number, line: RegExp): number {
+  return sum(family(pid).map((each) => Number(line.exec(read(`/proc/${each}/status`))?.[1] ?? 0))) * 1024;
 }
+
+export const residentBytes = (pid: number): number => memory(pid, /^VmRSS:\s*(\d+)/m);
+export const peakResidentBytes = (pid: number): number => memory(pid, /^VmHWM:\s*(\d+)/m);
 
 /** Runs `work`, and says what CPU time each named process spent meanwhile. */
 export async function cpuDuring<Name extends string, T>(
