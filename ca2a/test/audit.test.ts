@@ -63,6 +63,19 @@ describe("operators' exports", () => {
     expect(auditRecords([c.kept], rules).roots[0]!.children).toHaveLength(2);
   });
 
+  it('may be cut by time, and each part still verifies alone', async () => {
+    const start = nowSeconds();
+    let now = start;
+    const b = await callee({ agentKey: bob.publicKey }, { now: () => now * 1000 });
+    const { handle } = await b.call({ delegate: ['read'] });
+    now += 10;
+    await b.call({ key: bob }, { handle });
+    await b.call();
+    const sizeOf = async (period: object) => auditRecords([await b.exported(period)]).hops.length;
+    expect([await sizeOf({ before: now }), await sizeOf({ since: now })]).toEqual([1, 3]);
+    expect(await b.exported({ since: start + 1, before: now })).toEqual([]);
+  });
+
   it('roots and signers can be pinned', async () => {
     const { exports, rules } = await workflow();
     const stranger = carol.publicKey;
@@ -152,6 +165,13 @@ describe('TRACE records', () => {
 
   it("a key that is trusted for one subject cannot sign another's hop", () => {
     expect(() => auditRecords([[parent, child(0, carol)]], { trustedSigners, chains })).toThrow(/another subject/);
+  });
+
+  it('cannot be counted twice under another spelling of the signature', () => {
+    const record = child(0);
+    const respelt = record.signature.replace(/.$/, (last) => String.fromCharCode(last.charCodeAt(0) + 1));
+    const records = [parent, record, { ...record, signature: respelt }];
+    expect(() => auditRecords([records], { trustedSigners, chains })).toThrow(code('TRACE_RECORD_INVALID'));
   });
 
   it('are never accepted on their own word', () => {

@@ -1,8 +1,10 @@
 import { createPublicKey, verify } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { ChainRefVerifier } from '../src/chain-ref/index.ts';
 import { narrows } from '../src/chain-ref/submission.ts';
+import { chainHash, signedBytes } from '../src/credentials/credential.ts';
 import {
   issueCredential,
   parseChain,
@@ -12,7 +14,7 @@ import {
   verifyChain,
   verifySignature,
 } from '../src/credentials/index.ts';
-import { digestOf, parseJson } from '../src/encoding/index.ts';
+import { digestOf, jcs } from '../src/encoding/index.ts';
 import { alice, bob, chain, code, root, saved } from './support/parties.ts';
 
 describe('keys', () => {
@@ -46,7 +48,7 @@ describe('chains', () => {
     fc.assert(
       fc.property(fc.uniqueArray(fc.string({ unit: 'binary', minLength: 1 }), { minLength: 1 }), (scope) => {
         const issued = JSON.stringify([issueCredential(root, { subject: alice.publicKey, scope })]);
-        expect(new Set(verifyChain(parseChain(parseJson(issued))).scope)).toEqual(new Set(scope));
+        expect(new Set(verifyChain(parseChain(JSON.parse(issued))).scope)).toEqual(new Set(scope));
       }),
     );
   });
@@ -73,9 +75,22 @@ describe('chains', () => {
     expect(() => readChain(saved(text))).toThrow(code('INVALID_CREDENTIAL'));
   });
 
-  it('the check for repeated members passes all other JSON', () => {
-    fc.assert(fc.property(fc.json(), (text) => void expect(parseJson(text)).toEqual(JSON.parse(text))));
-    expect(parseJson('{"a":{"a":"\\\\"},"b":[{"a":"\\":{"}]}')).toBeDefined();
+  it('a file in UTF-16 is refused with its cause', () => {
+    const path = saved('');
+    writeFileSync(path, `\uFEFF${JSON.stringify(chain)}`, 'utf16le');
+    expect(() => readChain(path)).toThrow(/Save it as UTF-8/);
+  });
+
+  it('is signed and hashed in its RFC 8785 form, whatever its text', () => {
+    const name = fc.string({ unit: 'binary', minLength: 1 });
+    const bound = fc.option(fc.maxSafeNat(), { nil: undefined });
+    fc.assert(
+      fc.property(name, fc.array(name, { minLength: 1 }), bound, (id, scope, notAfter) => {
+        const credential = issueCredential(root, { id, subject: alice.publicKey, scope, notAfter });
+        expect(signedBytes(credential)).toEqual(jcs({ ...credential, signature: undefined }));
+        expect(chainHash([credential, ...chain])).toBe(digestOf([credential, ...chain]));
+      }),
+    );
   });
 
   it('a revoked key ends what it issued and was issued, from the stated time', () => {

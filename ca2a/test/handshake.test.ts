@@ -39,6 +39,13 @@ describe('with hardware attestation', async () => {
     await expect(prepared).rejects.toEqual(code('ATTESTATION_FAILED'));
   });
 
+  it('the carrier of an offer cannot pass an attested callee off as the reference', async () => {
+    const { verifier } = await callee({ attester: snp.attester });
+    const caller = new Caller({ key: alice, chain, capability: 'read', seal: true, calleeAttestation: snp.policy });
+    const stripped = async (nonce: string) => ({ ...(await verifier.offer(nonce)), tacet: undefined });
+    await expect(caller.prepare({ method: 'SendMessage', params: sendOf() }, stripped)).rejects.toThrow(/has lost/);
+  });
+
   it('Cedar can grant by measurement', async () => {
     const rule = `context.platform == "sev-snp" && context.measurement like "sha384:a1a1*"`;
     const cedar = saved(`permit(principal, action, resource) when { ${rule} };`);

@@ -1,9 +1,10 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
+import { auditRecords } from '../src/audit/index.ts';
 import { Caller } from '../src/caller/index.ts';
-import { issueCredential, SigningKey } from '../src/credentials/index.ts';
-import { nowSeconds } from '../src/encoding/index.ts';
+import { issueCredential, SigningKey, verifySignature } from '../src/credentials/index.ts';
+import { digestOf, jcs, nowSeconds } from '../src/encoding/index.ts';
 import { decodeHandle, encodeHandle, Key, OwnKey, REQUEST_KEYS } from '../src/extension/index.ts';
 import { TacetError } from '../src/index.ts';
 import { proveHolder } from '../src/proof/holder-proof.ts';
@@ -34,12 +35,14 @@ describe('the proof covers the whole instruction', () => {
     ['task', ({ message }) => Object.assign(message, { task_id: 'other' })],
     ['metadata', (params) => Object.assign(params, { metadata: { amount: 9 } })],
     ['webhook', (params) => Object.assign(params, { configuration: { taskPushNotificationConfig: { url: 'x:y' } } })],
+    ['role, to one that A2A lacks,', ({ message }) => Object.assign(message, { role: 'UNRECOGNIZED' })],
     ['grant', ({ message }) => delete message.metadata[OwnKey.grant]],
   ])('a change of %s is refused', async (_, change) => {
     const b = await callee({ acceptReferenceCallers: true, agentKey: bob.publicKey });
     const params = await b.prepare({ delegate: ['read'] });
     change(params);
     await expect(b.check(params)).rejects.toEqual(code('HOLDER_PROOF_INVALID'));
+    expect(b.kept).toMatchObject([{ decision: 'deny' }]);
   });
 
   it('a change of method is refused', async () => {
@@ -182,6 +185,14 @@ describe('records', () => {
     expect(b.kept).toEqual([{ ...record, chain }]);
   });
 
+  it('a receipt is signed over the RFC 8785 form of all its members', async () => {
+    const { record } = await (await callee()).call({ capability: 'é"\n😀' }).catch((error) => error);
+    const { receipt, ...body } = record;
+    const { signature, ...facts } = receipt;
+    const signed = jcs({ ...facts, domain: 'tacet-record-v1', record_hash: digestOf(body) });
+    expect(verifySignature(receipt.signer, signed, Buffer.from(signature, 'hex'))).toBe(true);
+  });
+
   it('a caller that proves nothing gets a record, and learns nothing of the policy', async () => {
     const b = await callee();
     const params = await b.prepare();
@@ -222,6 +233,25 @@ describe('a later hop', () => {
     const { c, contents } = await firstHop();
     const handle = encodeHandle({ ...contents, records: [] });
     await expect(c.call({ key: bob }, { handle })).rejects.toEqual(code('PROVENANCE_LINK_BROKEN'));
+  });
+
+  it('cannot hide its parent behind one more credential of its own', async () => {
+    const { c, contents } = await firstHop();
+    const toItself = issueCredential(bob, { parent: contents.grant, subject: bob.publicKey, scope: ['read'] });
+    const longer = [...contents.chain, contents.grant!, toItself];
+    await expect(c.call({ key: bob, chain: longer })).rejects.toEqual(code('PROVENANCE_LINK_BROKEN'));
+
+    const lenient = await callee({ acceptReferenceCallers: true });
+    await lenient.call({ key: bob, chain: longer });
+    expect(auditRecords([lenient.kept]).notChecked).toContain('lineage');
+  });
+
+  it("cannot show a trusted signer's record where its grant names another signer", async () => {
+    const { contents } = await firstHop();
+    const other = await callee();
+    const handle = encodeHandle({ ...contents, records: [(await other.call()).record] });
+    const c = await callee({ trustedSigners: [other.verifier.signer] });
+    await expect(c.call({ key: bob }, { handle })).rejects.toThrow(/its grant does not name/);
   });
 
   it('cannot show an edited parent, or one that a stranger signed', async () => {

@@ -62,6 +62,13 @@ it.each([
   [{ trustedRoots: [root.publicKey] }, /either/],
   [{ trustedRoots: [root.publicKey], allow: [], cedar: 'policy.cedar' }, /either/],
   [{ mode: 'passthrough', allow: ['read'] }, /checks nothing here/],
+  [{ mode: 'passthrough', callerAttestation: { require: 'any' } }, /checks nothing here/],
+  [{ mode: 'passthrough', requireExpiry: true }, /checks nothing here/],
 ])('settings that would not do what they say are refused: %#', (settings, message) => {
   expect(() => verifierSchema.parse(settings)).toThrow(message);
+});
+
+it('passthrough settings can be parsed again, with their defaults filled in', () => {
+  const settings = verifierSchema.parse({ mode: 'passthrough' });
+  expect(verifierSchema.parse(settings)).toEqual(settings);
 });

@@ -1,7 +1,6 @@
 import { quote } from '../encoding/index.ts';
 import { isDenial } from '../records/index.ts';
-import { isProven } from './forest.ts';
-import type { Hop } from './report.ts';
+import { type Hop, isProven } from './report.ts';
 
 /** Draws workflows for a person, a call to a line. `names` gives keys their names; others are cut short. */
 export function drawTree(roots: readonly Hop[], names: ReadonlyMap<string, string> = new Map()): string {

@@ -6,10 +6,18 @@ export function withParents({ parents = [], ...own }: KeptRecord): KeptRecord[] 
   return [...earlier, own];
 }
 
-/** Turns kept records into an export. With the parents in it, it can be audited without other operators' exports. */
-export async function* exportRecords(kept: AsyncIterable<object> | Iterable<object>): AsyncGenerator<KeptRecord> {
+/**
+ * Turns the kept records of a period, in Unix seconds, into an export. With their parents in it, however old, it can
+ * be audited without any other export.
+ */
+export async function* exportRecords(
+  kept: AsyncIterable<object> | Iterable<object>,
+  { since = 0, before = Infinity }: { readonly since?: number; readonly before?: number } = {},
+): AsyncGenerator<KeptRecord> {
   const written = new Set<string>();
   for await (const entry of kept) {
+    const { iat } = (entry as KeptRecord).receipt;
+    if (iat < since || iat >= before) continue;
     for (const record of withParents(entry as KeptRecord)) {
       if (written.has(record.receipt.signature)) continue;
       written.add(record.receipt.signature);

@@ -1,6 +1,6 @@
 import { TacetError } from '@tacet/shared/errors';
-import { type Credential, parseChain, verifyChain } from '../credentials/index.ts';
-import { digestOf, nowSeconds, quote } from '../encoding/index.ts';
+import { type Credential, chainHash, parseChain, verifyChain } from '../credentials/index.ts';
+import { nowSeconds, quote } from '../encoding/index.ts';
 import {
   CLOCK_SKEW_SECONDS,
   checkAuthority,
@@ -11,13 +11,14 @@ import {
   parseRecord,
   parseSignedRecord,
   recordHash,
+  restsOnGrant,
   signerNamedBy,
   speaksFor,
   verifyReceipt,
 } from '../records/index.ts';
 import type { KeptRecord } from '../verifier/index.ts';
 import { withParents } from './export.ts';
-import type { AuditRules, Gap, Hop } from './report.ts';
+import { type AuditRules, type Gap, type Hop, isProven } from './report.ts';
 
 const UNTRUSTED = 'TRACE_RECORD_INVALID';
 
@@ -46,8 +47,7 @@ export function auditForest(values: readonly unknown[], rules: AuditRules, gaps:
     const vouched = hop.receipt?.checked.includes('lineage') ?? true;
     const link = hop.record.parent_record_hash;
     if (link === null) {
-      const leaf = hop.chain?.at(-1);
-      const posesAsFirst = leaf !== undefined && signerNamedBy(leaf) !== undefined;
+      const posesAsFirst = restsOnGrant(hop.chain ?? []);
       if (posesAsFirst && vouched) throw linkBroken(`${nameOf(hop)} acts under a grant, but names no parent.`);
       if (posesAsFirst && !isDenial(hop.record)) gaps.add('lineage');
       continue;
@@ -63,11 +63,6 @@ export function auditForest(values: readonly unknown[], rules: AuditRules, gaps:
     } else if (!isDenial(hop.record)) gaps.add('lineage');
   }
   return hops;
-}
-
-/** False for the refusal of a caller who never showed that it holds the chain it presented. */
-export function isProven({ receipt, record }: Pick<Hop, 'receipt' | 'record'>): boolean {
-  return !receipt || !isDenial(record) || receipt.checked.includes('holder');
 }
 
 /** An audit sink holds records as they were kept, with their parents inside. */
@@ -126,10 +121,10 @@ function linkFault(parent: Hop, child: Hop, rules: AuditRules): string | undefin
     return 'is older than its parent';
   }
   if (!parent.chain || !child.chain) return undefined;
-  const above = digestOf(parent.chain);
+  const above = chainHash(parent.chain);
   // As in the reference, a denial may stand under its parent's own credential.
-  if (isDenial(child.record) && above === digestOf(child.chain)) return undefined;
-  if (above !== digestOf(child.chain.slice(0, -1))) return "does not extend its parent's chain";
+  if (isDenial(child.record) && above === chainHash(child.chain)) return undefined;
+  if (above !== chainHash(child.chain.slice(0, -1))) return "does not extend its parent's chain";
   if (!parent.signer || isSignerBound(parent, child, rules)) return undefined;
   const named = signerNamedBy(child.chain.at(-1) as Credential) !== undefined;
   const pinnedElsewhere = rules.trustedSigners?.every(({ key, subject }) => key !== parent.signer || subject);

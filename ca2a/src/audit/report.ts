@@ -1,5 +1,5 @@
 import type { ChainRules, Credential } from '../credentials/index.ts';
-import type { ProvenanceRecord, Receipt, TrustedSigner } from '../records/index.ts';
+import { isDenial, type ProvenanceRecord, type Receipt, type TrustedSigner } from '../records/index.ts';
 
 export interface AuditRules extends ChainRules {
   /** Chains that the records must match. Signed records bring their own, so these only narrow what passes. */
@@ -33,6 +33,11 @@ export interface Hop {
   readonly signer?: string;
   readonly chain?: readonly Credential[];
   readonly children: Hop[];
+}
+
+/** False for the refusal of a caller who never showed that it holds the chain it presented. */
+export function isProven({ receipt, record }: Pick<Hop, 'receipt' | 'record'>): boolean {
+  return !receipt || !isDenial(record) || receipt.checked.includes('holder');
 }
 
 export interface AuditReport {

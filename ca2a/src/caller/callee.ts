@@ -29,5 +29,10 @@ export async function meetCallee(getOffer: GetOffer, policy: AttestationPolicy):
     const message = 'The callee is software-only, and hardware attestation is required. Nothing was sent.';
     throw new TacetError('ATTESTATION_FAILED', message);
   }
-  return parseAs(handshakeSchema, answer, 'TRANSPORT_ERROR', "The callee's offer");
+  const callee = parseAs(handshakeSchema, answer, 'TRANSPORT_ERROR', "The callee's offer");
+  // The reference sends no evidence. Taken for it, a callee would get a payload that any holder could have it open.
+  if (assurance === 'hardware' && !callee.tacet) {
+    throw new TacetError('ATTESTATION_FAILED', 'The offer has lost its "tacet" member on the way. Nothing was sent.');
+  }
+  return callee;
 }

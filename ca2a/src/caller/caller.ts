@@ -8,8 +8,8 @@ import {
   createAttester,
   loadAttestationPolicy,
 } from '../attestation/index.ts';
-import { type Credential, issueCredential, leafOf, type SigningKey } from '../credentials/index.ts';
-import { digestOf, nowSeconds } from '../encoding/index.ts';
+import { type Credential, chainHash, issueCredential, leafOf, type SigningKey } from '../credentials/index.ts';
+import { nowSeconds } from '../encoding/index.ts';
 import { decodeHandle, EXTENSION_URI, Key, OwnKey, withMessageMetadata } from '../extension/index.ts';
 import { holderChannelKey, proveHolder } from '../proof/holder-proof.ts';
 import { bindRecordId, type SendMethod } from '../proof/record-id.ts';
@@ -127,7 +127,7 @@ export class Caller {
     }
     const { chain, grant, records } = decodeHandle(handle);
     if (grant?.subject === key.publicKey) return { chain: [...chain, grant], records };
-    if (own && digestOf(own.slice(0, -1)) === digestOf(chain)) return { chain: own, records };
+    if (own && chainHash(own.slice(0, -1)) === chainHash(chain)) return { chain: own, records };
     const message = `The agent's caller delegated nothing to the key ${key.publicKey}. It does so with --delegate.`;
     throw new TacetError('NOT_DELEGATED', message);
   }

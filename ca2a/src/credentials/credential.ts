@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { jcs, parseAs, quote, sortScope } from '../encoding/index.ts';
+import { jcsOfMembers, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
 import { hasSmallOrder, publicKeySchema, type SigningKey, verifyRecurring } from './keys.ts';
 
 /** A string that can be signed: UTF-8 has no form for half a surrogate pair. */
@@ -33,8 +33,15 @@ export function parseCredential(value: unknown, what = 'The credential', code = 
   return parseAs(credentialSchema, value, code, what);
 }
 
-export function signedBytes({ signature: _, ...body }: Credential): Uint8Array {
-  return jcs({ ...body, scope: sortScope(body.scope) });
+const encode = jcsOfMembers(Object.keys(credentialSchema.shape));
+
+export function signedBytes(credential: Credential): Uint8Array {
+  return encode({ ...credential, scope: sortScope(credential.scope), signature: undefined });
+}
+
+/** Names a chain, with its signatures. */
+export function chainHash(chain: readonly Credential[]): string {
+  return sha256Hex(encode(chain));
 }
 
 export function isSignedByIssuer(credential: Credential): boolean {
@@ -49,7 +56,7 @@ export function checkNarrowing(scope: readonly string[], parent: Credential, wha
   throw new TacetError('SCOPE_ESCALATION', `${what} grants ${quote(added)}, which its parent does not hold.`);
 }
 
-export interface Grant {
+interface Grant {
   /** The public key that receives the authority. */
   readonly subject: string;
   readonly scope: readonly string[];

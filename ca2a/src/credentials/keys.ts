@@ -19,15 +19,22 @@ export function hasSmallOrder(publicKey: string): boolean {
   return SMALL_ORDER_Y.has(BigInt.asUintN(255, encoded) % FIELD_PRIME);
 }
 
+const MAX_REMEMBERED = 4096;
+const imported = new Map<string, KeyObject>();
+const remembered = new Set<string>();
+
 /** Checks a plain Ed25519 signature under a hex public key. Malformed and small-order keys verify nothing. */
 export function verifySignature(publicKey: string, message: Uint8Array, signature: Uint8Array): boolean {
-  if (!HEX_KEY.test(publicKey) || hasSmallOrder(publicKey)) return false;
-  const x = Buffer.from(publicKey, 'hex').toString('base64url');
-  return verify(null, message, { key: { kty: 'OKP', crv: 'Ed25519', x }, format: 'jwk' }, signature);
+  let key = imported.get(publicKey);
+  if (!key) {
+    if (!HEX_KEY.test(publicKey) || hasSmallOrder(publicKey)) return false;
+    const x = Buffer.from(publicKey, 'hex').toString('base64url');
+    key = createPublicKey({ key: { kty: 'OKP', crv: 'Ed25519', x }, format: 'jwk' });
+    if (imported.size >= MAX_REMEMBERED) imported.clear();
+    imported.set(publicKey, key);
+  }
+  return verify(null, message, key, signature);
 }
-
-const MAX_REMEMBERED = 4096;
-const remembered = new Set<string>();
 
 /**
  * `verifySignature` with a memory of recent passes, for credentials and records, which return with every call of a

@@ -11,6 +11,15 @@ export function jcs(value: unknown): Uint8Array {
   }
 }
 
+/**
+ * A much quicker `jcs` for flat objects that a schema has checked, and for lists of them. Given names, `JSON.stringify`
+ * writes those members in that order, and RFC 8785 §3.2.2 takes all else from it.
+ */
+export function jcsOfMembers(names: readonly string[]): (value: object) => Uint8Array {
+  const sorted = names.toSorted();
+  return (value) => Buffer.from(JSON.stringify(value, sorted));
+}
+
 export function sha256Hex(data: Uint8Array | string): string {
   return hash('sha256', data, 'hex');
 }

@@ -16,9 +16,11 @@ export interface Instruction {
 }
 
 /** The salt makes each id distinct, however often one instruction is sent. */
-export function bindRecordId(instruction: Instruction, salt = randomBytes(16).toString('hex')): string {
-  const { method, chain } = instruction;
-  const params = canonicalParams(instruction);
+export function bindRecordId(instruction: Instruction): string {
+  return idOf({ ...instruction, params: canonicalParams(instruction) }, randomBytes(16).toString('hex'));
+}
+
+function idOf({ method, chain, params }: Instruction, salt: string): string {
   return `${PREFIX}${salt}.${digestOf({ domain: 'tacet-record-id-v1', salt, method, chain, params })}`;
 }
 
@@ -29,19 +31,24 @@ export function claimsBinding(recordId: string): boolean {
 
 export function binds(recordId: string, instruction: Instruction): boolean {
   const salt = recordId.slice(PREFIX.length, PREFIX.length + 32);
-  if (recordId === bindRecordId(instruction, salt)) return true;
-  // A verifier behind a gateway sees the webhook `<mailbox URL>/<secret>` where the caller signed the mailbox's name.
-  const params = normaliseParams(instruction.method, instruction.params);
-  const webhook = pushConfigInParams(instruction.method, params);
-  const secret = typeof webhook?.url === 'string' && /\/([\w-]{43})$/.exec(webhook.url)?.[1];
-  if (!webhook || !secret) return false;
-  webhook.url = `tacet-mailbox:${secret}`;
-  return recordId === bindRecordId({ ...instruction, params }, salt);
+  try {
+    const canonical = { ...instruction, params: canonicalParams(instruction) };
+    if (recordId === idOf(canonical, salt)) return true;
+    // A verifier behind a gateway sees the webhook `<mailbox URL>/<secret>` where the caller signed the mailbox's name.
+    const webhook = pushConfigInParams(canonical.method, canonical.params);
+    const secret = typeof webhook?.url === 'string' && /\/([\w-]{43})$/.exec(webhook.url)?.[1];
+    if (!webhook || !secret) return false;
+    webhook.url = `tacet-mailbox:${secret}`;
+    return recordId === idOf(canonical, salt);
+  } catch {
+    // Params that are not valid A2A have no canonical form, so nobody can have signed them.
+    return false;
+  }
 }
 
 /** The one spelling of a send, so that the digest survives any ProtoJSON parser between caller and verifier. */
 function canonicalParams({ method, params }: Instruction): JsonObject {
-  const canonical = normaliseParams(method, withoutKeys(normaliseParams(method, params), CA2A_KEYS));
+  const canonical = withoutKeys(normaliseParams(method, params), CA2A_KEYS);
   for (const part of ((canonical.message as JsonObject).parts ?? []) as JsonObject[]) {
     if (part.data === null) part.data = undefined;
     if (typeof part.raw === 'string') part.raw = part.raw.replace(/==?$/, '').replaceAll('+', '-').replaceAll('/', '_');

@@ -15,6 +15,14 @@ export function signerNamedBy(credential: Credential): string | undefined {
   return GRANT_ID.exec(credential.credential_id)?.[1];
 }
 
+/**
+ * A grant is issued only in a call, so a call that rests on one has a parent. That holds for the whole chain: a holder
+ * could otherwise issue itself one more credential and pose as the first hop.
+ */
+export function restsOnGrant(chain: readonly Credential[]): boolean {
+  return chain.some((credential) => signerNamedBy(credential) !== undefined);
+}
+
 /** Whether the chain itself lets `signer` record the call in which `credential`'s subject was the callee. */
 export function speaksFor(signer: string, credential: Credential): boolean {
   return signer === credential.subject || signer === signerNamedBy(credential);

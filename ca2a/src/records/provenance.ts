@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { type Credential, text } from '../credentials/index.ts';
-import { digestOf, parseAs, quote, sortScope } from '../encoding/index.ts';
+import { jcsOfMembers, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
 
 const scope = z.array(text).transform(sortScope);
 
@@ -33,20 +33,19 @@ export function isDenial(record: ProvenanceRecord): boolean {
   return record.decision === 'deny';
 }
 
+const encode = jcsOfMembers(Object.keys(recordSchema.shape));
+
 /** What a child names as `parent_record_hash`. An allowing decision, null denial members and extras are left out. */
 export function recordHash(record: ProvenanceRecord): string {
-  return digestOf({
-    record_id: record.record_id,
-    credential_id: record.credential_id,
-    subject: record.subject,
-    scope: record.scope,
-    parent_record_hash: record.parent_record_hash,
-    caller_attestation: record.caller_attestation,
-    decision: isDenial(record) ? 'deny' : undefined,
-    requested_capability: record.requested_capability ?? undefined,
-    effective_scope: record.effective_scope ?? undefined,
-    denial_reason: record.denial_reason ?? undefined,
-  });
+  return sha256Hex(
+    encode({
+      ...record,
+      decision: isDenial(record) ? 'deny' : undefined,
+      requested_capability: record.requested_capability ?? undefined,
+      effective_scope: record.effective_scope ?? undefined,
+      denial_reason: record.denial_reason ?? undefined,
+    }),
+  );
 }
 
 /** Verifies records as the reference does, as one straight path from the root, and returns the last. */

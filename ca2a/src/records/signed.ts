@@ -1,8 +1,15 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { signatureSchema } from '../credentials/credential.ts';
-import { type Credential, publicKeySchema, type SigningKey, text, verifyRecurring } from '../credentials/index.ts';
-import { digestOf, jcs, parseAs, quote } from '../encoding/index.ts';
+import {
+  type Credential,
+  chainHash,
+  publicKeySchema,
+  type SigningKey,
+  signatureSchema,
+  text,
+  verifyRecurring,
+} from '../credentials/index.ts';
+import { jcsOfMembers, parseAs, quote } from '../encoding/index.ts';
 import { checkAuthority, isDenial, linkBroken, type ProvenanceRecord, recordHash, recordSchema } from './provenance.ts';
 
 /** How far one verifier's clock may run ahead of another's. */
@@ -35,8 +42,10 @@ export type Receipt = z.output<typeof receiptSchema>;
 /** The reference ignores `receipt`, so it reads and hashes this as one of its own. */
 export type SignedRecord = z.output<typeof signedRecordSchema>;
 
+const encode = jcsOfMembers([...Object.keys(receiptSchema.shape), 'domain', 'record_hash']);
+
 function receiptBytes(record_hash: string, receipt: Partial<Receipt>): Uint8Array {
-  return jcs({ ...receipt, signature: undefined, domain: 'tacet-record-v1', record_hash });
+  return encode({ ...receipt, signature: undefined, domain: 'tacet-record-v1', record_hash });
 }
 
 export function signRecord(
@@ -69,7 +78,7 @@ export function checkSignedAuthority(record: SignedRecord, chain: readonly Crede
   const { chain_hash, capability, checked } = record.receipt;
   const name = `Record ${quote(record.record_id)}`;
   checkAuthority(record, chain.at(-1));
-  if (chain_hash !== digestOf(chain)) throw linkBroken(`${name} was made for another chain.`);
+  if (chain_hash !== chainHash(chain)) throw linkBroken(`${name} was made for another chain.`);
   if (isDenial(record)) return;
   if (!checked.includes('holder')) throw linkBroken(`${name} allows a caller that proved nothing.`);
   if (!record.scope.includes(capability)) throw linkBroken(`${name} allows ${quote(capability)}, outside its scope.`);

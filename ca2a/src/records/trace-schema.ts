@@ -75,7 +75,8 @@ export const traceSchema = z
     cnf: z.strictObject({
       jwk: z.looseObject({ kty: z.literal('OKP'), crv: z.literal('Ed25519'), x: z.base64url().length(43) }),
     }),
-    signature: z.base64url().length(86),
+    // The spare bits are zero. Links cover the signature's text, so another spelling would pass for another record.
+    signature: z.string().regex(/^[\w-]{85}[AQgw]$/, 'expected 64 bytes in base64url'),
   })
   .refine(
     ({ origin, runtime }) => !origin || origin.kind === 'self' || runtime.platform === 'software-only',

@@ -93,7 +93,8 @@ export function verifyTraceDag(records: readonly unknown[], rules: TraceRules): 
   for (const [index, hop] of tree.entries()) {
     const [key, subject] = [traceSigner(hop.record), hop.chain?.at(-1)?.subject];
     if (!rules.trustedSigners.some((signer) => signer.key === key && (signer.subject ?? subject) === subject)) {
-      throw new TacetError(INVALID, `Record ${index} is signed by a key that is trusted only for another subject.`);
+      const whom = subject ? 'another subject' : 'one subject, which only a chain can show';
+      throw new TacetError(INVALID, `Record ${index} is signed by a key that is trusted only for ${whom}.`);
     }
   }
   return tree;

@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
-import type { SigningKey } from '../credentials/index.ts';
-import { digestOf } from '../encoding/index.ts';
+import { chainHash, type SigningKey } from '../credentials/index.ts';
 import { type ProvenanceRecord, type Receipt, type SignedRecord, signRecord } from '../records/index.ts';
 import type { CallerStanding } from './caller-attestation.ts';
 import type { PeerRequest } from './request.ts';
@@ -53,7 +52,7 @@ export class Findings {
     return signRecord(key, record, {
       iat: now,
       capability,
-      chain_hash: digestOf(chain),
+      chain_hash: chainHash(chain),
       policy_hash: policyHash,
       checked: this.checked,
       ...(this.caller.measurement && { measurement: this.caller.measurement }),

@@ -5,6 +5,7 @@ import {
   isDenial,
   linkBroken,
   recordHash,
+  restsOnGrant,
   signerNamedBy,
   speaksFor,
   verifyReceipt,
@@ -32,14 +33,19 @@ export function verifyLineage(request: PeerRequest, trustedSigners: readonly str
     if (parentChain.some(({ not_before = 0, not_after = Infinity }) => iat < not_before || iat > not_after)) {
       throw linkBroken('A parent record is dated outside the time for which its chain is valid.');
     }
-    if (!speaksFor(signer, chain[depth] as Credential) && !trustedSigners.includes(signer)) {
-      const message = `A parent record is signed by ${signer}, which neither the chain nor "trustedSigners" names.`;
-      throw new TacetError('TRACE_RECORD_INVALID', message);
-    }
+    checkSigner(signer, chain[depth] as Credential, trustedSigners);
     link = parent.parent_record_hash;
     childTime = iat;
     depth -= 1;
   }
-  // A grant is issued only in a call, so its holder cannot pose as the first hop.
-  return link === null && signerNamedBy(chain[depth] as Credential) === undefined;
+  return link === null && !restsOnGrant(chain.slice(0, depth + 1));
+}
+
+/** `next` is the credential of the parent call's callee. Where it names a signer, no trusted one may stand in. */
+function checkSigner(signer: string, next: Credential, trustedSigners: readonly string[]): void {
+  if (speaksFor(signer, next)) return;
+  const named = signerNamedBy(next) !== undefined;
+  if (!named && trustedSigners.includes(signer)) return;
+  const fault = named ? 'its grant does not name' : 'neither the chain nor "trustedSigners" names';
+  throw new TacetError('TRACE_RECORD_INVALID', `A parent record is signed by ${signer}, which ${fault}.`);
 }

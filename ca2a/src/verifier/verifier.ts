@@ -6,15 +6,16 @@ import { RevocationFile, type Revocations, SigningKey, verifyChain, verifyHop } 
 import { digestOf, parseAs, quote, readTextFile } from '../encoding/index.ts';
 import { encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } from '../extension/index.ts';
 import { allowList, cedarPolicy, type Policy } from '../policy/index.ts';
-import { type Challenge, issueChallenge, looksLikeChallenge } from '../proof/challenge.ts';
+import { type Challenge, issueChallenge } from '../proof/challenge.ts';
 import { holderChannelKey, verifyHolder } from '../proof/holder-proof.ts';
 import { binds, claimsBinding } from '../proof/record-id.ts';
 import { CLOCK_SKEW_SECONDS, linkBroken, type SignedRecord } from '../records/index.ts';
 import { appraiseCaller } from './caller-attestation.ts';
-import { Channel, RateLimit } from './channel.ts';
+import { Channel } from './channel.ts';
 import type { Allowed, CalleeOffer, Send, VerifierHost } from './contract.ts';
 import { Findings, Refusal } from './decision.ts';
 import { verifyLineage } from './lineage.ts';
+import { publicOffers } from './offers.ts';
 import { openParts } from './payload.ts';
 import { type PeerRequest, parsePeerRequest } from './request.ts';
 import { type VerifierOptions, type VerifierSettings, verifierOptionsSchema } from './settings.ts';
@@ -23,7 +24,6 @@ import { spendInMemory } from './spent.ts';
 /** A challenge is judged as of a call's start, so it must be remembered for as long as a call may take to arrive. */
 const MAX_UPLOAD_SECONDS = 6 * 3600;
 const RECORD_ID_SECONDS = 24 * 3600;
-const HARDWARE_OFFERS_PER_SECOND = 20;
 
 /**
  * Reads the files that `options` names and makes a verifier.
@@ -48,11 +48,10 @@ export class Verifier {
   readonly #host: Required<Omit<VerifierHost, 'derive'>>;
   readonly #channel: Channel;
   readonly #key: SigningKey;
-  readonly #attester: Attester;
+  readonly #attest: Attester['offer'];
   readonly #callerPolicy: AttestationPolicy;
   readonly #revocations?: RevocationFile;
   readonly #roots: readonly { key: string; scope?: readonly string[] }[];
-  readonly #hardwareOffers = new RateLimit(HARDWARE_OFFERS_PER_SECOND);
 
   constructor(settings: VerifierSettings, policy: Policy, host: VerifierHost) {
     const secret = randomBytes(32);
@@ -65,7 +64,7 @@ export class Verifier {
     this.#host = { now, keep: (record) => host.keep(record), spend: host.spend?.bind(host) ?? spendInMemory(now) };
     this.#channel = new Channel(derive);
     this.#key = settings.key ? SigningKey.read(settings.key) : SigningKey.fromSeed(derive('records'));
-    this.#attester = createAttester(settings.attester);
+    this.#attest = publicOffers(createAttester(settings.attester));
     this.#callerPolicy = loadAttestationPolicy(settings.callerAttestation);
     this.#revocations = settings.revocations ? new RevocationFile(settings.revocations) : undefined;
     this.#roots = settings.trustedRoots.map((root) => (typeof root === 'string' ? { key: root } : root));
@@ -78,14 +77,10 @@ export class Verifier {
 
   /** The answer to `GET /.well-known/ca2a/channel`. */
   async offer(nonce: string): Promise<CalleeOffer> {
-    if (this.#attester.platform !== 'software-only') {
-      if (looksLikeChallenge(nonce)) throw new TacetError('TRANSPORT_ERROR', 'A nonce may not start with "v1.".');
-      this.#hardwareOffers.take();
-    }
     const now = seconds(this.#host.now());
     const agent_key = this.#settings.agentKey ?? (this.#settings.key ? this.signer : undefined);
     return {
-      ...(await this.#attester.offer(this.#channel.keyAt(now).publicKey, nonce).catch(withholdDetail)),
+      ...(await this.#attest(this.#channel.keyAt(now).publicKey, nonce)),
       challenge: issueChallenge(this.#channel.challengeSecret, now),
       tacet: { version: 1, signer: this.signer, ...(agent_key && { agent_key }) },
     };
@@ -213,12 +208,6 @@ export class Verifier {
         limits.some(({ scope }) => scope?.includes(capability) ?? true) && this.#policy.permits(capability, context),
     );
   }
-}
-
-/** An attester's fault names devices and files, which are for the operator and not for whoever asked. */
-function withholdDetail(cause: unknown): never {
-  if (cause instanceof TacetError && cause.code === 'OVERLOADED') throw cause;
-  throw new TacetError('ATTESTATION_UNSUPPORTED', 'The callee cannot attest itself now. Tell its operator.', { cause });
 }
 
 function seconds(milliseconds: number): number {

@@ -52,9 +52,9 @@ export async function callee(options: Partial<VerifierOptions> = {}, host: Parti
     check,
     prepare,
     call: async (caller?: Partial<CallerOptions>, send?: Partial<DelegatedSend>) => check(await prepare(caller, send)),
-    async exported() {
+    async exported(period?: { since?: number; before?: number }) {
       const records: any[] = [];
-      for await (const record of exportRecords(kept)) records.push(JSON.parse(JSON.stringify(record)));
+      for await (const record of exportRecords(kept, period)) records.push(JSON.parse(JSON.stringify(record)));
       return records;
     },
   };

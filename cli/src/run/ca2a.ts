@@ -73,16 +73,17 @@ export const revoke: Run = async ({ args: [list = ''], settings }) => {
     added.push({ issuer: hop.issuer, credential_id: hop.credential_id, revoked_at });
   } else if (depth !== undefined) throw new TacetError('CONFIG_ERROR', '--depth needs --credential.');
 
-  const total = await whileLocked(list, async () => {
+  await whileLocked(list, async () => {
     const exists = existsSync(list);
     const revoked = [...(exists ? parseRevocations(readJsonFile(list, 'CONFIG_ERROR'), list) : []), ...added];
     // The gateway may run as another user, and refuses every chain if it cannot read the list.
     const mode = exists ? (await stat(list)).mode : 0o644;
     await writePrivate(list, `${JSON.stringify({ version: 1, revoked }, null, 2)}\n`);
     await chmod(list, mode);
-    return revoked.length;
+    const count = `${revoked.length} ${revoked.length === 1 ? 'revocation' : 'revocations'}`;
+    // A mistyped path makes a list that no verifier reads.
+    console.error(exists ? `${list} now holds ${count}.` : `Created ${list} with ${count}. Name it in "revocations".`);
   });
-  console.error(`${list} now holds ${total} ${total === 1 ? 'revocation' : 'revocations'}.`);
 };
 
 /** Two edits at once would lose one of the revocations. */

@@ -1,4 +1,4 @@
-import { type AuditReport, type AuditRules, auditRecords, drawTree } from '@tacet/ca2a/audit';
+import { type AuditReport, type AuditRules, auditRecords, drawTree, isProven } from '@tacet/ca2a/audit';
 import { readChain } from '@tacet/ca2a/credentials';
 import { readJsonFile } from '@tacet/ca2a/encoding';
 import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
@@ -50,8 +50,10 @@ function readChains(files: string[] | undefined, documents: unknown[], rules: Au
   }
 }
 
+/** Anyone can have a request refused, with any claims in it. Such records are counted, and describe nothing. */
 function summarise({ format, hops, roots, notChecked }: AuditReport): object {
-  const leaf = hops.findLast(({ children }) => children.length === 0)?.record;
+  const proven = hops.filter(isProven);
+  const leaf = proven.findLast(({ children }) => !children.some(isProven))?.record;
   const denied = hops.filter(({ record }) => isDenial(record)).length;
   return {
     records: hops.length,
@@ -64,11 +66,12 @@ function summarise({ format, hops, roots, notChecked }: AuditReport): object {
         effective_scope: leaf.effective_scope ?? [],
         denial_reason: leaf.denial_reason ?? null,
       }),
-    ...(!notChecked.includes('chain') && { cross_checked: true }),
+    ...(leaf && !notChecked.includes('chain') && { cross_checked: true }),
     ...(format !== 'reference' && {
-      workflows: roots.length,
+      workflows: roots.filter(isProven).length,
       allowed: hops.length - denied,
       denied,
+      unproven: hops.length - proven.length,
       signers: [...new Set(hops.flatMap(({ signer }) => signer ?? []))],
     }),
   };

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { checkVerifierSettings, verifierShape } from '@tacet/ca2a/verifier';
 import { z } from 'zod';
 
@@ -12,10 +13,12 @@ export const verifierSchema = z
   })
   .superRefine((settings, context) => {
     if (settings.mode === 'required' || settings.mode === 'optional') checkVerifierSettings(settings, context);
-    const { mode, trustedRoots, allow, cedar, revocations } = settings;
-    if (mode === 'passthrough' && (trustedRoots.length > 0 || allow || cedar || revocations)) {
-      const message = "passthrough checks nothing here; move the roots and policy to the agent's middleware";
-      context.addIssue({ code: 'custom', path: ['mode'], message });
+    if (settings.mode !== 'passthrough') return;
+    const defaults = z.object(verifierShape).parse({}) as Record<string, unknown>;
+    for (const [key, value] of Object.entries(settings)) {
+      if (key === 'mode' || isDeepStrictEqual(value, defaults[key])) continue;
+      const message = "passthrough checks nothing here; move this setting to the agent's middleware";
+      context.addIssue({ code: 'custom', path: [key], message });
     }
   })
   .describe('Verifies delegated authority (cA2A) before a send reaches this agent.');

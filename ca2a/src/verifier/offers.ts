@@ -1,0 +1,54 @@
+/** Anyone may ask for an offer, with no credential. This is what stands between them and the attestation device. */
+import { TacetError } from '@tacet/shared/errors';
+import type { Attester } from '../attestation/index.ts';
+import { looksLikeChallenge } from '../proof/challenge.ts';
+
+const HARDWARE_OFFERS_PER_SECOND = 20;
+
+/** The nonce in a request for an offer, given its path and query. */
+export function nonceOf(target: string): string {
+  const query = new URLSearchParams(/\?(.*)/s.exec(target)?.[1]);
+  const nonce = query.get('nonce') ?? '';
+  if (query.size !== 1 || nonce.length < 1 || nonce.length > 256) {
+    throw new TacetError('TRANSPORT_ERROR', 'Ask for an offer with one parameter, "nonce", of 1 to 256 characters.');
+  }
+  return nonce;
+}
+
+/** Rations the work behind offers. */
+export class RateLimit {
+  readonly #perSecond: number;
+  #allowance: number;
+  #at = performance.now();
+
+  constructor(perSecond: number) {
+    this.#perSecond = perSecond;
+    this.#allowance = perSecond;
+  }
+
+  take(): void {
+    const now = performance.now();
+    this.#allowance = Math.min(this.#perSecond, this.#allowance + ((now - this.#at) / 1000) * this.#perSecond);
+    this.#at = now;
+    if (this.#allowance < 1) throw new TacetError('OVERLOADED', 'Too many offers are being asked for. Try again soon.');
+    this.#allowance -= 1;
+  }
+}
+
+/** An attester's `offer`, made fit to answer strangers. */
+export function publicOffers(attester: Attester): Attester['offer'] {
+  const limit = new RateLimit(HARDWARE_OFFERS_PER_SECOND);
+  return async (channelKey, nonce) => {
+    if (attester.platform !== 'software-only') {
+      if (looksLikeChallenge(nonce)) throw new TacetError('TRANSPORT_ERROR', 'A nonce may not start with "v1.".');
+      limit.take();
+    }
+    return attester.offer(channelKey, nonce).catch(withholdDetail);
+  };
+}
+
+/** An attester's fault names devices and files, which are for the operator and not for whoever asked. */
+function withholdDetail(cause: unknown): never {
+  if (cause instanceof TacetError && cause.code === 'OVERLOADED') throw cause;
+  throw new TacetError('ATTESTATION_UNSUPPORTED', 'The callee cannot attest itself now. Tell its operator.', { cause });
+}
