@@ -1,6 +1,8 @@
 import { openLink } from '@tacet/client/link';
+import { readBody } from '@tacet/runtime/net';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { rpc, send, sends, textOf } from './support/calls.ts';
+import { post, startMock } from './support/outer.ts';
 import { startStack } from './support/stack.ts';
 
 let stack: Awaited<ReturnType<typeof startStack>>;
@@ -61,4 +63,23 @@ it('a request and a reply larger than a run and the window arrive whole', async 
     .repeat(50);
   const { result } = JSON.parse(await textOf(link.call(send(text))));
   expect(result.task.artifacts[0].parts[0].text === text).toBe(true);
+});
+
+it('a run whose end the relay garbles is resumed, and not reported as refused', async () => {
+  let runs = 0;
+  const relay = await startMock(async (request, response) => {
+    const type = request.headers['content-type'];
+    const body = await readBody(request, Infinity);
+    if (type?.includes('chunked') && runs++ === 0) body[body.length - 1]! ^= 1;
+    const reply = await (type ? post(stack.relayUrl, body, type) : fetch(stack.relayUrl));
+    const content = Buffer.from(await reply.arrayBuffer());
+    response.writeHead(reply.status, { 'content-type': reply.headers.get('content-type')! }).end(content);
+  });
+  onTestFinished(relay.close);
+  const link = await openLink({ ...stack.link, relays: [relay.url], profile: 'interactive' });
+  onTestFinished(() => link.destroy());
+  expect(await textOf(link.call(send('garbled run', 'SendStreamingMessage')))).toContain('TASK_STATE_COMPLETED');
+  expect(runs).toBeGreaterThan(1);
+  expect(sends(stack.agent, 'garbled run')).toBe(1);
+  await link.close();
 });

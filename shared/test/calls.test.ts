@@ -136,6 +136,16 @@ describe.each(Object.entries(PACERS))('under %s', (_, pacer) => {
   });
 });
 
+it.each([undefined, new TacetError('OVERLOADED', 'The relay answered 503.')])(
+  'a call that gets only empty replies or refusals in the clear has an unknown outcome',
+  (cause) => {
+    const target = { id: bytesOf(16, 1), agent: 'a', operation: 'GetTask', credential: bytesOf(0, 0) } as const;
+    const call = new ClientCall({ ...target, request: bytesOf(5, 1) });
+    for (let now = START; !call.outcome; now += 1000) call.cell({ up: 900, down: 900 }, now).end(now, cause);
+    expect(call.outcome.error?.code).toBe('OUTCOME_UNKNOWN');
+  },
+);
+
 describe('the cover pacer', () => {
   it('gives two workloads of equal length the same schedule, whatever the network does', () => {
     fc.assert(
@@ -157,6 +167,36 @@ describe('the cover pacer', () => {
     const world = new World(cover(1), { delayMs: 200 });
     const [result] = world.play([{ at: 0, up: 10, down: [{ after: 0, size: 500_000 }] }]);
     expect(world.replySizes.length).toBeLessThan(1.03 * (result!.received.length / (SHAPE.down - 68)));
+  });
+
+  it.each([12, 255])('gives a download half the slots beside %i mailboxes, and lets none of them expire', (count) => {
+    const tickMs = 175;
+    const pacer = cover(1, { shapeAt: () => ({ ...SHAPE, tickMs }) });
+    const mailboxes = Array.from({ length: count }, () => ({ at: 0, up: 10, down: [{ after: 9e6, size: 1 }] }));
+    const download = { at: 150_000, up: 10, down: [{ after: 0, size: 9e6 }] };
+    const heard = new Map<number, number[]>();
+    const fire = pacer.fire.bind(pacer);
+    pacer.fire = (now) =>
+      fire(now).map((emission) => {
+        const id = emission.flight?.frames[0]!.callId[0] ?? -1;
+        heard.set(id, [...(heard.get(id) ?? []), now]);
+        return emission;
+      });
+    const work = [download, ...mailboxes.map((job) => ({ ...job, expect: 'mailbox' as const }))];
+    new World(pacer, {}).play(work, { closeAt: 359_000 });
+    expect(heard.get(0)!.length).toBeGreaterThan((0.49 * 210_000) / tickMs);
+    for (let id = 1; id <= count; id++) {
+      const times = [...heard.get(id)!, START + 360_000];
+      expect(Math.max(...times.slice(1).map((at, index) => at - times[index]!))).toBeLessThan(100_000);
+    }
+  });
+
+  it('goes on, for the same lifetime, when the clock is set back', () => {
+    const pacer = cover(1, { stayForMs: 60_000 });
+    let [now, sent] = [START - 3_600_000, 0];
+    expect(pacer.nextAt(now)).toBeLessThan(now + SHAPE.tickMs);
+    for (; !pacer.stopped; sent += pacer.fire(now).length) now = pacer.nextAt(now)!;
+    expect(sent).toBe(60_000 / SHAPE.tickMs);
   });
 
   it('keeps a fixed lifetime when it is closed early', () => {
@@ -206,6 +246,14 @@ describe("the gateway's end", () => {
     expect(gateway.canDraw(1)).toBe(false);
     gateway.receive({ ...frame, ack: 100 });
     expect(gateway.draw(REPLY_WINDOW)).toMatchObject({ offset: REPLY_WINDOW, data: { length: 100 } });
+  });
+
+  it('frees a request that is not whole as soon as its call is broken', () => {
+    const gateway = new GatewayCall(9999);
+    gateway.receive(opened().frame);
+    expect(gateway.held).toBeGreaterThan(0);
+    gateway.end(new TacetError('OVERLOADED', ''));
+    expect(gateway.held).toBe(0);
   });
 
   it('refuses a slice past the declared length', () => {

@@ -11,8 +11,9 @@ import type { Engine, EngineEvents, EngineOptions, Progress } from './engine.ts'
 import type { LinkStatus } from './link.ts';
 import { Relays } from './relays.ts';
 
-/** Under `cover`, more calls than this could not each get a slot often enough to stay alive. */
 const MAX_CALLS = { cover: 256, interactive: 4096 };
+/** Under `cover`, no more calls than there are slots in this time: on half the slots, each is heard before it expires. */
+const ROUND_MS = 50_000;
 /** How long a closing `interactive` link goes on telling the gateway which calls are over. */
 const GOODBYE_MS = 1000;
 
@@ -33,6 +34,7 @@ interface Running {
   readonly carrier: Carrier;
   readonly pacer: Pacer;
   readonly startedAt: number;
+  readonly rate: number;
 }
 
 /** Drives a pacer with a real clock and real sockets. */
@@ -74,7 +76,7 @@ export class PacedEngine implements Engine {
         profile === 'cover'
           ? new CoverPacer({ now: now(), shapeAt, schedule: random, choice: random, rate, epochMs, stayForMs })
           : new InteractivePacer({ shapeAt, runsAllowed: () => options.runs !== false && !carrier.runsRefused });
-      this.#running = { profile, relays, keeper, carrier, pacer, startedAt: Date.now() };
+      this.#running = { profile, relays, keeper, carrier, pacer, startedAt: Date.now(), rate: rate ?? 1 };
       this.#arm();
       return { profile, directory: keeper.directory };
     } catch (error) {
@@ -85,7 +87,7 @@ export class PacedEngine implements Engine {
   }
 
   async open(handle: number, options: Omit<ClientCallOptions, 'id'>): Promise<void> {
-    const { profile, pacer } = this.#state;
+    const { profile, pacer, keeper, rate } = this.#state;
     if (this.#refusal) throw this.#refusal;
     if (profile === 'cover' && options.expect === 'tunnel') {
       throw new TacetError(
@@ -93,8 +95,10 @@ export class PacedEngine implements Engine {
         'A tunnel shows when events arrive, so it needs the interactive profile.',
       );
     }
-    if (this.#calls.size >= MAX_CALLS[profile]) {
-      throw new TacetError('TOO_MANY_CALLS', `A client keeps at most ${MAX_CALLS[profile]} calls open to one gateway.`);
+    const slots = profile === 'cover' ? Math.floor((ROUND_MS * rate) / keeper.at(now()).cell.tickMs) : Infinity;
+    const most = Math.min(MAX_CALLS[profile], slots);
+    if (this.#calls.size >= most) {
+      throw new TacetError('TOO_MANY_CALLS', `A client keeps at most ${most} calls open to one gateway.`);
     }
     const call = new ClientCall({ ...options, id: randomBytes(CALL_ID_BYTES) });
     this.#calls.set(handle, call);

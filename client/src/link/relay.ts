@@ -1,3 +1,4 @@
+import { createSecureContext } from 'node:tls';
 import { checkUrl, readBody } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
@@ -29,8 +30,10 @@ export class Relay {
     this.url = checkUrl(url, what, insecureHttp);
     this.ca = ca;
     this.#path = this.url.pathname + this.url.search;
+    // One for all connections: making it parses the authorities, which would delay a cell.
+    const tls = this.url.protocol === 'https:' && { secureContext: createSecureContext(ca ? { ca } : {}) };
     this.#pool = new Pool(this.url.origin, {
-      connect: { timeout: CONNECT_MS, ...(ca && { ca }) },
+      connect: { timeout: CONNECT_MS, ...tls },
       keepAliveTimeout: 30_000,
       headersTimeout: CELL_MS,
       bodyTimeout: CELL_MS,

@@ -14,6 +14,7 @@ export interface BareOptions {
   readonly table: CallTable;
   /** Keys the call id, since the relay sees `enc` and could otherwise draw the reply. */
   readonly idKey: Uint8Array;
+  draining(): boolean;
   /** When the last key now in use stops working. */
   keysEndAt(): number;
   /** The `Proxy-Authenticate` value, where tokens are required. */
@@ -30,6 +31,7 @@ export async function openBare({ enc, plaintext }: BareRequest, options: BareOpt
   const { table, challenge } = options;
   let request: Request | undefined;
   try {
+    if (options.draining()) throw new TacetError('GATEWAY_STOPPING', 'The gateway is stopping. Make the call again.');
     request = decodeRequest(plaintext);
     const opening = openingOf(request, plaintext.length);
     const callId = new Uint8Array(createHmac('sha256', options.idKey).update(enc).digest().subarray(0, CALL_ID_BYTES));

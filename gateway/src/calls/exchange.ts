@@ -67,7 +67,10 @@ export class Exchange {
       if (admission) return await admission;
     } catch (refused) {
       // An earlier copy of this frame may have been admitted, before a key expired or on another node.
-      const holder = await this.#markers.holder(name).catch(() => undefined);
+      // If the store cannot say, its fault is the answer: a firm refusal could be of a call that ran.
+      const holder = await this.#markers.holder(name).catch((fault: unknown) => {
+        if (opening) throw fault;
+      });
       if (holder) return this.#heldBy(name, holder);
       if (opening) throw refused;
       return 'nowhere';

@@ -14,7 +14,8 @@ const ANSWER = 0xff;
 
 /**
  * Carries a frame to the node that holds its call, through the store's channels, so that any node serves any cell.
- * Messages are sealed under the identity key: Redis sees no call id and no content.
+ * Messages are sealed under the identity key: Redis sees no call id and no content. Each names its recipient, or
+ * whoever can write to Redis could hand one caller's answer to another node's ask of the same number.
  */
 export class Fleet {
   readonly #state: Pick<GatewayState, 'store' | 'identity'>;
@@ -79,6 +80,7 @@ export class Fleet {
 
   async #hear(message: Uint8Array, serve: (ask: Ask) => Promise<Uint8Array>): Promise<void> {
     const reader = new Reader(this.#state.identity.unwrap(message));
+    if (Buffer.from(reader.bytes(8)).toString('hex') !== this.#node) return;
     const mode = MODES[reader.u8()];
     const id = reader.u32();
     if (!mode) return this.#asked.get(id)?.(new Uint8Array(reader.rest()));
@@ -94,7 +96,10 @@ export class Fleet {
   }
 
   #send(node: string, head: Uint8Array, body: Uint8Array): Promise<boolean> {
-    return this.#state.store.publish(channelOf(node), this.#state.identity.wrap(concat([head, body])));
+    return this.#state.store.publish(
+      channelOf(node),
+      this.#state.identity.wrap(concat([Buffer.from(node, 'hex'), head, body])),
+    );
   }
 }
 

@@ -58,6 +58,11 @@ export class LiveCall {
     return this.#ended && this.#buffers.undrawn === 0;
   }
 
+  /** Until it is, the call cannot have run. */
+  get requestComplete(): boolean {
+    return this.#buffers.requestComplete;
+  }
+
   /** Takes in a frame, and hands the request over if that completes it. False if the frame must go unanswered. */
   receive(frame: Frame): boolean {
     this.touchedAt = Date.now();

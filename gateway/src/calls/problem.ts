@@ -15,6 +15,7 @@ const STATUS: Readonly<Record<string, number>> = {
   EXPECTATION_FAILED: 417,
   INTERNAL: 500,
   OVERLOADED: 503,
+  GATEWAY_STOPPING: 503,
   STORE_UNAVAILABLE: 503,
 };
 

@@ -11,6 +11,8 @@ import { CallTelemetry } from './telemetry.ts';
 const BUDGET_BYTES = 128 * 1024 * 1024;
 /** A call with no frame for this long is dropped. Clients send one at least every 20 s. */
 const IDLE_MS = 120_000;
+/** The same for a request that is not whole, once half the budget or of its operation's calls is taken. */
+const CROWDED_IDLE_MS = 30_000;
 /** In a fleet, other nodes find a call by its marker, so a long call's marker is kept this far ahead. */
 const MARKER_LEAD_MS = 5 * 60_000;
 const SWEEP_MS = 5000;
@@ -34,6 +36,7 @@ export class CallTable implements CallHost {
   readonly #sweeper = setInterval(() => this.#sweep(), SWEEP_MS).unref();
   readonly #telemetry = new CallTelemetry();
   #held = 0;
+  #closed = false;
 
   constructor(options: TableOptions) {
     this.#options = options;
@@ -65,6 +68,11 @@ export class CallTable implements CallHost {
     return this.#calls.size;
   }
 
+  /** Whether any first frame is still being decided. */
+  get admitting(): boolean {
+    return this.#opening.size > 0;
+  }
+
   find(name: string): LiveCall | undefined {
     return this.#calls.get(name)?.call;
   }
@@ -91,6 +99,7 @@ export class CallTable implements CallHost {
   }
 
   close(): void {
+    this.#closed = true;
     clearInterval(this.#sweeper);
     for (const name of this.#calls.keys()) this.drop(name);
   }
@@ -111,7 +120,7 @@ export class CallTable implements CallHost {
       // With the minute, or a token could be spent again on the same id once its marker has expired.
       await route.admit(opening, concat([callId, encodeVarint(opening.minute)]));
       const holder = await markers.take(name, markUntil);
-      if (holder) return { holder };
+      if (holder || this.#closed) return { holder: holder ?? markers.node };
       call = new LiveCall(opening, openedAt, this.#telemetry.traced(route.handle), this);
       this.#calls.set(name, { call, markedUntil: markUntil });
       this.#telemetry.opened(operation, 'admitted');
@@ -131,10 +140,16 @@ export class CallTable implements CallHost {
     return count;
   }
 
+  #idleMs({ requestComplete, opening: { operation } }: LiveCall): number {
+    const crowded =
+      this.#held > BUDGET_BYTES / 2 || this.#count(operation, 0) > this.#options.routes[operation].maxOpen / 2;
+    return crowded && !requestComplete ? CROWDED_IDLE_MS : IDLE_MS;
+  }
+
   #sweep(): void {
     const now = Date.now();
     for (const [name, entry] of this.#calls) {
-      if (now - entry.call.touchedAt > IDLE_MS) this.drop(name);
+      if (now - entry.call.touchedAt > this.#idleMs(entry.call)) this.drop(name);
       else if (this.#options.fleet && entry.markedUntil - now < MARKER_LEAD_MS / 2) {
         this.#options.markers.extend(name, now + MARKER_LEAD_MS).then(
           () => Object.assign(entry, { markedUntil: now + MARKER_LEAD_MS }),

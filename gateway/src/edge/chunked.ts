@@ -63,7 +63,8 @@ export async function serveChunked(
     }
   } catch (error) {
     if (!opened) return respond(response, refusalFor(error));
-    fault = error as TacetError;
+    if (run) run.cut();
+    else fault = error as TacetError;
   } finally {
     context.reading -= held;
   }

@@ -40,7 +40,7 @@ function parentProcess(): Channel {
     listen: (listener) =>
       process.on('message', (message, socket) => {
         if (message !== 'connection') listener(message);
-        else if (socket) server?.http.emit('connection', socket as Socket);
+        else if (socket) server?.adopt(socket as Socket);
       }),
   };
 }

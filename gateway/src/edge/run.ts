@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { equalBytes } from '@tacet/shared/bytes';
 import {
   DATA_FRAME_OVERHEAD,
   decodeFrame,
@@ -30,6 +31,7 @@ export class Run {
   #first: Frame | undefined;
   #answer: ReplyFrame | undefined;
   #written = 0;
+  #cut = false;
 
   constructor(core: Core) {
     this.#core = core;
@@ -44,6 +46,9 @@ export class Run {
     const frames = chunks.flatMap((chunk) => decodeFrame(decodeRunChunk('up', chunk, this.#chunks++ === 0)) ?? []);
     if (this.#chunks > RUN_BURST.up)
       throw new TacetError('TOO_LARGE', `A run carries at most ${RUN_BURST.up} chunks up.`);
+    const { callId } = this.#first ?? frames[0] ?? {};
+    if (callId && frames.some((frame) => !equalBytes(frame.callId, callId)))
+      throw new TacetError('MALFORMED', "A run's frames must belong to one call.");
     // The first frame goes alone: nothing more is buffered until the call has been admitted.
     for (const batch of this.#first ? [frames] : [frames.slice(0, 1), frames.slice(1)]) {
       this.#first ??= batch[0];
@@ -55,7 +60,7 @@ export class Run {
   /** Bursts of plaintext chunks, each padded and leaving on a beat. */
   async *reply(): AsyncGenerator<Uint8Array[]> {
     const first = this.#first;
-    if (first && !this.refused) {
+    if (first && !this.refused && !this.#cut) {
       const { callId, poll, ack, gap } = first;
       for await (const frame of drawReply(this.#core, {
         callId,
@@ -73,6 +78,15 @@ export class Run {
 
   fail(answer: ReplyFrame): void {
     this.#answer = answer;
+  }
+
+  /**
+   * The request was cut or garbled, which anyone on the path can do after the call has been handed on.
+   * So the reply says nothing, and the client starts another run.
+   */
+  cut(): void {
+    this.#cut = true;
+    if (!this.refused) this.#answer = undefined;
   }
 
   async #store(frame: Frame): Promise<ReplyFrame | undefined> {

@@ -95,7 +95,9 @@ export class KeyRing {
     let { nextKeyId } = schedule;
     let changed = periods.length < schedule.periods.length;
     while ((periods.at(-1)?.start ?? now) <= now) {
-      const start = periods.at(-1)?.end ?? Math.floor(now / periodMs) * periodMs;
+      // After a long stop, never from before the last published end: clients would see two sets of keys for one time.
+      const start =
+        periods.at(-1)?.end ?? Math.max(Math.floor(now / periodMs) * periodMs, schedule.periods.at(-1)?.end ?? 0);
       const tokenKeys = await makeTokenKeys(periods.flatMap((period) => period.tokenKeys));
       const { generation } = schedule;
       periods.push({

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import type { CallTable } from '../calls/table.ts';
 
@@ -7,12 +8,13 @@ const LINGER_MS = 3000;
 
 /** Waits for the calls that this node holds to finish, up to `timeoutMs`. Then it breaks the rest, and lets them say so. */
 export async function drainCalls(table: CallTable, timeoutMs: number): Promise<void> {
-  const stopping = new TacetError('GATEWAY_STOPPING', 'The gateway stopped before the call had finished.');
+  const stopping = new TacetError('GATEWAY_STOPPING', 'The gateway is stopping. Make the call again.');
+  const unknown = outcomeUnknown('The gateway stopped before the call had finished.');
   const wait = async (ms: number): Promise<void> => {
     const deadline = Date.now() + ms;
     while (
       Date.now() < deadline &&
-      table.calls().some((call) => !call.delivered || Date.now() - call.touchedAt < LINGER_MS)
+      (table.admitting || table.calls().some((call) => !call.delivered || Date.now() - call.touchedAt < LINGER_MS))
     ) {
       await sleep(25);
     }
@@ -20,6 +22,6 @@ export async function drainCalls(table: CallTable, timeoutMs: number): Promise<v
   // A mailbox is read for ever and loses nothing when its reader starts again.
   for (const call of table.calls()) if (call.opening.operation === 'ReadMailbox') call.fail(stopping);
   await wait(timeoutMs);
-  for (const call of table.calls()) call.fail(stopping);
+  for (const call of table.calls()) call.fail(call.requestComplete ? unknown : stopping);
   await wait(Math.min(timeoutMs, 1000));
 }

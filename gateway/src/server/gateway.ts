@@ -95,7 +95,8 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
     await fleet?.join((ask) => exchange.answer(ask, true));
 
     const keysEndAt = (): number => (ring.periods.at(-1)?.end ?? Date.now()) + ring.overlapMs;
-    const bare = { table, idKey: identity.derive('bare call id'), keysEndAt, challenge: tokens?.challenge };
+    const draining = (): boolean => exchange.draining;
+    const bare = { table, draining, idKey: identity.derive('bare call id'), keysEndAt, challenge: tokens?.challenge };
     const core: Core = { ask: (ask) => exchange.answer(ask), openBare: (request) => openBare(request, bare) };
     const edgeKeys = (): EdgeKeys => ({
       directory: publishDirectory(ring, config, identity),
@@ -122,9 +123,10 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
         )),
       async drain(): Promise<void> {
         exchange.draining = true;
-        await edges.drain();
+        // An edge that is gone, as after `close`, has nothing left to send.
+        await edges.drain().catch(() => {});
         await drainCalls(table, config.drainTimeout);
-        await edges.settle();
+        await edges.settle().catch(() => {});
         await close();
       },
       close,

@@ -267,8 +267,10 @@ export class ClientCall {
     const patience = this.#opened ? PATIENCE_MS.opened : PATIENCE_MS.opening;
     if (++this.#silence.failures < MIN_FAILURES || now - this.#silence.since < patience) return;
     const why = this.#silence.cause?.message ?? 'The gateway did not answer in time.';
-    const code = this.#silence.cause?.code ?? 'GATEWAY_UNREACHABLE';
-    this.abort(this.#opened ? outcomeUnknown(why) : new TacetError(code, `${why} ${MAY_HAVE_RUN}`));
+    const code = this.#silence.cause?.code;
+    // An outer 503, which anyone on the path can send, must not pass for the gateway's sealed word that nothing ran.
+    const unknown = this.#opened || !code || PASSING_REFUSALS.has(code);
+    this.abort(unknown ? outcomeUnknown(why) : new TacetError(code, `${why} ${MAY_HAVE_RUN}`));
   }
 }
 

@@ -77,7 +77,8 @@ export class GatewayCall {
   /** Ends the reply; with an error, as broken. Only the first ending counts. */
   end(error?: TacetError): void {
     this.#ending ??= { error };
-    if (this.#taken) this.#upHeld = 0;
+    this.#up.clear();
+    this.#upHeld = 0;
   }
 
   /** Whether this poll may draw, which is so once for each value. */

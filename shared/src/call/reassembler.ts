@@ -61,6 +61,12 @@ export class Reassembler {
     return ready;
   }
 
+  /** Lets go of every byte held. */
+  clear(): void {
+    this.#ready = [];
+    this.#waiting.length = 0;
+  }
+
   /** What is missing before `limit`, in order. */
   *holes(limit: number): Generator<Range> {
     let at = this.#contiguous;

@@ -1,5 +1,5 @@
 import type { ClientCall } from '../call/index.ts';
-import type { CellShape } from '../directory/index.ts';
+import { CELL_LIMITS, type CellShape } from '../directory/index.ts';
 import {
   capacityOf,
   type Emission,
@@ -14,6 +14,8 @@ export const EPOCH_MS = 60_000;
 
 /** After a stall this long, such as a suspended machine, the missed slots are skipped and not sent in a heap. */
 const CATCH_UP_MS = 1000;
+/** The next slot is further away than this only if the clock has been set back. */
+const SET_BACK_MS = 2 * CELL_LIMITS.tickMs.max;
 
 export interface CoverOptions {
   readonly now: number;
@@ -31,7 +33,8 @@ export interface CoverOptions {
 export class CoverPacer implements Pacer {
   readonly #options: CoverOptions;
   readonly #calls = new Set<ClientCall>();
-  readonly #origin: number;
+  #origin: number;
+  #tookUpkeep = false;
   #end = Number.POSITIVE_INFINITY;
   #slot: { start: number; end: number; at: number };
 
@@ -54,7 +57,14 @@ export class CoverPacer implements Pacer {
     return this.#slot.start >= this.#end;
   }
 
-  nextAt(): number | undefined {
+  nextAt(now?: number): number | undefined {
+    if (now !== undefined && this.#slot.start - now > SET_BACK_MS) {
+      // Waiting for the clock to catch up would stop the cover. The lifetime keeps its length.
+      const slot = this.#slotFrom(now);
+      this.#origin += slot.start - this.#slot.start;
+      this.#end += slot.start - this.#slot.start;
+      this.#slot = slot;
+    }
     return this.stopped ? undefined : this.#slot.at;
   }
 
@@ -88,25 +98,39 @@ export class CoverPacer implements Pacer {
   }
 
   #choose(now: number): ClientCall | undefined {
-    const queues: Record<'overdue' | 'send' | 'poll' | 'close', ClientCall[]> = {
-      overdue: [],
-      send: [],
-      poll: [],
-      close: [],
-    };
+    const queues: Record<'send' | 'poll' | 'close', ClientCall[]> = { send: [], poll: [], close: [] };
+    let overdue: ClientCall | undefined;
     for (const call of this.#calls) {
       call.expire(now);
       const { need } = call;
-      const quietMs = now - call.lastSentAt;
-      if (need === 'done') this.#calls.delete(call);
-      else if (call.started && quietMs > KEEP_ALIVE_MS) queues.overdue.push(call);
-      else if (need === 'poll' && isResting(call, now) && quietMs < MAILBOX_POLL_MS) continue;
-      else if (need !== 'wait') queues[need].push(call);
+      // Negative once the clock has been set back.
+      const quietMs = Math.abs(now - call.lastSentAt);
+      if (need === 'done') {
+        this.#calls.delete(call);
+        continue;
+      }
+      if (call.started && quietMs > KEEP_ALIVE_MS && call.lastSentAt < (overdue?.lastSentAt ?? Infinity))
+        overdue = call;
+      if (need === 'poll' && isResting(call, now) && quietMs < MAILBOX_POLL_MS) continue;
+      if (need !== 'wait') queues[need].push(call);
     }
-    const calls = Object.values(queues).find((queue) => queue.length > 0) ?? [];
+    // Keep-alives and mailboxes never take two slots in a row from a call that someone is waiting for.
+    const awaited = queues.send.length > 0 ? queues.send : queues.poll.filter((call) => call.expect !== 'mailbox');
+    if (this.#tookUpkeep && awaited.length > 0) {
+      this.#tookUpkeep = false;
+      return this.#draw(awaited, now);
+    }
+    const call = overdue ?? this.#draw(Object.values(queues).find((queue) => queue.length > 0) ?? [], now);
+    this.#tookUpkeep = call !== undefined && (call === overdue || !awaited.includes(call));
+    return call;
+  }
+
+  #draw(calls: readonly ClientCall[], now: number): ClientCall | undefined {
     // A stream that has long been silent yields to one that is moving, but never wholly.
     const weights = calls.map((call) =>
-      call.need !== 'poll' || call.expect === 'mailbox' ? 1 : 1 / (1 + Math.min(now - call.activeAt, 10_000) / 1000),
+      call.need !== 'poll' || call.expect === 'mailbox'
+        ? 1
+        : 1 / (1 + Math.min(Math.abs(now - call.activeAt), 10_000) / 1000),
     );
     let left = this.#options.choice() * weights.reduce((sum, weight) => sum + weight, 0);
     return (
