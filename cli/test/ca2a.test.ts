@@ -1,11 +1,12 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { issueCredential } from '@tacet/ca2a';
 import { describe, expect, it, vi } from 'vitest';
 import { bob, callee, root, saved } from '../../ca2a/test/support/parties.ts';
 import { runTacet } from '../../test/support/cli.ts';
 import { describeWith, readVector, vectorPath } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { commands } from '../src/commands/ca2a.ts';
+import { ca2aCommands } from '../src/commands/ca2a.ts';
 import { createProgram } from '../src/program.ts';
 
 /** Runs a command in this process, since starting one for each vector would take a minute. */
@@ -18,7 +19,7 @@ async function tacet(...args: (string | number)[]) {
     vi.spyOn(console, 'error').mockImplementation(() => {}),
   ];
   try {
-    await createProgram(commands, '0').parseAsync(args.map(String), { from: 'user' });
+    await createProgram(ca2aCommands, '0').parseAsync(args.map(String), { from: 'user' });
     return { ...output, code: process.exitCode, json: () => JSON.parse(output.stdout) };
   } finally {
     process.exitCode = undefined;
@@ -119,6 +120,24 @@ describe('the ca2a commands', () => {
     expect((await tacet(...args, '--tree')).stdout).toMatch(
       /^allowed .*\n└─ REFUSED .*SCOPE_NOT_PERMITTED\n\nVerified/,
     );
+  });
+
+  it("verify-dag does not report a stranger's claims as the verified result", async () => {
+    const b = await callee();
+    await b.call();
+    const selfMade = [issueCredential(bob, { subject: bob.publicKey, scope: ['everything'] })];
+    await b.call({ key: bob, chain: selfMade }).catch(() => {});
+    const summary = async (records: object[]) =>
+      (await tacet('verify-dag', '--dag', saved(records), '--trusted-root', root.publicKey)).json();
+    const all = await summary(b.kept);
+    expect(all).toMatchObject({ leaf_scope: ['admin', 'read', 'write'], workflows: 1, denied: 1, unproven: 1 });
+    expect(all).not.toHaveProperty('outcome');
+    expect(Object.keys(await summary(b.kept.slice(1))).join()).not.toMatch(/leaf_scope|cross_checked/);
+  });
+
+  it('records export refuses a folder in which no gateway has run', async () => {
+    const exported = tacet('records', 'export', '--data', join(scratchDir(), 'mistyped'));
+    await expect(exported).rejects.toThrow(/No gateway has run/);
   });
 
   it('exit with 1 for what does not verify, and 2 for bad usage', async () => {

@@ -3,7 +3,7 @@ import { JSON_OUTPUT, STATE } from '../flags.ts';
 
 const scope = (usual: string): Flag => ({
   spec: '--scope <name>',
-  help: `a scope that it may draw tokens for; repeat for several (default: ${usual})`,
+  help: `a scope that it may draw tokens for; repeatable (default: ${usual})`,
   repeat: true,
 });
 const quota = (usual: string): Flag => ({
@@ -15,7 +15,7 @@ export const accountCommands: readonly Command[] = [
   {
     name: 'account add',
     args: '<name>',
-    summary: 'Create an account that may draw tokens, and print its secret',
+    summary: 'create an account and print its secret',
     example: 'tacet account add alice --data ./gateway --quota 5000',
     flags: [scope('all'), quota('1000000'), JSON_OUTPUT, ...STATE],
     load: async () => (await import('../run/account.ts')).add,
@@ -23,7 +23,7 @@ export const accountCommands: readonly Command[] = [
   {
     name: 'account set',
     args: '<name>',
-    summary: "Change an account's scopes or quota",
+    summary: "change an account's scopes or quota",
     example: 'tacet account set alice --data ./gateway --quota 20000',
     flags: [scope('unchanged'), quota('unchanged'), ...STATE],
     load: async () => (await import('../run/account.ts')).set,
@@ -31,14 +31,14 @@ export const accountCommands: readonly Command[] = [
   {
     name: 'account revoke',
     args: '<name>',
-    summary: 'Stop issuing tokens to an account',
+    summary: 'stop issuing tokens to an account',
     example: 'tacet account revoke alice --data ./gateway',
     flags: STATE,
     load: async () => (await import('../run/account.ts')).revoke,
   },
   {
     name: 'account list',
-    summary: 'List the accounts with their scopes and quotas',
+    summary: 'list the accounts with their scopes and quotas',
     example: 'tacet account list --data ./gateway --json',
     flags: [JSON_OUTPUT, ...STATE],
     load: async () => (await import('../run/account.ts')).list,

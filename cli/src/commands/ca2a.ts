@@ -8,18 +8,18 @@ const CHAIN_RULES: readonly Flag[] = [
   { spec: '--revocations <file>', help: 'a revocation list' },
 ];
 
-export const commands: readonly Command[] = [
+export const ca2aCommands: readonly Command[] = [
   {
     name: 'ca2a keygen',
     args: '<file>',
-    summary: 'Write a new Ed25519 key, and print its public key.',
+    summary: 'write a new key and print its public half',
     example: 'tacet ca2a keygen root.pem > root.pub',
     flags: [{ spec: '--show', help: 'print the public key of an existing file instead' }, JSON_OUTPUT],
     load: async () => (await import('../run/ca2a.ts')).keygen,
   },
   {
     name: 'ca2a issue',
-    summary: 'Grant capabilities to a key, and print the chain.',
+    summary: 'grant capabilities to a key and print the chain',
     example: 'tacet ca2a issue --key root.pem --subject "$(cat agent.pub)" --scope read --scope write > chain.json',
     flags: [
       { spec: '--key <file>', help: "the issuer's private key" },
@@ -34,7 +34,7 @@ export const commands: readonly Command[] = [
   {
     name: 'ca2a revoke',
     args: '<list>',
-    summary: 'Add a credential or a key to a revocation list. With neither, create an empty list.',
+    summary: 'create a revocation list, or add a credential or key to one',
     example: 'tacet ca2a revoke revoked.json --credential chain.json',
     flags: [
       { spec: '--credential <file>', help: 'a chain whose last credential is to be revoked' },
@@ -46,14 +46,18 @@ export const commands: readonly Command[] = [
   },
   {
     name: 'records export',
-    summary: "Print the gateway's signed delegation records, for verify-dag.",
+    summary: "print the gateway's signed delegation records",
     example: 'tacet records export --data ./gateway > records.json',
-    flags: STATE,
+    flags: [
+      ...STATE,
+      { spec: '--since <seconds>', help: 'only calls from this Unix time on' },
+      { spec: '--before <seconds>', help: 'only calls before this Unix time' },
+    ],
     load: async () => (await import('../run/records.ts')).exportAll,
   },
   {
     name: 'verify-chain',
-    summary: 'Verify a cA2A or delegation-chain-ref-v1 chain offline. Prints one line of JSON.',
+    summary: 'verify a delegation chain offline',
     example: 'tacet verify-chain --chain chain.json --trusted-root "$(cat root.pub)"',
     flags: [
       { spec: '--chain <file>', help: 'the chain' },
@@ -66,10 +70,10 @@ export const commands: readonly Command[] = [
   },
   {
     name: 'verify-dag',
-    summary: 'Verify delegation records offline. Prints one line of JSON.',
+    summary: 'verify delegation records offline',
     example: 'tacet verify-dag --dag b.json --dag c.json --trusted-root "$(cat root.pub)" --tree',
     flags: [
-      { spec: '--dag <file>', help: "records; repeat it for several operators' exports", repeat: true },
+      { spec: '--dag <file>', help: "records; repeatable, for several operators' exports", repeat: true },
       { spec: '--chain <file>', help: 'a chain to cross-check the records with; repeatable', repeat: true },
       ...CHAIN_RULES,
       {

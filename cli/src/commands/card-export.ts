@@ -5,7 +5,7 @@ export const cardExportCommands: readonly Command[] = [
   {
     name: 'card export',
     args: '<name>',
-    summary: "Print an agent's card with the private interface, for its owner to sign and publish",
+    summary: "print an agent's card with its private address, for publishing",
     example: 'tacet card export billing --data /var/lib/tacet > agent-card.json',
     flags: STATE,
     load: async () => (await import('../run/card-export.ts')).cardExport,

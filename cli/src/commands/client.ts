@@ -39,7 +39,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'proxy',
     args: '[address...]',
-    summary: 'Serve private agents on a local port, for A2A clients in any language.',
+    summary: 'serve private agents on a local port (the sidecar)',
     example: 'tacet proxy "$ADDRESS" --port 8080',
     flags: [
       ...LINK,
@@ -72,7 +72,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'send',
     args: '<address> [text]',
-    summary: 'Send one message and print the answer. The text "-" is read from standard input.',
+    summary: 'send a message ("-" reads stdin) and print the answer',
     example: 'tacet send "$ADDRESS" "What is due this week?" --stream',
     flags: [
       { spec: '--stream', help: 'print the answer as it comes' },
@@ -89,7 +89,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'card',
     args: '<address>',
-    summary: "Print an agent's card as JSON.",
+    summary: "print an agent's card as JSON",
     example: 'tacet card "$ADDRESS"',
     flags: [{ spec: '--extended', help: 'print the extended card' }, ...TO_AGENT],
     load: async () => (await import('../run/discover.ts')).card,
@@ -97,7 +97,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'agents',
     args: '<address>',
-    summary: "List the agents at an address's gateway.",
+    summary: "list the agents at an address's gateway",
     example: 'tacet agents "$ADDRESS" --skill invoices',
     flags: [{ spec: '--skill <skill>', help: 'only agents with this skill' }, ...ONE_CALL],
     load: async () => (await import('../run/discover.ts')).agents,
@@ -105,7 +105,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'task get',
     args: '<address> <id>',
-    summary: 'Print one of your tasks.',
+    summary: 'print one of your tasks',
     example: 'tacet task get "$ADDRESS" "$TASK"',
     flags: [...TO_AGENT, URL_PARTS],
     load: async () => (await import('../run/task.ts')).get,
@@ -113,7 +113,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'task list',
     args: '<address>',
-    summary: 'List your tasks at an agent, newest first.',
+    summary: 'list your tasks at an agent, newest first',
     example: 'tacet task list "$ADDRESS" --state working',
     flags: [
       { spec: '--context <id>', help: 'only this conversation' },
@@ -126,7 +126,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'task cancel',
     args: '<address> <id>',
-    summary: 'Cancel one of your tasks.',
+    summary: 'cancel one of your tasks',
     example: 'tacet task cancel "$ADDRESS" "$TASK"',
     flags: TO_AGENT,
     load: async () => (await import('../run/task.ts')).cancel,
@@ -134,7 +134,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'status',
     args: '[address]',
-    summary: "Show your token balance, with a gateway's settings or a running sidecar's links.",
+    summary: "show your tokens, and a gateway's or sidecar's state",
     example: 'tacet status --sidecar http://127.0.0.1:8080',
     flags: [{ spec: '--sidecar <url>', help: 'ask a running sidecar' }, ...LINK, INSECURE_HTTP, JSON_OUTPUT],
     load: async () => (await import('../run/status.ts')).status,

@@ -3,7 +3,7 @@ import type { Command } from '../command.ts';
 export const demoCommands: readonly Command[] = [
   {
     name: 'demo',
-    summary: 'call an agent through a relay and a gateway, and show what each party saw',
+    summary: 'make private calls and show what each party saw',
     example: 'tacet demo',
     flags: [],
     load: async () => (await import('../demo/cover.ts')).runCoverDemo,

@@ -4,7 +4,7 @@ import { JSON_OUTPUT } from '../flags.ts';
 export const drillCommands: readonly Command[] = [
   {
     name: 'drill',
-    summary: 'Kill the parts of a throwaway fleet under load, and count what is lost or done twice; needs redis-server',
+    summary: 'break a throwaway fleet under load (needs redis-server)',
     example: 'tacet drill --calls 1000',
     flags: [
       { spec: '--calls <n>', help: 'go on until this many calls are answered (default: 10000)' },

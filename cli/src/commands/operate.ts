@@ -17,7 +17,7 @@ export const operateCommands: readonly Command[] = [
   },
   {
     name: 'check',
-    summary: "validate a gateway's, relay's or sidecar's configuration, and report each agent's dialect and card",
+    summary: 'validate a configuration file and try its agents',
     example: 'tacet check --config gateway.yaml',
     flags: [
       CONFIG,
@@ -29,7 +29,7 @@ export const operateCommands: readonly Command[] = [
   {
     name: 'schema',
     args: '<gateway|relay|proxy>',
-    summary: "print the JSON Schema of that command's configuration file",
+    summary: "print a configuration file's JSON Schema",
     example: 'tacet schema gateway > gateway.schema.json',
     flags: [],
     load: async () => (await import('../run/schema.ts')).schema,

@@ -1,16 +1,16 @@
 import type { Command } from '../command.ts';
-import { CONFIG, LISTENER, LOG_LEVEL } from '../flags.ts';
+import { CONFIG, LISTENER, LOG_LEVEL, TELEMETRY } from '../flags.ts';
 
-export const commands: readonly Command[] = [
+export const relayCommands: readonly Command[] = [
   {
     name: 'relay',
-    summary: 'run a relay: pass sealed requests to gateways',
+    summary: 'run a relay in front of gateways',
     example: 'tacet relay --port 8080 --gateway acme=https://gateway.acme.example/.well-known/ohttp-gateway',
     flags: [
       CONFIG,
       {
-        spec: '--gateway <[name=]url>',
-        help: 'a gateway to serve at /ohttp/NAME, or with no name at /ohttp; may be repeated',
+        spec: '--gateway <[name=]url...>',
+        help: 'a gateway to serve at /ohttp/NAME, or with no name at /ohttp; repeatable',
         key: 'gatewayFlags',
         repeat: true,
       },
@@ -18,7 +18,7 @@ export const commands: readonly Command[] = [
       { spec: '--client-rate <n>', help: 'cells a second from one address; 0 is no limit (default: 1000)' },
       {
         spec: '--trusted-proxy <range>',
-        help: 'a proxy whose X-Forwarded-For names the client; may be repeated',
+        help: 'a proxy whose X-Forwarded-For names the client; repeatable',
         key: 'trustedProxies',
         repeat: true,
       },
@@ -31,9 +31,7 @@ export const commands: readonly Command[] = [
       { spec: '--no-trunk', help: 'post every cell, even to a gateway that offers a trunk' },
       { spec: '--workers <n>', help: 'how many processes serve clients (default: 1)' },
       { spec: '--drain-timeout <duration>', help: 'how long open requests may go on after SIGTERM (default: 10s)' },
-      { spec: '--metrics-port <n>', help: 'the port of /healthz, /readyz and /metrics (default: a free one)' },
-      { spec: '--metrics-host <address>', help: 'the address of that port (default: 127.0.0.1)' },
-      { spec: '--otlp-url <url>', help: 'send spans to this OTLP/HTTP traces URL' },
+      ...TELEMETRY,
       LOG_LEVEL,
     ],
     load: async () => (await import('../run/relay.ts')).relay,

@@ -5,7 +5,7 @@ export const tokensCommands: readonly Command[] = [
   {
     name: 'tokens fetch',
     args: '<address>',
-    summary: 'Draw tokens ahead of need, with the account secret in TACET_ACCOUNT',
+    summary: 'draw tokens ahead of need, as the account in TACET_ACCOUNT',
     example: 'tacet tokens fetch "$ADDRESS" --count 500',
     flags: [
       { spec: '--count <n>', help: 'tokens to hold for each scope, in this key period and in the next (default: 128)' },

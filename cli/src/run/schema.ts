@@ -1,3 +1,5 @@
+import { defaultDataDir } from '@tacet/runtime/files';
+import { formatDuration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
@@ -16,7 +18,18 @@ export async function jsonSchemaOf(command: string): Promise<object> {
   const withHint = (await load()).extend({
     $schema: z.string().optional().describe('Where an editor finds this schema.'),
   });
-  return { title: `tacet ${command}`, ...z.toJSONSchema(withHint, { io: 'input', unrepresentable: 'any' }) };
+  return { title: `tacet ${command}`, ...z.toJSONSchema(withHint, { io: 'input', unrepresentable: 'any', override }) };
+}
+
+/** zod drops the default of a setting that is converted, such as a duration. This gives it as a user would write it. */
+function override({ zodSchema, jsonSchema }: { zodSchema: z.core.$ZodTypes; jsonSchema: { default?: unknown } }): void {
+  const { def } = zodSchema._zod;
+  if (def.type !== 'default' || typeof def.defaultValue === 'object') return;
+  const value = def.defaultValue;
+  const spellings = typeof value === 'number' ? [formatDuration(value), value] : [value];
+  jsonSchema.default = spellings.find((spelling) => z.safeParse(def.innerType, spelling).data === value);
+  // A schema is shared, and this folder differs from user to user.
+  if (value === defaultDataDir()) delete jsonSchema.default;
 }
 
 export const schema: Run = async ({ args }) => printJson(await jsonSchemaOf(args[0] ?? ''));
