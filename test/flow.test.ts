@@ -110,7 +110,11 @@ it('a reader that stops holds the agent still, a bounded way ahead, and one that
   for (const target of [MiB, 12 * MiB]) {
     while (read < target) read += (await body.next()).value.length;
     let before = -1;
-    const still = () => expect([before, (before = stream.written)][0]).toBe(stream.written);
+    const still = () => {
+      const moved = stream.written - before;
+      before = stream.written;
+      expect(moved).toBe(0);
+    };
     await vi.waitFor(still, { interval: 400, timeout: 30_000 });
     // The gateway's window and the client's, and the kernel's buffers for the agent's socket.
     expect(stream.written - read).toBeLessThan(48 * MiB);

@@ -178,7 +178,7 @@ describe('the cover pacer', () => {
     const fire = pacer.fire.bind(pacer);
     pacer.fire = (now) =>
       fire(now).map((emission) => {
-        const id = emission.flight?.frames[0]!.callId[0] ?? -1;
+        const id = emission.flight?.frames[0]?.callId[0] ?? -1;
         heard.set(id, [...(heard.get(id) ?? []), now]);
         return emission;
       });
