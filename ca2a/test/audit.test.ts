@@ -100,8 +100,9 @@ describe("operators' exports", () => {
     await b.call({ chain: [issueCredential(root, { subject: alice.publicKey, scope: ['read'], notAfter: then })] });
     const documents = [await b.exported()];
     const revokedAt = (revoked_at: number) => new Revocations([{ key: alice.publicKey, revoked_at }]);
-    expect(auditRecords(documents, { revocations: revokedAt(then + 1) }).hops).toHaveLength(1);
-    expect(() => auditRecords(documents, { revocations: revokedAt(then) })).toThrow(code('CREDENTIAL_REVOKED'));
+    expect(auditRecords(documents, { revocations: revokedAt(then) }).hops).toHaveLength(1);
+    expect(() => auditRecords(documents, { revocations: revokedAt(then - 1) })).toThrow(code('CREDENTIAL_REVOKED'));
+    expect(() => auditRecords(documents, { atTime: then + 1 })).toThrow(b.kept[0].record_id);
     expect(() => auditRecords(documents, { atTime: then + 1 })).toThrow(code('CREDENTIAL_EXPIRED'));
   });
 

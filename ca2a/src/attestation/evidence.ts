@@ -3,7 +3,7 @@ import { z } from 'zod';
 
 const KiB = 1024;
 export const MAX_CHAIN_LENGTH = 6;
-export const MAX_CERTIFICATE_BYTES = 8 * KiB;
+const MAX_CERTIFICATE_BYTES = 8 * KiB;
 
 const bytes = (limit: number): z.ZodCodec<z.ZodType<string, string>, z.ZodType<Buffer, Buffer>> =>
   z.codec(

@@ -11,6 +11,7 @@ import {
   verifyTraceDag,
 } from '../records/index.ts';
 import { auditForest } from './forest.ts';
+import { verifyRecordedChain } from './recorded-chain.ts';
 import { type AuditReport, type AuditRules, GAPS, type Gap, type Hop } from './report.ts';
 
 /**
@@ -73,7 +74,7 @@ function auditTrace(records: readonly unknown[], rules: AuditRules, gaps: Set<Ga
   for (const traced of verifyTraceDag(records, { trustedSigners, chains })) {
     const { record, hash, chain } = traced;
     const signer = traceSigner(record);
-    const leaf = chain && verifyChain(chain, { ...rules, atTime: rules.atTime ?? record.iat });
+    const leaf = chain && verifyRecordedChain(chain, `Record ${hash}`, record.iat, rules);
     const pinned = trustedSigners.some(({ key, subject }) => key === signer && subject === leaf?.subject);
     if (!leaf || !(pinned || signer === leaf.subject)) gaps.add('signer_binding');
     if (record.runtime.platform !== 'software-only') gaps.add('attestation_evidence');

@@ -18,6 +18,7 @@ import {
 } from '../records/index.ts';
 import type { KeptRecord } from '../verifier/index.ts';
 import { withParents } from './export.ts';
+import { verifyRecordedChain } from './recorded-chain.ts';
 import { type AuditRules, type Gap, type Hop, isProven } from './report.ts';
 
 const UNTRUSTED = 'TRACE_RECORD_INVALID';
@@ -71,7 +72,7 @@ function unnest(value: unknown): unknown[] {
   return Array.isArray(parents) && Array.isArray(chain) ? withParents(value as KeptRecord) : [value];
 }
 
-function nameOf({ record }: Hop): string {
+function nameOf({ record }: Pick<Hop, 'record'>): string {
   return `Record ${quote(record.record_id)}`;
 }
 
@@ -99,7 +100,7 @@ function readHop(value: unknown, name: string, rules: AuditRules, gaps: Set<Gap>
   if (!isDenial(record) && !receipt.checked.includes('instruction')) gaps.add('instruction_binding');
   const chain = givenChain(record, rules) ?? (members.chain === undefined ? undefined : parseChain(members.chain));
   if (chain) {
-    verifyChain(chain, { ...rules, atTime: rules.atTime ?? receipt.iat });
+    verifyRecordedChain(chain, nameOf({ record }), receipt.iat, rules);
     checkSignedAuthority(signed, chain);
   }
   return { record, receipt, signer, chain, children: [] };

@@ -12,7 +12,7 @@ export interface ChainRules {
   readonly maxDepth?: number;
   /** Unix seconds. Now by default. */
   readonly atTime?: number;
-  readonly revocations?: Revocations;
+  readonly revocations?: Pick<Revocations, 'covers'>;
 }
 
 /** Parses `{"chain": [...]}` or a bare list, root first. Nothing is verified. */

@@ -17,7 +17,7 @@ export interface TrustedSigner {
 }
 
 /** The link to a record, which covers its signature. */
-export function traceRecordHash(record: TraceRecord): string {
+function traceRecordHash(record: TraceRecord): string {
   return `sha256:${digestOf(record)}`;
 }
 
