@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { startDemoAgent } from '@tacet/loadtest/agent';
+import { type DemoAgent, startDemoAgent } from '@tacet/loadtest/agent';
 import type { Command as Parser } from 'commander';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { commands } from '../cli/src/commands/index.ts';
@@ -21,7 +21,10 @@ function saved(name: string, text: string) {
 
 describe('an operator and a caller, with nothing but the required flags', () => {
   const data = scratchDir();
-  let agent, gateway, relay, port, relayUrl, address, account;
+  let agent: DemoAgent;
+  let gateway: ReturnType<typeof startTacet>, relay: typeof gateway;
+  let address: Awaited<typeof gateway.exited>, account: typeof address;
+  let port: number, relayUrl: string;
 
   beforeAll(async () => {
     agent = await startDemoAgent();

@@ -1,0 +1,188 @@
+import { AgentSkill } from '@a2a-js/sdk';
+import { parseSettings } from '@tacet/runtime/settings';
+import { afterAll, expect, it, vi } from 'vitest';
+import { parse } from 'yaml';
+import { callee, root } from '../ca2a/test/support/parties.ts';
+import { clientSchema } from '../cli/src/run/calling.ts';
+import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
+import { relayFileSchema } from '../cli/src/run/relay.ts';
+import { runExamples, type Setting, type Swap } from './support/examples.ts';
+import { blocksOf, PAGES } from './support/manual.ts';
+import { describeWith } from './support/needs.ts';
+import { startOutsideIssuer } from './support/outside-issuer.ts';
+import { startRedis } from './support/redis.ts';
+import { freePort, startStack } from './support/stack.ts';
+
+/** By page and by how the block starts. Every other `sh`, `ts` and `js` block is run. */
+const NOT_RUN: Record<string, Record<string, string>> = {
+  'README.md': { 'npm ': 'It would run this suite again, or install globally. package.test.ts packs and installs.' },
+  'infra/README.md': { '': 'They need Docker, Kubernetes or systemd. infra.test.ts checks their files.' },
+  'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
+  'docs/privacy.md': { 'tacet testbed': 'It takes minutes. testbed-live.test.ts runs a short one.' },
+  'docs/testbed.md': { 'tacet testbed': 'Likewise. The commands further down run, on one workflow.' },
+  'docs/operations.md': { 'tacet drill': 'It takes a minute. drill.test.ts runs a short one.' },
+  'docs/delegation.md': {
+    'curl "$SIDECAR"': 'Only an agent in mid-call has the handle. delegation.test.ts makes that hop.',
+    'import { CHANNEL_PATH': "These are lines from two places in an agent's code. middleware.test.ts runs them.",
+  },
+};
+
+// The agent's SDK prints each push that it sends.
+vi.spyOn(console, 'info').mockImplementation(() => {});
+
+const issuer = await startOutsideIssuer();
+const invoices = AgentSkill.fromJSON({ id: 'invoices', name: 'Invoices', description: 'Finds invoices.', tags: ['x'] });
+const stack = await startStack({
+  agent: { card: (card) => ({ ...card, skills: [invoices] }) },
+  gateway: (url) => ({
+    agents: { billing: url, search: url },
+    tokens: 'required',
+    scopes: { partner: { issuer: { name: issuer.name, keys: [issuer.key] } } },
+  }),
+});
+const [billing, search] = ['billing', 'search'].map((name) => stack.gateway.address(name));
+const account = await stack.addAccount('reader');
+afterAll(() => stack.close().then(issuer.close));
+
+const PLACEHOLDERS: Swap[] = [
+  [/https:\/\/\w+\.example\/ohttp[\w/]*#gateway=KEY\d?&agent=\w+/g, billing],
+  [/TACET_ACCOUNT=(tacet_…|\.\.\.)/g, `TACET_ACCOUNT=${account}`],
+  ['MIIBUjA9…', issuer.key],
+];
+
+/** Local stand-ins for the manual's hosts and ports. Each page has ports of its own. */
+const standIns = async (): Promise<Swap[]> => [
+  ...(await Promise.all(
+    [443, 8080, 8081, 8082].map(
+      async (port) => [new RegExp(`(?<=[: ])${port}\\b`, 'g'), `${await freePort()}`] as Swap,
+    ),
+  )),
+  ...PLACEHOLDERS,
+  ['0.0.0.0', '127.0.0.1'],
+  ['http://127.0.0.1:9000', stack.agent.url],
+  ['https://relay.example/ohttp/acme', stack.relayUrl],
+  ['https://gateway.acme.example/.well-known/ohttp-gateway', stack.gateway.url],
+];
+
+/** For each page with examples: what it takes for granted, and what its examples must print. */
+const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = {
+  'README.md': async () => ({ prints: /^What is due this week\?$/m }),
+
+  'docs/gateway.md': async () => ({ prints: /^What is due this week\?$[\s\S]*jsonrpc-1\.0[\s\S]*agent=billing/m }),
+
+  'docs/operations.md': async (cleanUp) => {
+    const redis = await startRedis();
+    cleanUp(() => redis.close());
+    const config = { data: './data', relayUrl: stack.relayUrl, agents: { billing: stack.agent.url } };
+    return {
+      files: { 'gateway.yaml': JSON.stringify(config) },
+      before: { 'tacet keys list': 'tacet account add bob --data ./data' },
+      swaps: [
+        ['redis://127.0.0.1:6379', redis.url],
+        ['https://mailboxes.example', 'http://127.0.0.1:8082'],
+      ],
+      prints: /tunnel[\s\S]*^tacet_\S+\nMoved \d+ entries/m,
+    };
+  },
+
+  'docs/relay.md': async () => ({
+    before: {
+      'tacet relay': `openssl req -x509 -newkey ed25519 -nodes -subj /CN=relay -keyout relay.key -out relay.pem`,
+      'import ': 'cat server.*',
+    },
+    prints: /^https:.*\/ohttp\/acme$/m,
+  }),
+
+  'docs/library.md': async () => ({
+    env: { ACME_ACCOUNT: account, GLOBEX_ACCOUNT: account },
+    declared: `import { ClientFactory } from '@a2a-js/sdk/client';
+      const [billing, billingThroughAnotherRelay, search] = ${JSON.stringify([billing, billing, search])};
+      const clientConfig = {};
+      const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'pushed' }] };`,
+    // A real epoch lasts a minute, and the loop over notifications lasts for ever.
+    swaps: [
+      [/(?<=await connect\('[^']*')/g, ', { epochMs: 500 }'],
+      ['else console.log(event.payload);', "else { console.log('notified:', event.payload); break; }"],
+    ],
+    prints: /artifactUpdate[\s\S]*notified:/,
+  }),
+
+  'docs/sidecar.md': async () => ({
+    files: { 'report.pdf': '%PDF-1.4' },
+    before: { 'tacet send': 'TASK=$(tacet send "$ADDRESS" ask --no-wait)' },
+    prints: /supportedInterfaces[\s\S]*TASK_STATE_COMPLETED[\s\S]*Summarise this[\s\S]*Yes, go on/,
+  }),
+
+  'docs/tokens.md': async () => ({
+    env: { TACET_COUNT: '2' },
+    before: { '# the operator': `ln -s '${stack.data}' gateway` },
+    swaps: [
+      ['TACET_ISSUER_SECRET=…', `TACET_ISSUER_SECRET=${issuer.secret}`],
+      ['https://issuer.example', issuer.url],
+    ],
+    prints: /^hello$/m,
+  }),
+
+  'docs/delegation.md': async () => ({
+    before: {
+      'tacet send': `sed "s/ROOT_PUBLIC_KEY/'$(cat root.pub)'/" example.yaml > gateway.yaml
+        tacet gateway --config gateway.yaml --port 8081 --relay-url http://127.0.0.1:8080/ohttp --tokens off
+        tacet relay --port 8080 --gateway http://127.0.0.1:8081/.well-known/ohttp-gateway
+        ADDRESS=$(tacet address billing) KEY=$(cat caller.pub)`,
+    },
+    prints: /^Show invoice 7$/m,
+  }),
+
+  'docs/audit.md': async () => {
+    const exported = async () => {
+      const operator = await callee();
+      await operator.call();
+      return JSON.stringify({ records: await operator.exported() });
+    };
+    const [b, c] = [await exported(), await exported()];
+    const [SIGNER_B, SIGNER_C] = [b, c].map((text) => /"signer":"(\w+)"/.exec(text)![1]);
+    return {
+      files: { 'b.json': b, 'c.json': c },
+      env: { ROOT: root.publicKey, SIGNER_B, SIGNER_C },
+      prints: /^Verified\.$/m,
+    };
+  },
+
+  'docs/testbed.md': async () => ({
+    env: { TACET_TRACES: 'traces.csv', TACET_QUICK: 'true' },
+    files: { 'traces.csv': blocksOf('docs/testbed.md').find(({ language }) => language === 'csv')!.code },
+    prints: /buckets/,
+  }),
+};
+
+const runnable = (page: string) =>
+  blocksOf(page).filter(({ code }) => !Object.keys(NOT_RUN[page] ?? {}).some((start) => code.startsWith(start)));
+
+it('every page with an example is run here, or says why not', () => {
+  const withCode = PAGES.filter((page) => runnable(page).some(({ language }) => /^(sh|ts|js)$/.test(language)));
+  expect(withCode.sort()).toEqual(Object.keys(RUN).sort());
+});
+
+describeWith(['bash', 'curl', 'openssl', 'redis-server'], 'the examples run', () => {
+  it.concurrent.for(Object.keys(RUN))('in %s', { timeout: 180_000 }, async (page, { onTestFinished, signal }) => {
+    const { prints, swaps = [], env, ...setting } = await RUN[page](onTestFinished);
+    const all = { swaps: [...swaps, ...(await standIns())], env: { ADDRESS: billing, TACET_ACCOUNT: account, ...env } };
+    expect(await runExamples(runnable(page), { ...setting, ...all }, signal)).toMatch(prints);
+  });
+});
+
+it('every configuration in the manual passes its schema', () => {
+  const schemas = { gateway: gatewayFileSchema, relay: relayFileSchema, proxy: clientSchema };
+  const configurations = PAGES.flatMap(blocksOf).filter(({ language }) => language === 'yaml');
+  expect(configurations.length).toBeGreaterThan(5);
+  for (const { code } of configurations) {
+    const swaps: Swap[] = [...PLACEHOLDERS, ['ROOT_PUBLIC_KEY', `'${root.publicKey}'`]];
+    const tree = parse(swaps.reduce((text, [from, to]) => text.replaceAll(from, to), code));
+    const command = /^# tacet (\w+)/.exec(code)?.[1];
+    // Without that comment it is a piece of a gateway's file.
+    const under = tree.platform ? 'attester' : tree.sevSnp ? 'callerAttestation' : undefined;
+    const ca2a = under && { mode: 'off', [under]: tree };
+    const whole = command ? tree : { relayUrl: 'url', agents: { a: { url: 'url', ca2a } }, ...(!under && tree) };
+    expect(() => parseSettings(schemas[command ?? 'gateway'], whole), code).not.toThrow();
+  }
+});
