@@ -1,8 +1,13 @@
 import { type Task, TaskState } from '@a2a-js/sdk';
-import { type ClientOptions, connect, INBOX, startSidecar } from '@tacet/client';
+import { type ClientOptions, connect, INBOX, startSidecar, TacetError } from '@tacet/client';
+import { startGateway } from '@tacet/gateway';
+import { openState } from '@tacet/gateway/state';
 import { startRelay } from '@tacet/relay';
-import { Limits } from '@tacet/shared/http';
-import { afterAll, expect, onTestFinished, test } from 'vitest';
+import { silentLogger } from '@tacet/runtime/log';
+import { mailboxIdOf } from '@tacet/shared/a2a';
+import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
+import { Ledger } from '../client/src/ledger/index.ts';
+import { Agent } from '../gateway/src/agents/agent.ts';
 import { eventually, post, rpc, say, saying, startWebhook, stockClient } from './support/a2a.ts';
 import { startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -35,8 +40,8 @@ function mailboxGiven() {
 }
 
 /** Posts as the agent would. */
-const notify = (url: string, task: any, state: string, metadata?: object) =>
-  post(url, { statusUpdate: { taskId: task.id, contextId: task.contextId, status: { state }, metadata } });
+const notify = (url: string, task: any, state: string) =>
+  post(url, { statusUpdate: { taskId: task.id, contextId: task.contextId, status: { state } } });
 
 test.each([
   ['interactive', false],
@@ -60,7 +65,7 @@ test.each([
       body: { statusUpdate: { taskId: task.id, contextId: 'mine' } },
     });
     // The task has ended, so its mailbox is closed and takes no more slots.
-    await eventually(async () => expect((await notify(mailboxGiven().url, task, STATES[2]!)).status).toBe(404));
+    await eventually(async () => expect((await fetch(mailboxGiven().url)).status).toBe(404));
     await eventually(async () => expect((await status())[0]!.openCalls).toBe(0));
     expect((await rpc(url, 'ListTaskPushNotificationConfigs', { taskId: task.id })).result.configs).toMatchObject([
       config,
@@ -128,10 +133,7 @@ test('an event that a mailbox refuses is a gap to the iterator, and the task its
       token: '',
       authentication: undefined,
     });
-    const refused = await notify(mailboxGiven().url, task, STATES[1]!, {
-      filler: 'x'.repeat(Limits.requestBytes),
-    }).catch(() => undefined);
-    expect(refused?.ok).not.toBe(true);
+    expect((await post(mailboxGiven().url, 'no event')).status).toBe(400);
   }
   expect((await connection.notifications().next()).value).toEqual({
     address: stack.address,
@@ -139,6 +141,48 @@ test('an event that a mailbox refuses is a gap to the iterator, and the task its
     gap: true,
   });
   await eventually(() => expect(hook.taken).toMatchObject([{ body: { task: { id: task.id } } }]));
+});
+
+/** Leaves a task with a webhook that nobody is reading. */
+async function leftWaiting(options: ClientOptions, url: string, address?: string) {
+  const away = await sidecar(options, address);
+  const { task } = (await rpc(away.url, 'SendMessage', saying('ask'))).result;
+  await rpc(away.url, 'CreateTaskPushNotificationConfig', { taskId: task.id, url });
+  await away.close();
+  return task;
+}
+
+test('an event that lands behind the final one is still delivered', async () => {
+  const [options, hook] = [usual(), await webhook()];
+  const task = await leftWaiting(options, hook.url);
+  for (const state of [STATES[2]!, STATES[1]!]) await notify(mailboxGiven().url, task, state);
+  await sidecar(options);
+  await eventually(() => expect(hook.states()).toEqual([STATES[2], STATES[1]]));
+});
+
+test('a mailbox that ended while its task went on is a gap, and not silence', async () => {
+  const [options, hook] = [usual(), await webhook()];
+  const task = await leftWaiting(options, hook.url);
+  const { store, close } = await openState({ data: stack.data }, silentLogger);
+  await store.delete('mailboxes', mailboxIdOf(Buffer.from(mailboxGiven().url.split('/').at(-1), 'base64url')));
+  await close();
+  await sidecar(options);
+  await eventually(() => expect(hook.taken).toMatchObject([{ body: { task: { id: task.id } } }]));
+});
+
+test.each([
+  ['never reached the agent', { code: 'AGENT_UNREACHABLE' }, { state: 'ending' }],
+  ['may have run', { code: 'AGENT_DISCONNECTED' }, { state: 'open', doubtedAt: expect.any(Number) }],
+])('the mailbox of a send that %s does not keep its place for good', async (_, error, row) => {
+  const options = usual();
+  const { client, destroy } = await connect(stack.address, options);
+  const calls = vi.spyOn(Agent.prototype, 'call').mockRejectedValue(new TacetError(error.code, 'No.'));
+  onTestFinished(() => calls.mockRestore());
+  await expect(client.sendMessage(say('hi', {}, pushingTo({ url: INBOX })))).rejects.toMatchObject(error);
+  await destroy();
+  const ledger = await Ledger.open(options.data);
+  onTestFinished(() => ledger.close());
+  expect([...ledger.mailboxes.entries('')]).toMatchObject([[expect.any(String), row]]);
 });
 
 test('under cover, events for a webhook beyond loopback are held back', async () => {
@@ -169,37 +213,41 @@ test.each([{ url: 'file:///etc/hosts' }, { url: 'http://127.0.0.1/', token: 'a\r
   },
 );
 
-test('an event posted just before the gateway is killed still arrives, once it is back', async () => {
+test('events posted just before the gateway is killed arrive once each, whether the caller was away or reading', async () => {
   const [port, data] = [await freePort(), scratchDir()];
   const relay = await startRelay({ gateway: `http://127.0.0.1:${port}/.well-known/ohttp-gateway`, clientRate: 0 });
   onTestFinished(() => relay.close());
-  const flags = `--port ${port} --agent demo=${stack.agent.url} --relay-url ${relay.url}/ohttp --tokens off --tick 40`;
-  const start = async () => {
-    const gateway = startTacet(['gateway', '--data', data, '--json', ...flags.split(' ')]);
-    const [address] = await gateway.waitFor(/http[^"]+#gateway=[^"]+(?=")/);
-    return { stop: gateway.stop, address };
+  const relayUrl = `${relay.url}/ohttp`;
+  const flags = `--port ${port} --agent demo=${stack.agent.url} --relay-url ${relayUrl} --tokens off --tick 40`;
+  const doomed = startTacet(['gateway', '--data', data, '--json', ...flags.split(' ')]);
+  const [address] = await doomed.waitFor(/http[^"]+#gateway=[^"]+(?=")/);
+  const caller = async () => {
+    const [options, hook] = [usual(), await webhook()];
+    const task = await leftWaiting(options, hook.url, address);
+    const { url } = mailboxGiven();
+    return {
+      hook,
+      start: () => sidecar(options, address),
+      tell: async (n: number) => (await notify(url, task, STATES[n]!)).ok,
+    };
   };
-  const { address, ...gateway } = await start();
-  const [options, hook] = [usual(), await webhook()];
+  const [away, reading] = [await caller(), await caller()];
+  await reading.start();
+  await reading.tell(0);
+  await eventually(() => expect(reading.hook.taken).toHaveLength(1));
 
-  const away = await sidecar(options, address);
-  const { task } = (await rpc(away.url, 'SendMessage', saying('ask'))).result;
-  await rpc(away.url, 'CreateTaskPushNotificationConfig', { taskId: task.id, url: hook.url });
-  await away.close();
-  expect((await notify(mailboxGiven().url, task, STATES[1]!)).ok).toBe(true);
-  await gateway.stop('SIGKILL');
-  await start();
-  await sidecar(options, address);
-  await eventually(() => expect(hook.states()).toEqual([STATES[1]]));
-});
-
-test('a running sidecar finds its way back to a mailbox after the gateway restarts, and repeats nothing', async () => {
-  const [{ url }, hook] = [await sidecar(), await webhook()];
-  const { task } = (await rpc(url, 'SendMessage', saying('ask'))).result;
-  await rpc(url, 'CreateTaskPushNotificationConfig', { taskId: task.id, url: hook.url });
-  await notify(mailboxGiven().url, task, STATES[1]!);
-  await eventually(() => expect(hook.taken).toHaveLength(1));
-  await stack.restartGateway();
-  await eventually(async () => expect((await notify(mailboxGiven().url, task, STATES[2]!)).ok).toBe(true));
-  await eventually(() => expect(hook.states()).toEqual(STATES.slice(1)));
+  expect(await Promise.all([away.tell(1), reading.tell(1)])).toEqual([true, true]);
+  await doomed.stop('SIGKILL');
+  const gateway = await startGateway({
+    data,
+    port,
+    agents: { demo: stack.agent.url },
+    relayUrl,
+    tokens: 'off',
+    tick: 40,
+  });
+  onTestFinished(() => gateway.close());
+  await eventually(async () => expect(await reading.tell(2)).toBe(true));
+  await away.start();
+  await eventually(() => expect([away.hook.states(), reading.hook.states()]).toEqual([[STATES[1]], STATES]));
 });

@@ -1,10 +1,11 @@
 import { request, type ServerResponse } from 'node:http';
 import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, type SidecarOptions, startSidecar } from '@tacet/client';
 import { DIALECTS } from '@tacet/shared/a2a';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
 import { Limits } from '@tacet/shared/http';
-import { afterAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { collect, eventually, post, rpc, say, saying, serve, stockClient } from './support/a2a.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort, startStack } from './support/stack.ts';
@@ -154,6 +155,8 @@ test('a byte-order mark, 64 levels and a request far past Express’s limit all 
   expect(await deep.json()).toHaveProperty('result.task');
   const large = await post(`${main.url}/message:send`, saying(`reply ${'x'.repeat(500_000)}`));
   expect(((await large.json()) as any).message.parts[0].text).toHaveLength(500_000);
+  const { result } = await rpc(main.url, 'SendMessage', saying('bytes 3000000'));
+  expect(result.task.artifacts[0].parts[0].text).toHaveLength(3_000_000);
 });
 
 test('an agent’s error keeps its details, and its challenge keeps its status', async () => {
@@ -199,6 +202,40 @@ test('keep-alives fill each silence, and never land inside an event or end an em
   agent.end(last.slice(20));
   await reading;
   expect(text).toMatch(/^((: keep-alive\n)+data: \{.*\}\n\n){2}(: keep-alive\n)*$/);
+});
+
+/** Resolves, once the mock agent has a call, to a function that answers it. */
+const nextCall = () =>
+  new Promise<(result: object, headers?: Record<string, string>) => void>((resolve) => {
+    answer = (response, id) =>
+      resolve((result, headers) =>
+        response.writeHead(200, headers).end(JSON.stringify({ jsonrpc: '2.0', id, result })),
+      );
+  });
+
+test.each(['jsonrpc-1.0', 'jsonrpc-0.3'] as const)(
+  'a blocking send in %s is kept alive by white space',
+  async (dialect) => {
+    const called = nextCall();
+    const fetches = vi.spyOn(globalThis, 'fetch');
+    onTestFinished(() => fetches.mockRestore());
+    const sending = (await stockClient(mocked, dialect)).sendMessage(say('hi'));
+    const reply = await called;
+    // The head comes with the first white space, while the agent is still silent.
+    expect((await fetches.mock.results.at(-1)!.value).headers.get('content-type')).toBe('application/json');
+    reply(task(`slow ${dialect}`, 'COMPLETED'));
+    expect(await sending).toMatchObject({ id: `slow ${dialect}` });
+  },
+);
+
+test('a slow answer still names the extensions that the agent used', async () => {
+  const called = nextCall();
+  const extensions = { 'a2a-extensions': 'https://extension.example/v1' };
+  const sending = post(mocked, { ...streaming(), method: 'SendMessage' }, extensions);
+  const reply = await called;
+  await sleep(250);
+  reply(task('extended', 'COMPLETED'), extensions);
+  expect((await sending).headers.get('a2a-extensions')).toBe(extensions['a2a-extensions']);
 });
 
 test.each([...DIALECTS, 'library'] as const)('a stream that breaks is an error to a caller in %s', async (dialect) => {

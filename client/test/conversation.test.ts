@@ -2,12 +2,15 @@ import { randomUUID } from 'node:crypto';
 import { EXTENSION_URI } from '@tacet/ca2a/extension';
 import { a2aError } from '@tacet/shared/a2a';
 import fc from 'fast-check';
-import { afterAll, expect, test } from 'vitest';
+import { exportJWK, FlattenedSign, generateKeyPair } from 'jose';
+import { afterAll, expect, test, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
+import { checkSignature } from '../src/calls/card.ts';
 import { disguise, reveal } from '../src/calls/conversation.ts';
 import { listOwnTasks } from '../src/calls/list-tasks.ts';
 import { Names } from '../src/calls/names.ts';
 import { RANDOM_UUID } from '../src/calls/pseudonyms.ts';
+import { checkUrlParts } from '../src/calls/url-parts.ts';
 import { keyPart, Ledger } from '../src/ledger/index.ts';
 
 const ledger = await Ledger.open(scratchDir());
@@ -107,4 +110,44 @@ test('pages of any size list each task once, newest first, less those that the a
     }),
     { numRuns: 15 },
   );
+});
+
+test('a page of thousands of tasks takes one pass over them', async () => {
+  const names = newAgent();
+  const task = (id: string) => ({
+    id,
+    status: { state: 'TASK_STATE_COMPLETED', timestamp: new Date(+id).toISOString() },
+  });
+  for (let id = 1; id <= 2500; id++) reveal(names, 'GetTask', task(`${id}`), { claim: 'c', tenant: '' });
+  await names.save();
+  const passes = vi.spyOn(names, 'tasks');
+  const page = await listOwnTasks(names, { pageSize: 3 }, async (id) => task(id));
+  expect(page).toMatchObject({ tasks: [{ id: '2500' }, { id: '2499' }, { id: '2498' }], totalSize: 2500 });
+  expect(await listOwnTasks(names, { contextId: 'unused' }, async (id) => task(id))).toMatchObject({ totalSize: 0 });
+  expect(passes).toHaveBeenCalledOnce();
+});
+
+test('a part by URL is refused under any role and in any form, except in the caller’s own history', () => {
+  const check = (result: any) => () => checkUrlParts('SendMessage', result, 'refuse', () => {});
+  const message = { role: 'ROLE_USER', parts: [{ url: 'https://files.example/a' }] };
+  expect(check({ task: { history: [message] } })).not.toThrow();
+  for (const result of [
+    { message },
+    { task: { status: { message } } },
+    { task: { artifacts: [{ parts: [{ url: ['https://files.example/a'] }] }] } },
+  ]) {
+    expect(check(result)).toThrow(/given by URL/);
+  }
+});
+
+test('a card that is signed as it is written verifies, though the SDK would drop its empty members', async () => {
+  const { publicKey, privateKey } = await generateKeyPair('ES256', { extractable: true });
+  const card = { description: '', name: 'Agent', skills: [] };
+  const jws = await new FlattenedSign(Buffer.from(JSON.stringify(card)))
+    .setProtectedHeader({ alg: 'ES256' })
+    .sign(privateKey);
+  const signed = { ...card, signatures: [{ protected: jws.protected, signature: jws.signature }] };
+  const keys = [await exportJWK(publicKey)];
+  await checkSignature(signed, keys);
+  await expect(checkSignature({ ...signed, name: 'agent' }, keys)).rejects.toMatchObject({ code: 'CARD_SIGNATURE' });
 });

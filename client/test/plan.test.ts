@@ -37,6 +37,7 @@ test.each([
     {},
     /agree on "rate"/,
   ],
+  [['a', 'b'].map((name) => ({ address: at('r', A, 'x'), forwardHeaders: [name] })), {}, /agree on "forwardHeaders"/],
   [[{ address: at('r', A, 'x') }], { tunnel: true }, /cannot be used under cover/],
 ])('settings that contradict each other are refused (%#)', (agents, options, message) => {
   expect(() => plan(agents, options)).toThrow(message);

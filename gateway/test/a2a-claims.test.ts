@@ -158,6 +158,22 @@ it('nothing is shown by an agent that ignores the filter of a list, or that answ
   expect(reason(await rpc('ListTasks', { contextId: 'second' }, second))).toBe('AGENT_BAD_RESPONSE');
 });
 
+it.each([
+  ['a task that it continued', { task: { id: 't', contextId: 'first' } }, { taskId: 't' }],
+  ['a message', { message: { contextId: 'first', parts: [{ text: 'private' }] } }, {}],
+])('a repeated message id does not fetch %s from another conversation', async (_, repeated, more) => {
+  const agent = await mockAgent((_, response, body) => {
+    const result = JSON.parse(body).params.message.messageId === 'm' ? repeated : { task: { id: 't' } };
+    response.end(JSON.stringify({ result }));
+  });
+  const { rpc } = await startService({ mock: agent.url });
+  const first = { claim: newClaim() };
+  await rpc('SendMessage', message('x'), first);
+  expect((await rpc('SendMessage', message('x', { messageId: 'm', ...more }), first)).result).toEqual(repeated);
+  const second = await rpc('SendMessage', message('x', { messageId: 'm' }), { claim: newClaim() });
+  expect(reason(second)).toBe('TASK_NOT_FOUND');
+});
+
 it('no id is released when it cannot be bound', async () => {
   const wrap = (store: any) =>
     new Proxy(store, {

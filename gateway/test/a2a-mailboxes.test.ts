@@ -34,9 +34,9 @@ async function reader(gateway: any, credential: Uint8Array, from = 0) {
 
 /** A mailbox, with the test in the agent's place. */
 async function start(options = {}) {
-  let hook = '';
+  const hooks: string[] = [];
   const agent = await mockAgent((_, response, body) => {
-    hook ||= JSON.parse(body).params.configuration.taskPushNotificationConfig.url;
+    hooks.push(JSON.parse(body).params.configuration?.taskPushNotificationConfig.url);
     response.end('{"result":{"message":{}}}');
   });
   const gateway = await startService({ mock: agent.url }, options);
@@ -44,7 +44,7 @@ async function start(options = {}) {
   const as = { claim: newClaim() };
   await gateway.rpc('SendMessage', withHook('hi', mailboxUrl(writeSecretOf(credential))), as);
   const ack = (query: string) => gateway.open('AckMailbox', { agent: '', credential, path: `/mailbox?${query}` });
-  return { agent, gateway, credential, hook, as, ack };
+  return { agent, hooks, gateway, credential, hook: hooks[0]!, as, ack };
 }
 
 it.each(['jsonrpc-1.0', 'jsonrpc-0.3'])('the events of a %s agent arrive as 1.0 events', async (dialect) => {
@@ -160,6 +160,25 @@ it('closing a mailbox ends its readers and refuses the agent', async () => {
   expect(await waiting).toBeUndefined();
   expect(await post(hook, update(0))).toBe(404);
   await expect(reader(gateway, credential)).rejects.toMatchObject({ code: 'MAILBOX_NOT_FOUND' });
+});
+
+it('a mailbox with entries still to read is not closed', async () => {
+  const { gateway, credential, hook, ack } = await start();
+  for (const n of [0, 1]) await post(hook, update(n));
+  expect((await ack('before=1&close=1')).status).toBe(202);
+  expect(await (await reader(gateway, credential))()).toMatchObject({ offset: 1, body: update(1) });
+  expect((await ack('before=2&close=1')).status).toBe(204);
+  expect(await post(hook, update(2))).toBe(404);
+});
+
+it("an event about another caller's task never enters a mailbox", async () => {
+  const { hooks, gateway, hook } = await start();
+  await post(hook, update(0, 'first'));
+  const credential = newMailbox();
+  await gateway.rpc('SendMessage', withHook('hi', mailboxUrl(writeSecretOf(credential))), { claim: newClaim() });
+  expect(await post(hooks[1]!, update(1, 'first'))).toBe(403);
+  expect(await post(hooks[1]!, update(2, 'second'))).toBe(204);
+  expect(await (await reader(gateway, credential))()).toMatchObject({ offset: 0, body: update(2, 'second') });
 });
 
 it('a fifth reader ends the first with an error', async () => {

@@ -1,12 +1,11 @@
 /** An agent's answers as text for a terminal. */
-import { isObject, type Json, type JsonObject, objectsIn, stringifyJson } from '@tacet/shared/a2a';
+import { isObject, type Json, type JsonObject, objectsIn, stringifyJson, textOf } from '@tacet/shared/a2a';
 import { printable } from '../output.ts';
 
-export const asText = (value: Json | undefined): string => (typeof value === 'string' ? value : '');
 export const asObject = (value: Json | undefined): JsonObject => (isObject(value) ? value : {});
 
 /** For a table's cell or a status line, where a line break could pass for another row. */
-export const oneLine = (value: Json | undefined): string => printable(asText(value)).replace(/\s+/g, ' ');
+export const oneLine = (value: Json | undefined): string => printable(textOf(value)).replace(/\s+/g, ' ');
 
 /** `TASK_STATE_INPUT_REQUIRED` as `input-required`. */
 export function stateOf(task: JsonObject): string {
@@ -22,7 +21,7 @@ function partText(part: JsonObject): string {
   if (part.data !== undefined) return `${stringifyJson(part.data)}\n`;
   const where =
     typeof part.raw === 'string' ? `${Buffer.byteLength(part.raw, 'base64')} bytes, which --json gives` : part.url;
-  return `[file: ${[part.filename, part.mediaType, where].map(asText).filter(Boolean).join(', ')}]\n`;
+  return `[file: ${[part.filename, part.mediaType, where].map(textOf).filter(Boolean).join(', ')}]\n`;
 }
 
 /** Prints content to standard output as it comes, and at the end where the task stands to standard error. */

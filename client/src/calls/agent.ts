@@ -1,6 +1,5 @@
 import { randomInt } from 'node:crypto';
 import {
-  A2A_ERRORS,
   CLAIM_HEADER,
   encodeJson,
   formatClaims,
@@ -16,6 +15,7 @@ import {
   REQUEST_HEADERS,
   RpcError,
   requestOf,
+  textOf,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
@@ -28,7 +28,7 @@ import type { Gateway } from '../session/gateway.ts';
 import { checkSignature } from './card.ts';
 import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
 import { isTaskNotFound, listOwnTasks } from './list-tasks.ts';
-import { Names, type Owner, textOf } from './names.ts';
+import { Names, type Owner } from './names.ts';
 import { documentOf, responsesOf } from './reply.ts';
 import { checkUrlParts } from './url-parts.ts';
 
@@ -152,8 +152,7 @@ export class PrivateAgent {
       asking.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
       for await (const response of responsesOf(reply)) {
         if ('error' in response) {
-          // After an internal error the task may be running, and may still post.
-          if (response.error.code !== A2A_ERRORS.INTERNAL_ERROR.code) await mailbox?.refused();
+          await mailbox?.refused(response.error);
           throw new RpcError(revealInError(names, response.error));
         }
         await mailbox?.answered(method, response.result);
@@ -162,7 +161,7 @@ export class PrivateAgent {
         yield response.result;
       }
     } finally {
-      mailbox?.settled();
+      await mailbox?.settled();
     }
   }
 

@@ -1,8 +1,7 @@
-import { isObject, type JsonObject, objectsIn } from '@tacet/shared/a2a';
+import { type JsonObject, objectsIn, signedCoverage, textOf } from '@tacet/shared/a2a';
 import { type Address, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { JWK } from 'jose';
-import { textOf } from './names.ts';
 
 /** The card's entries for the private binding, best first. */
 export function privateInterfaces(card: JsonObject, binding: string): JsonObject[] {
@@ -16,19 +15,12 @@ export function withInterfaces(card: JsonObject, supportedInterfaces: JsonObject
   return { ...rest, supportedInterfaces };
 }
 
-/** Throws unless one of `keys` signed the card. A `jku` is never followed: that fetch would leave the binding. */
+/** Throws unless one of `keys` signed the card. */
 export async function checkSignature(card: JsonObject, keys: readonly JWK[]): Promise<void> {
-  const [{ canonicalizeAgentCard }, { flattenedVerify }] = await Promise.all([import('@a2a-js/sdk'), import('jose')]);
-  const signatures = objectsIn(card.signatures);
-  const payload = Buffer.from(canonicalizeAgentCard(JSON.parse(JSON.stringify(card)))).toString('base64url');
-  const attempts = signatures.slice(0, 16).flatMap((entry) => {
-    const jws = { payload, protected: textOf(entry.protected), signature: textOf(entry.signature) };
-    return keys.map((key) => flattenedVerify(isObject(entry.header) ? { ...jws, header: entry.header } : jws, key));
-  });
-  await Promise.any(attempts).catch(() => {
-    const fault = signatures.length > 0 ? 'has no valid signature by a key in --card-keys' : 'is not signed';
-    throw new TacetError('CARD_SIGNATURE', `The agent's card ${fault}. Ask its operator to serve a signed card.`);
-  });
+  if (await signedCoverage(card, keys)) return;
+  const fault =
+    objectsIn(card.signatures).length > 0 ? 'has no valid signature by a key in --card-keys' : 'is not signed';
+  throw new TacetError('CARD_SIGNATURE', `The agent's card ${fault}. Ask its operator to serve a signed card.`);
 }
 
 /** The addresses in a card: those of its best private entry's agent, through each relay that the card lists. */

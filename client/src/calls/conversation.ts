@@ -12,10 +12,11 @@ import {
   pushConfigInParams,
   pushConfigsInResult,
   type RpcErrorObject,
+  textOf,
   visitResult,
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
-import { type Names, type Owner, textOf } from './names.ts';
+import type { Names, Owner } from './names.ts';
 import { RANDOM_UUID } from './pseudonyms.ts';
 
 /** A request as the agent may see it, with the claims that the gateway asks for. */

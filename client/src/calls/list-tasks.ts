@@ -1,3 +1,5 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 import {
   A2A_ERRORS,
   a2aError,
@@ -8,15 +10,17 @@ import {
   parseJson,
   REPLY_LIMITS,
   RpcError,
+  textOf,
 } from '@tacet/shared/a2a';
 import type { TaskRow } from '../ledger/index.ts';
-import { type Names, textOf } from './names.ts';
+import type { Names } from './names.ts';
 
 /** A2A §3.1.4. */
 const PAGE = { usual: 50, most: 100 };
 /** Each refresh is a call and costs a token, so only the newest unfinished tasks get one. */
 const MAX_REFRESHED = 100;
 const AT_ONCE = 8;
+const ROWS_PER_TURN = 2000;
 
 type Place = Pick<TaskRow, 'at' | 'id'>;
 
@@ -33,13 +37,30 @@ export async function listOwnTasks(
   getTask: (id: string) => Promise<Json>,
 ): Promise<JsonObject> {
   const { pageSize, after, since, historyLength } = readQuery(params);
-  const own = (): TaskRow[] =>
-    [...names.tasks(textOf(params.tenant))]
-      .filter((row) => params.contextId === undefined || names.restore(row.context) === params.contextId)
-      .sort(newestFirst);
+  const name = textOf(params.contextId);
+  const context = name && names.context(name)?.wire;
+  if (context === undefined) return { tasks: [], nextPageToken: '', pageSize, totalSize: 0 };
+  const tenant = textOf(params.tenant);
+
+  /** One pass, which holds no more rows than it returns and lets other calls go on. */
+  async function survey(): Promise<{ unfinished: TaskRow[]; rest: TaskRow[]; totalSize: number }> {
+    const [unfinished, rest] = [new Newest(MAX_REFRESHED), new Newest(pageSize + 1)];
+    let totalSize = 0;
+    let seen = 0;
+    for (const row of names.tasks()) {
+      if (++seen % ROWS_PER_TURN === 0) await nextTurn();
+      if (row.tenant !== tenant || (context && row.context !== context)) continue;
+      if (!isTerminal(row.state)) unfinished.add(row);
+      if ((params.status && row.state !== params.status) || row.at < since) continue;
+      totalSize++;
+      if (!after || newestFirst(after, row) < 0) rest.add(row);
+    }
+    return { unfinished: unfinished.rows(), rest: rest.rows(), totalSize };
+  }
 
   const fetched = new Map<string, Json>();
-  async function fetchAll(rows: readonly TaskRow[]): Promise<void> {
+  /** Resolves to whether what came back has moved or removed any of the rows. */
+  async function fetchAll(rows: readonly TaskRow[]): Promise<boolean> {
     const queue = rows.values();
     const work = async (): Promise<void> => {
       for (const row of queue) {
@@ -53,32 +74,44 @@ export async function listOwnTasks(
     };
     await Promise.all(Array.from({ length: AT_ONCE }, work));
     await names.save();
+    return rows.some((row) => !isDeepStrictEqual(row, names.task(tenant, row.id)));
   }
 
-  if (!after)
-    await fetchAll(
-      own()
-        .filter((row) => !isTerminal(row.state))
-        .slice(0, MAX_REFRESHED),
-    );
+  let found = await survey();
+  if (!after && (await fetchAll(found.unfinished))) found = await survey();
   for (;;) {
-    const matching = own().filter((row) => (!params.status || row.state === params.status) && row.at >= since);
-    const rest = after ? matching.filter((row) => newestFirst(after, row) < 0) : matching;
-    const page = rest.slice(0, pageSize);
-    const tasks = page.map((row) => fetched.get(row.id) ?? snapshotOf(names, row));
-    const missing = page.filter((_, index) => tasks[index] === undefined);
-    if (missing.length > 0) {
-      // What comes back may move a task or remove it, so the page is drawn again.
-      await fetchAll(missing);
+    const page = found.rest.slice(0, pageSize);
+    const stored = page.map((row) => fetched.get(row.id) ?? snapshotOf(names, row));
+    if (await fetchAll(page.filter((_, index) => stored[index] === undefined))) {
+      found = await survey();
       continue;
     }
-    const last = rest.length > page.length ? page.at(-1) : undefined;
+    const tasks = page.map((row, index) => stored[index] ?? fetched.get(row.id));
+    const last = found.rest.length > page.length ? page.at(-1) : undefined;
     return {
       tasks: tasks.filter(isObject).map((task) => trim(task, historyLength, params.includeArtifacts === true)),
       nextPageToken: last ? Buffer.from(`${last.at} ${last.id}`).toString('base64url') : '',
       pageSize,
-      totalSize: matching.length,
+      totalSize: found.totalSize,
     };
+  }
+}
+
+/** The newest `count` of any number of rows. */
+class Newest {
+  readonly #count: number;
+  #rows: TaskRow[] = [];
+
+  constructor(count: number) {
+    this.#count = count;
+  }
+
+  add(row: TaskRow): void {
+    if (this.#rows.push(row) >= 2 * this.#count) this.#rows = this.rows();
+  }
+
+  rows(): TaskRow[] {
+    return this.#rows.sort(newestFirst).slice(0, this.#count);
   }
 }
 

@@ -1,4 +1,4 @@
-import { isObject, isTerminal, type Json, type JsonObject, type NodeKind, stringifyJson } from '@tacet/shared/a2a';
+import { isObject, isTerminal, type JsonObject, type NodeKind, stringifyJson, textOf } from '@tacet/shared/a2a';
 import { type ContextRow, keyPart, type Ledger, type TaskRow } from '../ledger/index.ts';
 import type { Table } from '../ledger/table.ts';
 import { contextClaim, pseudonym } from './pseudonyms.ts';
@@ -12,8 +12,6 @@ export interface Owner {
   readonly claim: string;
   readonly tenant: string;
 }
-
-export const textOf = (value: Json | undefined): string => (typeof value === 'string' ? value : '');
 
 /** One agent's part of the ledger, for the length of one step. Changes gather until `save`. */
 export class Names {
@@ -30,8 +28,8 @@ export class Names {
     return this.#use(this.#ledger.tasks, this.#key(tenant, id));
   }
 
-  *tasks(tenant: string): Generator<TaskRow> {
-    for (const [, row] of this.#ledger.tasks.entries(this.#scope)) if (row.tenant === tenant) yield row;
+  *tasks(): Generator<TaskRow> {
+    for (const [, row] of this.#ledger.tasks.entries(this.#scope)) yield row;
   }
 
   snapshot(row: TaskRow): string | undefined {

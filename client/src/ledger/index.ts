@@ -50,6 +50,8 @@ export interface MailboxRow {
   readonly next: number;
   readonly taskId?: string;
   readonly configId?: string;
+  /** When the registering call failed in a way that leaves open whether the agent has the webhook. */
+  readonly doubtedAt?: number;
   /** `ending`: read until it falls quiet. `closed`: kept only to swap the webhook back in answers. */
   readonly state: 'open' | 'ending' | 'closed';
 }

@@ -60,7 +60,9 @@ export async function deliver(
 /** Nothing stands for lost events, and for one that cannot be passed on: it must not hold up those behind it. */
 async function eventOf(gateway: Gateway, row: MailboxRow, entry: MailboxEntry): Promise<Json | undefined> {
   if ('gap' in entry) {
-    gateway.warn('A mailbox was full, and push events were lost. The task itself still has its latest state.');
+    gateway.warn(
+      'Push events were lost to a mailbox that was full or had expired. The task itself has its latest state.',
+    );
     return undefined;
   }
   try {

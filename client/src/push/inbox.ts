@@ -6,7 +6,7 @@ export const INBOX = 'tacet:inbox';
 export interface Posted {
   readonly address: string;
   readonly taskId: string | undefined;
-  /** Absent where the mailbox was full and events were lost. */
+  /** Absent where events were lost. */
   readonly event: Json | undefined;
 }
 

@@ -1,6 +1,9 @@
 import { isObject, type MailboxEntry, parseJson, REPLY_LIMITS } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 
+/** An event is quoted in its line, which can double it. */
+const LINE = { bytes: 2 * REPLY_LIMITS.bytes + 1024 };
+
 /** The entries of a mailbox's read stream, which has one JSON object on each line. */
 export async function* entriesOf(body: AsyncIterable<Uint8Array>): AsyncGenerator<MailboxEntry> {
   let pieces: Uint8Array[] = [];
@@ -15,13 +18,13 @@ export async function* entriesOf(body: AsyncIterable<Uint8Array>): AsyncGenerato
     }
     pieces.push(bytes);
     length += bytes.length;
-    if (length > REPLY_LIMITS.bytes) throw new TacetError('TOO_LARGE', 'A mailbox entry is over the limit.');
+    if (length > LINE.bytes) throw new TacetError('TOO_LARGE', 'A mailbox entry is over the limit.');
   }
   if (length > 0) throw new TacetError('STREAM_BROKEN', 'The mailbox stream ended inside an entry.');
 }
 
 function entryOf(line: Uint8Array): MailboxEntry {
-  const entry = parseJson(line, REPLY_LIMITS);
+  const entry = parseJson(line, LINE);
   if (isObject(entry) && typeof entry.offset === 'number' && Number.isSafeInteger(entry.offset)) {
     const { offset, gap, body, contentType } = entry;
     if (gap === true) return { offset, gap };

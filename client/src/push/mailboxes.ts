@@ -1,5 +1,6 @@
 import { isLoopback } from '@tacet/runtime/net';
 import {
+  A2A_ERRORS,
   idsInResult,
   isObject,
   type Json,
@@ -7,11 +8,14 @@ import {
   mailboxUrl,
   newMailbox,
   pushConfigsInResult,
+  type RpcErrorObject,
+  reasonOf,
+  textOf,
   writeSecretOf,
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { type Owner, textOf } from '../calls/names.ts';
+import type { Owner } from '../calls/names.ts';
 import { keyPart, type Ledger, type MailboxRow } from '../ledger/index.ts';
 import type { Gateway } from '../session/gateway.ts';
 import { TUNNEL_UNDER_COVER } from '../session/plan.ts';
@@ -24,21 +28,26 @@ const MAX_READERS = 128;
 /** A blocking send is answered only at its task's end, so reading begins this long after it leaves. */
 const HEAD_START_MS = 300;
 
+/** The internal errors after which no task can be running. */
+const NOT_RUN = ['AGENT_UNREACHABLE', 'AGENT_REFUSED'];
+
 /** A new mailbox, as the call that registers it goes on. */
 export interface Registration {
   /** Takes each result of the call, still in the agent's ids. */
   answered(method: A2AMethod, result: Json): Promise<void>;
-  refused(): Promise<void>;
-  settled(): void;
+  refused(error: RpcErrorObject): Promise<void>;
+  settled(): Promise<void>;
 }
 
 /** The mailboxes that stand in for a caller's webhooks at one gateway. */
 export class Mailboxes {
   readonly #gateway: Gateway;
   readonly #readers = new Map<string, MailboxReader>();
+  /** Open mailboxes that wait for a reader to end, oldest first. */
+  readonly #backlog = new Set<string>();
+  /** Mailboxes whose registering call is under way. */
+  readonly #expected = new Set<string>();
   #stopped = false;
-  /** The ledger holds more open mailboxes than can be read at once. */
-  #backlog = false;
 
   constructor(gateway: Gateway) {
     this.#gateway = gateway;
@@ -77,9 +86,9 @@ export class Mailboxes {
     const ledger = await this.#gateway.ledger.open();
     await ledger.writeDurably(() => ledger.mailboxes.put(key, row));
 
-    const reader = this.#readerFor(ledger, key, row);
-    if (reader) reader.expected = true;
-    const timer = setTimeout(() => this.#start(key), HEAD_START_MS);
+    this.#expected.add(key);
+    this.#readerFor(ledger, key, row);
+    const timer = setTimeout(() => this.#start(ledger, key), HEAD_START_MS);
     let answered = false;
     return {
       answered: async (method, result) => {
@@ -88,16 +97,25 @@ export class Mailboxes {
         const taskId = row.taskId ?? idsInResult(method, result).tasks[0];
         const configId = textOf(pushConfigsInResult(method, result)[0]?.id) || row.configId;
         if (taskId && configId) await this.#retire(agent, taskId, configId, key);
-        await updateMailbox(ledger, key, ({ state }) => ({ taskId, configId, state: taskId ? state : 'ending' }));
-        this.#start(key);
+        await updateMailbox(ledger, key, ({ state, next }) => {
+          // Another process may have looked for the mailbox before the gateway had it.
+          const reopened = state === 'closed' && next === 0 ? 'open' : state;
+          return { taskId, configId, state: taskId || state === 'closed' ? reopened : 'ending' };
+        });
+        this.#start(ledger, key);
       },
-      refused: async () => {
-        if (!answered) await updateMailbox(ledger, key, () => ({ state: 'ending' }));
+      refused: async (error) => {
+        const mayRun = error.code === A2A_ERRORS.INTERNAL_ERROR.code && !NOT_RUN.includes(reasonOf(error) ?? '');
+        if (!answered && !mayRun) await updateMailbox(ledger, key, () => ({ state: 'ending' }));
       },
-      settled: () => {
+      settled: async () => {
         clearTimeout(timer);
-        if (reader) reader.expected = false;
-        this.#start(key);
+        this.#expected.delete(key);
+        // After a stop the ledger may be closed, and the next run reads the mailbox.
+        if (!answered && !this.#stopped) {
+          await updateMailbox(ledger, key, ({ next }) => (next === 0 ? { doubtedAt: Date.now() } : {}));
+        }
+        this.#start(ledger, key);
       },
     };
   }
@@ -123,10 +141,10 @@ export class Mailboxes {
     }
     if (!this.#gateway.ledger.exists) return;
     const ledger = await this.#gateway.ledger.open();
-    this.#backlog = false;
-    for (const [key, row] of [...ledger.mailboxes.entries(keyPart(this.#gateway.key))]) {
-      if (row.state !== 'closed' && !this.#readers.has(key) && this.#readerFor(ledger, key, row)) this.#start(key);
+    for (const [key, row] of ledger.mailboxes.entries(keyPart(this.#gateway.key))) {
+      if (row.state !== 'closed' && !this.#readers.has(key)) this.#backlog.add(key);
     }
+    this.#readBacklog(ledger);
   }
 
   async stop(): Promise<void> {
@@ -145,19 +163,29 @@ export class Mailboxes {
       return undefined;
     }
     if (this.#readers.size >= MAX_READERS && !this.#readers.has(key)) {
-      this.#backlog = true;
+      this.#backlog.add(key);
       return undefined;
     }
-    const reader = this.#readers.get(key) ?? new MailboxReader(this.#gateway, ledger, key);
+    const reader =
+      this.#readers.get(key) ?? new MailboxReader(this.#gateway, ledger, key, () => this.#expected.has(key));
     this.#readers.set(key, reader);
     return reader;
   }
 
-  #start(key: string): void {
+  #readBacklog(ledger: Ledger): void {
+    for (const key of this.#backlog) {
+      if (this.#stopped || this.#readers.size >= MAX_READERS) return;
+      this.#backlog.delete(key);
+      const row = ledger.mailboxes.get(key);
+      if (row && row.state !== 'closed' && this.#readerFor(ledger, key, row)) this.#start(ledger, key);
+    }
+  }
+
+  #start(ledger: Ledger, key: string): void {
     void this.#readers
       .get(key)
       ?.start()
-      .then(() => (this.#readers.delete(key) && this.#backlog && !this.#stopped ? this.resume() : undefined))
+      .then(() => this.#readers.delete(key) && this.#readBacklog(ledger))
       .catch((error) => this.#gateway.warn(`Some mailboxes are not being read. ${messageOf(error)}`));
   }
 

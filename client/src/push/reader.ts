@@ -12,6 +12,8 @@ import { backoffMs } from './webhook.ts';
 
 /** How long a mailbox whose task or webhook has ended is still read, for events that were on their way. */
 const QUIET_MS = 30_000;
+/** How long a mailbox whose registering call failed waits for a first event, before it gives up its place. */
+const DOUBT_MS = 600_000;
 const TRIES_WHEN_MISSING = 3;
 
 /** Changes a mailbox's row, whatever another process has made of it meanwhile. */
@@ -28,11 +30,10 @@ export function updateMailbox(
 
 /** Delivers one mailbox's entries in order and at least once, until its task ends or `stop` is called. */
 export class MailboxReader {
-  /** The call that creates the mailbox is still on its way, so a missing mailbox is no fault. */
-  expected = false;
   readonly #gateway: Gateway;
   readonly #ledger: Ledger;
   readonly #key: string;
+  readonly #isExpected: () => boolean;
   readonly #stop = new AbortController();
   #running: Promise<void> | undefined;
   #failures = 0;
@@ -40,10 +41,12 @@ export class MailboxReader {
   #owed: number | undefined;
   #acknowledging = false;
 
-  constructor(gateway: Gateway, ledger: Ledger, key: string) {
+  /** `isExpected` says whether the call that creates the mailbox is still on its way. */
+  constructor(gateway: Gateway, ledger: Ledger, key: string, isExpected: () => boolean) {
     this.#gateway = gateway;
     this.#ledger = ledger;
     this.#key = key;
+    this.#isExpected = isExpected;
   }
 
   start(): Promise<void> {
@@ -59,9 +62,10 @@ export class MailboxReader {
   async #run(): Promise<void> {
     const { signal } = this.#stop;
     for (let misses = 0; !signal.aborted; ) {
-      const { expected } = this;
+      const expected = this.#isExpected();
       try {
-        if (misses < TRIES_WHEN_MISSING) await this.#drain();
+        if (misses >= TRIES_WHEN_MISSING) await this.#reportLoss();
+        else if (!(await this.#drain())) continue;
         await updateMailbox(this.#ledger, this.#key, () => ({ state: 'closed' }));
         return;
       } catch (error) {
@@ -74,17 +78,23 @@ export class MailboxReader {
     }
   }
 
-  /** Returns when nothing more will come. */
-  async #drain(): Promise<void> {
+  /** A mailbox that is gone while its task goes on has expired, and with it whatever the agent posted. */
+  async #reportLoss(): Promise<void> {
+    const row = this.#ledger.mailboxes.get(this.#key);
+    if (row?.state !== 'open' || row.taskId === undefined || row.doubtedAt !== undefined) return;
+    await deliver(this.#gateway, row, { offset: row.next, gap: true }, this.#stop.signal);
+  }
+
+  /** Reads until nothing more is awaited. Resolves to whether the mailbox is then closed, which takes an empty one. */
+  async #drain(): Promise<boolean> {
     const start = this.#ledger.mailboxes.get(this.#key);
-    if (!start) return;
+    if (!start) return true;
     const quiet = new AbortController();
     const signal = AbortSignal.any([this.#stop.signal, quiet.signal]);
     const tunnel = this.#gateway.settings.tunnel && this.#gateway.link.profile !== 'cover';
     const path = `/mailbox?from=${start.next}`;
     const expect = tunnel ? 'tunnel' : 'mailbox';
     const reply = await this.#call(start, { operation: 'ReadMailbox', method: 'GET', path, expect, signal });
-    this.#failures = 0;
 
     // Bytes count as activity too: under cover one large entry takes longer than the quiet time.
     let busy = false;
@@ -109,9 +119,11 @@ export class MailboxReader {
         const row = this.#ledger.mailboxes.get(this.#key) ?? start;
         const { taskId, last } = await deliver(this.#gateway, row, entry, this.#stop.signal);
         next = entry.offset + 1;
+        this.#failures = 0;
         await updateMailbox(this.#ledger, this.#key, (now) => ({
           next: Math.max(now.next, next),
           taskId,
+          doubtedAt: undefined,
           state: last ? 'ending' : now.state,
         }));
         if (last) break;
@@ -123,12 +135,12 @@ export class MailboxReader {
     } finally {
       clearInterval(watch);
     }
-    await this.#post(start, `/mailbox?before=${next}&close=1`);
+    return (await this.#post(start, `/mailbox?before=${next}&close=1`)) === 204;
   }
 
   async #hasEnded(): Promise<boolean> {
     const row = this.#ledger.mailboxes.get(this.#key);
-    if (row?.state !== 'open') return true;
+    if (row?.state !== 'open' || Date.now() - (row.doubtedAt ?? Date.now()) > DOUBT_MS) return true;
     const names = await this.#gateway.agent(row.agent).names();
     return row.taskId !== undefined && isTerminal(names.task(row.tenant, row.taskId)?.state);
   }
@@ -146,9 +158,10 @@ export class MailboxReader {
     this.#acknowledging = false;
   }
 
-  async #post(row: MailboxRow, path: string): Promise<void> {
+  async #post(row: MailboxRow, path: string): Promise<number> {
     const reply = await this.#call(row, { operation: 'AckMailbox', method: 'POST', path, signal: this.#stop.signal });
     await readBody(reply.body, 1024);
+    return reply.status;
   }
 
   async #call(row: MailboxRow, request: Omit<CallRequest, 'agent' | 'credential'>): Promise<CallReply> {

@@ -21,7 +21,7 @@ import { type Wire, WireTransport } from './transport.ts';
 /** An address, a card that lists the private binding, or an address with settings of its own. */
 export type Target = string | AgentCard | AgentOptions;
 
-/** A push event, or the mark of events that were lost to a full mailbox: then fetch the task. */
+/** A push event, or the mark of events that were lost to a full or expired mailbox: then fetch the task. */
 export type Notification = { readonly address: string; readonly taskId: string | undefined } & (
   | { readonly event: StreamResponse; readonly gap?: undefined }
   | { readonly event?: undefined; readonly gap: true }

@@ -32,7 +32,9 @@ export const sidecarSchema = z.strictObject({
     .record(agentName, z.union([addresses, agentSchema]))
     .default({})
     .describe('Agents to serve under /agents/NAME/.'),
-  keepAliveMs: duration('ms', 1, 4500).default(3000).describe('The longest silence on a stream.'),
+  keepAliveMs: duration('ms', 1, 4500)
+    .default(3000)
+    .describe('The longest silence on a stream or before a JSON-RPC answer.'),
 });
 
 export type SidecarOptions = z.input<typeof sidecarSchema>;

@@ -1,8 +1,7 @@
-import { type JsonObject, objectsIn } from '@tacet/shared/a2a';
+import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { AgentPolicy, PrivateAgent } from '../calls/agent.ts';
-import { textOf } from '../calls/names.ts';
 import { documentOf } from '../calls/reply.ts';
 import { openDelegation } from '../delegation/index.ts';
 import { LazyLedger } from '../ledger/lazy.ts';

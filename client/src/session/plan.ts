@@ -1,7 +1,8 @@
+import { isDeepStrictEqual } from 'node:util';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { Link } from '../link/link.ts';
-import { type AgentSettings, gatewayShape, type SessionSettings } from './options.ts';
+import { type AgentSettings, agentShape, gatewayShape, type SessionSettings } from './options.ts';
 
 type GatewaySettings = Pick<AgentSettings, keyof typeof gatewayShape>;
 
@@ -13,6 +14,8 @@ export interface GatewayPlan {
   readonly own: GatewaySettings;
   readonly agents: Map<string, AgentSettings>;
 }
+
+const AGENT_KEYS = Object.keys(agentShape) as (keyof typeof agentShape)[];
 
 export const TUNNEL_UNDER_COVER = 'A tunnel shows when each push arrives, so it cannot be used under cover.';
 
@@ -38,7 +41,18 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
       }
       Object.assign(plan.own, Object.fromEntries(own));
       const given = Object.entries(entry).filter(([, value]) => value !== undefined);
-      plan.agents.set(agent, { ...plan.agents.get(agent), ...(Object.fromEntries(given) as AgentSettings) });
+      const earlier = plan.agents.get(agent);
+      // An entry that gives only the address stands for the one that gives more.
+      const differing = AGENT_KEYS.find(
+        (name) => earlier?.[name] && entry[name] && !isDeepStrictEqual(earlier[name], entry[name]),
+      );
+      if (differing) {
+        throw new TacetError(
+          'CONFIG_ERROR',
+          `The agent ${agent} is listed twice, so both must agree on "${differing}".`,
+        );
+      }
+      plan.agents.set(agent, { ...earlier, ...(Object.fromEntries(given) as AgentSettings) });
     }
   }
   return [...plans.values()];

@@ -1,11 +1,13 @@
+import { createHash } from 'node:crypto';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { AgentCard } from '@a2a-js/sdk';
 import { LegacyJsonRpcTransportHandler } from '@a2a-js/sdk/compat/v0_3/server';
 import { type A2ARequestHandler, ServerCallContext } from '@a2a-js/sdk/server';
-import { isObject, type JsonObject, objectsIn } from '@tacet/shared/a2a';
+import { isObject, type Json, type JsonObject, objectsIn, stringifyJson } from '@tacet/shared/a2a';
 import type { Asking, PrivateAgent } from '../calls/agent.ts';
 import { privateInterfaces, withInterfaces } from '../calls/card.ts';
 
-export const CARD_MAX_AGE_S = 300;
+const CARD_MAX_AGE_S = 300;
 
 export const DIALECTS_SERVED = ['1.0', '0.3'].flatMap((protocolVersion) =>
   ['JSONRPC', 'HTTP+JSON'].map((protocolBinding) => ({ protocolBinding, protocolVersion })),
@@ -66,4 +68,17 @@ export async function withLegacyFields(card: JsonObject): Promise<JsonObject> {
     );
   }
   return both;
+}
+
+export function sendCard(request: IncomingMessage, response: ServerResponse, card: Json, fetchedAt: number): void {
+  const body = stringifyJson(card);
+  const etag = `"${createHash('sha256').update(body).digest('base64url')}"`;
+  const unchanged = request.headers['if-none-match']?.includes(etag);
+  response.appendHeader('vary', 'A2A-Version').writeHead(unchanged ? 304 : 200, {
+    'content-type': 'application/json',
+    'cache-control': `private, max-age=${CARD_MAX_AGE_S}`,
+    'last-modified': new Date(fetchedAt).toUTCString(),
+    etag,
+  });
+  response.end(unchanged ? undefined : body);
 }

@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import { isLoopback } from '@tacet/runtime/net';
 
 export interface Known {
@@ -24,4 +24,23 @@ export function refusalOf(headers: IncomingHttpHeaders, known: Known): string | 
       ? ['cross-site', 'same-site'].includes(String(headers['sec-fetch-site']))
       : !known.origins.includes(origin) && origin !== `http://${host}` && origin !== `https://${host}`;
   return foreign ? 'This sidecar does not answer that web page. Allow its origin with --allow-origin.' : undefined;
+}
+
+/** Lets a page that the guard has admitted read the answers. Returns whether the request was a preflight. */
+export function answerCors({ method, headers }: IncomingMessage, response: ServerResponse): boolean {
+  if (headers.origin) {
+    response.setHeader('access-control-allow-origin', headers.origin);
+    response.setHeader(
+      'access-control-expose-headers',
+      'A2A-Extensions, X-A2A-Extensions, WWW-Authenticate, Retry-After',
+    );
+    response.setHeader('vary', 'Origin');
+  }
+  if (method !== 'OPTIONS') return false;
+  response.writeHead(204, {
+    'access-control-allow-methods': 'GET, POST, DELETE',
+    'access-control-allow-headers': headers['access-control-request-headers'] ?? '',
+  });
+  response.end();
+  return true;
 }

@@ -2,6 +2,7 @@ import { LegacyJsonRpcTransportHandler } from '@a2a-js/sdk/compat/v0_3/server';
 import { ServerCallContext } from '@a2a-js/sdk/server';
 import {
   a2aError,
+  encodeSse,
   errorObject,
   errorResponse,
   isObject,
@@ -9,6 +10,7 @@ import {
   type Json,
   type JsonObject,
   parseEnvelope,
+  pickHeaders,
   type RpcErrorObject,
   type RpcId,
   resultResponse,
@@ -22,7 +24,7 @@ import { LocalCaller, translator } from './translator.ts';
 
 const legacyHandler = new LegacyJsonRpcTransportHandler(translator);
 
-const eventOf = (response: Json): string => `data: ${stringifyJson(response)}\n\n`;
+const eventOf = (response: Json): Uint8Array => encodeSse(stringifyJson(response));
 
 /** Serves one JSON-RPC request. `version` is its `A2A-Version`, or empty. */
 export async function serveJsonRpc(
@@ -38,6 +40,8 @@ export async function serveJsonRpc(
     if (!['', '0.3', '1.0'].includes(version)) {
       throw a2aError('VERSION_NOT_SUPPORTED', 'This A2A version is not supported. Supported versions: 1.0, 0.3.');
     }
+    // The agent names the extensions that it used in a header, for which the head has to wait.
+    if (pickHeaders(exchange.asking.headers ?? [], ['a2a-extensions']).length === 0) exchange.responder.keepAlive();
     // No version means 0.3 (A2A §3.6), but no method of 1.0 can be mistaken for one of 0.3.
     const method = version === '0.3' ? undefined : A2A_METHODS.find((known) => known === request.method);
     if (method) return await serveCurrent(id, method, request.params, exchange);

@@ -1,14 +1,12 @@
 import { once } from 'node:events';
 import type { ServerResponse } from 'node:http';
-import { type Json, stringifyJson } from '@tacet/shared/a2a';
+import { encodeSse, type Json, SSE_KEEP_ALIVE, SSE_TYPE, stringifyJson } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 
-const STREAM_HEADERS = { 'content-type': 'text/event-stream', 'cache-control': 'no-cache', 'x-accel-buffering': 'no' };
+const STREAM_HEADERS = { 'content-type': SSE_TYPE, 'cache-control': 'no-cache', 'x-accel-buffering': 'no' };
+const PADDED_HEADERS = { ...STREAM_HEADERS, 'content-type': 'application/json' };
 
-/** No blank line follows it: that would end an empty event, which some clients try to parse. */
-const KEEP_ALIVE = ': keep-alive\n';
-
-/** One answer to a local caller: a JSON document, or a stream that is never silent for long. */
+/** One answer to a local caller, a JSON document or a stream, which need never be silent for long. */
 export class Responder {
   /** Aborts when the caller leaves or has its answer. */
   readonly signal: AbortSignal;
@@ -16,6 +14,7 @@ export class Responder {
   readonly #keepAliveMs: number;
   #timer: NodeJS.Timeout | undefined;
   #refusal: number | undefined;
+  #streaming = false;
 
   constructor(response: ServerResponse, keepAliveMs: number) {
     const left = new AbortController();
@@ -42,15 +41,26 @@ export class Responder {
 
   /** The head waits for the first event or keep-alive, so that a call that fails at once still gets plain JSON. */
   expectStream(): void {
-    if (this.signal.aborted) return;
-    this.#timer ??= setInterval(() => this.write(KEEP_ALIVE), this.#keepAliveMs);
+    this.#streaming = true;
+    this.keepAlive();
   }
 
-  /** `text` is whole events, so a keep-alive cannot land inside one. */
-  write(text: string): void {
+  /** Fills each silence: a stream's with a comment, and a document's with white space, which settles its status at 200. */
+  keepAlive(): void {
+    if (this.signal.aborted) return;
+    this.#timer ??= setInterval(() => {
+      if (this.#streaming) return this.write(SSE_KEEP_ALIVE);
+      if (!this.started) this.#response.writeHead(200, PADDED_HEADERS);
+      this.#response.write('\n');
+    }, this.#keepAliveMs);
+  }
+
+  /** Takes whole events, so a keep-alive cannot land inside one. */
+  write(events: string | Uint8Array): void {
+    this.#streaming = true;
     if (this.signal.aborted || this.#response.writableEnded) return;
     if (!this.started) this.#response.writeHead(200, STREAM_HEADERS);
-    this.#response.write(text);
+    this.#response.write(events);
     this.#timer?.refresh();
   }
 
@@ -62,20 +72,19 @@ export class Responder {
   /** Sends the whole answer. Once a stream has begun that can only be an error, and goes as its last event. */
   json(status: number, body: Json, contentType = 'application/json'): void {
     const text = stringifyJson(body);
-    if (this.started) {
-      this.write(`event: error\ndata: ${text}\n\n`);
-      this.end();
-      return;
-    }
+    const last = this.started && this.#streaming ? encodeSse(text, 'error') : text;
     clearInterval(this.#timer);
-    this.#response
-      .writeHead(this.#refusal ?? status, { 'content-type': contentType, 'content-length': Buffer.byteLength(text) })
-      .end(text);
+    if (this.#response.writableEnded) return;
+    if (!this.started) {
+      const headers = { 'content-type': contentType, 'content-length': Buffer.byteLength(text) };
+      this.#response.writeHead(this.#refusal ?? status, headers);
+    }
+    this.#response.end(last);
   }
 
   end(status = 200): void {
     clearInterval(this.#timer);
-    if (!this.started) this.#response.writeHead(status, this.#timer ? STREAM_HEADERS : {});
+    if (!this.started) this.#response.writeHead(status, this.#streaming ? STREAM_HEADERS : {});
     this.#response.end();
   }
 }

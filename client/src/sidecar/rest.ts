@@ -2,15 +2,13 @@ import type { IncomingMessage } from 'node:http';
 import { fromJsonRpcErrorResponse, restStatusFor, toRestErrorBody } from '@a2a-js/sdk/errors';
 import { restHandler } from '@a2a-js/sdk/server/express';
 import { A2A_ERRORS, a2aError, errorObject, isObject, type Json, parseJson } from '@tacet/shared/a2a';
-import { mediaTypeOf } from '@tacet/shared/http';
 import type { Request, Response } from 'express';
 import { plain } from '../calls/reply.ts';
 import type { Exchange } from './exchange.ts';
 import { legacyError } from './json-rpc.ts';
+import { A2A_JSON, isJson } from './request.ts';
 import type { Responder } from './responder.ts';
 import { LocalCaller, translator } from './translator.ts';
-
-const A2A_JSON = 'application/a2a+json';
 
 const router = restHandler({
   requestHandler: translator,
@@ -46,7 +44,7 @@ export function serveRest(
 ): void {
   const { responder } = exchange;
   const legacy = exchange.asking.legacy === true;
-  if (body.length > 0 && !['', 'application/json', A2A_JSON].includes(mediaTypeOf(request.headers['content-type']))) {
+  if (body.length > 0 && !isJson(request)) {
     throw a2aError('CONTENT_TYPE_NOT_SUPPORTED', `Send the body as application/json or ${A2A_JSON}.`);
   }
   const json = body.length > 0 ? parseJson(body) : null;

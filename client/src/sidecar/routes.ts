@@ -1,16 +1,15 @@
-import { createHash } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { a2aError, errorResponse, type Json, salvageId, stringifyJson } from '@tacet/shared/a2a';
+import { a2aError, errorResponse, type Json, salvageId } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
-import { Limits, mediaTypeOf } from '@tacet/shared/http';
 import type { PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
 import type { Caller } from '../session/caller.ts';
-import { CARD_MAX_AGE_S, CardCache, localCard, withLegacyFields } from './card.ts';
+import { CardCache, localCard, sendCard, withLegacyFields } from './card.ts';
 import { Exchange } from './exchange.ts';
-import { type Known, refusalOf } from './guard.ts';
+import { answerCors, type Known, refusalOf } from './guard.ts';
 import { serveJsonRpc } from './json-rpc.ts';
+import { bodyOf, isJson, versionOf } from './request.ts';
 import { Responder } from './responder.ts';
 import { failRest, serveRest } from './rest.ts';
 
@@ -56,8 +55,7 @@ export class Routes {
 
     const [target = '', search] = (request.url ?? '').split(/\?(.*)/s);
     const query = new URLSearchParams(search);
-    const asked = String(request.headers['a2a-version'] ?? query.get('A2A-Version') ?? '').trim();
-    const version = /^(\d+\.\d+)\.\d+$/.exec(asked)?.[1] ?? asked;
+    const version = versionOf(request, query);
     // A proxy in front may or may not strip the public URL's path.
     const publicPath = this.#publicUrl?.pathname.replace(/\/+$/, '') ?? '';
     const local = within(publicPath, target) ?? target;
@@ -86,20 +84,13 @@ export class Routes {
         const both = version === '0.3' || (version === '' && legacyCard);
         return sendCard(request, response, both ? await withLegacyFields(current) : current, fetchedAt);
       }
-      const { body, whole } = await readRequest(request);
-      const tooLarge = whole
-        ? undefined
-        : new TacetError('TOO_LARGE', `The request is over the limit of ${Limits.requestBytes} bytes.`);
+      const { bytes: body, tooLarge } = await bodyOf(request);
       if (request.method === 'POST' && path === '/') {
-        const isJson = ['', 'application/json', 'application/a2a+json'].includes(
-          mediaTypeOf(request.headers['content-type']),
-        );
-        const fault = isJson
+        const fault = isJson(request)
           ? tooLarge
           : a2aError('CONTENT_TYPE_NOT_SUPPORTED', 'Send the request as application/json.');
-        return fault
-          ? responder.json(200, errorResponse(salvageId(body), fault))
-          : await serveJsonRpc(body, version, open);
+        if (fault) return responder.json(200, errorResponse(salvageId(body), fault));
+        return await serveJsonRpc(body, version, open);
       }
       legacy = version === '0.3' || (version === '' && path.startsWith('/v1/'));
       if (tooLarge) return failRest(responder, tooLarge, legacy, 413);
@@ -113,56 +104,4 @@ export class Routes {
 /** The rest of `path` below `prefix`, if it is below it. */
 function within(prefix: string, path: string): string | undefined {
   return path === prefix || path.startsWith(`${prefix}/`) ? path.slice(prefix.length) || '/' : undefined;
-}
-
-const EDGE_BYTES = 64 * 1024;
-
-/** Reads a body. One past the limit is read to its end too, and only its edges are kept, where its id may be. */
-async function readRequest(request: IncomingMessage): Promise<{ body: Uint8Array; whole: boolean }> {
-  let pieces: Buffer[] = [];
-  let length = 0;
-  let head: Buffer | undefined;
-  for await (const piece of request) {
-    pieces.push(piece);
-    length += piece.length;
-    if (length <= Limits.requestBytes) continue;
-    head ??= Buffer.concat(pieces, EDGE_BYTES);
-    pieces = pieces.slice(-2);
-  }
-  if (!head) return { body: Buffer.concat(pieces), whole: true };
-  // The SDKs write the id either before the params or as the last member.
-  const last = /,\s*("id"\s*:\s*(?:"[^"\\]*"|[-\d]+))\s*\}\s*$/.exec(Buffer.concat(pieces).subarray(-1024).toString());
-  return { body: last ? Buffer.from(`{${last[1]}}`) : head, whole: false };
-}
-
-function sendCard(request: IncomingMessage, response: ServerResponse, card: Json, fetchedAt: number): void {
-  const body = stringifyJson(card);
-  const etag = `"${createHash('sha256').update(body).digest('base64url')}"`;
-  const unchanged = request.headers['if-none-match']?.includes(etag);
-  response.appendHeader('vary', 'A2A-Version').writeHead(unchanged ? 304 : 200, {
-    'content-type': 'application/json',
-    'cache-control': `private, max-age=${CARD_MAX_AGE_S}`,
-    'last-modified': new Date(fetchedAt).toUTCString(),
-    etag,
-  });
-  response.end(unchanged ? undefined : body);
-}
-
-/** Lets a page that the guard has admitted read the answers. Returns whether the request was a preflight. */
-function answerCors({ method, headers }: IncomingMessage, response: ServerResponse): boolean {
-  if (headers.origin) {
-    response.setHeader('access-control-allow-origin', headers.origin);
-    response.setHeader(
-      'access-control-expose-headers',
-      'A2A-Extensions, X-A2A-Extensions, WWW-Authenticate, Retry-After',
-    );
-    response.setHeader('vary', 'Origin');
-  }
-  if (method !== 'OPTIONS') return false;
-  response.writeHead(204, {
-    'access-control-allow-methods': 'GET, POST, DELETE',
-    'access-control-allow-headers': headers['access-control-request-headers'] ?? '',
-  });
-  response.end();
-  return true;
 }

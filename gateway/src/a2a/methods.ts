@@ -81,11 +81,14 @@ async function forward(
     const { postKey } = await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
     params = withWebhook(method, params, postUrl(mailboxUrl, postKey, mailbox));
   }
+  const seat = agent.room.seat(call.signal);
+  respond.seat = seat;
   const answer = await agent.call(description.route, {
     method,
     params,
     headers: [...headers, ...(verdict?.headers ?? []).map(([name, value]) => [name.toLowerCase(), value] as const)],
     signal: call.signal,
+    seat,
   });
 
   let annotate = verdict?.annotate.bind(verdict);

@@ -15,9 +15,10 @@ import type { Fields } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
 import type { Agent } from '../agents/agent.ts';
 import { Refusal, statusOf } from '../agents/faults.ts';
+import { type Seat, SMALL_BYTES } from '../agents/room.ts';
 import type { Reply } from '../calls/service.ts';
 
-export function jsonReply(body: Uint8Array, headers: Fields = [], status = 200): Reply {
+export function jsonReply(body: Reply['body'], headers: Fields = [], status = 200): Reply {
   return { status, headers: [['content-type', 'application/json'], ...headers], body };
 }
 
@@ -25,6 +26,8 @@ export function jsonReply(body: Uint8Array, headers: Fields = [], status = 200):
 export class Responder {
   id: RpcId = null;
   agent: Agent | undefined;
+  /** Left when the answer has gone to the caller. */
+  seat: Seat | undefined;
   readonly #logger: Logger;
 
   constructor(logger: Logger) {
@@ -32,7 +35,10 @@ export class Responder {
   }
 
   result(result: Json, headers: Fields): Reply {
-    return jsonReply(encodeJson(resultResponse(this.id, result)), this.#clean(headers));
+    const body = encodeJson(resultResponse(this.id, result));
+    if (body.length > SMALL_BYTES) return jsonReply(this.#seated(body), this.#clean(headers));
+    this.seat?.leave();
+    return jsonReply(body, this.#clean(headers));
   }
 
   stream(events: AsyncIterable<Json>, headers: Fields): Reply {
@@ -40,6 +46,7 @@ export class Responder {
   }
 
   error(error: unknown): Reply {
+    this.seat?.leave();
     const headers = error instanceof Refusal ? this.#clean(error.headers) : [];
     return jsonReply(encodeJson(this.#failure(error)), headers, statusOf(error));
   }
@@ -47,9 +54,21 @@ export class Responder {
   // The failure is the stream's last event, so it follows all that the agent did send and says why.
   async *#encode(events: AsyncIterable<Json>): AsyncGenerator<Uint8Array, void> {
     try {
-      for await (const event of events) yield encodeSse(stringifyJson(resultResponse(this.id, event)));
+      for await (const event of events) yield* this.#seated(encodeSse(stringifyJson(resultResponse(this.id, event))));
     } catch (error) {
       yield encodeSse(stringifyJson(this.#failure(error)), 'error');
+    } finally {
+      this.seat?.leave();
+    }
+  }
+
+  // A body is asked for its next piece once the caller has taken most of the last.
+  async *#seated(piece: Uint8Array): AsyncGenerator<Uint8Array, void> {
+    this.seat?.holding(piece.length);
+    try {
+      yield piece;
+    } finally {
+      this.seat?.leave();
     }
   }
 

@@ -9,6 +9,7 @@ import type { AgentConfig } from './config.ts';
 import { loadAuthorities, loadHeaders } from './credentials.ts';
 import { refusalOf } from './faults.ts';
 import { callJsonRpc } from './jsonrpc.ts';
+import { Room } from './room.ts';
 import { chooseRoute, findRoute, type Route, type RouteSettings } from './route.ts';
 import { type AgentCall, type Answer, replyHeaders, Upstream } from './upstream.ts';
 
@@ -39,6 +40,7 @@ export class Agent {
   /** The names of the callers' headers that reach it. */
   readonly allowedHeaders: readonly string[];
   readonly addresses: InternalAddresses;
+  readonly room = new Room();
   readonly #settings: RouteSettings;
   readonly #upstream: Upstream;
   readonly #options: AgentOptions;
@@ -109,7 +111,7 @@ export class Agent {
       signal,
       deadlineMs: CARD_DEADLINE_MS,
     });
-    const bytes = await this.#upstream.bytes(response, CARD_BYTES);
+    const bytes = await this.#upstream.bytes(response.body, CARD_BYTES);
     if (response.status === 404) {
       const advice = `Its URL in the gateway's settings must be the base that holds ${CARD_PATH}.`;
       throw new TacetError('AGENT_BAD_CARD', `The agent "${this.name}" has no card (HTTP 404). ${advice}`);

@@ -20,6 +20,7 @@ import { mediaTypeOf } from '@tacet/shared/http';
 import { type Dispatcher, Pool } from 'undici';
 import { type AgentResponse, Exchange } from './exchange.ts';
 import { badResponse, refusalOf } from './faults.ts';
+import type { Seat } from './room.ts';
 
 /** A request that has been checked, in 1.0 JSON-RPC's terms. */
 export interface AgentCall {
@@ -27,6 +28,7 @@ export interface AgentCall {
   readonly params: JsonObject;
   readonly headers: Fields;
   readonly signal: AbortSignal;
+  readonly seat: Seat;
 }
 
 /** An agent's answer in 1.0 ProtoJSON. Its errors are thrown. */
@@ -83,22 +85,22 @@ export class Upstream {
   }
 
   /** The JSON of a successful answer, or nothing if it is empty. Throws what the caller is to see of any other. */
-  async json(response: AgentResponse, dialect?: Dialect): Promise<Json | undefined> {
-    const bytes = await this.bytes(response, REPLY_LIMITS.bytes);
+  async json(response: AgentResponse, seat: Seat, dialect?: Dialect): Promise<Json | undefined> {
+    const bytes = await this.bytes(metered(response.body, seat), REPLY_LIMITS.bytes);
     if (response.status < 300 && bytes.length === 0) return undefined;
     return this.#document(response, bytes, response.status >= 300, dialect);
   }
 
-  bytes(response: AgentResponse, limit: number): Promise<Uint8Array> {
-    return readBody(response.body, limit).catch((error) => {
+  bytes(body: AsyncIterable<Uint8Array>, limit: number): Promise<Uint8Array> {
+    return readBody(body, limit).catch((error) => {
       throw this.#blame(error);
     });
   }
 
   /** The JSON of each event of a stream. An error event is thrown. */
-  async *events(response: AgentResponse): AsyncGenerator<Json, void> {
+  async *events(response: AgentResponse, seat: Seat): AsyncGenerator<Json, void> {
     try {
-      for await (const { type, data } of readSse(response.body)) {
+      for await (const { type, data } of readSse(response.body, REPLY_LIMITS.bytes, seat.reading)) {
         if (type === 'message' || type === 'error') yield this.#document(response, data, type === 'error');
       }
     } catch (error) {
@@ -159,6 +161,15 @@ export function isEventStream(response: AgentResponse): boolean {
 
 export function replyHeaders(response: AgentResponse): Fields {
   return pickHeaders(Object.entries(response.headers), REPLY_HEADERS);
+}
+
+async function* metered(body: AsyncIterable<Uint8Array>, seat: Seat): AsyncGenerator<Uint8Array, void> {
+  let bytes = 0;
+  for await (const chunk of body) {
+    yield chunk;
+    bytes += chunk.length;
+    await seat.reading(bytes);
+  }
 }
 
 function settles(event: Json): boolean {

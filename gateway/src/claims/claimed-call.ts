@@ -10,6 +10,7 @@ import {
   type JsonObject,
   objectsIn,
   type RpcError,
+  textOf,
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
 import { badResponse } from '../agents/faults.ts';
@@ -28,11 +29,14 @@ function notFound(): RpcError {
   return a2aError('TASK_NOT_FOUND', 'Task not found');
 }
 
-/** Binds whatever is free among the ids of a reply or a push event. Resolves to whether all tasks are the claimant's. */
+/**
+ * Binds whatever is free among the ids of a reply or a push event.
+ * Resolves to whether its tasks are the claimant's or, if it is about none, its contexts.
+ */
 export async function bindIds(ledger: Ledger, claimant: Claimant, ids: Ids): Promise<boolean> {
   const keys = [...ids.tasks.map((id) => taskKey(claimant, id)), ...ids.contexts.map((id) => contextKey(claimant, id))];
   const taken = await Promise.all(keys.map((key) => ledger.take(key, claimant.hashes)));
-  return taken.slice(0, ids.tasks.length).every(Boolean);
+  return taken.slice(0, ids.tasks.length || undefined).every(Boolean);
 }
 
 /** Keeps one call to the tasks and contexts of the claims that it shows. */
@@ -44,6 +48,7 @@ export class ClaimedCall {
   readonly #logger: Logger;
   readonly #tasks = new Set<string>();
   readonly #contexts = new Set<string>();
+  #ownMessage: Promise<boolean> | undefined;
 
   constructor(ledger: Ledger, claimant: Claimant, request: { method: A2AMethod; params: JsonObject }, logger: Logger) {
     this.claimant = claimant;
@@ -68,6 +73,12 @@ export class ClaimedCall {
       if (!(await this.#ledger[check](contextKey(claimant, id), claimant.hashes))) throw notFound();
     }
     this.#unseen({ tasks, contexts });
+    const messageId = isObject(this.#params.message) && textOf(this.#params.message.messageId);
+    if (messageId) {
+      // Written while the agent works. `release` waits for it, and throws if it failed.
+      this.#ownMessage = this.#ledger.take(messageKey(claimant, messageId), claimant.hashes);
+      this.#ownMessage.catch(() => {});
+    }
   }
 
   /** Resolves to what the caller may see of a result or an event, once its new ids are durably bound. */
@@ -75,16 +86,10 @@ export class ClaimedCall {
     if (this.#method === 'ListTasks') return this.#ownTasks(result);
     if (!isSend(this.#method)) return result;
     const ids = this.#unseen(idsInResult(this.#method, result));
-    const { messageId } = this.#params.message as { messageId?: string };
-    const [ownTask, ownMessage] = await Promise.all([
-      bindIds(this.#ledger, this.claimant, ids),
-      ids.tasks.length === 0 ||
-        !messageId ||
-        this.#ledger.take(messageKey(this.claimant, messageId), this.claimant.hashes),
-    ]);
-    // An agent may answer a message id that it has seen with the task that it began (A2A §3.3.1).
-    if (!ownTask && !ownMessage) throw notFound();
-    if (!ownTask) {
+    const [own, ownMessage = true] = await Promise.all([bindIds(this.#ledger, this.claimant, ids), this.#ownMessage]);
+    // An agent may answer a message id that it has seen with what it answered the first time (A2A §3.3.1).
+    if (!own && !ownMessage) throw notFound();
+    if (!own && ids.tasks.length > 0) {
       const message =
         'An agent gave one task id to two callers, and only the first can use it. Task ids must be unique.';
       this.#logger.warn({ agent: this.claimant.agent }, message);

@@ -5,7 +5,7 @@ import type { Store } from '../store/store.ts';
 const FORMAT = '1';
 const DAY_MS = 86_400_000;
 /** Counted from an id's last use. */
-export const CLAIM_DAYS = 90;
+const CLAIM_DAYS = 90;
 
 /** Whose ids these are: an agent, or all the names of one agent, and for tasks the tenant. */
 export interface Realm {

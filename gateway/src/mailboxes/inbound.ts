@@ -49,7 +49,10 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
     if (error instanceof TacetError && error.code === 'TOO_LARGE') return lose(413, error.message);
     return lose(400, 'The body is not an A2A event in JSON.');
   }
-  if (await mailboxes.post(id, mailbox, event)) return [204];
+  const outcome = await mailboxes.post(id, mailbox, event);
+  if (outcome === 'stored') return [204];
+  // No gap is marked, since even that would tell of the other task's events.
+  if (outcome === 'foreign') return [403, 'The event is about a task of another caller.'];
   return lose(429, 'The mailbox is full until its client reads it.');
 }
 

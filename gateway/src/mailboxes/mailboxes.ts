@@ -10,7 +10,7 @@ export interface MailboxLimits {
   readonly bytes: number;
 }
 
-export const MAILBOX_LIMITS: MailboxLimits = { entries: 10_000, bytes: 64 * 1024 * 1024 };
+const MAILBOX_LIMITS: MailboxLimits = { entries: 10_000, bytes: 64 * 1024 * 1024 };
 const LIFETIME_MS = 30 * 86_400_000;
 const BATCH_BYTES = 64 * 1024;
 
@@ -58,11 +58,13 @@ export class Mailboxes {
     return stored && mailboxOf(stored);
   }
 
-  /** Resolves once the event is durable, or to false if the mailbox is full. */
-  async post(id: string, { claimant, expiry }: Mailbox, event: Json): Promise<boolean> {
-    if (claimant) await bindIds(this.#ledger, claimant, idsInEvent(event));
+  /** Resolves to `stored` once the event is durable. */
+  async post(id: string, { claimant, expiry }: Mailbox, event: Json): Promise<'stored' | 'full' | 'foreign'> {
+    const ids = idsInEvent(event);
+    // An agent that takes a send for a repeat may hang its webhook on the task of whoever sent it first.
+    if (claimant && !(await bindIds(this.#ledger, claimant, ids)) && ids.tasks.length > 0) return 'foreign';
     const entry = Buffer.concat([GAP, Buffer.from(stringifyJson(event))]);
-    return this.#append(id, entry, { ...this.#limits, expiry });
+    return (await this.#append(id, entry, { ...this.#limits, expiry })) ? 'stored' : 'full';
   }
 
   /** Gaps may pass the limit by one entry, so a gap that does not fit follows a gap that did. */
@@ -81,10 +83,16 @@ export class Mailboxes {
     return this.#store.trim(logOf(id), before);
   }
 
-  async close(id: string): Promise<void> {
+  /** Resolves to false, and only acknowledges, if entries from `before` on are still waiting. */
+  async close(id: string, before: number): Promise<boolean> {
+    if ((await this.#store.read(logOf(id), before, 1)).length > 0) {
+      await this.acknowledge(id, before);
+      return false;
+    }
     await this.#store.delete('mailboxes', id);
     await this.acknowledge(id, Number.MAX_SAFE_INTEGER);
     this.#wake(id);
+    return true;
   }
 
   /** A hint that there is something to read, on any node. It may be lost. */

@@ -1,7 +1,7 @@
 import { MAILBOX_SECRET_BYTES, mailboxIdOf, writeSecretOf } from '@tacet/shared/a2a';
 import type { Opening } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import type { Admission, Handler, ServedCall } from '../calls/service.ts';
+import type { Admission, Handler, Reply, ServedCall } from '../calls/service.ts';
 import type { Mailboxes } from './mailboxes.ts';
 
 /** Reading costs no token. A reader that is gone may linger, so the oldest makes room. */
@@ -36,8 +36,10 @@ export class MailboxReaders {
     const query = queryOf(call, 'POST');
     const before = offsetIn(query, 'before');
     const id = await this.#open(call.opening);
-    await (query.get('close') === '1' ? this.#mailboxes.close(id) : this.#mailboxes.acknowledge(id, before));
-    return { status: 204, headers: [], body: new Uint8Array() };
+    const reply = (status: number): Reply => ({ status, headers: [], body: new Uint8Array() });
+    if (query.get('close') === '1') return reply((await this.#mailboxes.close(id, before)) ? 204 : 202);
+    await this.#mailboxes.acknowledge(id, before);
+    return reply(204);
   };
 
   close(): void {

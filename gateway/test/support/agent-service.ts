@@ -4,11 +4,15 @@ import { createServer } from 'node:http';
 import { startDemoAgent } from '@tacet/loadtest/agent';
 import { silentLogger } from '@tacet/runtime/log';
 import { readBody } from '@tacet/runtime/net';
-import { readSse } from '@tacet/shared/a2a';
-import { onTestFinished } from 'vitest';
+import { readSse, SSE_TYPE } from '@tacet/shared/a2a';
+import { onTestFinished, vi } from 'vitest';
 import { scratchDir } from '../../../test/support/scratch.ts';
 import { agentSchema, createAgentService } from '../../src/a2a/index.ts';
 import { openEmbeddedStore } from '../../src/store/index.ts';
+
+// The agent's SDK prints each push that it sends or fails to send, and each stream that it refuses.
+vi.spyOn(console, 'info').mockImplementation(() => {});
+vi.spyOn(console, 'error').mockImplementation(() => {});
 
 export const BINDING = 'https://binding.example/v1';
 export const addressOf = (name: string) => `https://relay.example/ohttp#gateway=KEY&agent=${name}`;
@@ -109,8 +113,10 @@ export async function* eventsOf(reply: any) {
 /** A reply as one value: its JSON, or its last event with all of them under `events`. */
 export async function read(reply: any) {
   const head = { status: reply.status, headers: Object.fromEntries(reply.headers) };
-  if (reply.body instanceof Uint8Array) {
-    const text = Buffer.from(reply.body).toString();
+  if (head.headers['content-type'] !== SSE_TYPE) {
+    const text = Buffer.from(
+      reply.body instanceof Uint8Array ? reply.body : await readBody(reply.body, 2 ** 27),
+    ).toString();
     const json = JSON.parse(text);
     return { ...json, ...head, json, text };
   }

@@ -10,5 +10,6 @@ export * from './mailbox.ts';
 export * from './params.ts';
 export * from './protocol.ts';
 export * from './rpc.ts';
+export * from './signatures.ts';
 export * from './sse.ts';
 export * from './walk.ts';

@@ -25,12 +25,17 @@ export interface JsonLimits {
   readonly depth: number;
 }
 
-export const REQUEST_LIMITS: JsonLimits = { bytes: Limits.requestBytes, depth: 256 };
+const REQUEST_LIMITS: JsonLimits = { bytes: Limits.requestBytes, depth: 256 };
 /** Deeper than a request, because a task's history holds requests. */
 export const REPLY_LIMITS: JsonLimits = { bytes: Limits.replyBytes, depth: 320 };
 
 export function isObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof RawNumber);
+}
+
+/** A member that should be a string, or the empty one. */
+export function textOf(value: Json | undefined): string {
+  return typeof value === 'string' ? value : '';
 }
 
 const decoder = new TextDecoder('utf-8', { fatal: true });

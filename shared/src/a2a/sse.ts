@@ -13,7 +13,7 @@ const encoder = new TextEncoder();
 const LINE_END = /\r\n|\r|\n/;
 
 /** A comment for use between events. No blank line follows, as some clients would read that as an empty event. */
-export const SSE_KEEP_ALIVE: Uint8Array = encoder.encode(':\n');
+export const SSE_KEEP_ALIVE: Uint8Array = encoder.encode(': keep-alive\n');
 
 export function encodeSse(data: string, type?: string): Uint8Array {
   const head = type === undefined ? '' : `event: ${type}\n`;
@@ -23,10 +23,12 @@ export function encodeSse(data: string, type?: string): Uint8Array {
 /**
  * Reads server-sent events (HTML §9.2.6), no faster than they are taken.
  * Where that standard drops an event that the end of the stream cuts short, this throws.
+ * `onUnfinished` is told how much of an event is held, and awaited before more is read.
  */
 export async function* readSse(
   source: AsyncIterable<Uint8Array>,
   maxEventBytes: number = Limits.replyBytes,
+  onUnfinished?: (size: number) => Promise<void>,
 ): AsyncGenerator<SseEvent, void> {
   const decoder = new TextDecoder();
   let line = '';
@@ -63,6 +65,7 @@ export async function* readSse(
     }
     line += unfinished;
     checkSize();
+    await onUnfinished?.(size + line.length);
   }
   line += decoder.decode();
   if (data.length > 0 || type !== '' || (line !== '' && !line.startsWith(':'))) {
