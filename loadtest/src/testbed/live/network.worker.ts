@@ -46,7 +46,11 @@ export class Paths {
   /** Resolves to a URL that leads to `target` through a new tap. */
   async open(target: string): Promise<string> {
     const relay: TraceEvent[] = [];
-    const tap = await startTap({ ...this.#path, target, onConnection: (port) => this.#log.attribute(port, relay) });
+    const tap = await startTap({
+      ...this.#path,
+      target,
+      onConnection: (port) => this.#log.attribute(port, Number(new URL(target).port), relay),
+    });
     this.#taps.set(tap.url, { tap, relay });
     return tap.url;
   }

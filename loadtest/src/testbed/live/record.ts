@@ -11,8 +11,8 @@ import { type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
 const HOPELESS = 10;
-/** If the clients' thread is this late one time in twenty, the run measures the machine more than the product. */
-const OVERLOADED_MS = 40;
+/** If the clients' thread keeps an event waiting this long on average, the run measures the machine more than the product. */
+const OVERLOADED_MS = 15;
 
 export interface LiveOptions {
   readonly signal: AbortSignal | undefined;
@@ -70,10 +70,11 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     if (recordings.size === 0) throw new TacetError('TESTBED_FAILED', note);
     notes.push(note);
   }
-  const lateMs = Math.round(lateness.percentile(95) / 1e6);
+  // An event is the likelier to fall in a stall the longer that is, and then waits half of it.
+  const lateMs = Math.round((lateness.mean + lateness.stddev ** 2 / lateness.mean) / 2e6);
   if (lateMs > OVERLOADED_MS) {
     notes.push(
-      `The machine was overloaded: the clients often stalled for ${lateMs} ms or more. That raises the price, and ` +
+      `The machine was overloaded: the clients ran ${lateMs} ms late on average. That raises the price, and ` +
         'can stretch work past its epoch, which observers see. Run again on a quiet machine.',
     );
   }

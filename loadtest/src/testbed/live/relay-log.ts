@@ -11,7 +11,7 @@ type Answered = (size: number, status: number) => void;
  * a response, and each status. It listens to the HTTP servers of its thread, so the real relay runs unchanged.
  */
 export class RelayLog {
-  readonly #byPort = new Map<number | undefined, TraceEvent[]>();
+  readonly #byPorts = new Map<string, TraceEvent[]>();
   readonly #bytesRead = new WeakMap<Socket, number>();
   #exchanges = 0;
 
@@ -22,14 +22,14 @@ export class RelayLog {
     });
   }
 
-  /** From now on, exchanges from this port are added to `events`. */
-  attribute(port: number, events: TraceEvent[]): void {
-    this.#byPort.set(port, events);
+  /** From now on, exchanges between these ports are added to `events`. One port may be connected to several servers. */
+  attribute(from: number, to: number, events: TraceEvent[]): void {
+    this.#byPorts.set(`${from} ${to}`, events);
   }
 
   /** Notes a request. The result notes a piece of its response. */
   note(client: Socket, size: number): Answered {
-    const events = this.#byPort.get(client.remotePort);
+    const events = this.#byPorts.get(`${client.remotePort} ${client.localPort}`);
     const connection = this.#exchanges++;
     events?.push({ at: tapClock(), connection, direction: 'up', size });
     return (bytes, status) =>
@@ -39,6 +39,7 @@ export class RelayLog {
   #watch(request: IncomingMessage, response: ServerResponse): void {
     const { socket } = request;
     let answered: Answered | undefined;
+    let begun = false;
     const received = (): Answered => {
       answered ??= this.note(socket, socket.bytesRead - (this.#bytesRead.get(socket) ?? 0));
       this.#bytesRead.set(socket, socket.bytesRead);
@@ -50,7 +51,8 @@ export class RelayLog {
       response[method] = (...args: unknown[]): never => {
         const [piece] = args;
         const size = typeof piece === 'string' || piece instanceof Uint8Array ? Buffer.byteLength(piece) : 0;
-        received()(size, response.statusCode);
+        if (size > 0 || !begun) received()(size, response.statusCode);
+        begun = true;
         return send(...args);
       };
     }
