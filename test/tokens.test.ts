@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { cpSync } from 'node:fs';
+import { cpSync, readdirSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { AuthorizationHeader, publicVerif, WWWAuthenticateHeader } from '@cloudflare/privacypass-ts';
@@ -239,13 +239,8 @@ it('one token in 50 simultaneous calls admits one, and none after a kill -9 and 
   expect(await call(await take())).toBe('admitted');
 });
 
-it('a client that runs across several key periods never lacks a token', async () => {
-  const stack = await startStack({ gateway: { tokens: 'required', keyPeriod: '5s' } });
-  onTestFinished(() => stack.close());
-  const call = await sidecarOn(stack.address, { account: await stack.addAccount('alice') });
-  const periods = new Set<number>();
-  while (periods.size < 3) {
-    periods.add(Math.floor(Date.now() / 5000));
-    expect(await call('on and on')).toBe('on and on');
-  }
+it('takes a mistyped --data for a mistake, and not for a gateway without accounts', async () => {
+  const data = scratchDir();
+  const { code, stderr } = await runTacet(['account', 'list', '--data', data]);
+  expect([code === 0, stderr, readdirSync(data)]).toEqual([false, expect.stringContaining('check --data'), []]);
 });

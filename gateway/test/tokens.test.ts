@@ -1,10 +1,9 @@
-import { randomBytes } from 'node:crypto';
+import { createSecretKey, randomBytes } from 'node:crypto';
 import { AuthorizationHeader, genericBatched, publicVerif, WWWAuthenticateHeader } from '@cloudflare/privacypass-ts';
 import {
   decodeBatchResponse,
   encodeBatchRequest,
   encodeTokenRequest,
-  generateTokenKey,
   type PendingToken,
   parseChallenges,
   periodChallenge,
@@ -26,6 +25,7 @@ import {
 } from '../src/tokens/index.ts';
 import { Quota } from '../src/tokens/quota.ts';
 import { REFUSALS } from '../src/tokens/refusals.ts';
+import { Signer } from '../src/tokens/signer.ts';
 
 let desk: Desk;
 beforeAll(async () => {
@@ -117,6 +117,13 @@ describe('spending', () => {
     await desk.spend(paid, 'echo', 'SendMessage', callKey);
   });
 
+  it('does not admit an undated request again once its token has expired, when its marker may be gone', async () => {
+    const [token, callKey] = [await mint(), randomBytes(20)];
+    await desk.spend(token, 'echo', 'SendMessage', callKey, 0);
+    vi.useFakeTimers({ toFake: ['Date'], now: desk.ring.periods[0].end + OVERLAP_MS });
+    await refused(desk.spend(token, 'echo', 'SendMessage', callKey, 0), 'REPLAYED');
+  });
+
   it('admits nobody while the store is down', async () => {
     const token = await mint();
     vi.spyOn(desk.store, 'putIfAbsent').mockRejectedValueOnce({ code: 'STORE_UNAVAILABLE' });
@@ -151,8 +158,28 @@ describe('issuance', () => {
 
   it('asks for patience, and does not blame the account, while it has no key in force', async () => {
     const secret = await account();
-    vi.useFakeTimers({ toFake: ['Date'], now: desk.ring.periods[1].end });
+    vi.useFakeTimers({ toFake: ['Date'], now: desk.ring.periods[1].end + OVERLAP_MS });
     expect(outcome(await desk.ask({ credential: secret, method: 'GET' }))).toEqual([503, 'TOKEN_ISSUER_BUSY']);
+  });
+
+  it('signs under a key for as long as its tokens work', async () => {
+    const secret = await account();
+    const { end } = desk.ring.periods[0];
+    vi.useFakeTimers({ toFake: ['Date'], now: end + OVERLAP_MS - 1 });
+    await desk.spend((await draw(secret, blind(1)))[0]);
+    vi.setSystemTime(end + OVERLAP_MS);
+    expect(outcome(await postBatch(secret, blind(1)))).toEqual([400, 'TOKEN_KEY_UNKNOWN']);
+  });
+
+  it('gives a fault in a signing thread a stable reason, and tells the operator', async () => {
+    const onError = vi.fn();
+    const signer = new Signer(onError);
+    const unusable = createSecretKey(randomBytes(32));
+    await refused(
+      signer.sign('id', unusable, [randomBytes(256)]).finally(() => signer.close()),
+      'TOKEN_SIGNING_FAILED',
+    );
+    expect(onError).toHaveBeenCalledOnce();
   });
 
   it('charges nothing when signing fails', async () => {
@@ -318,8 +345,8 @@ describe('keys', () => {
     expect(keys.map(({ publicKey }) => publicKey)).toEqual([fresh.spki]);
   });
 
-  it('refuses settings with colliding, repeated or malformed outside keys, or a narrowed `all`', async () => {
-    const { publicKey } = await generateTokenKey();
+  it('refuses settings with colliding, repeated or malformed outside keys, or a narrowed `all`', () => {
+    const publicKey = keyOf().spki;
     expect(faults({ partner: issuer(publicKey) })).toBeUndefined();
     expect(faults({ partner: issuer(publicKey, collide(new TokenKey(publicKey))) })).toMatch(/same byte/);
     expect(faults({ a: issuer(publicKey), b: issuer(publicKey) })).toMatch(/listed twice/);

@@ -82,6 +82,7 @@ export async function openDesk(settings: object = {}, periodMs = 3_600_000) {
   const service = createTokenService({ config, store, ring, gatewayKey, logger: createLogger('error') });
 
   const desk = {
+    config,
     store,
     gatewayKey,
     ring,
@@ -96,7 +97,8 @@ export async function openDesk(settings: object = {}, periodMs = 3_600_000) {
       agent = 'echo',
       operation: any = 'SendMessage',
       callKey = randomBytes(20),
-    ) => service.admit({ minute: 0, agent, operation, credential: credential ?? new Uint8Array(), length: 1 }, callKey),
+      minute = Math.floor(Date.now() / 60_000),
+    ) => service.admit({ minute, agent, operation, credential: credential ?? new Uint8Array(), length: 1 }, callKey),
     /** Publishes one more period. */
     async rotate() {
       publish([...ring.periods.slice(-2), await makePeriod(ring.periods.at(-1).end, 0)]);

@@ -13,6 +13,9 @@ const schema = z.object({
   json: flag.default(false),
 });
 
+/** Only `add` may start a gateway's state. Elsewhere a mistyped `--data` would pass for a gateway with no accounts. */
+const EXISTING = { create: false };
+
 export async function add(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   const { scope: scopes, quota, json } = await invocation.settings(schema);
@@ -26,12 +29,12 @@ export async function set(invocation: Invocation): Promise<void> {
   const { scope: scopes, quota } = await invocation.settings(schema);
   if (!scopes && quota === undefined)
     throw new TacetError('CONFIG_ERROR', 'Nothing to change. Give --scope or --quota.');
-  await withState(invocation, ({ store }) => updateAccount(store, name, { scopes, quota }));
+  await withState(invocation, ({ store }) => updateAccount(store, name, { scopes, quota }), EXISTING);
 }
 
 export async function revoke(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
-  await withState(invocation, ({ store }) => revokeAccount(store, name));
+  await withState(invocation, ({ store }) => revokeAccount(store, name), EXISTING);
   console.error(
     'Revoked. Tokens that the account has drawn work until their key periods end: this one and the next.\n' +
       "`tacet keys retire` ends them now, along with everyone else's.",
@@ -40,7 +43,7 @@ export async function revoke(invocation: Invocation): Promise<void> {
 
 export async function list(invocation: Invocation): Promise<void> {
   const { json } = await invocation.settings(schema);
-  const accounts = (await withState(invocation, ({ store }) => listAccounts(store))).map(
+  const accounts = (await withState(invocation, ({ store }) => listAccounts(store), EXISTING)).map(
     ({ createdAt, revokedAt, ...terms }) => ({
       ...terms,
       createdAt: new Date(createdAt).toISOString(),

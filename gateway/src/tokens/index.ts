@@ -7,6 +7,6 @@ export { credentialFromHeader } from '@tacet/shared/tokens';
 export { type Account, addAccount, DEFAULT_QUOTA, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
 export { type TokenBench, tokenBench } from './bench.ts';
 export { makeTokenKeys } from './keys.ts';
+export { tokenErrorStatus } from './refusals.ts';
 export { createTokenService, type TokenService, type TokenServiceOptions } from './service.ts';
 export { type TokenSettings, tokenSettings } from './settings.ts';
-export { tokenErrorStatus } from './status.ts';

@@ -17,9 +17,8 @@ import type { Store } from '../store/store.ts';
 import { type AccountRecord, authenticate } from './accounts.ts';
 import type { LiveKey } from './keys.ts';
 import { Quota } from './quota.ts';
-import { refusal } from './refusals.ts';
+import { refusal, tokenErrorStatus } from './refusals.ts';
 import type { Signer } from './signer.ts';
-import { tokenErrorStatus } from './status.ts';
 
 const PATH = '/tokens';
 
@@ -28,6 +27,7 @@ export interface Issuer {
   readonly keys: readonly LiveKey[];
   readonly signer: Signer;
   readonly batch: number;
+  readonly overlapMs: number;
   onIssued(tokens: number): void;
 }
 
@@ -45,7 +45,8 @@ export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
     if (call.path !== PATH || !['GET', 'POST'].includes(call.method)) throw refusal('TOKEN_PATH_UNKNOWN');
     const account = await authenticate(issuer.store, call.opening.credential);
     const now = Date.now();
-    const unexpired = issuer.keys.filter(({ period }) => now < period.end);
+    // A key signs for as long as its tokens work, since a client's clock may be behind.
+    const unexpired = issuer.keys.filter(({ period }) => now < period.end + issuer.overlapMs);
     // After a retirement or a long pause there is a moment with no keys, while new ones are made.
     if (unexpired.length === 0) throw refusal('TOKEN_ISSUER_BUSY');
     const keys = unexpired.filter((live): live is OwnKey => !!live.privateKey && account.scopes.includes(live.scope));

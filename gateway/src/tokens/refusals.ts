@@ -27,11 +27,17 @@ export const REFUSALS = {
   TOKEN_REQUEST_TOO_LARGE: [422, 'The batch is too large. Ask for no more tokens than `batch` in GET /tokens.'],
   TOKEN_MEDIA_TYPE: [415, 'Send application/private-token-request or application/private-token-generic-batch-request.'],
   TOKEN_PATH_UNKNOWN: [404, 'The issuer answers only GET /tokens and POST /tokens.'],
+  TOKEN_SIGNING_FAILED: [500, 'The issuer could not sign, and has charged nothing. Tell its operator.'],
   TOKEN_ISSUER_BUSY: [503, 'The issuer is busy, or is making new keys. Try again in a moment.'],
 } as const satisfies Record<string, readonly [number, string]>;
 
-export type RefusalCode = keyof typeof REFUSALS;
+type RefusalCode = keyof typeof REFUSALS;
 
 export function refusal(code: RefusalCode): TacetError {
   return new TacetError(code, REFUSALS[code][1]);
+}
+
+/** The HTTP status that stands for a refusal under `bare`. A 407 needs `Proxy-Authenticate` beside it. */
+export function tokenErrorStatus(code: string): number | undefined {
+  return Object.hasOwn(REFUSALS, code) ? REFUSALS[code as RefusalCode][0] : undefined;
 }

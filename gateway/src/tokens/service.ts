@@ -38,7 +38,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
   const stopWatching = ring.onChange(() => {
     keys = liveKeys(config, ring, gatewayKey);
   });
-  const signer = new Signer((error) => logger.error({ reason: messageOf(error) }, 'A token signing thread failed'));
+  const signer = new Signer((error) => logger.error({ reason: messageOf(error) }, 'Signing tokens failed'));
 
   const meter = metrics.getMeter('tacet');
   const issued = meter.createCounter('tacet.tokens.issued', { description: 'Tokens signed' });
@@ -47,7 +47,8 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
   const current = (now: number): LiveKey[] => keys.filter(({ period }) => period.start <= now && now < period.end);
   for (const [scope, { issuer }] of scopesOf(config)) {
     const held = current(Date.now()).filter((live) => live.scope === scope && !live.privateKey === !!issuer);
-    if (held.length < (issuer?.keys.length ?? 1)) {
+    const published = ring.periods.some(({ tokenKeys }) => tokenKeys.some((key) => key.scope === scope));
+    if (published && held.length < (issuer?.keys.length ?? 1)) {
       logger.warn({ scope }, "This scope's new keys wait for a new key period. `tacet keys retire` starts one now");
     }
   }
@@ -71,7 +72,17 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     },
 
     issue: (call) =>
-      issue({ store, keys, signer, batch: config.tokenBatch, onIssued: (count) => issued.add(count) }, call),
+      issue(
+        {
+          store,
+          keys,
+          signer,
+          batch: config.tokenBatch,
+          overlapMs: ring.overlapMs,
+          onIssued: (count) => issued.add(count),
+        },
+        call,
+      ),
 
     challenge(agent): string {
       const now = Date.now();

@@ -12,7 +12,9 @@ const MAX_BATCHES_PER_ACCOUNT = 64;
 /** Signs on worker threads. */
 export class Signer {
   readonly #waiting = new Map<string, number>();
+  readonly #onError: (error: unknown) => void;
   #total = 0;
+  #closed = false;
   readonly #pool = new Piscina<SigningTask, Uint8Array[]>({
     filename: String(workerUrl('./sign.worker', import.meta.url)),
     minThreads: 1,
@@ -21,6 +23,7 @@ export class Signer {
   });
 
   constructor(onError: (error: unknown) => void) {
+    this.#onError = onError;
     this.#pool.on('error', onError);
   }
 
@@ -31,12 +34,18 @@ export class Signer {
     this.#count(accountId, 1);
     try {
       return await this.#pool.run({ privateKey, messages });
+    } catch (error) {
+      if (this.#closed) throw refusal('TOKEN_ISSUER_BUSY');
+      // An error loses its code on the way out of a thread.
+      this.#onError(error);
+      throw refusal('TOKEN_SIGNING_FAILED');
     } finally {
       this.#count(accountId, -1);
     }
   }
 
   close(): Promise<void> {
+    this.#closed = true;
     return this.#pool.destroy();
   }
 

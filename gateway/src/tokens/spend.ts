@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { concat, equalBytes } from '@tacet/shared/bytes';
 import type { Opening } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
 import { covers, decodeToken } from '@tacet/shared/tokens';
 import type { Store } from '../store/store.ts';
 import type { LiveKey } from './keys.ts';
@@ -30,7 +31,11 @@ export async function spend({ store, keys, overlapMs }: Till, opening: Opening, 
   if (!live || now >= live.period.end + overlapMs) {
     // A caller that hears "expired" pays again and calls again, so a call that was paid for must never hear it.
     const held = await store.get('spent', name);
-    if (held && equalBytes(held, entry)) return;
+    if (held && equalBytes(held, entry)) {
+      if (opening.minute !== 0) return;
+      // A request without a date is remembered only while its keys last, so this one could run a second time.
+      throw new TacetError('REPLAYED', 'This request has been seen before, and was not run again.');
+    }
     // An outside key outlives its periods: under it, an unknown challenge is most likely an old one.
     throw refusal(!live && sameKey.some(({ privateKey }) => privateKey) ? 'TOKEN_INVALID' : 'TOKEN_EXPIRED');
   }
