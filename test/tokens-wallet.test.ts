@@ -2,15 +2,25 @@ import { readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TacetError } from '@tacet/shared/errors';
-import { generateTokenKey } from '@tacet/shared/tokens';
+import { blindSign, generateTokenKey } from '@tacet/shared/tokens';
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { fetchFromIssuer, listWallets, openWallet, readBalance } from '../client/src/tokens/index.ts';
-import { Demand, MAX_STOCK, nextRoundIn } from '../client/src/tokens/stock.ts';
+import { Shelves } from '../client/src/tokens/shelves.ts';
+import { Demand, Floor, MAX_STOCK, nextRound } from '../client/src/tokens/stock.ts';
 import { addAccount, revokeAccount } from '../gateway/src/tokens/index.ts';
+import { outcomeUnknown } from '../shared/src/call/client-call.ts';
 import { startOutsideIssuer } from './support/outside-issuer.ts';
 import { scratchDir } from './support/scratch.ts';
 import { OVERLAP_MS, openDesk } from './support/token-desk.ts';
+
+// Starting a signing thread for each test would take most of this file's time. The gateway's tests use the real one.
+vi.mock('../gateway/src/tokens/signer.ts', () => ({
+  Signer: class {
+    sign = async (_id: string, key: any, messages: Uint8Array[]) => messages.map((message) => blindSign(key, message));
+    close = async () => {};
+  },
+}));
 
 afterEach(() => vi.useRealTimers());
 
@@ -119,6 +129,64 @@ describe('the wallet', () => {
     expect(await counts()).toEqual([64, 64]);
   });
 
+  it('does not show its account in the rounds after a start and a call, if it is stocked', async () => {
+    vi.useFakeTimers({ toFake: ['Date'] });
+    const { desk, open } = await setUp({ periodMs: 80 });
+    await (await open()).wallet.refill();
+    const visits = desk.calls.length;
+    // Each top-up begins by pruning.
+    const prune = vi.spyOn(Shelves.prototype, 'prune');
+    onTestFinished(() => prune.mockRestore());
+    await (await open({ oneShot: false })).take();
+    const rounds = prune.mock.calls.length;
+    while (prune.mock.calls.length < rounds + 3) await sleep(10);
+    expect(desk.calls).toHaveLength(visits);
+  });
+
+  it('stocks itself at a start when an earlier run left its shelf empty', async () => {
+    const { open, counts } = await setUp();
+    await (await open()).wallet.refill(0);
+    await open({ oneShot: false });
+    await eventually(async () => expect(await counts()).toEqual([64, 0]));
+  });
+
+  it('warns when a false scope made it show its account just before a call', async () => {
+    const { desk, open, warnings } = await setUp();
+    const honest = desk.tamper;
+    desk.tamper = async ({ method }, reply) =>
+      method === 'GET'
+        ? { ...reply, body: Buffer.from(String(reply.body).replaceAll('"scope":', '"agents":["other"],"scope":')) }
+        : reply;
+    await (await open()).wallet.refill(1);
+    desk.tamper = honest;
+    await desk.spend(await (await open()).take());
+    expect(warnings).toEqual([expect.stringContaining('just drawn')]);
+  });
+
+  it('warns once when the gateway publishes enough keys to sort its accounts into small groups', async () => {
+    const { desk, open, warnings } = await setUp();
+    await (await open()).wallet.refill(2);
+    (desk.link.directory.periods[0]!.tokenKeys as string[]).push(...'abcdefgh');
+    const { take } = await open();
+    await Promise.all([take(), take()]);
+    expect(warnings).toEqual([expect.stringContaining('9 token keys')]);
+  });
+
+  it("has a token for a clock that is behind the directory's first period, within the overlap", async () => {
+    const { desk, open } = await setUp();
+    vi.useFakeTimers({ toFake: ['Date'], now: desk.ring.periods[0].start - OVERLAP_MS });
+    await desk.spend(await (await open()).take());
+  });
+
+  it('follows an operator who lowers the size of a batch', async () => {
+    const { desk, open, counts } = await setUp();
+    const { wallet, take } = await open();
+    await wallet.refill(0);
+    desk.config.tokenBatch = 4;
+    await desk.spend(await take());
+    expect(await counts()).toEqual([3, 0]);
+  });
+
   it('keeps to small batches under cover', async () => {
     const { desk, open, counts } = await setUp();
     desk.link.profile = 'cover';
@@ -181,6 +249,13 @@ describe('the wallet', () => {
     await refused(open({ data: join(data, 'file') }), 'WALLET_UNAVAILABLE');
     desk.link.directory = { ...desk.link.directory, tokens: 'off' };
     expect(await (await open()).take()).toBeUndefined();
+  });
+
+  it('does not say that a call may have run when only its draw failed', async () => {
+    const { desk, open } = await setUp();
+    desk.tamper = () => Promise.reject(new TacetError('STALE_KEY', outcomeUnknown('Retired.').message));
+    const message = 'Retired. No token was drawn, and no call made.';
+    await expect((await open()).take()).rejects.toMatchObject({ code: 'STALE_KEY', message });
   });
 
   it('lets a caller stop waiting for a draw', async () => {
@@ -255,7 +330,24 @@ describe('the stock', () => {
     );
   });
 
+  it('makes light use good only in a routine round, and the first 16 calls not at all', () => {
+    const demand = new Demand();
+    const orders = { [Floor.urgent]: [] as number[], [Floor.routine]: [] as number[] };
+    for (let held = 63; held >= 0; held--) {
+      demand.spend();
+      demand.endRound();
+      for (const floor of [Floor.urgent, Floor.routine]) if (demand.order(held, floor) > 0) orders[floor].push(held);
+    }
+    expect([orders[Floor.routine][0], orders[Floor.urgent][0]]).toEqual([47, 15]);
+  });
+
+  it('has one routine round in 45 when a key period lasts six hours', () => {
+    const floors = Array.from({ length: 450 }, (_, at) => nextRound(6 * 3_600_000, () => (at + 0.5) / 450).floor);
+    expect(floors.filter((floor) => floor === Floor.routine)).toHaveLength(10);
+  });
+
   it('is topped up at least five times in any key period', () => {
-    for (const periodMs of [1000, 60_000, 86_400_000]) expect(nextRoundIn(periodMs, 1)).toBeLessThan(periodMs / 5);
+    for (const periodMs of [1000, 60_000, 86_400_000])
+      expect(nextRound(periodMs, () => 1).waitMs).toBeLessThan(periodMs / 5);
   });
 });

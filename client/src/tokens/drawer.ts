@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Operation } from '@tacet/shared/call';
-import { periodAt } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
 import type { Link } from '../link/link.ts';
+import { spendingPeriod } from './period.ts';
 import { nameOf, type Shelves } from './shelves.ts';
 import type { Grant, Supplier } from './supplier.ts';
 
@@ -59,17 +59,17 @@ export class Drawer {
   }
 
   /**
-   * Brings each scope's shelves up to a target, the current period's first. It says nothing to the gateway if they
-   * are there already. `eager` is for a caller who waits: it asks for the quotas afresh and makes no pauses.
+   * Draws what `order` asks for each scope's shelves, the current period's first.
+   * `eager` is for a caller who waits: it asks for the quotas afresh and makes no pauses.
    */
-  async topUp(target: (scope: string) => number, { eager = false, ahead = true } = {}): Promise<void> {
+  async topUp(order: (scope: string, held: number) => number, { eager = false, ahead = true } = {}): Promise<void> {
     if (eager || this.#grantsFor !== this.#publishedKeys()) await this.#ask();
     if (eager && !this.#hasPublishedGrant()) throw unlisted();
     // Settled before the first batch: were it counted again as it goes, each spend would be followed by a draw.
     const orders = await Promise.all(
-      (ahead ? this.#grants : this.#current()).map(async (grant) => {
+      (ahead ? this.#grants.filter((grant) => this.#isPublished(grant)) : this.#current()).map(async (grant) => {
         const shelf = await this.#shelves.stock(grant.label);
-        return { grant, wanted: target(grant.label.scope) - (await shelf.count()) };
+        return { grant, wanted: order(grant.label.scope, await shelf.count()) };
       }),
     );
     for (const { grant, wanted } of orders) {
@@ -141,12 +141,12 @@ export class Drawer {
   }
 
   #current(): Grant[] {
-    const period = periodAt(this.#link.directory.periods, Date.now());
+    const period = spendingPeriod(this.#link.directory);
     return this.#grants.filter((grant) => grant.label.start === period?.start && this.#isPublished(grant));
   }
 
   #hasPublishedGrant(): boolean {
-    const current = periodAt(this.#link.directory.periods, Date.now());
+    const current = spendingPeriod(this.#link.directory);
     return !!current && this.#grants.some((grant) => this.#isPublished(grant));
   }
 

@@ -100,7 +100,10 @@ export class Supplier {
         grant.remaining = 0;
         return [];
       }
-      this.#unanswered.set(grant.name, [...(this.#unanswered.get(grant.name) ?? []), pending]);
+      // The operator may have lowered the size of a batch, and this one would then be refused for ever.
+      if (!(error instanceof TacetError && error.code === 'TOKEN_REQUEST_TOO_LARGE')) {
+        this.#unanswered.set(grant.name, [...(this.#unanswered.get(grant.name) ?? []), pending]);
+      }
       throw error;
     }
     const responses = readAnswer(() => decodeBatchResponse(answer));

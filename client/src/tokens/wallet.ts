@@ -1,22 +1,31 @@
-import { randomInt } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Operation } from '@tacet/shared/call';
-import { type KeyPeriod, periodAt } from '@tacet/shared/directory';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
 import type { Link } from '../link/link.ts';
 import { Drawer } from './drawer.ts';
+import { spendingPeriod } from './period.ts';
+import { Restocker } from './restocker.ts';
 import { type Balance, nameOf, Shelves, walletFault } from './shelves.ts';
-import { Demand, nextRoundIn } from './stock.ts';
+import { Demand, Floor } from './stock.ts';
 import { Supplier } from './supplier.ts';
 
 /** A spend this soon after a draw for an empty wallet is told to the user. */
 const FRESH_MS = 10_000;
+/** A gateway can give each of its keys to other accounts. Past this many, the user is told. */
+const MANY_KEYS = 8;
 const CLOSE_GRACE_MS = 2000;
 /** Pauses before a draw is tried again. Keys that change under a draw are the usual cause. */
 const RETRY_MS = [100, 500, 1500, 3000];
-const PASSING_FAULTS = /^(TOKEN_KEY_UNKNOWN|TOKEN_KEY_UNLISTED|TOKEN_ISSUER_BUSY|OUTCOME_UNKNOWN)$/;
+const PASSING_FAULTS = /^(TOKEN_(KEY_UNKNOWN|KEY_UNLISTED|ISSUER_BUSY|REQUEST_TOO_LARGE)|OUTCOME_UNKNOWN)$/;
+
+const JUST_DRAWN =
+  'This call spends a token that was just drawn, so the gateway could tie it to your account by timing. ' +
+  'Draw ahead with `tacet tokens fetch`, or keep the client running.';
+const manyKeys = (count: number): string =>
+  `The gateway publishes ${count} token keys, and a call hides only among the accounts that share its key. ` +
+  'Ask the operator how many share yours.';
 
 export interface WalletOptions {
   /** The client's data folder. */
@@ -55,39 +64,34 @@ export async function openWallet(link: Link, options: WalletOptions): Promise<Wa
 class OpenWallet implements Wallet {
   readonly #link: Link;
   readonly #shelves: Shelves;
-  readonly #options: WalletOptions;
+  readonly #onWarning: WalletOptions['onWarning'];
   readonly #drawer: Drawer | undefined;
+  readonly #restocker: Restocker | undefined;
   readonly #closing = new AbortController();
-  readonly #demand = new Map<string, Demand>();
+  /** When each warning may be given again. */
+  readonly #quietUntil = new Map<string, number>();
   #waiting = 0;
-  #toppingUp = false;
-  #nextTopUp: { ahead: boolean } | undefined;
-  #lastFault = '';
-  #warnedOf: number | undefined;
 
-  constructor(link: Link, shelves: Shelves, options: WalletOptions) {
+  constructor(link: Link, shelves: Shelves, { gatewayKey, account, oneShot, onWarning }: WalletOptions) {
     this.#link = link;
     this.#shelves = shelves;
-    this.#options = options;
-    const { signal } = this.#closing;
-    setMaxListeners(0, signal);
-    const secret = options.account?.trim();
-    if (secret) this.#drawer = new Drawer(link, new Supplier(link, options.gatewayKey, secret), shelves, signal);
-    if (!secret || options.oneShot) return;
-
-    const stopWatching = link.onDirectory(() => this.#stockNewKeys());
-    signal.addEventListener('abort', stopWatching, { once: true });
+    this.#onWarning = onWarning;
+    const closed = this.#closing.signal;
+    setMaxListeners(0, closed);
+    const secret = account?.trim();
+    if (!secret) return;
+    this.#drawer = new Drawer(link, new Supplier(link, gatewayKey, secret), shelves, closed);
+    if (oneShot) return;
+    this.#restocker = new Restocker({ link, shelves, drawer: this.#drawer, closed, onWarning });
     void link.closed.then(() => this.#stop());
-    this.#stockNewKeys();
-    void this.#keepStocked();
   }
 
   async take(agent: string, operation: Operation, signal?: AbortSignal): Promise<Uint8Array | undefined> {
-    for (let faults = 0; ; ) {
+    for (let faults = 0, waited = false; ; waited = true) {
       signal?.throwIfAborted();
       this.#closing.signal.throwIfAborted();
       if (this.#link.directory.tokens === 'off') return undefined;
-      const token = await this.#takeHeld(agent, operation).catch(walletFault);
+      const token = await this.#takeHeld(agent, operation, waited).catch(walletFault);
       if (token) return token;
 
       const drawer = this.#needDrawer();
@@ -105,12 +109,12 @@ class OpenWallet implements Wallet {
           );
         }
         // The gateway has seen this wallet run dry, so filling it now tells it nothing more.
-        if (drawn > 0 && !this.#options.oneShot) void this.#topUp({ ahead: false });
+        if (drawn > 0) void this.#restocker?.topUp({ floor: Floor.routine, ahead: false });
       } catch (error) {
         signal?.throwIfAborted();
         // A top-up or another process may have drawn the last of the quota meanwhile.
         await unlessAborted(drawer.settled(), signal);
-        const late = await this.#takeHeld(agent, operation).catch(walletFault);
+        const late = await this.#takeHeld(agent, operation, true).catch(walletFault);
         if (late) return late;
         const passing =
           directory !== this.#link.directory || (error instanceof TacetError && PASSING_FAULTS.test(error.code));
@@ -129,8 +133,9 @@ class OpenWallet implements Wallet {
 
   async refill(count?: number): Promise<void> {
     if (this.#link.directory.tokens === 'off') return;
+    const target = (scope: string): number => count ?? (this.#restocker?.demandFor(scope) ?? new Demand()).target;
     await this.#needDrawer()
-      .topUp((scope) => count ?? this.#demandFor(scope).target, { eager: true })
+      .topUp((scope, held) => target(scope) - held, { eager: true })
       .catch((error) => Promise.reject(drawFault(error)));
   }
 
@@ -146,86 +151,26 @@ class OpenWallet implements Wallet {
     this.#closing.abort(new TacetError('WALLET_CLOSED', 'The wallet is closed. Connect again to make more calls.'));
   }
 
-  async #takeHeld(agent: string, operation: Operation): Promise<Uint8Array | undefined> {
-    const period = this.#period();
-    for (const shelf of period ? await this.#shelves.of(period) : []) {
+  /** `waited` says that the account's secret was shown for this very call. */
+  async #takeHeld(agent: string, operation: Operation, waited: boolean): Promise<Uint8Array | undefined> {
+    const period = spendingPeriod(this.#link.directory);
+    if (!period) return undefined;
+    for (const shelf of await this.#shelves.of(period)) {
       const token = covers(shelf.label, agent, operation) && (await shelf.take());
       if (!token) continue;
-      this.#demandFor(shelf.label.scope).spend();
-      this.#warnIfFresh(this.#drawer?.restockedAt(nameOf(shelf.label)), shelf.label.start);
+      this.#restocker?.demandFor(shelf.label.scope).spend();
+      const drawnAt = this.#drawer?.restockedAt(nameOf(shelf.label)) ?? 0;
+      if (waited || (drawnAt >= period.start && Date.now() - drawnAt <= FRESH_MS)) this.#warn(JUST_DRAWN);
+      if (period.tokenKeys.length > MANY_KEYS) this.#warn(manyKeys(period.tokenKeys.length), period.end - Date.now());
       return token;
     }
     return undefined;
   }
 
-  #warnIfFresh(drawnAt: number | undefined, validFrom: number): void {
-    if (drawnAt === undefined || drawnAt < validFrom || drawnAt === this.#warnedOf) return;
-    if (Date.now() - drawnAt > FRESH_MS) return;
-    this.#warnedOf = drawnAt;
-    this.#options.onWarning?.(
-      'This call spends a token that was just drawn, so the gateway could tie it to your account by timing. ' +
-        'Draw ahead with `tacet tokens fetch`, or keep the client running.',
-    );
-  }
-
-  async #keepStocked(): Promise<void> {
-    const { signal } = this.#closing;
-    while (!signal.aborted) {
-      const period = this.#period();
-      const wait = nextRoundIn(
-        period ? period.end - period.start : Number.POSITIVE_INFINITY,
-        randomInt(2 ** 32) / 2 ** 32,
-      );
-      await sleep(wait, undefined, { signal, ref: false }).catch(() => {});
-      for (const demand of this.#demand.values()) demand.endRound();
-      void this.#topUp({ ahead: true });
-    }
-  }
-
-  /** At a first start or after a retirement no token exists yet, whatever the use; so the draw need not wait. */
-  #stockNewKeys(): void {
-    const period = this.#period();
-    if (!period) return;
-    this.#shelves
-      .of(period)
-      .then((shelves) => (shelves.length === 0 ? this.#topUp({ ahead: false }) : undefined))
-      .catch((error) => this.#report(error));
-  }
-
-  /** One at a time. Those asked for meanwhile become a single further one. */
-  async #topUp({ ahead }: { ahead: boolean }): Promise<void> {
-    this.#nextTopUp = { ahead: ahead || !!this.#nextTopUp?.ahead };
-    if (this.#toppingUp) return;
-    this.#toppingUp = true;
-    while (this.#nextTopUp && !this.#closing.signal.aborted && this.#link.directory.tokens !== 'off') {
-      const reach = this.#nextTopUp;
-      this.#nextTopUp = undefined;
-      try {
-        await this.#shelves.prune(this.#link.directory, Date.now());
-        await this.#drawer?.topUp((scope) => this.#demandFor(scope).target, reach);
-        this.#lastFault = '';
-      } catch (error) {
-        this.#report(error);
-      }
-    }
-    this.#toppingUp = false;
-  }
-
-  #report(error: unknown): void {
-    const fault = messageOf(error);
-    if (this.#closing.signal.aborted || fault === this.#lastFault) return;
-    this.#lastFault = fault;
-    this.#options.onWarning?.(`Could not draw tokens ahead: ${fault}`);
-  }
-
-  #period(): KeyPeriod | undefined {
-    return periodAt(this.#link.directory.periods, Date.now());
-  }
-
-  #demandFor(scope: string): Demand {
-    const demand = this.#demand.get(scope) ?? new Demand();
-    this.#demand.set(scope, demand);
-    return demand;
+  #warn(message: string, quietMs = FRESH_MS): void {
+    if (Date.now() < (this.#quietUntil.get(message) ?? 0)) return;
+    this.#quietUntil.set(message, Date.now() + quietMs);
+    this.#onWarning?.(message);
   }
 
   #needDrawer(): Drawer {
@@ -241,8 +186,11 @@ class OpenWallet implements Wallet {
 /** A draw's fault must not read as though the call that waited for it might have reached the agent. */
 function drawFault(error: unknown): unknown {
   if (!(error instanceof TacetError)) return walletFault(error);
-  if (error.code !== 'OUTCOME_UNKNOWN') return error;
-  return new TacetError('TOKEN_ISSUER_BUSY', 'The gateway keeps losing the request for tokens. Try again later.');
+  if (error.code === 'OUTCOME_UNKNOWN') {
+    return new TacetError('TOKEN_ISSUER_BUSY', 'The gateway keeps losing the request for tokens. Try again later.');
+  }
+  const message = error.message.replace(/The call may or may not have run.*/, 'No token was drawn, and no call made.');
+  return message === error.message ? error : new TacetError(error.code, message);
 }
 
 /** Stops waiting for work that others share, without stopping the work. */
