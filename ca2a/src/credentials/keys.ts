@@ -93,3 +93,8 @@ export class SigningKey {
     return this.#key.export({ type: 'pkcs8', format: 'pem' }).toString();
   }
 }
+
+/** Lets a benchmark time a chain as if it had never been seen. */
+export function forgetSignatures(): void {
+  remembered.clear();
+}

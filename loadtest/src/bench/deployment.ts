@@ -33,7 +33,11 @@ export function workerCommand(name: `./${string}.worker`, ...args: string[]): Co
   return [process.execPath, ...workerArguments(entry), fileURLToPath(entry), ...args];
 }
 
-export async function deploy({ rig, tacet }: Bench, tokens: 'required' | 'off'): Promise<Deployment> {
+export async function deploy(
+  { rig, tacet }: Bench,
+  tokens: 'required' | 'off',
+  agent: 'agent' | 'quick-agent' = 'agent',
+): Promise<Deployment> {
   const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
   const gatewayUrl = `http://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
   const metricsUrl = `http://127.0.0.1:${gatewayMetrics}`;
@@ -41,7 +45,7 @@ export async function deploy({ rig, tacet }: Bench, tokens: 'required' | 'off'):
   const data = join(rig.dir, 'gateway');
 
   const agentUrl =
-    (await rig.start(workerCommand('./agent.worker'), (output) => /^http.*\n/m.test(output))).output.match(
+    (await rig.start(workerCommand(`./${agent}.worker`), (output) => /^http.*\n/m.test(output))).output.match(
       /^http.*/m,
     )?.[0] ?? '';
   const gatewayFlags = {

@@ -15,17 +15,17 @@ import { atMost, figure, row } from '../rows.ts';
 import type { Bench, Scenario } from '../scenario.ts';
 import { rise } from './cover.ts';
 
-/** Few enough calls a second for the demo agent, which is the slowest part. */
-const CLIENTS = 30;
+/** Each makes a call in every tick. */
+const CLIENTS = 120;
 const MAX_POLLS = 50;
 const WHOLE_REPLY = { offset: 0, length: Limits.cellBytes };
 
 /** A whole call in one cell: open, verify and spend a token, mark, forward, bind claims, reply. */
 export const calls: Scenario = async (bench) => {
-  const deployment = await deploy(bench, 'required');
+  const deployment = await deploy(bench, 'required', 'quick-agent');
   const { warm, round, spent } = bench.quick
     ? { warm: 200, round: 200, spent: 1000 }
-    : { warm: 2400, round: 1200, spent: 20_000 };
+    : { warm: 8400, round: 3600, spent: 20_000 };
   const tokens = await drawTokens(bench, deployment, warm + 2 * round);
   const sealer = new Sealer(deployment.period);
 

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { Caller, type Credential, createVerifier, issueCredential, SigningKey } from '@tacet/ca2a';
+import { Caller, createVerifier, issueCredential, SigningKey } from '@tacet/ca2a';
+import { forgetSignatures } from '@tacet/ca2a/credentials';
 import { openEmbeddedStore } from '@tacet/gateway/store';
 import { tokenBench } from '@tacet/gateway/tokens';
 import type { JsonObject } from '@tacet/shared/a2a';
@@ -39,9 +40,9 @@ export const tokens: Scenario = async ({ rig, quick }) => {
 export const chain: Scenario = async ({ quick }) => {
   const method = 'SendMessage';
   const root = SigningKey.generate();
-  const keys = [SigningKey.generate(), SigningKey.generate(), SigningKey.generate()];
+  const [first, second, third] = [SigningKey.generate(), SigningKey.generate(), SigningKey.generate()];
   const verifier = await createVerifier({ trustedRoots: [root.publicKey], allow: ['read'] }, { keep: async () => {} });
-  const prepare = (caller: Caller, handle: string | undefined): Promise<JsonObject> => {
+  const prepare = (caller: Caller, handle?: string): Promise<JsonObject> => {
     const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'hello' }] };
     return caller.prepare({ method, params: { message }, handle }, (nonce) => verifier.offer(nonce));
   };
@@ -50,35 +51,30 @@ export const chain: Scenario = async ({ quick }) => {
     if (!allowed) throw benchError('The verifier took a delegated send for a plain one.');
     return allowed.handle;
   };
-
-  const [first, second, third] = keys as [SigningKey, SigningKey, SigningKey];
-  const granted: Credential[] = [issueCredential(root, { subject: first.publicKey, scope: ['read'] })];
-  const passOn = (to: SigningKey): { delegate: string[]; delegateTo: string } => ({
-    delegate: ['read'],
-    delegateTo: to.publicKey,
-  });
-  let handle = await check(await prepare(new Caller({ key: first, chain: granted, ...passOn(second) }), undefined));
-  handle = await check(await prepare(new Caller({ key: second, ...passOn(third) }), handle));
+  const twoHops = async (): Promise<string> => {
+    const granted = [issueCredential(root, { subject: first.publicKey, scope: ['read'] })];
+    const a = new Caller({ key: first, chain: granted, delegate: ['read'], delegateTo: second.publicKey });
+    const b = new Caller({ key: second, delegate: ['read'], delegateTo: third.publicKey });
+    return check(await prepare(b, await check(await prepare(a))));
+  };
 
   const count = quick ? 50 : 500;
   const caller = new Caller({ key: third });
-  const round = async (): Promise<number> => {
-    const sends = await Promise.all(Array.from({ length: count }, () => prepare(caller, handle)));
-    return ownCpu(async () => {
+  const costMs = async (handles: readonly string[]): Promise<number> => {
+    const sends = await Promise.all(handles.map((handle) => prepare(caller, handle)));
+    forgetSignatures();
+    const micros = await ownCpu(async () => {
       for (const params of sends) await check(params);
     });
+    return micros / count / 1000;
   };
-  await round();
+  const handles = await Promise.all(Array.from({ length: count }, twoHops));
+  const known = new Array<string>(count).fill(await twoHops());
+  await costMs(known);
+  const measure = 'CPU for a three-hop chain with proof, policy and signed record';
+  const options = { target: under(1.5), note: 'with its two signed parent records' };
   return [
-    row(
-      'chain.check',
-      'CPU for a three-hop chain with proof, policy and signed record',
-      (await round()) / count / 1000,
-      'ms',
-      {
-        target: under(1.5),
-        note: 'with its two signed parent records',
-      },
-    ),
+    row('chain.new', `${measure}, never seen`, await costMs(handles), 'ms', options),
+    row('chain.known', `${measure}, seen before`, await costMs(known), 'ms', options),
   ];
 };
