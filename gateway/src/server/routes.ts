@@ -3,6 +3,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { AgentService } from '../a2a/index.ts';
 import { probe } from '../calls/probe.ts';
+import { atMostPerSecond } from '../calls/rate.ts';
 import type { Admission, Handler, Route } from '../calls/service.ts';
 import type { TokenService } from '../tokens/index.ts';
 
@@ -44,9 +45,9 @@ export function routesOf(
       maxBytes: LARGE,
       maxOpen: 2000,
     },
-    GetChannelOffer: { admit: anyone, handle: offer, maxBytes: TINY, maxOpen: 2000 },
+    GetChannelOffer: { admit: atMostPerSecond(1000), handle: offer, maxBytes: TINY, maxOpen: 2000 },
     ReadMailbox: mailbox(handlers.ReadMailbox),
     AckMailbox: mailbox(handlers.AckMailbox),
-    Probe: { admit: anyone, handle: probe, maxBytes: TINY, maxOpen: 100 },
+    Probe: { admit: atMostPerSecond(20), handle: probe, maxBytes: TINY, maxOpen: 100 },
   };
 }

@@ -15,6 +15,9 @@ const POLL_MASK = (1n << BigInt(POLL_MEMORY)) - 1n;
 /** Counted for each piece of a request, so that tiny slices cannot hold more memory than they are charged. */
 const PIECE_COST = 256;
 
+/** A request that is served is in memory as bytes, as parsed, and as written for the agent. */
+const REQUEST_COPIES = 3;
+
 /** The gateway's end of one call: the request coming together, and the reply waiting to be drawn. No I/O, no clock. */
 export class GatewayCall {
   readonly #length: number;
@@ -33,9 +36,9 @@ export class GatewayCall {
     this.#length = length;
   }
 
-  /** The bytes that this call keeps in memory. */
+  /** The bytes that this call is taken to keep in memory. */
   get held(): number {
-    return this.#upHeld + this.#down.held;
+    return REQUEST_COPIES * this.#upHeld + this.#down.held;
   }
 
   get unacknowledged(): number {
