@@ -15,9 +15,17 @@ interface Message {
 
 /** Calls across a thread or process. Cloning would drop a `TacetError`'s code, so it travels apart. */
 export function connectRpc<Theirs extends object>(channel: Channel, ours: object): Remote<Theirs> {
+  const outbox: Message[] = [];
+  const flush = (): void => channel.post(outbox.splice(0));
   return createBirpc<Theirs, object>(ours, {
-    post: channel.post,
-    on: channel.listen,
+    // Waking the other side costs more than a message does, so those of one loop turn go together.
+    post: (message: Message) => {
+      if (outbox.push(message) === 1) setImmediate(flush);
+    },
+    on: (receive) =>
+      channel.listen((batch) => {
+        for (const message of batch as Message[]) receive(message);
+      }),
     timeout: -1,
     serialize: (message: Message) => {
       if (!message.e) return message;
