@@ -160,6 +160,7 @@ describe('help', () => {
       };
       parser.configureOutput({ writeOut }).outputHelp();
       expect(help, parser.name()).toMatch(/\nExamples?:\n {2}tacet /);
+      expect(help, parser.name()).not.toContain('undefined');
       parser.commands.forEach(check);
     };
     check(createProgram(commands, ''));

@@ -1,5 +1,6 @@
 import { Option, Command as Parser } from 'commander';
 import type { Command, Flag, Invocation } from './command.ts';
+import { GROUPS } from './commands/groups.ts';
 import type { Given } from './settings.ts';
 
 /** Builds the argument parser. A command's code loads only when it is chosen. */
@@ -14,7 +15,8 @@ export function createProgram(commands: readonly Command[], version: string): Pa
   for (const command of commands) declare(program, command);
   for (const group of program.commands.filter((each) => !each.description())) {
     const members = commands.filter(({ name }) => name.startsWith(`${group.name()} `));
-    group.description(members.map(({ name }) => name.slice(group.name().length + 1)).join(', '));
+    const words = members.map(({ name }) => name.slice(group.name().length + 1));
+    group.description(`${GROUPS[group.name()]}: ${words.join(', ')}`);
     group.addHelpText('after', `\nExamples:\n${members.map(({ example }) => `  ${example}`).join('\n')}`);
   }
   return program;
