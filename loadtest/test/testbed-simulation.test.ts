@@ -29,12 +29,12 @@ test('a direct call takes its gaps and one round trip, and losses make it longer
   expect(price({ profile: 'direct', loss: 0.05 }).timeRatio).toBeGreaterThan(1.03);
 });
 
-test('a busy and an idle client send the same cells under cover', () => {
-  const [busy, idle] = record({}, [workflows[0]!, { ...workflows[0]!, calls: [] }]).map(({ relay }) =>
-    relay!.map(({ direction, size }) => `${direction} ${size}`).sort(),
-  );
-  expect(busy).toEqual(idle);
-  expect(busy).toHaveLength(2 * Math.ceil(60_000 / DEFAULT_CELL.tickMs));
+test.each([false, true])('under cover, busy and idle clients leave the very same trace (meddling: %s)', (meddle) => {
+  const some = workflows.slice(0, 8);
+  const views = (own: typeof some) => record({ meddle }, own).map(({ events, relay }) => ({ events, relay }));
+  const busy = views(some);
+  expect(busy).toEqual(views(some.map((workflow) => ({ ...workflow, calls: [] }))));
+  expect(busy[0]!.events.length).toBeGreaterThan((2 * 60_000) / DEFAULT_CELL.tickMs);
 });
 
 test('every call of any workflow runs once and carries all its bytes, despite losses and a meddling relay', () => {

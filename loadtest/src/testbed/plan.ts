@@ -63,7 +63,9 @@ export function planOf(options: TestbedOptions): Plan {
   const busy = firstOfEachClass(all, perClass);
   const idle = idleTwins(busy, Math.max(MIN_IDLE, Math.ceil(busy.length / 4)), seededRandom(seed, 'idle'));
   const labels = new Set(busy.map(({ label }) => label)).size;
-  const meddled = firstOfEachClass(busy, Math.ceil(Math.max(perClass / 2, MIN_MEDDLED / labels)));
+  // Only a live run has to save on clients.
+  const meddled =
+    mode === 'simulated' ? busy : firstOfEachClass(busy, Math.ceil(Math.max(perClass / 2, MIN_MEDDLED / labels)));
   const generated = population === undefined ? 'the published one' : `population ${population}`;
   return {
     settings: {

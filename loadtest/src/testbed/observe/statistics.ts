@@ -7,7 +7,7 @@ export interface Interval {
 
 /**
  * Cross-validated guesses are not independent: two workflows that look alike vote for each other, so both are right
- * or both wrong. Were every guess paired so, the variance would double; the forest's is about 1.1 times the binomial.
+ * or both wrong. Were every guess paired so, the variance would double; the forest's is about 1.2 times the binomial.
  */
 export const CROSS_VALIDATION_INFLATION = 1.5;
 
