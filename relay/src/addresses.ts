@@ -1,6 +1,4 @@
-import { lookup } from 'node:dns';
-import { isIP, type LookupFunction } from 'node:net';
-import { TacetError } from '@tacet/shared/errors';
+import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
 
 export type Range = ReturnType<typeof ipaddr.parseCIDR>;
@@ -12,16 +10,6 @@ export function isPrivateAddress(text: string): boolean {
   const address = ipaddr.process(text);
   return address.range() !== 'unicast' || (address.kind() === 'ipv6' && !address.match(GLOBAL_IPV6));
 }
-
-/** Resolves a name for a connection and refuses private answers, so that DNS cannot move a gateway inside. */
-export const publicLookup: LookupFunction = (hostname, options, done) => {
-  lookup(hostname, options, (error, found, family) => {
-    if (error) return done(error, found, family);
-    const addresses = typeof found === 'string' ? [found] : found.map(({ address }) => address);
-    if (!addresses.some(isPrivateAddress)) return done(null, found, family);
-    done(new TacetError('PRIVATE_ADDRESS', `${hostname} leads to a private address.`), found, family);
-  });
-};
 
 /** Reads `192.0.2.0/24`, or a single address. Throws on anything else. */
 export function parseRange(text: string): Range {

@@ -13,7 +13,9 @@ const shared = {
   ca: z.string().describe("A PEM file with the authorities to trust for the gateway, in place of the system's."),
   clientCert: z.string().describe('A PEM file with the certificate that the relay shows the gateway.'),
   clientKey: z.string().describe('A PEM file with the key of that certificate.'),
-  allowPrivate: flag.describe('Allow a private or loopback gateway address although the relay listens publicly.'),
+  allowPrivate: flag.describe(
+    'Allow a private gateway address. By default only a relay that listens on loopback does.',
+  ),
   trunk: flag.describe('Carry cells over a trunk if the gateway offers one.'),
   trunkSockets: integer(1, 64).describe(
     "How many WebSockets a trunk has. Give at least four for each of a fleet's nodes.",
@@ -28,7 +30,6 @@ const shared = {
 };
 
 export const GATEWAY_DEFAULTS = {
-  allowPrivate: false,
   trunk: true,
   trunkSockets: 4,
   chunked: true,

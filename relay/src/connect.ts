@@ -1,18 +1,46 @@
+import dns, { type LookupAddress } from 'node:dns';
 import type { LookupFunction } from 'node:net';
 import { createSecureContext, type SecureContext } from 'node:tls';
-import { publicLookup } from './addresses.ts';
+import { TacetError } from '@tacet/shared/errors';
+import { isPrivateAddress } from './addresses.ts';
 import type { GatewayPlan } from './plan.ts';
 
 export const CONNECT_TIMEOUT_MS = 5000;
 
 /** How every connection to a gateway is made, whether for posts, for the trunk or for documents. */
-export function connectOptions(plan: GatewayPlan): { secureContext?: SecureContext; lookup?: LookupFunction } {
+export function connectOptions(plan: GatewayPlan): { secureContext?: SecureContext; lookup: LookupFunction } {
   return {
     ...(plan.url.startsWith('https:') && { secureContext: createSecureContext(plan.tls) }),
-    ...(plan.publicOnly && { lookup: publicLookup }),
+    lookup: lookupFor(plan),
   };
 }
 
 export function credentials(plan: GatewayPlan): Record<string, string> {
   return plan.secret === undefined ? {} : { authorization: `Bearer ${plan.secret}` };
+}
+
+/** Refuses private answers as each connection is made, so that DNS cannot move a gateway inside. */
+function lookupFor({ publicOnly }: GatewayPlan): LookupFunction {
+  return (hostname, { all }, done) => {
+    resolve(hostname).then(
+      (found) => {
+        const { address, family } = found[0] as LookupAddress;
+        if (publicOnly && found.some((each) => isPrivateAddress(each.address))) {
+          done(new TacetError('PRIVATE_ADDRESS', `${hostname} leads to a private address.`), []);
+        } else done(null, all ? found : address, family);
+      },
+      (error) => done(error, []),
+    );
+  };
+}
+
+const resolving = new Map<string, Promise<LookupAddress[]>>();
+
+/** One lookup of a name at a time: they share a few threads, which a tenant with a silent name server would fill. */
+function resolve(hostname: string): Promise<LookupAddress[]> {
+  const found =
+    resolving.get(hostname) ??
+    dns.promises.lookup(hostname, { all: true, hints: dns.ADDRCONFIG }).finally(() => resolving.delete(hostname));
+  resolving.set(hostname, found);
+  return found;
 }

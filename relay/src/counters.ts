@@ -54,3 +54,25 @@ export class Deadlines {
     expire();
   }
 }
+
+/** Bytes that may be held at once. They also count against the room that this one is part of. */
+export class Room {
+  readonly #within: Room | undefined;
+  #free: number;
+
+  constructor(bytes: number, within?: Room) {
+    this.#free = bytes;
+    this.#within = within;
+  }
+
+  take(bytes: number): boolean {
+    if (bytes > this.#free || this.#within?.take(bytes) === false) return false;
+    this.#free -= bytes;
+    return true;
+  }
+
+  release(bytes: number): void {
+    this.#free += bytes;
+    this.#within?.release(bytes);
+  }
+}

@@ -87,11 +87,11 @@ function planGateway(name: string, own: GatewayConfig, config: RelayConfig): Gat
 
   const url = checkUrl(own.url, `The URL of ${where}`, config.insecureHttp);
   url.hash = '';
-  const publicOnly = !isLoopback(config.host) && !setting('allowPrivate');
+  const publicOnly = !(own.allowPrivate ?? config.allowPrivate ?? isLoopback(config.host));
   const host = url.hostname.replace(/^\[|\]$/g, '');
   if (publicOnly && (isLoopback(host) || (isIP(host) && isPrivateAddress(host)))) {
     throw configError(
-      `${where} is at the private address ${host}, and the relay listens publicly. ` +
+      `${where} is at the private address ${host}, which a public relay refuses. ` +
         'If that is meant, set allowPrivate for it, or pass --allow-private.',
     );
   }

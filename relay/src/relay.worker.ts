@@ -4,9 +4,12 @@ import { messageOf } from '@tacet/shared/errors';
 import type { Document, GetDocument } from './documents.ts';
 import type { Plan } from './plan.ts';
 import { type RelayServer, startServer } from './server.ts';
+import { loadOf, type Sample } from './usage.ts';
 import type { FromWorker, ToWorker } from './worker-messages.ts';
 
 const send = (message: FromWorker, then = (): void => {}): void => void process.send?.(message, then);
+
+const samplesOf = (server?: RelayServer): Sample[] => [...(server?.samples() ?? []), ...loadOf(process.argv[2] ?? '')];
 
 const asked = new Map<string, { promise: Promise<Document>; resolve(document: Document): void }>();
 
@@ -28,7 +31,7 @@ async function start(plan: Plan, logLevel: string): Promise<RelayServer | undefi
   logger.level = logLevel;
   try {
     const server = await startServer(plan, getDocument, logger);
-    setInterval(() => send({ type: 'samples', samples: server.samples() }), 1000);
+    setInterval(() => send({ type: 'samples', samples: samplesOf(server) }), 1000);
     send({ type: 'serving', url: server.url });
     return server;
   } catch (error) {
@@ -49,7 +52,7 @@ process.on('message', async (message: ToWorker) => {
   } else {
     const server = await starting;
     await server?.close(message.graceMs);
-    send({ type: 'samples', samples: server?.samples() ?? [] }, () => process.exit(0));
+    send({ type: 'samples', samples: samplesOf(server) }, () => process.exit(0));
   }
 });
 

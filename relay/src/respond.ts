@@ -10,7 +10,7 @@ const UNREAD_MS = 15_000;
 /** No request carries credentials, so every origin may read every response. */
 export const CORS_FIELDS = { 'access-control-allow-origin': '*', 'access-control-expose-headers': 'proxy-status' };
 
-/** Writes a head with none of the fields that Node adds: a covered client pays for each byte ten times a second. */
+/** Writes a head with none of the fields that Node adds: a covered client pays for each byte with every cell. */
 function writeHead(response: ServerResponse<IncomingMessage>, status: number, fields: Record<string, string>): void {
   response.sendDate = false;
   if (response.shouldKeepAlive && response.req.httpVersion === '1.1') response.removeHeader('connection');
@@ -35,9 +35,20 @@ export function cutIfUnread(response: ServerResponse): void {
   if (response.req.httpVersionMajor === 2) response.setTimeout(UNREAD_MS, () => cut(response));
 }
 
+/** Node never closes a response that is still queued behind another when their connection ends, so it would keep its place. */
+export function closeWithConnection(response: ServerResponse): void {
+  if (response.socket || response.req.httpVersionMajor === 2) return;
+  const connection = response.req.socket;
+  const close = (): void => void response.destroy().emit('close');
+  connection.setMaxListeners(0).once('close', close);
+  response.once('socket', () => connection.off('close', close));
+}
+
 function cut(response: ServerResponse): void {
   // With no error, HTTP/2 would reset the stream with NO_ERROR, which a client may take for an end.
   response.destroy(new Error('The response was cut.'));
+  // A pipelined response would otherwise wait for its turn to be cut.
+  if (response.req.httpVersionMajor === 1) response.req.socket.destroy();
 }
 
 /** HTTP/2's compatibility response has no `destroyed` of its own. */
@@ -62,12 +73,13 @@ export class HttpAnswer implements Answer {
   whole(status: number, mediaType: string | undefined, body: Uint8Array): void {
     const response = this.#response;
     if (body.length > Limits.cellBytes && !isGone(response)) {
-      const release = this.#tenant.hold(body.length);
-      if (!release) {
+      const { room, plan } = this.#tenant;
+      if (!room.take(body.length)) {
         this.fail(Faults.overloaded);
         return;
       }
-      response.once('close', release).setTimeout(this.#tenant.plan.timeoutMs, () => cut(response));
+      const { length } = body;
+      response.once('close', () => room.release(length)).setTimeout(plan.timeoutMs, () => cut(response));
     }
     this.start(status, mediaType, String(body.length));
     this.#tenant.usage.bytesDown += body.length;

@@ -7,7 +7,7 @@ import { type Fault, Faults } from './faults.ts';
 import { discardRest, type Front, forward } from './forward.ts';
 import { type Handlers, Listener } from './listener.ts';
 import type { Plan } from './plan.ts';
-import { refuse } from './respond.ts';
+import { closeWithConnection, refuse } from './respond.ts';
 import { createRoutes } from './routes.ts';
 import { Tenants } from './tenants.ts';
 import { openTunnel, refuseUpgrade } from './tunnel.ts';
@@ -42,6 +42,7 @@ export async function startServer(plan: Plan, getDocument: GetDocument, logger: 
   const handlers: Handlers = {
     request(request, response): void {
       if (draining) response.shouldKeepAlive = false;
+      closeWithConnection(response);
       const tenant = tenants.find(request.url);
       if (tenant && request.method === 'POST') {
         forward(request, response, tenant, front);

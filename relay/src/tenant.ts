@@ -1,33 +1,36 @@
 import type { Logger } from '@tacet/runtime/log';
 import type { Answer, Exchange } from './answer.ts';
+import { Room } from './counters.ts';
 import { type Fault, Faults } from './faults.ts';
 import type { GatewayPlan } from './plan.ts';
 import { Poster, RESPONSE_BYTES, type Upload } from './post.ts';
 import { Trunk } from './trunk.ts';
 import type { Usage } from './usage.ts';
 
-/** How much of a tenant's whole responses may wait in memory for slow clients. */
-const HELD_BYTES = 2 * RESPONSE_BYTES;
+/** No one tenant can leave the others without room for the largest reply. */
+export const LARGE_REPLY_BYTES = { each: 2 * RESPONSE_BYTES, all: 3 * RESPONSE_BYTES };
 const WARN_EVERY_MS = 60_000;
 
 /** One gateway, with connections and limits that it shares with no other. */
 export class Tenant {
   readonly plan: GatewayPlan;
   readonly usage: Usage;
+  /** For trunk replies that are larger than a cell, while they arrive or wait for a slow client. */
+  readonly room: Room;
   readonly #logger: Logger;
   readonly #poster: Poster;
   readonly #trunk: Trunk | undefined;
   readonly #warned = new Set<string>();
   #warnedSince = performance.now();
   #thisSecond = 0;
-  #heldBytes = 0;
 
-  constructor(plan: GatewayPlan, usage: Usage, logger: Logger) {
+  constructor(plan: GatewayPlan, usage: Usage, roomOfAll: Room, logger: Logger) {
     this.plan = plan;
     this.usage = usage;
+    this.room = new Room(LARGE_REPLY_BYTES.each, roomOfAll);
     this.#logger = logger;
     this.#poster = new Poster(plan);
-    this.#trunk = plan.trunkSockets > 0 ? new Trunk(plan, usage) : undefined;
+    this.#trunk = plan.trunkSockets > 0 ? new Trunk(plan, usage, this.room) : undefined;
   }
 
   /** Why a request cannot be taken, judged from its head alone. */
@@ -59,15 +62,6 @@ export class Tenant {
   sendStream(kind: 'stream' | 'tunnel', upload: Upload, answer: Answer): Exchange {
     this.usage.requests[kind]++;
     return this.#poster.stream(upload, answer);
-  }
-
-  /** Reserves memory for a large response. Returns the way to give it back, or nothing at the limit. */
-  hold(bytes: number): (() => void) | undefined {
-    if (this.#heldBytes + bytes > HELD_BYTES) return undefined;
-    this.#heldBytes += bytes;
-    return () => {
-      this.#heldBytes -= bytes;
-    };
   }
 
   noteFault(fault: Fault): void {

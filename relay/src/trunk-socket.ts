@@ -1,14 +1,17 @@
 import type { Socket } from 'node:net';
-import { MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
+import { Limits, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
 import { decodeTrunkReply, encodeTrunkCell, TRUNK_DRAIN, TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
 import { type ClientOptions, WebSocket } from 'ws';
 import type { Answer } from './answer.ts';
 import { CONNECT_TIMEOUT_MS } from './connect.ts';
+import type { Room } from './counters.ts';
 import { Faults } from './faults.ts';
 import { isErrorStatus, RESPONSE_BYTES } from './post.ts';
 
 const PING_MS = 15_000;
 const BACKLOG_BYTES = 2 * 1024 * 1024;
+/** More than a cell and one read together, so that cells never need room. */
+const UNCOUNTED_BYTES = 256 * 1024;
 
 export interface TrunkSocketEvents {
   opened(): void;
@@ -28,7 +31,7 @@ export class TrunkSocket {
   #pingedAt = performance.now();
   #heard = true;
 
-  constructor(url: string, options: ClientOptions, events: TrunkSocketEvents) {
+  constructor(url: string, options: ClientOptions, room: Room, events: TrunkSocketEvents) {
     const ws = new WebSocket(url, TRUNK_PROTOCOL, {
       ...options,
       handshakeTimeout: CONNECT_TIMEOUT_MS,
@@ -44,7 +47,10 @@ export class TrunkSocket {
       refusal = response.statusCode;
       ws.terminate();
     });
-    ws.on('open', events.opened);
+    ws.on('open', () => {
+      boundArrivals(ws, this.#socket as Socket, room);
+      events.opened();
+    });
     ws.on('pong', () => {
       this.#heard = true;
     });
@@ -119,12 +125,30 @@ export class TrunkSocket {
     if (!answer) return;
     this.#forget(id);
     if (status === 200) answer.whole(status, MediaType.response, bytes);
-    else if (isErrorStatus(status)) answer.whole(status, bytes.length > 0 ? MediaType.problem : undefined, bytes);
-    else answer.fail(Faults.badAnswer);
+    else if (!isErrorStatus(status)) answer.fail(Faults.badAnswer);
+    else if (bytes.length > Limits.cellBytes) answer.fail(Faults.answerTooLarge);
+    else answer.whole(status, bytes.length > 0 ? MediaType.problem : undefined, bytes);
   }
 
   #forget(id: number): void {
     this.#waiting.delete(id);
     if (this.#retired) this.retire();
   }
+}
+
+/** `ws` keeps a message until it is whole, so a gateway could fill the relay's memory with ones that it never ends. */
+function boundArrivals(ws: WebSocket, socket: Socket, room: Room): void {
+  let arrived = 0;
+  let taken = 0;
+  const release = (): void => {
+    if (taken > 0) room.release(taken);
+    arrived = taken = 0;
+  };
+  socket.prependListener('data', ({ length }: Buffer) => {
+    arrived += length;
+    if (arrived <= UNCOUNTED_BYTES) return;
+    if (room.take(length)) taken += length;
+    else ws.terminate();
+  });
+  ws.prependListener('message', release).on('close', release);
 }

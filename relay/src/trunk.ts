@@ -1,6 +1,7 @@
 import type { ClientOptions } from 'ws';
 import type { Answer } from './answer.ts';
 import { connectOptions, credentials } from './connect.ts';
+import type { Room } from './counters.ts';
 import { Faults } from './faults.ts';
 import type { GatewayPlan } from './plan.ts';
 import { TrunkSocket } from './trunk-socket.ts';
@@ -17,6 +18,7 @@ const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
 export class Trunk {
   readonly #plan: GatewayPlan;
   readonly #usage: Usage;
+  readonly #room: Room;
   readonly #options: ClientOptions;
   readonly #all = new Set<TrunkSocket>();
   /** The sockets that take new cells, next in turn first, each with the time of its renewal. */
@@ -27,9 +29,10 @@ export class Trunk {
   #retryAt = 0;
   #closed = false;
 
-  constructor(plan: GatewayPlan, usage: Usage) {
+  constructor(plan: GatewayPlan, usage: Usage, room: Room) {
     this.#plan = plan;
     this.#usage = usage;
+    this.#room = room;
     this.#options = { ...connectOptions(plan), headers: credentials(plan) };
     this.#dial();
   }
@@ -88,7 +91,7 @@ export class Trunk {
         this.#backOff(refusal);
       this.#dial();
     };
-    const socket: TrunkSocket = new TrunkSocket(this.#plan.url, this.#options, {
+    const socket: TrunkSocket = new TrunkSocket(this.#plan.url, this.#options, this.#room, {
       opened: () => {
         openedAt = performance.now();
         this.#usage.trunkSockets++;

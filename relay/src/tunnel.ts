@@ -8,7 +8,8 @@ import { admitStream, type Front } from './forward.ts';
 import type { Tenant } from './tenant.ts';
 import { UploadBody } from './upload.ts';
 
-const MESSAGE_BYTES = 1024 * 1024;
+/** A message is held until it is whole, so this is what each stalled tunnel can cost. */
+const MESSAGE_BYTES = 64 * 1024;
 const BACKLOG_BYTES = 64 * 1024;
 
 const handshakes = new WebSocketServer({

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { metrics, type Observable } from '@opentelemetry/api';
 import type { Fault } from './faults.ts';
 
@@ -22,12 +23,14 @@ const COUNTERS = {
   tacet_relay_bytes: 'Body bytes passed to (up) and from (down) a gateway.',
   tacet_relay_errors: "The relay's own refusals and failures, by status and Proxy-Status error.",
   tacet_relay_trunk_cells: 'Cells that went over a trunk.',
+  tacet_relay_worker_busy_seconds: 'Time that a worker process was busy.',
 };
 
 const GAUGES = {
   tacet_relay_cells_in_flight: 'Cells waiting for their reply.',
   tacet_relay_streams: 'Open runs, tunnels and large requests.',
   tacet_relay_trunk_sockets: 'Open trunk sockets.',
+  tacet_relay_worker_memory_bytes: 'Resident memory of a worker process.',
 };
 
 export interface Sample {
@@ -55,6 +58,15 @@ export function samplesOf(gateway: string, usage: Usage): Sample[] {
     sample('tacet_relay_cells_in_flight', usage.cellsInFlight),
     sample('tacet_relay_streams', usage.streams),
     sample('tacet_relay_trunk_sockets', usage.trunkSockets),
+  ];
+}
+
+/** What the process metrics, which are the parent's, cannot show of a worker. */
+export function loadOf(worker: string): Sample[] {
+  const labels = { worker };
+  return [
+    { name: 'tacet_relay_worker_busy_seconds', labels, value: performance.eventLoopUtilization().active / 1000 },
+    { name: 'tacet_relay_worker_memory_bytes', labels, value: process.memoryUsage.rss() },
   ];
 }
 

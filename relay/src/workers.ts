@@ -23,12 +23,12 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
   const send = (worker: Worker, message: ToWorker): void => void worker.send(message, () => {});
   const sendPlan = (worker: Worker): void => send(worker, { type: 'plan', plan, logLevel: logger.level });
 
-  const fork = (): Promise<string> =>
+  const fork = (slot: number): Promise<string> =>
     new Promise((resolve, reject) => {
       cluster.setupPrimary({
         exec: fileURLToPath(ENTRY),
         execArgv: workerArguments(ENTRY),
-        args: [],
+        args: [String(slot)],
         serialization: 'advanced',
       });
       const worker = cluster.fork();
@@ -38,7 +38,7 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
         reject(new TacetError('WORKER_FAILED', 'A relay worker stopped before it could listen.'));
         if (state === 'closing') return;
         logger.error('A worker stopped. Starting another.');
-        setTimeout(() => state === 'serving' && fork().catch(() => {}), RESTART_MS).unref();
+        setTimeout(() => state === 'serving' && fork(slot).catch(() => {}), RESTART_MS).unref();
       });
       const entry = { samples: [] as Sample[], loaded: false, exited };
       workers.set(worker, entry);
@@ -68,10 +68,12 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
     clearTimeout(overdue);
   }
 
-  const [url = ''] = await Promise.all(Array.from({ length: plan.workers }, fork)).catch(async (error) => {
-    await close(0);
-    throw error;
-  });
+  const [url = ''] = await Promise.all(Array.from({ length: plan.workers }, (_, slot) => fork(slot))).catch(
+    async (error) => {
+      await close(0);
+      throw error;
+    },
+  );
   state = 'serving';
   return {
     url,

@@ -1,12 +1,9 @@
-import { silentLogger } from '@tacet/runtime/log';
+import dns from 'node:dns';
 import fc from 'fast-check';
-import { expect, it, onTestFinished } from 'vitest';
+import { expect, it, onTestFinished, vi } from 'vitest';
 import { clientKey, forwardedClient, isPrivateAddress, parseRange } from '../src/addresses.ts';
-import { Documents } from '../src/documents.ts';
-import { checkRelay, relaySchema } from '../src/index.ts';
-import { makePlan } from '../src/plan.ts';
-import { startServer } from '../src/server.ts';
-import { mockGateway, outcome, post } from './support.ts';
+import { checkRelay } from '../src/index.ts';
+import { mockGateway, outcome, post, relayFor } from './support.ts';
 
 it('only ordinary public addresses count as public', () => {
   const inside =
@@ -24,19 +21,48 @@ it('a public relay needs an allowance for a private gateway, however it is spelt
   }
 });
 
-it('a name that leads to a private address is refused when connecting', async () => {
+/** Answers every name with loopback, once `answer` has resolved. */
+function mockNames(answer: (name: string) => unknown = () => {}) {
+  const lookup = vi.spyOn(dns.promises, 'lookup').mockImplementation(async (name) => {
+    await answer(name);
+    return [{ address: '127.0.0.1', family: 4 }] as never;
+  });
+  onTestFinished(() => lookup.mockRestore());
+  return lookup;
+}
+
+it('a name that leads to a private address is refused when connecting, also by a relay on loopback that asks', async () => {
+  mockNames();
   const gateway = await mockGateway();
   let connections = 0;
   gateway.server.on('connection', () => connections++);
-  const plan = makePlan(relaySchema.parse({ gateway: `http://localhost:${gateway.port}/` }));
-  const gateways = plan.gateways.map((each) => ({ ...each, publicOnly: true }));
-  const documents = new Documents();
-  documents.configure(gateways);
-  const server = await startServer({ ...plan, gateways }, documents.get, silentLogger);
-  onTestFinished(() => server.close(0).then(() => documents.close()));
-  expect(await outcome(post(`${server.url}/ohttp`))).toBe('502 destination_ip_prohibited');
-  expect(await outcome(fetch(`${server.url}/ohttp`))).toBe('502 destination_ip_prohibited');
+  const url = `http://moved.test:${gateway.port}/`;
+  const { ohttp } = await relayFor({ gateway: url, insecureHttp: true, allowPrivate: false });
+  for (const size of [1, 20_000]) {
+    expect(await outcome(post(ohttp, Buffer.alloc(size)))).toBe('502 destination_ip_prohibited');
+  }
+  expect(await outcome(fetch(ohttp))).toBe('502 destination_ip_prohibited');
   expect(connections).toBe(0);
+});
+
+it("a tenant's silent name server has one lookup waiting, however many cells come", async () => {
+  let answer = () => {};
+  const silence = new Promise<void>((resolve) => {
+    answer = resolve;
+  });
+  const lookup = mockNames((name) => name === 'silent.test' && silence);
+  const { port } = await mockGateway();
+  const gateways = {
+    silent: { url: `http://silent.test:${port}/`, maxInFlight: 5 },
+    fine: `http://fine.test:${port}/`,
+  };
+  const { ohttp } = await relayFor({ gateways, insecureHttp: true });
+  const waiting = Array.from({ length: 6 }, () => outcome(post(`${ohttp}/silent`)));
+  expect(await Promise.race(waiting)).toBe('503 connection_limit_reached');
+  expect(await outcome(post(`${ohttp}/fine`))).toBe('200');
+  expect(lookup.mock.calls.filter(([name]) => name === 'silent.test')).toHaveLength(1);
+  answer();
+  expect(await Promise.all(waiting)).toContain('200');
 });
 
 it('IPv6 clients count by prefix, and mapped IPv4 as IPv4', () => {

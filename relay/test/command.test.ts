@@ -47,6 +47,7 @@ it.each([1, 2])('with %i workers: one directory, reloads, billing counts and a d
     const page = await relay.scrape();
     expect(page).toContain('tacet_relay_requests_total{gateway="acme",kind="cell"} 4');
     expect(page).toContain('tacet_relay_bytes_total{gateway="acme",direction="down"} 40');
+    expect(page.match(/^tacet_relay_worker_busy_seconds_total/gm) ?? []).toHaveLength(workers > 1 ? workers : 0);
     expect(page).not.toContain('127.0.0.1');
   });
 

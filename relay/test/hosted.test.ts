@@ -10,7 +10,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
 import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { Deadlines } from '../src/counters.ts';
+import { Deadlines, Room } from '../src/counters.ts';
 import { checkRelay, type RelayOptions } from '../src/index.ts';
 import {
   cellHead,
@@ -85,6 +85,17 @@ describe('limits', () => {
     await until(async () => expect((await openRun(ohttp)).statusCode).toBe(200));
   });
 
+  it('a client that leaves gives back the places of its pipelined requests too', async () => {
+    const gateway = await mockGateway(openStream);
+    const relay = await relayFor({ gateway: gateway.url, maxStreams: 3 });
+    const client = await rawClient(relay.url);
+    client.socket.write(`${cellHead(3).replace(MediaType.request, MediaType.chunkedRequest)}run`.repeat(3));
+    await until(() => expect(gateway.seen).toHaveLength(3));
+    client.socket.resetAndDestroy();
+    await until(() => expect(gateway.seen.map(({ socket }) => socket.destroyed)).toEqual([true, true, true]));
+    for (let n = 0; n < 3; n++) expect((await openRun(relay.ohttp)).statusCode).toBe(200);
+  });
+
   it('slow senders are dropped, and hold no place at the gateway', async () => {
     const gateway = await mockGateway();
     const relay = await relayFor({ gateway: gateway.url, readTimeout: 1, maxInFlight: 1 });
@@ -97,6 +108,14 @@ describe('limits', () => {
     expect(await outcome(post(relay.ohttp))).toBe('200');
     await Promise.all(closings);
     expect(gateway.seen).toHaveLength(1);
+  });
+
+  it("one tenant's large replies leave room for another's", () => {
+    const all = new Room(3);
+    const [greedy, other] = [new Room(2, all), new Room(2, all)];
+    expect([greedy.take(2), greedy.take(1), other.take(2), other.take(1)]).toEqual([true, false, false, true]);
+    greedy.release(2);
+    expect([other.take(1), greedy.take(2), greedy.take(1)]).toEqual([true, false, true]);
   });
 
   it('when too many bodies are arriving, the oldest makes room', () => {

@@ -98,6 +98,25 @@ it('sockets are renewed within two minutes, and an unanswered cell times out', a
   await until(() => expect([...gateway.sockets].map((ws) => first.includes(ws))).toEqual([false, false]));
 });
 
+it('a problem body is as small as by POST', async () => {
+  const { ohttp } = await trunked(({ id }, ws) =>
+    ws.send(encodeTrunkReply(id, 400, Buffer.alloc(Limits.cellBytes + 1))),
+  );
+  expect(await outcome(post(ohttp))).toBe('502 http_response_body_size');
+});
+
+it('a gateway that never ends its replies loses a socket, and has its room back afterwards', async () => {
+  const large = Buffer.alloc(45 * 2 ** 20);
+  const gateway = await mockTrunkGateway(({ id }, ws) => ws.send(encodeTrunkReply(id, 200, large)));
+  const { ohttp } = await relayFor({ gateway: gateway.url, trunkSockets: 3 });
+  await until(() => expect(gateway.sockets.size).toBe(3));
+  const first = [...gateway.sockets];
+  for (const ws of first) ws.send(large, { fin: false });
+  await until(() => expect(first.filter((ws) => gateway.sockets.has(ws)).length).toBeLessThan(3));
+  for (const ws of first) ws.terminate();
+  await until(async () => expect((await (await post(ohttp)).arrayBuffer()).byteLength).toBe(large.length));
+});
+
 it('cells past the limit are shed, not queued', async () => {
   const { gateway, ohttp } = await trunked(() => {}, { maxInFlight: 2 });
   for (let n = 0; n < 2; n++) post(ohttp).catch(() => {});

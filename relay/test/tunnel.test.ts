@@ -55,7 +55,7 @@ it.each([
   ['an empty request', [END], 4400],
   ['bytes after the end', [...REQUEST, Buffer.from('more')], 4400],
   ['too long a request', [Buffer.alloc(101)], 4413],
-  ['too long a message', [Buffer.alloc(2 ** 20 + 1)], 1009],
+  ['too long a message', [Buffer.alloc(2 ** 16 + 1)], 1009],
   ['silence', [], 4408],
 ])('%s closes the tunnel, and frees its place', async (_, messages, code) => {
   const gateway = await mockGateway(() => {});
