@@ -4,7 +4,8 @@ ARG NODE_IMAGE=node:22-bookworm-slim
 FROM ${NODE_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN npm ci && npm run build && npm ci --omit=dev --workspaces=false
+# The first install builds. The second must not try to, since it leaves the build's tools out.
+RUN npm ci && npm ci --omit=dev --workspaces=false --ignore-scripts
 
 FROM ${NODE_IMAGE}
 ENV NODE_ENV=production TACET_DATA=/var/lib/tacet TACET_METRICS_PORT=9464

@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
+import { request as httpsRequest } from 'node:https';
 import { connect as connectTcp } from 'node:net';
 import { join } from 'node:path';
 import { SendMessageRequest } from '@a2a-js/sdk';
@@ -70,12 +71,24 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
     onTestFinished(() => nginx.stop());
     await nginx.start();
 
+    // A body that is declared and not passed on would swallow the start of the next client's request.
+    const ca = readFileSync(join(dir, 'cert.pem'), 'utf8');
+    const ask = async (options, body) => {
+      const [reply] = await once(
+        httpsRequest(`https://127.0.0.1:${relayPort}/ohttp`, { ca, ...options }).end(body),
+        'response',
+      );
+      return reply.resume().statusCode;
+    };
+    expect(await ask({ headers: { 'content-length': 9 } }, 'some body')).toBe(200);
+    expect(await ask({ method: 'POST' }, 'no cell')).toBe(415);
+
     const address = stack.address.replace(stack.relayUrl, `https://127.0.0.1:${relayPort}/ohttp`);
     const warnings = [];
     const session = await openSession([address], {
       profile: 'interactive',
       data: scratchDir(),
-      ca: readFileSync(join(dir, 'cert.pem'), 'utf8'),
+      ca,
       onWarning: (text) => warnings.push(text),
     });
     onTestFinished(() => session.destroy());

@@ -17,6 +17,7 @@ services:
     <<: *tacet
     profiles: [relay]
     command: [relay, --config, /etc/tacet/relay.yaml]
+    environment: { UV_THREADPOOL_SIZE: 64 }
     volumes: ["./relay:/etc/tacet:ro"]
     ports: ["443:8443"]
     networks: [relay]

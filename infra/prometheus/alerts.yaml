@@ -10,14 +10,14 @@ groups:
           summary: "{{ $labels.instance }} does not answer."
 
       - alert: TacetBusy
-        expr: rate(tacet_event_loop_busy_seconds_total[5m]) > 0.8
+        expr: rate(tacet_event_loop_busy_seconds_total[5m]) > 0.8 or rate(tacet_relay_worker_busy_seconds_total[5m]) > 0.8
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is near its capacity. Add a node."
 
       - alert: TacetMemoryHigh
-        expr: tacet_process_resident_memory_bytes > 512 * 1024 * 1024
+        expr: tacet_process_resident_memory_bytes > 512 * 2^20 or tacet_relay_worker_memory_bytes > 512 * 2^20
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -41,13 +41,16 @@ spec:
         - name: tacet
           image: "{{ required "Set image.repository." .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           args: [{{ .Values.role }}, --config, /etc/tacet/config.yaml]
-          {{- if $gateway }}
           env:
+          {{- if $gateway }}
             - name: TACET_REDIS
               valueFrom:
                 secretKeyRef:
                   name: {{ required "Set secret to a Secret with identity.pem and redis-url." .Values.secret | quote }}
                   key: redis-url
+          {{- else }}
+            # Name lookups share these threads, and one that hangs must not hold up other gateways'.
+            - { name: UV_THREADPOOL_SIZE, value: "64" }
           {{- end }}
           ports:
             - { name: ohttp, containerPort: 8443 }
