@@ -107,6 +107,12 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     prints: /artifactUpdate[\s\S]*notified:/,
   }),
 
+  'docs/ohttp.md': async (cleanUp) => {
+    const bare = await startStack({ gateway: (url) => ({ agents: { billing: url }, minProfile: 'bare' }) });
+    cleanUp(() => bare.close());
+    return { swaps: [['https://relay.example/ohttp/acme', bare.relayUrl]], prints: /^200 .*TASK_STATE_COMPLETED/ };
+  },
+
   'docs/sidecar.md': async () => ({
     files: { 'report.pdf': '%PDF-1.4' },
     before: { 'tacet send': 'TASK=$(tacet send "$ADDRESS" ask --no-wait)' },
@@ -169,6 +175,13 @@ describeWith(['bash', 'curl', 'openssl', 'redis-server'], 'the examples run', ()
     const all = { swaps: [...swaps, ...(await standIns())], env: { ADDRESS: billing, TACET_ACCOUNT: account, ...env } };
     expect(await runExamples(runnable(page), { ...setting, ...all }, signal)).toMatch(prints);
   });
+});
+
+it('an example that fails, or names another host, fails the test', async ({ signal }) => {
+  const run = (code: string) => runExamples([{ language: 'sh', code }], {}, signal);
+  await expect(run('tacet relay --prot 1\necho passed')).rejects.toThrow("unknown option '--prot'");
+  await expect(run('tacet sned\necho passed')).rejects.toThrow('unknown command');
+  await expect(run('echo https://relay.example')).rejects.toThrow('local stand-in');
 });
 
 it('every configuration in the manual passes its schema', () => {
