@@ -2,10 +2,11 @@ import fc from 'fast-check';
 import { RandomForestClassifier } from 'ml-random-forest';
 import { describe, expect, test } from 'vitest';
 import { mean, range } from '../src/testbed/numbers.ts';
+import { trafficObserver } from '../src/testbed/observe/features.ts';
 import { assignFolds } from '../src/testbed/observe/folds.ts';
 import { trainForest } from '../src/testbed/observe/forest.ts';
 import { PAPER_ROWS, scorePaperRow } from '../src/testbed/observe/paper.ts';
-import { registryFeatures } from '../src/testbed/observe/registry.ts';
+import { queryFeatures, tiedQueries } from '../src/testbed/observe/registry.ts';
 import { type Score, score } from '../src/testbed/observe/score.ts';
 import { captureRatio, interval } from '../src/testbed/observe/statistics.ts';
 import { seededRandom } from '../src/testbed/random.ts';
@@ -91,6 +92,21 @@ test('on noise the interval holds chance at least 95 times in 100, even with une
   expect(mean(scores.map(({ low, high }) => Number(low <= 0.25 && 0.25 <= high)))).toBeGreaterThanOrEqual(0.95);
 });
 
+test('the link observer tells when a client’s cells were uneven, though the gaps as a whole are the same', () => {
+  const random = seededRandom('uneven');
+  const subjects = range(60).map((i) => ({ client: String(i), label: String(i % 2) }));
+  const features = subjects.map(({ label }) => {
+    const [from, to] = label === '0' ? [42, 58] : [62, 78];
+    const events = range(200).map((slot) => {
+      const late = slot >= from && slot < to ? 30 * random() : 0;
+      return { at: 100 * slot + late, connection: 0, direction: 'up' as const, size: 1000 };
+    });
+    return trafficObserver.features(events);
+  });
+  const game = { features, labels: subjects.map(({ label }) => label), folds: assignFolds(subjects, random) };
+  expect((score(game, { trees: 20, random }) as Score).accuracy).toBeGreaterThan(0.95);
+});
+
 test('intervals are Wilson’s, and widen for a family', () => {
   expect(interval(0.5, 100)).toEqual({ low: expect.closeTo(0.4038, 3), high: expect.closeTo(0.5962, 3) });
   expect(interval(0.5, 100, 5).low).toBeCloseTo(0.3753, 3);
@@ -123,11 +139,11 @@ test.each([
 });
 
 test('the registry gets the queries that an identifier ties to one client, and no others', () => {
-  const asked = (...marks: string[][]) => ({ calls: marks.map((own) => ({ capability: 'pay', marks: own })) }) as any;
-  const [marked, unmarked] = registryFeatures([
+  const asked = (...marks: string[][]) => marks.map((own) => ({ capability: 'pay', marks: own })) as any;
+  const [marked, unmarked] = tiedQueries([
     asked(['pool', 'cookie'], ['pool', 'cookie']),
     asked(['pool', 'id 1'], ['pool', 'id 2']),
-  ]);
+  ]).map(queryFeatures);
   expect(marked).toMatchObject({ '["pay"]': 2, '["pay","pay"]': 1 });
   expect(unmarked).toEqual({});
 });

@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { parse } from 'csv-parse/sync';
@@ -8,6 +8,7 @@ import { describeWith, findProgram } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { type Results, runTestbed, type TestbedOptions, toMarkdown } from '../src/testbed/index.ts';
 import { range } from '../src/testbed/numbers.ts';
+import { planOf } from '../src/testbed/plan.ts';
 import { seededRandom } from '../src/testbed/random.ts';
 import { aboveChance } from '../src/testbed/results.ts';
 
@@ -73,6 +74,43 @@ test('a linking gateway beats chance, and does worse in a larger crowd', () => {
   expect(two.low).toBeGreaterThan(0.5);
   expect(hundred.high).toBeLessThan(two.low);
 });
+
+test('the report owns up to what the registry had to go on', () => {
+  const { direct, cover } = results.profiles;
+  expect(direct!.queries).toMatchObject({ read: 144, tied: 144 });
+  expect(cover!.queries).toMatchObject({ read: 144, tied: 0, lone: { accuracy: 1 } });
+  expect(toMarkdown(results)).toMatch(/content of one query.*only a live run tests the registry/s);
+});
+
+test.each([
+  [0.5, 0.4, 0.6, /intervals of all 1 scored observers include chance/],
+  [0.62, 0.52, 0.72, /above chance: link. Treat it as a leak/],
+  [0.9, 0.8, 0.95, /Cover leaks. Too far above chance to be luck: link/],
+  [0.3, 0.2, 0.4, /below chance: link/],
+])('an accuracy of %d against a chance of 0.5 is called what it is', (accuracy, low, high, finding) => {
+  const observers = { link: { accuracy, low, high, chance: 0.5, workflows: 100 } };
+  const text = toMarkdown({ ...results, profiles: { cover: { ...results.profiles.cover!, observers } } });
+  expect(text.match(/^- .*chance.*/gm)).toEqual([expect.stringMatching(finding)]);
+});
+
+test('a quick run takes enough of a long file to score, and from all of its clients', () => {
+  const long = range(1000).map((i) => ({ ...workflows[i % 2]!, id: `w${i}`, client: `c${Math.floor(i / 200)}` }));
+  const { settings, profiles } = planOf({ out: '', quick: true, workflows: long });
+  expect(settings.workload).toBe('128 of 1000 given workflows');
+  expect(new Set(profiles.cover.busy.map(({ client }) => client)).size).toBe(5);
+});
+
+test.each(['traces.jsonl', 'labels.csv'])(
+  'a run replaces an earlier run’s %s, but not a researcher’s',
+  async (name) => {
+    const options = { ...small, out: scratchDir(), signal: AbortSignal.abort() };
+    writeFileSync(join(options.out, name), read(name));
+    await expect(runTestbed(options)).resolves.toMatchObject({ complete: false });
+    writeFileSync(join(options.out, name), '{"workflow":"mine"}');
+    await expect(runTestbed(options)).rejects.toThrow(`its ${name} is not from a testbed run`);
+    expect(read(name, options.out)).toBe('{"workflow":"mine"}');
+  },
+);
 
 test('results.json has the promised shape', () => {
   const figures = Object.fromEntries(

@@ -4,11 +4,11 @@ import { range } from './numbers.ts';
 import { opening, trafficObserver } from './observe/features.ts';
 import { assignFolds } from './observe/folds.ts';
 import { scoreLinking } from './observe/linking.ts';
-import { registryFeatures } from './observe/registry.ts';
+import { loneQueries, queriesOf, queryFeatures, tiedQueries } from './observe/registry.ts';
 import { type Game, isScored, type Score, score, type Unscored } from './observe/score.ts';
 import { priceOf } from './price.ts';
 import { seededRandom, shuffled } from './random.ts';
-import type { Evaluation, RunSettings } from './results.ts';
+import type { Evaluation, QueryReading, RunSettings } from './results.ts';
 
 export const BUILT_IN_OBSERVERS = ['link', 'opening', 'idle or busy', 'relay', 'meddling relay', 'registry'] as const;
 
@@ -53,14 +53,16 @@ export async function evaluate(sample: Sample, direct: readonly Recording[], jud
   const { seed, trees } = settings;
   const { class: classes, 'idle or busy': activity, 'meddled class': meddled } = contestsOf(sample, seed);
   const relayed = !brief && sample.busy.some(({ relay }) => relay);
-  const queried = !brief && sample.busy.some(({ calls }) => calls?.some(({ capability }) => capability));
+  const logs = brief ? [] : sample.busy.map(queriesOf);
+  const tied = tiedQueries(logs);
+  const queried = logs.flat().length;
 
   const games = new Map<string, [Contest, () => Features[]]>([['link', [classes, () => onLink(classes)]]]);
   if (!brief) games.set('opening', [classes, () => onLink(classes, trafficObserver, OPENING)]);
   if (sample.idle.length > 0) games.set('idle or busy', [activity, () => onLink(activity)]);
   if (relayed) games.set('relay', [classes, () => atRelay(classes)]);
   if (sample.meddled.length > 0) games.set('meddling relay', [meddled, () => atRelay(meddled)]);
-  if (queried) games.set('registry', [classes, () => registryFeatures(sample.busy)]);
+  if (queried > 0) games.set('registry', [classes, () => tied.map(queryFeatures)]);
   for (const observer of judging.observers) games.set(observer.name, [classes, () => onLink(classes, observer)]);
 
   const play = async (name: string, contest: Contest, features: Features[]): Promise<ReturnType<typeof score>> => {
@@ -79,6 +81,10 @@ export async function evaluate(sample: Sample, direct: readonly Recording[], jud
       if (isScored(partial)) byFraction.push({ fraction, ...partial });
     }
   }
+  const readQueries = async (): Promise<QueryReading> => {
+    const features = loneQueries(logs, seededRandom(seed, 'lone queries')).map(queryFeatures);
+    return { read: queried, tied: tied.flat().length, lone: withoutKappa(await play('lone query', classes, features)) };
+  };
   const { accuracy = null, low = null, high = null } = isScored(link) ? link : {};
   const linkingRandom = seededRandom(seed, 'linking');
   return {
@@ -90,6 +96,7 @@ export async function evaluate(sample: Sample, direct: readonly Recording[], jud
     observers: Object.fromEntries([...scores].map(([name, result]) => [name, withoutKappa(result)])),
     byFraction: byFraction.sort((a, b) => a.fraction - b.fraction).map(({ kappa: _, ...point }) => point),
     ...(relayed && { linking: scoreLinking(sample.busy, settings.cell.tickMs, { trees, random: linkingRandom }) }),
+    ...(queried > 0 && { queries: await readQueries() }),
     timeline: timelineOf(sample.busy[0]),
   };
 }

@@ -94,10 +94,20 @@ export interface Sample {
   readonly meddled: Recording[];
 }
 
+export const GROUPS = ['busy', 'idle', 'meddled'] as const satisfies (keyof Sample)[];
+
 export interface Network {
   readonly rttMs: number;
   /** The chance that a TCP segment is lost between client and relay. */
   readonly loss: number;
+}
+
+/** How long cover runs before the work starts. */
+export const LEAD_IN_MS = 2000;
+
+/** A2A has no call without an answer, so one that has none in its trace gets an empty one. */
+export function answersTo({ replies }: Call): Call['replies'] {
+  return replies.length > 0 ? replies : [{ afterMs: 0, size: 0 }];
 }
 
 /** What a hostile relay does: each is the share of cells so treated. */

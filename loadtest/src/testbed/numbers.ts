@@ -9,6 +9,12 @@ export function mean(values: readonly number[]): number {
   return values.length > 0 ? sum(values) / values.length : 0;
 }
 
+/** The standard deviation; 0 for no values. */
+export function deviation(values: readonly number[]): number {
+  const centre = mean(values);
+  return Math.sqrt(mean(values.map((value) => (value - centre) ** 2)));
+}
+
 /** With linear interpolation; 0 for no values. */
 export function quantile(sorted: ArrayLike<number>, share: number): number {
   const position = (sorted.length - 1) * share;

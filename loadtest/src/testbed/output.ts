@@ -1,4 +1,13 @@
-import { appendFileSync, mkdirSync, renameSync, writeFileSync } from 'node:fs';
+import {
+  appendFileSync,
+  closeSync,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readSync,
+  renameSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { stringify } from 'csv-stringify/sync';
@@ -8,6 +17,21 @@ import { opening } from './observe/features.ts';
 import type { Results } from './results.ts';
 
 const LABEL_COLUMNS = ['profile', 'game', 'group', 'workflow', 'label', 'client', 'run', 'fold'];
+
+/** How our data files begin. Their names are ones that researchers give to their own. */
+const BEGINNINGS = { 'traces.jsonl': '{"profile":', 'labels.csv': LABEL_COLUMNS.join() };
+
+function isSomeoneElses(path: string, beginning: string): boolean {
+  if (!existsSync(path)) return false;
+  const head = Buffer.alloc(beginning.length);
+  const file = openSync(path, 'r');
+  try {
+    const text = head.toString('utf8', 0, readSync(file, head));
+    return text !== '' && !text.startsWith(beginning);
+  } finally {
+    closeSync(file);
+  }
+}
 
 const compact = (events: readonly TraceEvent[]): unknown[] =>
   opening(events).map(({ at, connection, direction, size, endpoint }) => [
@@ -26,6 +50,11 @@ export class Output {
     this.#folder = folder;
     try {
       mkdirSync(folder, { recursive: true });
+      for (const [name, beginning] of Object.entries(BEGINNINGS)) {
+        if (isSomeoneElses(join(folder, name), beginning)) {
+          throw new Error(`its ${name} is not from a testbed run and would be replaced. Choose another folder`);
+        }
+      }
       this.#replace('traces.jsonl', '');
       this.#replace('labels.csv', stringify([LABEL_COLUMNS]));
     } catch (error) {

@@ -2,7 +2,7 @@ import { availableParallelism, cpus } from 'node:os';
 import { type CellShape, DEFAULT_CELL } from '@tacet/shared/directory';
 import { EPOCH_MS } from '@tacet/shared/pacing';
 import type { Observer, ProfileName, Sample, Shaper, Workflow } from './model.ts';
-import { seededRandom } from './random.ts';
+import { seededRandom, shuffled } from './random.ts';
 import type { Mode, Results, RunSettings } from './results.ts';
 import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/generate.ts';
 import { drawPopulation, PUBLISHED_POPULATION } from './workload/population.ts';
@@ -56,13 +56,17 @@ const MIN_MEDDLED = 64;
 export function planOf(options: TestbedOptions): Plan {
   const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, workflows, cell } = options;
   const scale = SCALES[options.quick ? 'quick' : 'full'];
-  const perClass = options.perClass ?? (workflows && !options.quick ? workflows.length : scale.perClass);
+  const labels = new Set(workflows?.map(({ label }) => label)).size || PUBLISHED_POPULATION.classes.length;
+  // With fewer classes than the paper's, a quick run takes more of each, or it would have too few to score.
+  const enough = Math.ceil(scale.perClass * Math.max(1, PUBLISHED_POPULATION.classes.length / labels));
+  const perClass = options.perClass ?? (workflows && !options.quick ? workflows.length : enough);
   const directPerClass = Math.ceil(perClass * DIRECT_FACTOR);
   const classes = population === undefined ? PUBLISHED_POPULATION : drawPopulation(seededRandom(population));
-  const all = workflows ?? generateWorkflows(classes, directPerClass, seededRandom(seed, 'workload'));
+  const random = seededRandom(seed, 'workload');
+  // A file is often in order of client or of time, so its first workflows are no fair sample.
+  const all = workflows ? shuffled(random, workflows) : generateWorkflows(classes, directPerClass, random);
   const busy = firstOfEachClass(all, perClass);
   const idle = idleTwins(busy, Math.max(MIN_IDLE, Math.ceil(busy.length / 4)), seededRandom(seed, 'idle'));
-  const labels = new Set(busy.map(({ label }) => label)).size;
   // Only a live run has to save on clients.
   const meddled =
     mode === 'simulated' ? busy : firstOfEachClass(busy, Math.ceil(Math.max(perClass / 2, MIN_MEDDLED / labels)));
@@ -71,7 +75,7 @@ export function planOf(options: TestbedOptions): Plan {
     settings: {
       mode,
       seed,
-      workload: workflows ? `${workflows.length} given workflows` : generated,
+      workload: workflows ? `${busy.length} of ${workflows.length} given workflows` : generated,
       rttMs,
       loss,
       cell: {

@@ -20,8 +20,18 @@ export interface Evaluation extends Price {
   readonly observers: Readonly<Record<string, Score | Unscored>>;
   readonly byFraction: readonly (Score & { readonly fraction: number })[];
   readonly linking?: readonly LinkingScore[] | Unscored;
+  readonly queries?: QueryReading;
   /** The first workflow's traffic: the bytes each way in each second. */
   readonly timeline: readonly { readonly up: number; readonly down: number }[];
+}
+
+/** What the registry had to go on. */
+export interface QueryReading {
+  readonly read: number;
+  /** How many an identifier tied to one client. With none, the `registry` observer can only guess. */
+  readonly tied: number;
+  /** How well one query's content tells the class of the work behind it, though not whose work that is. */
+  readonly lone: Score | Unscored;
 }
 
 /** A check of the testbed itself. */
@@ -62,9 +72,23 @@ export interface Results {
   readonly notes: string[];
 }
 
+type Scores = Evaluation['observers'];
+
+function namesOf(observers: Scores, holds: (score: Score) => boolean): string[] {
+  return Object.entries(observers).flatMap(([name, score]) => ('low' in score && holds(score) ? [name] : []));
+}
+
 /** The observers whose whole interval lies above chance. */
-export function aboveChance(observers: Evaluation['observers']): string[] {
-  return Object.entries(observers)
-    .filter(([, score]) => 'low' in score && score.low > score.chance)
-    .map(([name]) => name);
+export function aboveChance(observers: Scores): string[] {
+  return namesOf(observers, ({ low, chance }) => low > chance);
+}
+
+/** Those for which it would still do so if it reached twice as far down. */
+export function farAboveChance(observers: Scores): string[] {
+  return namesOf(observers, ({ accuracy, low, chance }) => low - chance > accuracy - low);
+}
+
+/** An observer that is reliably wrong is not guessing either. */
+export function belowChance(observers: Scores): string[] {
+  return namesOf(observers, ({ high, chance }) => high < chance);
 }

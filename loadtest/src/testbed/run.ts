@@ -1,14 +1,22 @@
 import { setImmediate as breathe } from 'node:timers/promises';
 import { TacetError } from '@tacet/shared/errors';
 import { contestsOf, evaluate, type Judging, scoreShuffled } from './evaluate.ts';
-import { PROFILE_NAMES, type Recording, type Sample, type Shaper, type ShaperContext, type Workflow } from './model.ts';
+import {
+  GROUPS,
+  PROFILE_NAMES,
+  type Recording,
+  type Sample,
+  type Shaper,
+  type ShaperContext,
+  type Workflow,
+} from './model.ts';
 import { PAPER_ROWS, scorePaperRow } from './observe/paper.ts';
 import { isScored } from './observe/score.ts';
 import { Output } from './output.ts';
 import { type Assignment, emptyResults, type Plan, planOf, type TestbedOptions } from './plan.ts';
 import { checkedObservers, checkedShapers } from './plugins/index.ts';
 import { type Random, seededRandom } from './random.ts';
-import { aboveChance, type Control, type Evaluation, type Results } from './results.ts';
+import { aboveChance, belowChance, type Control, type Evaluation, type Results } from './results.ts';
 import { type Simulation, simulate } from './simulate/simulate.ts';
 import { sweepPoint, sweepShapes } from './simulate/sweep.ts';
 import { firstOfEachClass, generateWorkflows } from './workload/generate.ts';
@@ -91,7 +99,7 @@ class Experiment {
     one: (w: Workflow, random: Random, meddle: boolean) => Recording,
   ): Promise<Sample> {
     const sample: Sample = { busy: [], idle: [], meddled: [] };
-    for (const group of ['busy', 'idle', 'meddled'] as const) {
+    for (const group of GROUPS) {
       for (const workflow of work[group]) {
         await breathe();
         this.#options.signal?.throwIfAborted();
@@ -110,7 +118,7 @@ class Experiment {
   }
 
   #publish(name: string, sample: Sample): Promise<Evaluation> {
-    for (const group of ['busy', 'idle', 'meddled'] as const) {
+    for (const group of GROUPS) {
       for (const recording of sample[group]) this.#output.trace(name, group, recording);
     }
     this.#output.labels(name, contestsOf(sample, this.#plan.settings.seed));
@@ -148,7 +156,8 @@ class Experiment {
     const { settings, others } = this.#plan;
     const add = (name: string, expected: Control['expected'], observers: Control['observers']): void => {
       const caught = aboveChance(observers).length > 0;
-      const passed = Object.values(observers).some(isScored) ? caught === (expected === 'caught') : null;
+      const met = expected === 'caught' ? caught : !caught && belowChance(observers).length === 0;
+      const passed = Object.values(observers).some(isScored) ? met : null;
       this.#results.controls.push({ name, expected, observers, passed });
     };
     add('direct, with shuffled labels', 'chance', { link: scoreShuffled(this.#direct, settings) });

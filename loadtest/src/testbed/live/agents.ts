@@ -15,7 +15,7 @@ import { agentCardHandler, jsonRpcHandler, UserBuilder } from '@a2a-js/sdk/serve
 import { Limits } from '@tacet/shared/http';
 import express, { type Request } from 'express';
 import { tapClock } from '../../tap/index.ts';
-import type { Call, SeenCall } from '../model.ts';
+import { answersTo, type Call, type SeenCall } from '../model.ts';
 import type { Certificate } from './certificate.ts';
 import { cardAt, filler, KEY_LENGTH } from './content.ts';
 import { listenOnLoopback } from './listen.ts';
@@ -65,10 +65,10 @@ export class ScriptedAgents implements AgentExecutor {
     const content = userMessage.parts[0]?.content;
     const script = this.#scripts.get(content?.$case === 'text' ? content.value.slice(0, KEY_LENGTH) : '');
     if (!script) throw new Error('The testbed did not announce this call.');
-    const { peer, capability, size, replies } = script.call;
+    const { peer, capability, size } = script.call;
     const at = tapClock();
     let endAt = at;
-    const answers = replies.length > 0 ? replies : [{ afterMs: 0, size: 0 }];
+    const answers = answersTo(script.call);
     for (const [index, reply] of answers.entries()) {
       endAt += reply.afterMs;
       await sleep(Math.max(0, endAt - tapClock()));

@@ -6,13 +6,11 @@ import { openSessionWith } from '@tacet/client/sdk';
 import { formatAddress, type KeyPeriod, periodAt } from '@tacet/shared/directory';
 import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 import { Agent, fetch as undiciFetch } from 'undici';
-import type { ProfileName, Workflow } from '../model.ts';
+import { LEAD_IN_MS, type ProfileName, type Workflow } from '../model.ts';
 import { bareFetch } from './bare-fetch.ts';
 import { cardAt } from './content.ts';
 import type { Rig } from './rig.ts';
 
-/** How long cover runs before the work starts. */
-const LEAD_IN_MS = 2000;
 const AN_HOUR_MS = 3_600_000;
 
 export interface Setting {

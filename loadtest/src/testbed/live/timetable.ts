@@ -1,4 +1,4 @@
-import { PROFILE_NAMES, type ProfileName, type Sample, type Workflow } from '../model.ts';
+import { GROUPS, PROFILE_NAMES, type ProfileName, type Sample, type Workflow } from '../model.ts';
 import type { Plan } from '../plan.ts';
 import { seededRandom, shuffled } from '../random.ts';
 
@@ -20,9 +20,7 @@ export interface Start {
 export function timetable({ settings, profiles }: Plan): Start[] {
   const random = seededRandom(settings.seed, 'timetable');
   const entries = PROFILE_NAMES.flatMap((profile) =>
-    (['busy', 'idle', 'meddled'] as const).flatMap((group) =>
-      profiles[profile][group].map((workflow) => ({ profile, group, workflow })),
-    ),
+    GROUPS.flatMap((group) => profiles[profile][group].map((workflow) => ({ profile, group, workflow }))),
   );
   const spread = (own: Omit<Start, 'startMs'>[], perSecond: number): Start[] =>
     shuffled(random, own).map((entry, i) => ({ ...entry, startMs: (1000 * (i + random())) / perSecond }));

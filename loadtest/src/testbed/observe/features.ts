@@ -1,20 +1,19 @@
 import type { Features, Observer, TraceEvent } from '../model.ts';
-import { groupBy, mean, quantile, sum } from '../numbers.ts';
+import { deviation, groupBy, mean, quantile, sum } from '../numbers.ts';
 
 type Draft = Record<string, number>;
 
 /** The ends of the stretches of time that are described one by one, in seconds. Work comes early, so they widen. */
 const WINDOWS = [1, 2, 4, 6, 9, 13, 18, 25, 40, Number.POSITIVE_INFINITY];
 
-function add(features: Draft, name: string, amount = 1): void {
-  features[name] = (features[name] ?? 0) + amount;
+function add(features: Draft, name: string): void {
+  features[name] = (features[name] ?? 0) + 1;
 }
 
 function describe(features: Draft, name: string, values: readonly number[]): void {
   const sorted = Float64Array.from(values).sort();
-  const centre = mean(values);
-  features[`${name} mean`] = centre;
-  features[`${name} deviation`] = Math.sqrt(mean(values.map((value) => (value - centre) ** 2)));
+  features[`${name} mean`] = mean(values);
+  features[`${name} deviation`] = deviation(values);
   for (const percent of [0, 10, 50, 90, 100]) features[`${name} p${percent}`] = quantile(sorted, percent / 100);
 }
 
@@ -41,7 +40,7 @@ function coarse(features: Draft, events: readonly TraceEvent[]): void {
   Object.assign(features, {
     events: events.length,
     duration,
-    rate: events.length / duration || 0,
+    rate: duration > 0 ? events.length / duration : 0,
     'share up': up.length / events.length || 0,
     bytes,
     'bytes up': bytesUp,
@@ -49,7 +48,6 @@ function coarse(features: Draft, events: readonly TraceEvent[]): void {
     'share of bytes up': bytesUp / bytes || 0,
     connections: new Set(events.map(({ connection }) => connection)).size,
   });
-  if (!Number.isFinite(features.rate)) features.rate = 0;
   describe(features, 'gap', gaps(events));
   describe(features, 'size', sizes(events));
 }
@@ -67,22 +65,26 @@ function replyDelays(events: readonly TraceEvent[]): { at: number; delay: number
 
 /** What a shaper that gets sizes and counts right may still give away. */
 function fine(features: Draft, events: readonly TraceEvent[]): void {
+  const windowOf = ({ at }: { at: number }): number => WINDOWS.findIndex((end) => at < end * 1000);
   for (const [direction, own] of groupBy(events, (event) => event.direction)) {
     describe(features, `gap ${direction}`, gaps(own));
     describe(features, `size ${direction}`, sizes(own));
+    for (const [window, inWindow] of groupBy(own, windowOf)) {
+      features[`window ${window} bytes ${direction}`] = sum(sizes(inWindow));
+      features[`window ${window} gap ${direction} deviation`] = deviation(gaps(inWindow));
+    }
   }
   const replies = replyDelays(events);
   const delays = replies.map(({ delay }) => delay);
   describe(features, 'reply delay', delays);
   // Bins a quarter of an octave wide find a second mode, however small.
   for (const delay of delays) add(features, `reply delay bin ${Math.round(4 * Math.log2(1 + delay))}`);
-  const windowOf = ({ at }: { at: number }): number => WINDOWS.findIndex((end) => at < end * 1000);
   for (const [window, own] of groupBy(replies, windowOf)) {
     const inWindow = own.map(({ delay }) => delay);
     features[`window ${window} reply delay mean`] = mean(inWindow);
     features[`window ${window} reply delay least`] = inWindow.reduce((a, b) => Math.min(a, b));
+    features[`window ${window} reply delay most`] = inWindow.reduce((a, b) => Math.max(a, b));
   }
-  for (const event of events) add(features, `window ${windowOf(event)} bytes ${event.direction}`, event.size);
 }
 
 /** The built-in observer of a link. A custom one can add to its features. */

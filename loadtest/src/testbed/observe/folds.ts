@@ -2,9 +2,9 @@ import type { Workflow } from '../model.ts';
 import { groupBy, range, sum } from '../numbers.ts';
 import { type Random, shuffled } from '../random.ts';
 
-export type Subject = Pick<Workflow, 'label' | 'client' | 'run'>;
+type Subject = Pick<Workflow, 'label' | 'client' | 'run'>;
 
-export const FOLDS = 5;
+const FOLDS = 5;
 
 /** Indices of subjects, joined wherever two share a client or a run. */
 function independentGroups(subjects: readonly Subject[]): number[][] {

@@ -7,11 +7,10 @@ import { mean, range } from '../numbers.ts';
 import { below, pick, type Random } from '../random.ts';
 import { assignFolds } from './folds.ts';
 import { trainForest } from './forest.ts';
-import { type Score, type Scoring, toMatrix, type Unscored } from './score.ts';
+import { MIN_WORKFLOWS, type Score, type Scoring, toMatrix, type Unscored } from './score.ts';
 import { credit, interval } from './statistics.ts';
 
 export const CROWDS = [2, 10, 100] as const;
-const MIN_WORKFLOWS = 40;
 const MAX_WORKFLOWS = 400;
 const TRAINING_ANCHORS = 6;
 const TRAINING_STRANGERS = 4;

@@ -6,7 +6,7 @@ import { trainForest } from './forest.ts';
 import { CROSS_VALIDATION_INFLATION, captureRatio, credit, type Interval, interval } from './statistics.ts';
 
 const MIN_PER_CLASS = 5;
-const MIN_WORKFLOWS = 40;
+export const MIN_WORKFLOWS = 40;
 const MAX_FEATURES = 2000;
 
 export interface Score extends Interval {
@@ -39,7 +39,7 @@ export function isScored<S extends object>(result: S | Unscored | undefined): re
 }
 
 /** Why these workflows cannot give a meaningful interval, if they cannot. */
-export function shortfall({ labels, folds }: Omit<Game, 'features'>): string | undefined {
+function shortfall({ labels, folds }: Omit<Game, 'features'>): string | undefined {
   const classes = [...groupBy(labels.keys(), (i) => labels[i])];
   if (labels.length < MIN_WORKFLOWS) return `Too few workflows: ${labels.length}, where ${MIN_WORKFLOWS} are needed.`;
   if (classes.length < 2) return 'All the workflows have one label, so there is nothing to tell apart.';

@@ -1,14 +1,6 @@
 import type { Results } from '../results.ts';
-import {
-  agreementTable,
-  controlTable,
-  describeRun,
-  findings,
-  observerTable,
-  paperTable,
-  priceTable,
-  type Table,
-} from './tables.ts';
+import { describeRun, findings } from './findings.ts';
+import { agreementTable, controlTable, observerTable, paperTable, priceTable, type Table } from './tables.ts';
 
 /** Users' names stay text, in Markdown and in a terminal. */
 const escaped = (text: string): string => text.replace(/[\\`*_[\]<>|&]/g, '\\$&').replace(/[\p{Cc}\p{Cf}]/gu, ' ');

@@ -1,11 +1,10 @@
 import type { Results } from '../results.ts';
+import { describeRun, findings } from './findings.ts';
 import { accuracyPlot, COLOURS, fractionPlot, frontierPlot, trafficPlot } from './plots.ts';
 import {
   agreementTable,
   controlTable,
-  describeRun,
   evaluations,
-  findings,
   frontierTable,
   observerTable,
   paperTable,

@@ -2,8 +2,7 @@
 import { PROFILE_NAMES } from '../model.ts';
 import { CROWDS } from '../observe/linking.ts';
 import { isScored, type Score, type Unscored } from '../observe/score.ts';
-import { TARGET } from '../price.ts';
-import { aboveChance, type Evaluation, type Results } from '../results.ts';
+import type { Evaluation, Results } from '../results.ts';
 import { frontier } from '../simulate/sweep.ts';
 
 export interface Table {
@@ -13,7 +12,7 @@ export interface Table {
 
 const NONE = '–';
 const share = (value: number | null | undefined): string => value?.toFixed(3) ?? NONE;
-const times = (value: number): string => (value > 0 ? `${value.toFixed(2)}×` : NONE);
+export const times = (value: number): string => (value > 0 ? `${value.toFixed(2)}×` : NONE);
 const kilobytes = (bytes: number): string => (bytes / 1000).toFixed(1);
 
 function scoreText(score: Score | Unscored | undefined): string {
@@ -26,49 +25,8 @@ export function evaluations({ profiles, shapers }: Results): (Evaluation & { nam
   return [...PROFILE_NAMES.flatMap((name) => (profiles[name] ? [{ name, ...profiles[name] }] : [])), ...shapers];
 }
 
-export function scoreOf({ observers }: Pick<Evaluation, 'observers'>, name: string): Score | Unscored | undefined {
+function scoreOf({ observers }: Pick<Evaluation, 'observers'>, name: string): Score | Unscored | undefined {
   return Object.hasOwn(observers, name) ? observers[name] : undefined;
-}
-
-export function describeRun({ settings, machine }: Results): string {
-  const { mode, workload, seed, rttMs, loss, cell, epochMs } = settings;
-  return (
-    `Mode: ${mode}. Workload: ${workload}, seed ${seed}. Round trip ${rttMs} ms, loss ${loss}. ` +
-    `Cells of ${cell.up} B up and ${cell.down} B down every ${cell.tickMs} ms; epoch ${epochMs / 1000} s. On ${machine}.`
-  );
-}
-
-/** What the figures come to, a sentence each. */
-export function findings(results: Results): string[] {
-  const { complete, profiles, controls, notes } = results;
-  const lines = complete ? [] : ['This run did not finish. These are the figures it had reached.'];
-  const { cover } = profiles;
-  if (cover) {
-    const leaks = aboveChance(cover.observers);
-    const scored = Object.values(cover.observers).filter(isScored).length;
-    if (leaks.length > 0) {
-      lines.push(
-        `Under cover, above chance: ${leaks.join(', ')}. Luck does that in about one run in forty; ` +
-          'if a larger run with another seed agrees, it is a leak.',
-      );
-    } else if (scored > 0)
-      lines.push(`Under cover, none of ${scored} observers of link, relay and registry beats chance.`);
-    if (cover.timeRatio > 0) {
-      const within = cover.timeRatio <= TARGET.timeRatio && cover.bytesRatio <= TARGET.bytesRatio;
-      lines.push(
-        `Cover takes ${times(cover.timeRatio)} the time and ${times(cover.bytesRatio)} the bytes of direct calls, ` +
-          `${within ? 'within' : 'outside'} the target of ${TARGET.timeRatio}× and ${TARGET.bytesRatio}×.`,
-      );
-    }
-  }
-  for (const { name, passed } of controls) {
-    if (passed === false) lines.push(`A control failed (${name}), so do not rely on this run.`);
-  }
-  const outcomes = evaluations(results).flatMap(({ observers, linking }) => [...Object.values(observers), linking]);
-  const reasons = outcomes.flatMap((result) =>
-    result && 'unscored' in result ? [`Not scored. ${result.unscored}`] : [],
-  );
-  return [...lines, ...new Set(reasons), ...notes];
 }
 
 export function observerTable(results: Results): Table {
@@ -79,6 +37,7 @@ export function observerTable(results: Results): Table {
     ...scores.map(scoreText),
   ];
   const names = new Set(all.toReversed().flatMap(({ observers }) => Object.keys(observers)));
+  const lone = all.map(({ queries }) => queries?.lone);
   const linking = CROWDS.map((clients, i) =>
     row(
       `linking gateway, ${clients} clients`,
@@ -96,6 +55,7 @@ export function observerTable(results: Results): Table {
       ),
       ['capture ratio κ', '0', ...all.map(({ kappa }) => kappa?.toFixed(2) ?? NONE)],
       ...linking,
+      ...(lone.some(Boolean) ? [row('content of one query', lone)] : []),
       ['workflows', '', ...all.map(({ observers: { link } }) => (isScored(link) ? String(link.workflows) : NONE))],
     ],
   };

@@ -1,14 +1,12 @@
 import { CALL_ID_BYTES, ClientCall, type Flight, paddedBurst, RUN_CHUNK_BYTES } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
 import { CoverPacer, InteractivePacer, type Pacer } from '@tacet/shared/pacing';
-import { type Call, MEDDLING, type Workflow } from '../model.ts';
+import { type Call, LEAD_IN_MS, MEDDLING, type Workflow } from '../model.ts';
 import { seededRandom } from '../random.ts';
 import { SimulatedGateway } from './gateway.ts';
 import { OVERHEAD } from './overheads.ts';
 import type { World } from './world.ts';
 
-/** How long a client has been running when its work starts: in live mode, the time to draw tokens. */
-const LEAD_IN_MS = 2000;
 const RUN_CHUNK_ON_WIRE = RUN_CHUNK_BYTES + OVERHEAD.ohttp.chunk;
 
 export interface PacedOptions {

@@ -1,4 +1,4 @@
-import type { Call, Network, SeenCall, TraceEvent, Workflow } from '../model.ts';
+import { answersTo, type Call, type Network, type SeenCall, type TraceEvent, type Workflow } from '../model.ts';
 import type { Random } from '../random.ts';
 import { Clock } from './clock.ts';
 import { DISPATCH_MS, OVERHEAD } from './overheads.ts';
@@ -33,16 +33,12 @@ export class World {
   }
 
   /** The agent's part: `write` gets the size of each reply in its envelope, when it is due. */
-  serve(
-    { peer, capability, size, replies }: Call,
-    write: (size: number, last: boolean) => void,
-    marks: string[] = [],
-  ): void {
-    const envelope = replies.length > 1 ? OVERHEAD.envelope.event : OVERHEAD.envelope.reply;
+  serve(call: Call, write: (size: number, last: boolean) => void, marks: string[] = []): void {
+    const { peer, capability, size } = call;
+    const answers = answersTo(call);
+    const envelope = answers.length > 1 ? OVERHEAD.envelope.event : OVERHEAD.envelope.reply;
     const at = this.clock.now + DISPATCH_MS;
     let endAt = at;
-    // A2A has no call without an answer.
-    const answers = replies.length > 0 ? replies : [{ afterMs: 0, size: 0 }];
     for (const [index, reply] of answers.entries()) {
       endAt += reply.afterMs;
       this.clock.at(endAt, () => write(reply.size + envelope, index === answers.length - 1));

@@ -59,7 +59,6 @@ export const PUBLISHED_POPULATION: Population = {
 const CAPABILITIES = 16;
 const COMMON = 8;
 const PROVIDERS_EACH = 3;
-const CLASSES = 8;
 
 /** Another population from the same distributions. */
 export function drawPopulation(random: Random): Population {
@@ -72,7 +71,7 @@ export function drawPopulation(random: Random): Population {
   for (const provider of range(CAPABILITIES * PROVIDERS_EACH)) {
     if (random() < 0.35) capabilities[below(random, CAPABILITIES)]?.providers.push(provider);
   }
-  const classes = range(CLASSES).map(() => {
+  const classes = PUBLISHED_POPULATION.classes.map(() => {
     const positions = range(4 + below(random, 6));
     return {
       stages: positions.map(() =>

@@ -1,0 +1,69 @@
+/** The results in sentences, for the page and for Markdown alike. */
+import { isScored } from '../observe/score.ts';
+import { TARGET } from '../price.ts';
+import { aboveChance, belowChance, type Evaluation, farAboveChance, type Mode, type Results } from '../results.ts';
+import { evaluations, times } from './tables.ts';
+
+export function describeRun({ settings, machine }: Results): string {
+  const { mode, workload, seed, rttMs, loss, cell, epochMs } = settings;
+  return (
+    `Mode: ${mode}. Workload: ${workload}, seed ${seed}. Round trip ${rttMs} ms, loss ${loss}. ` +
+    `Cells of ${cell.up} B up and ${cell.down} B down every ${cell.tickMs} ms; epoch ${epochMs / 1000} s. On ${machine}.`
+  );
+}
+
+/** What the figures come to. */
+export function findings(results: Results): string[] {
+  const { complete, settings, profiles, controls, notes } = results;
+  const lines = complete ? [] : ['This run did not finish. These are the figures it had reached.'];
+  const { cover } = profiles;
+  if (cover) lines.push(...onLeaks(cover), ...onRegistry(cover, settings.mode), ...onPrice(cover));
+  for (const { name, passed } of controls) {
+    if (passed === false) lines.push(`A control failed (${name}), so do not rely on this run.`);
+  }
+  const outcomes = evaluations(results).flatMap(({ observers, linking }) => [...Object.values(observers), linking]);
+  const reasons = outcomes.flatMap((result) =>
+    result && 'unscored' in result ? [`Not scored. ${result.unscored}`] : [],
+  );
+  return [...lines, ...new Set(reasons), ...notes];
+}
+
+function onLeaks({ observers }: Evaluation): string[] {
+  const certain = farAboveChance(observers);
+  const likely = aboveChance(observers).filter((name) => !certain.includes(name));
+  const perverse = belowChance(observers);
+  const scored = Object.values(observers).filter(isScored).length;
+  const lines: string[] = [];
+  if (certain.length > 0) lines.push(`Cover leaks. Too far above chance to be luck: ${certain.join(', ')}.`);
+  if (likely.length > 0) {
+    lines.push(
+      `Under cover, above chance: ${likely.join(', ')}. Treat it as a leak until a larger run with another seed ` +
+        'disagrees; luck does this in at most about one run in forty.',
+    );
+  }
+  if (perverse.length > 0) {
+    lines.push(
+      `Under cover, below chance: ${perverse.join(', ')}. That is luck, or folds that hold the classes unevenly, ` +
+        'and can hide a leak. Run again with more workflows or clients.',
+    );
+  }
+  if (lines.length > 0 || scored === 0) return lines;
+  return [`Under cover, the intervals of all ${scored} scored observers include chance.`];
+}
+
+function onRegistry({ queries }: Evaluation, mode: Mode): string[] {
+  if (!queries) return [];
+  if (mode === 'simulated') {
+    return ['Simulated calls through tacet bear no identifiers, so only a live run tests the registry observer.'];
+  }
+  return [`Under cover, an identifier tied ${queries.tied} of the registry’s ${queries.read} queries to a client.`];
+}
+
+function onPrice({ timeRatio, bytesRatio }: Evaluation): string[] {
+  if (timeRatio === 0) return [];
+  const within = timeRatio <= TARGET.timeRatio && bytesRatio <= TARGET.bytesRatio;
+  return [
+    `Cover takes ${times(timeRatio)} the time and ${times(bytesRatio)} the bytes of direct calls, ` +
+      `${within ? 'within' : 'outside'} the target of ${TARGET.timeRatio}× and ${TARGET.bytesRatio}×.`,
+  ];
+}
