@@ -1,7 +1,9 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { probe } from '@tacet/client/probe';
+import { checkGateway } from '@tacet/gateway/check';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { gatewaySchema } from '../../gateway/src/server/config.ts';
 import { runTacet } from '../../test/support/cli.ts';
 import { startRecorder } from '../../test/support/outer.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
@@ -62,6 +64,15 @@ describe('tacet check', () => {
     const { code, stdout } = await runTacet(['check', '--config', file(`\ufeff${lines.join('\r\n')}`)]);
     expect(stdout).toMatch(/ok +configuration.*\nok +agent demo +rest-0\.3 .*echo.*\nfailed +agent lost/);
     expect(code).toBe(1);
+  });
+
+  it.each([
+    [{ redis: 'redis.example:6379' }, /The Redis URL must look like/],
+    [{ auditSecretFile: import.meta.filename }, /auditUrl is not/],
+    [{ mailbox: { url: 'http://mailboxes.example' } }, /The mailbox URL is plain HTTP/],
+  ])('refuses %j, as a start would', async (settings, message) => {
+    const config = gatewaySchema.parse({ relayUrl: stack.relayUrl, agents: { demo: stack.agent.url }, ...settings });
+    await expect(checkGateway(config)).rejects.toThrow(message);
   });
 
   it.each([

@@ -16,8 +16,9 @@ const valid = (command: string): Finding => ({
 
 export const check: Run = async (invocation) => {
   const { for: named, json, ...keys } = await invocation.settings(z.looseObject(own));
-  if (Object.keys(keys).length === 0)
-    throw new TacetError('CONFIG_ERROR', 'There is nothing to check. Name a file with --config.');
+  if (Object.keys(keys).length === 0) {
+    throw new TacetError('CONFIG_ERROR', 'There are no settings to check. Give --config a file that is not empty.');
+  }
   const command = named ?? commandOf(keys);
   return report([valid(command), ...(await CHECKS[command](invocation))], json);
 };

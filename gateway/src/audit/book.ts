@@ -4,7 +4,7 @@ import type { Store } from '../store/index.ts';
 import { openLogOutbox } from './log-outbox.ts';
 import type { Outbox } from './outbox.ts';
 import { newRecordId, readRecords } from './records.ts';
-import { type AuditConfig, DEFAULT_RETENTION_MS } from './settings.ts';
+import { type AuditConfig, auditTargetOf, DEFAULT_RETENTION_MS } from './settings.ts';
 
 const MAX_RECORD_BYTES = 1024 * 1024;
 
@@ -47,11 +47,9 @@ export async function openRecordBook(options: RecordBookOptions): Promise<Record
 }
 
 async function openOutbox({ store, redis, config, logger }: RecordBookOptions): Promise<Outbox | undefined> {
-  if (config.auditUrl === undefined) {
-    if (config.auditSecretFile === undefined) return undefined;
-    throw new TacetError('CONFIG_ERROR', 'auditSecretFile is set, but auditUrl is not. Set both, or neither.');
-  }
-  const webhook = (await import('./webhook.ts')).openWebhook(config.auditUrl, config, logger);
+  const target = auditTargetOf(config);
+  if (!target) return undefined;
+  const webhook = (await import('./webhook.ts')).openWebhook(target, logger);
   const queue = redis ? await (await import('./queue-outbox.ts')).openQueueOutbox(redis, webhook.send) : undefined;
   // In a fleet, the log holds only what an embedded store had yet to deliver when it was moved into Redis.
   const log = openLogOutbox(store, queue ? (delivery) => queue.add(delivery).then(() => true) : webhook.send);

@@ -1,4 +1,7 @@
+import { readSecret } from '@tacet/runtime/files';
+import { checkUrl } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
+import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 
 const DAY_MS = 86_400_000;
@@ -18,4 +21,22 @@ export interface AuditConfig {
   /** In milliseconds. */
   readonly recordRetention?: number;
   readonly insecureHttp?: boolean;
+}
+
+export interface AuditTarget {
+  readonly url: URL;
+  readonly secret: string | undefined;
+}
+
+/** Checks the webhook's settings and reads its secret. Returns nothing if there is no webhook. */
+export function auditTargetOf({ auditUrl, auditSecretFile, insecureHttp }: AuditConfig): AuditTarget | undefined {
+  if (auditUrl === undefined) {
+    if (auditSecretFile === undefined) return undefined;
+    throw new TacetError('CONFIG_ERROR', 'auditSecretFile is set, but auditUrl is not. Set both, or neither.');
+  }
+  const secret = auditSecretFile && readSecret(auditSecretFile, 'audit secret');
+  if (secret && !/^[\x20-\x7e]+$/.test(secret)) {
+    throw new TacetError('CONFIG_ERROR', `The audit secret ${auditSecretFile} must be one line of ASCII.`);
+  }
+  return { url: checkUrl(auditUrl, 'The audit URL', insecureHttp), secret };
 }

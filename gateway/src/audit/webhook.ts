@@ -1,11 +1,8 @@
 import { metrics } from '@opentelemetry/api';
-import { readSecret } from '@tacet/runtime/files';
 import type { Logger } from '@tacet/runtime/log';
-import { checkUrl } from '@tacet/runtime/net';
-import { TacetError } from '@tacet/shared/errors';
 import { Agent, request } from 'undici';
 import { SENT_AT_ONCE, type Send } from './outbox.ts';
-import type { AuditConfig } from './settings.ts';
+import type { AuditTarget } from './settings.ts';
 
 const TIMEOUT_MS = 10_000;
 const WARN_EVERY_MS = 60_000;
@@ -17,12 +14,7 @@ export interface Webhook {
 }
 
 /** POSTs each record as JSON. Only a 2xx answer counts, and redirects are not followed. */
-export function openWebhook(auditUrl: string, config: AuditConfig, logger: Logger): Webhook {
-  const url = checkUrl(auditUrl, 'The audit URL', config.insecureHttp);
-  const secret = config.auditSecretFile && readSecret(config.auditSecretFile, 'audit secret');
-  if (secret && !/^[\x20-\x7e]+$/.test(secret)) {
-    throw new TacetError('CONFIG_ERROR', `The audit secret ${config.auditSecretFile} must be one line of ASCII.`);
-  }
+export function openWebhook({ url, secret }: AuditTarget, logger: Logger): Webhook {
   const headers = { 'content-type': 'application/json', ...(secret && { authorization: `Bearer ${secret}` }) };
   const dispatcher = new Agent({ connections: SENT_AT_ONCE });
   const deliveries = metrics.getMeter('tacet').createCounter('tacet_audit_deliveries', {

@@ -1,17 +1,19 @@
-import { readSecret } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
 import { checkUrl } from '@tacet/runtime/net';
+import { auditTargetOf } from '../audit/settings.ts';
 import { edgeSettingsOf, type GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
+import { parseRedisUrl } from '../store/redis-url.ts';
 import { createVerifiers } from '../verifier/index.ts';
 
 /** Reads the files that a configuration names, as starting would, without listening or touching the store. */
 export async function checkGateway(config: GatewayConfig): Promise<void> {
-  const { identityFile, auditUrl, auditSecretFile, agents, insecureHttp } = config;
+  const { identityFile, redis, mailbox, agents, insecureHttp } = config;
   edgeSettingsOf(config);
   if (identityFile) readIdentity(identityFile);
-  if (auditUrl) checkUrl(auditUrl, 'The audit URL', insecureHttp);
-  if (auditSecretFile) readSecret(auditSecretFile, 'audit secret');
+  if (redis) parseRedisUrl(redis);
+  if (mailbox.url) checkUrl(mailbox.url, 'The mailbox URL', insecureHttp);
+  auditTargetOf(config);
   // Verifiers load their roots and policies when they are made. These ones serve no call, so they need no state.
   const unused = (): Promise<never> => Promise.reject(new Error('A check serves no calls.'));
   const state = {
