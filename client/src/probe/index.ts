@@ -1,16 +1,13 @@
 /** Checks a deployment from outside, as a client with no account would meet it. */
-import { randomBytes } from 'node:crypto';
-import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
-import { concat, decodeUtf8 } from '@tacet/shared/bytes';
-import { CALL_ID_BYTES, ClientCall, decodeCell, encodeCell, type Flight, NO_BYTES } from '@tacet/shared/call';
+import { decodeCell, encodeCell, NO_BYTES } from '@tacet/shared/call';
 import { periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
-import { capacityOf, type Emission } from '@tacet/shared/pacing';
 import { Carrier } from '../link/carrier.ts';
 import { DirectoryKeeper } from '../link/directory-keeper.ts';
 import type { LinkOptions } from '../link/link.ts';
 import { Relays } from '../link/relays.ts';
+import { type Answer, probeCall } from './call.ts';
 
 export interface Finding {
   readonly check: string;
@@ -23,7 +20,6 @@ const CHECKS = ['directory', 'signature', 'cover cell', 'clock', 'runs', 'tunnel
 const MAX_SKEW_MS = 60_000;
 /** Half of the gateway's pause between the two lines of its answer. */
 const MIN_SPREAD_MS = 250;
-const MAX_EXCHANGES = 20;
 
 export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Finding[]> {
   const settings = { ...options, profile: 'interactive' } as const;
@@ -81,58 +77,6 @@ async function coverCell(relays: Relays, keeper: DirectoryKeeper): Promise<strin
   if (reply.length !== cell.down)
     throw new Error(`The reply has ${reply.length} bytes, and the directory says ${cell.down}.`);
   return `${cell.up} bytes up and ${cell.down} down in ${Math.round(performance.now() - sentAt)} ms, at a tick of ${cell.tickMs} ms.`;
-}
-
-interface Answer {
-  readonly sentAt: number;
-  /** When each part of the reply arrived. */
-  readonly arrivals: readonly number[];
-  readonly gatewayTime: number;
-}
-
-/** Makes the gateway's `Probe` call over one kind of carrier, and lets no fault pass with a retry. */
-async function probeCall(carrier: Carrier, keeper: DirectoryKeeper, kind: Emission['carrier']): Promise<Answer> {
-  const request = encodeRequest({
-    method: 'GET',
-    scheme: 'https',
-    authority: '_',
-    path: '/probe',
-    headers: [],
-    content: NO_BYTES,
-  });
-  const call = new ClientCall({
-    id: randomBytes(CALL_ID_BYTES),
-    agent: '',
-    operation: 'Probe',
-    credential: NO_BYTES,
-    request,
-  });
-  const parts: Uint8Array[] = [];
-  const arrivals: number[] = [];
-  call.onProgress = (): void => {
-    const news = call.read();
-    if (news.length > 0) arrivals.push(Date.now());
-    parts.push(...news);
-  };
-  const exchange = (via: Emission['carrier']): Promise<void> =>
-    new Promise((resolve, reject) => {
-      const now = Date.now();
-      const sent = via === 'cell' ? call.cell(capacityOf(keeper.at(now).cell), now) : call.run(now);
-      const end: Flight['end'] = (at, cause) => {
-        sent.end(at, cause);
-        if (cause) reject(cause);
-        else resolve();
-      };
-      carrier.prepare({ carrier: via, flight: { ...sent, end } }, now)();
-    });
-
-  const sentAt = Date.now();
-  for (let count = 0; !call.outcome && (count < MAX_EXCHANGES || Date.now() - sentAt < 5000); count++)
-    await exchange(kind);
-  if (!call.outcome) throw new Error('The gateway did not finish its answer.');
-  if (call.outcome.error) throw call.outcome.error;
-  await exchange('cell');
-  return { sentAt, arrivals, gatewayTime: Number.parseInt(decodeUtf8(decodeResponse(concat(parts)).content), 10) };
 }
 
 /** The gateway read its clock between the first frame's leaving and the reply's end, which bounds the difference. */

@@ -1,0 +1,63 @@
+import { randomBytes } from 'node:crypto';
+import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
+import { concat, decodeUtf8 } from '@tacet/shared/bytes';
+import { CALL_ID_BYTES, ClientCall, type Flight, NO_BYTES } from '@tacet/shared/call';
+import { capacityOf, type Emission } from '@tacet/shared/pacing';
+import type { Carrier } from '../link/carrier.ts';
+import type { DirectoryKeeper } from '../link/directory-keeper.ts';
+
+/** The call is given up once both have run out. */
+const MAX_EXCHANGES = 20;
+const PATIENCE_MS = 5000;
+
+export interface Answer {
+  readonly sentAt: number;
+  /** When each part of the reply arrived. */
+  readonly arrivals: readonly number[];
+  readonly gatewayTime: number;
+}
+
+/** Makes the gateway's `Probe` call over one kind of carrier, and lets no fault pass with a retry. */
+export async function probeCall(carrier: Carrier, keeper: DirectoryKeeper, kind: Emission['carrier']): Promise<Answer> {
+  const request = encodeRequest({
+    method: 'GET',
+    scheme: 'https',
+    authority: '_',
+    path: '/probe',
+    headers: [],
+    content: NO_BYTES,
+  });
+  const call = new ClientCall({
+    id: randomBytes(CALL_ID_BYTES),
+    agent: '',
+    operation: 'Probe',
+    credential: NO_BYTES,
+    request,
+  });
+  const parts: Uint8Array[] = [];
+  const arrivals: number[] = [];
+  call.onProgress = (): void => {
+    const news = call.read();
+    if (news.length > 0) arrivals.push(Date.now());
+    parts.push(...news);
+  };
+  const exchange = (via: Emission['carrier']): Promise<void> =>
+    new Promise((resolve, reject) => {
+      const now = Date.now();
+      const sent = via === 'cell' ? call.cell(capacityOf(keeper.at(now).cell), now) : call.run(now);
+      const end: Flight['end'] = (at, cause) => {
+        sent.end(at, cause);
+        if (cause) reject(cause);
+        else resolve();
+      };
+      carrier.prepare({ carrier: via, flight: { ...sent, end } }, now)();
+    });
+
+  const sentAt = Date.now();
+  for (let count = 0; !call.outcome && (count < MAX_EXCHANGES || Date.now() - sentAt < PATIENCE_MS); count++)
+    await exchange(kind);
+  if (!call.outcome) throw new Error('The gateway did not finish its answer.');
+  if (call.outcome.error) throw call.outcome.error;
+  await exchange('cell');
+  return { sentAt, arrivals, gatewayTime: Number.parseInt(decodeUtf8(decodeResponse(concat(parts)).content), 10) };
+}
