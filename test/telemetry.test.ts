@@ -1,4 +1,5 @@
 import { randomBytes, randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
 import { startSidecar } from '@tacet/client';
 import { startDemoAgent } from '@tacet/loadtest/agent';
@@ -28,7 +29,7 @@ it('the logs, metrics and spans of a full run hold no address, id, token, secret
   const agent = closing(await startDemoAgent());
   const hook = closing(await startWebhook());
   const [data, port, relaySecret] = [scratchDir(), await freePort(), randomBytes(24).toString('hex')];
-  const observed = { logLevel: 'debug', otlpUrl: `${collector.url}/v1/traces`, traceRatio: 1 };
+  const observed = { drainTimeout: 1, logLevel: 'debug', otlpUrl: `${collector.url}/v1/traces`, traceRatio: 1 };
 
   const relay = startTacet([
     ...[
@@ -117,7 +118,15 @@ it('the logs, metrics and spans of a full run hold no address, id, token, secret
   ).toContain('The gateway is draining.');
   expect(metrics[0]).toMatch(/tacet_gateway_calls_total\{operation="SendMessage",outcome="admitted".*\} [1-9]/);
   expect(metrics[0]).toMatch(/tacet_gateway_late_replies_total\{over_ms="10"/);
-  expect(metrics[1]).toContain('tacet_relay_');
+  // This run has no audit webhook and no workers.
+  const alerted = readFileSync(new URL('../infra/prometheus/alerts.yaml', import.meta.url), 'utf8').match(
+    /tacet_\w+/g,
+  )!;
+  expect([...new Set(alerted)].filter((name) => !metrics.join('\n').includes(`# TYPE ${name} `)).sort()).toEqual([
+    'tacet_audit_deliveries_total',
+    'tacet_relay_worker_busy_seconds_total',
+    'tacet_relay_worker_memory_bytes',
+  ]);
   expect(spans.join()).toMatch(/tacet-gateway.*SendMessage/s);
 
   const everything = [logs, ...metrics, ...spans].join('\n');

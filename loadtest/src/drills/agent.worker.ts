@@ -46,7 +46,7 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
   if (request.method === 'GET') return void response.end(JSON.stringify(card));
   if (request.method === 'DELETE') {
     for (const release of held.splice(0)) release();
-    return void response.writeHead(204).end();
+    return void response.writeHead(204, { connection: 'close' }).end();
   }
   const { id, method, params } = JSON.parse(await text(request));
   const order = JSON.parse(params.message.parts[0].text);

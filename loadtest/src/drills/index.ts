@@ -18,6 +18,8 @@ import { type Figures, passes, tally } from './tally.ts';
 export { FIGURES } from './tally.ts';
 
 const CALLS_PER_ROUND = 2500;
+/** A short drill lasts as long as its restarts, which more calls would only slow. */
+const CALL_EVERY_MS = { short: 350, full: 150 };
 /** How long events and records may still be on their way once the calls have stopped. */
 const SETTLE_MS = 45_000;
 
@@ -55,7 +57,7 @@ export async function runDrill({
   try {
     const deployment = await deploy(dir, tacet, defer);
     const callers = await openCallers(dir, deployment, defer);
-    const load = new Load(callers.lanes, signal);
+    const load = new Load(callers.lanes, CALL_EVERY_MS[calls < CALLS_PER_ROUND ? 'short' : 'full'], signal);
     defer(() => void load.stop());
     const rounds = Array.from({ length: Math.ceil(calls / CALLS_PER_ROUND) }, (_, round) => round);
     const faults = rounds.flatMap((round) => faultsOf(deployment, round, lossyRedis));

@@ -5,8 +5,6 @@ import type { Lane } from './callers.ts';
 import { until } from './processes.ts';
 
 const STALL_MS = 60_000;
-/** A lane starts at most one call in this time, so the load is steady and leaves room for restarts. */
-const CALL_EVERY_MS = 150;
 
 /** The calls that ended from one fault until the next. */
 export interface Phase {
@@ -20,6 +18,7 @@ export interface Phase {
 export class Load {
   readonly phases: Phase[];
   answered = 0;
+  readonly #everyMs: number;
   readonly #signal: AbortSignal | undefined;
   /** For each lane, when the latest call that was answered began. */
   readonly #wellSince: number[];
@@ -27,7 +26,9 @@ export class Load {
   #phase: Phase = { after: 'start', answered: 0, failed: {} };
   #stopped = false;
 
-  constructor(lanes: readonly Lane[], signal?: AbortSignal) {
+  /** A lane starts at most one call in `everyMs`, so the load is steady and leaves room for restarts. */
+  constructor(lanes: readonly Lane[], everyMs: number, signal?: AbortSignal) {
+    this.#everyMs = everyMs;
     this.phases = [this.#phase];
     this.#signal = signal;
     this.#wellSince = lanes.map(() => 0);
@@ -79,7 +80,7 @@ export class Load {
         const reason = typeof code === 'string' ? code : (reasonOf(errorObject(error)) ?? name);
         this.#phase.failed[reason] = (this.#phase.failed[reason] ?? 0) + 1;
       }
-      await sleep(Math.max(0, began + CALL_EVERY_MS - performance.now()));
+      await sleep(Math.max(0, began + this.#everyMs - performance.now()));
     }
   }
 }
