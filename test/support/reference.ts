@@ -107,7 +107,7 @@ export function configurationReference(schemas: Record<string, object>) {
 
 - [Flags and variables](commands.md) win over the file. An unknown key is an error.
 - Paths are relative to the working folder, not to the file.
-- Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\` and keys that end in \`Ms\`, days for
+- Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\`, days for
   \`recordRetention\`, and otherwise seconds.
 - \`NAME\` is a name of your choosing, and \`[]\` an item of a list. "Required" holds only where the enclosing key is given.
 - [attestation.md](attestation.md) has the keys under \`attester\`, \`callerAttestation\` and \`calleeAttestation\`.

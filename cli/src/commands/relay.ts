@@ -15,7 +15,10 @@ export const relayCommands: readonly Command[] = [
         repeat: true,
       },
       ...LISTENER,
-      { spec: '--client-rate <n>', help: 'cells a second from one address; 0 is no limit (default: 1000)' },
+      {
+        spec: '--client-rate <n>',
+        help: 'requests a second from one address, in each worker; 0 lifts all limits on addresses (default: 1000)',
+      },
       {
         spec: '--trusted-proxy <range>',
         help: 'a proxy whose X-Forwarded-For names the client; repeatable',
