@@ -86,6 +86,7 @@ describe('tacet check', () => {
       'gateway: https://gateway.example/\nport: http',
       /config\.yaml: port: must be a whole number from 0 to 65535/,
     ],
+    ['an empty value', 'gateway: https://gateway.example/\nclientKey:', /config\.yaml: clientKey: has no value/],
     ['bad YAML', 'port: 1\nport: 2', /config\.yaml, line 2/],
     ['UTF-16', Buffer.from('\ufeffport: 1', 'utf16le'), /Save it as UTF-8/],
     ['a cut address', 'agents: {a: "https://relay.example/#gateway=abc"}', /43 base64url/],

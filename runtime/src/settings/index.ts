@@ -55,13 +55,18 @@ export function formatDuration(ms: number): string {
 /** Says where a setting came from, given its path. */
 export type Locate = (path: readonly PropertyKey[]) => string;
 
+const ABSENT = new Map<unknown, string>([
+  [undefined, 'is required'],
+  [null, 'has no value. Give one, or remove the key.'],
+]);
+
 /** Checks settings, or throws a `CONFIG_ERROR` with one line for each fault. */
 export function parseSettings<S extends z.ZodType>(
   schema: S,
   input: unknown,
   locate: Locate = (path) => path.join('.') || 'options',
 ): z.output<S> {
-  const result = schema.safeParse(input, { error: (issue) => (issue.input === undefined ? 'is required' : undefined) });
+  const result = schema.safeParse(input, { error: ({ input }) => ABSENT.get(input) });
   if (result.success) return result.data;
   const lines = result.error.issues.flatMap((issue) => explain(issue, [], locate));
   throw new TacetError('CONFIG_ERROR', lines.join('\n'));
