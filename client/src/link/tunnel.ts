@@ -4,7 +4,8 @@ import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { explainResponse } from './outer-errors.ts';
 import { type Relay, RUN_SILENCE_MS } from './relay.ts';
 
-const MESSAGE_BYTES = 1024 * 1024;
+/** The longest message that a relay takes, and the longest that it sends. */
+const MESSAGE_BYTES = { up: 64 * 1024, down: 2 * 1024 * 1024 };
 
 /** One chunked exchange over a WebSocket to the relay. Yields the bytes of the response. */
 export async function* tunnel(relay: Relay, body: Uint8Array, signal: AbortSignal): AsyncGenerator<Uint8Array> {
@@ -12,14 +13,14 @@ export async function* tunnel(relay: Relay, body: Uint8Array, signal: AbortSigna
   const socket = new WebSocket(relay.url, TUNNEL_PROTOCOL, {
     ca: relay.ca,
     handshakeTimeout: RUN_SILENCE_MS,
-    maxPayload: 2 * MESSAGE_BYTES,
+    maxPayload: MESSAGE_BYTES.down,
     perMessageDeflate: false,
   });
   const silence = setTimeout(() => socket.terminate(), RUN_SILENCE_MS);
   const closed = new Promise<number>((resolve) => socket.on('error', () => {}).on('close', resolve));
   try {
     await once(socket, 'open', { signal });
-    for (let at = 0; at < body.length; at += MESSAGE_BYTES) socket.send(body.subarray(at, at + MESSAGE_BYTES));
+    for (let at = 0; at < body.length; at += MESSAGE_BYTES.up) socket.send(body.subarray(at, at + MESSAGE_BYTES.up));
     socket.send(Buffer.alloc(0));
     for await (const [message] of on(socket, 'message', { signal, close: ['close'] })) {
       silence.refresh();

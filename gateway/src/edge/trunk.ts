@@ -7,8 +7,8 @@ import { type WebSocket, WebSocketServer } from 'ws';
 import type { Cells } from './cells.ts';
 
 const MAX_TRUNKS = 512;
-/** A relay that leaves this much unread loses the socket. */
-const MAX_UNSENT_BYTES = 8 * 1024 * 1024;
+/** A relay that leaves this much unread loses the socket. It leaves room for the longest reply to a standard request. */
+const MAX_UNSENT_BYTES = Limits.replyBytes + 8 * 1024 * 1024;
 /** Relays ping every 15 s. */
 const SILENCE_MS = 60_000;
 
