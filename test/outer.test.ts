@@ -102,7 +102,7 @@ it('a forged key error earns one refresh of the directory, with no call open, an
   });
   const link = await openLink({ ...stack.link, relays: [forger.url], profile: 'cover' });
   onTestFinished(() => link.destroy().then(forger.close).then(recorder.close));
-  await vi.waitFor(async () => expect((await link.status()).cellsLost).toBeGreaterThan(30), 20_000);
+  await vi.waitFor(async () => expect((await link.status()).cellsLost).toBeGreaterThan(60), 20_000);
   expect(recorder.exchanges).toHaveLength(2);
 });
 

@@ -20,6 +20,9 @@ const MAX_REFRESH_MS = 10 * 60_000;
 /** After a failed refresh, or a key error that the last one did not mend. */
 const RETRY_MS = 15_000;
 
+/** Before the one refresh that a key error earns, so that every node of a fleet has the new keys by then. */
+const SETTLE_MS = 1000;
+
 export interface KeeperEvents {
   changed(directory: Directory): void;
   warn(message: string): void;
@@ -80,9 +83,9 @@ export class DirectoryKeeper {
   /** The gateway refused this key in the clear. Anyone on the path can say so, so it earns one refresh and then a wait. */
   keyRefused(key: ClientKey): void {
     const now = Date.now();
-    if (key !== this.at(now).key || now - this.#hint.at < (this.#hint.key === key ? RETRY_MS : 1000)) return;
+    if (key !== this.at(now).key || now - this.#hint.at < (this.#hint.key === key ? RETRY_MS : 2 * SETTLE_MS)) return;
     this.#hint = { key, at: now };
-    this.#schedule(0);
+    this.#schedule(SETTLE_MS);
   }
 
   close(): void {
