@@ -113,6 +113,7 @@ export class Names {
     if (!isObject(task.status) || !isTerminal(task.status.state)) return;
     const key = this.#key(tenant, textOf(task.id));
     if (this.#ledger.snapshots.get(key) !== undefined) return;
+    if (leastChars(task) > MAX_SNAPSHOT_CHARS) return;
     const text = stringifyJson(task);
     if (text.length <= MAX_SNAPSHOT_CHARS) this.#put(this.#ledger.snapshots, key, text);
   }
@@ -148,4 +149,10 @@ export class Names {
     if (value !== undefined && table.isAgeing(key)) this.#changes.push(() => table.put(key, table.get(key) ?? value));
     return value;
   }
+}
+
+/** The length of a value's strings, which tells a large task without the cost of writing it out. */
+function leastChars(value: unknown): number {
+  if (typeof value === 'string') return value.length;
+  return typeof value === 'object' && value ? Object.values(value).reduce((sum, each) => sum + leastChars(each), 0) : 0;
 }

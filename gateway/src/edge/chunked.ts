@@ -98,7 +98,8 @@ async function* sealAll(
 ): AsyncGenerator<Uint8Array> {
   let header = [sealer.header];
   for await (const burst of bursts) {
-    yield concat([...header, ...burst.map((chunk) => sealer.seal(chunk))]);
+    // Emptied, or an idle stream would keep its last burst in memory.
+    yield concat([...header, ...burst.splice(0).map((chunk) => sealer.seal(chunk))]);
     header = [];
   }
   yield sealer.final(last);

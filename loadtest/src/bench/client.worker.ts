@@ -1,9 +1,13 @@
-/** One idle client under `cover`, as a process of its own. Its arguments are an address and cells per tick. */
-import { openLink } from '@tacet/client/link';
+/** Idle clients under `cover`, as a process of their own. Its arguments are an address and how many. */
+import { openLink, openLocalLink } from '@tacet/client/link';
 import { parseAddress } from '@tacet/shared/directory';
 
-const [address = '', rate] = process.argv.slice(2);
+const [address = '', count] = process.argv.slice(2);
 const { relay, gatewayKey } = parseAddress(address);
-const link = await openLink({ relays: [relay], gatewayKey, profile: 'cover', rate: Number(rate) });
+// One client is run as users run it, with its own thread. A crowd shares this one.
+const open = count === '1' ? openLink : openLocalLink;
+const links = await Promise.all(
+  Array.from({ length: Number(count) }, () => open({ relays: [relay], gatewayKey, profile: 'cover' })),
+);
 console.log('covered');
-await link.closed;
+await Promise.all(links.map(({ closed }) => closed));

@@ -43,7 +43,8 @@ export function cellCapacity(direction: Direction, cellBytes: number): number {
 export function encodeCell(direction: Direction, frame: Uint8Array, length: number): Uint8Array {
   const start = CELL_HEAD[direction];
   if (start.length + frame.length + 3 > length) throw new RangeError('The frame does not fit its cell.');
-  const cell = new Uint8Array(length);
+  // From Node's pool: a buffer of its own would cost more than encrypting it.
+  const cell = Buffer.allocUnsafe(length).fill(0);
   cell.set(start);
   writeLength(cell, start.length, frame.length);
   cell.set(frame, start.length + 2);

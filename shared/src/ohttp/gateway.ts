@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { concat, equalBytes } from '../bytes/index.ts';
+import { equalBytes } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { type AeadSequence, KemId, type KeyPair, kemFor } from '../hpke/index.ts';
 import { ChunkReader } from './chunk-framing.ts';
@@ -51,6 +51,16 @@ export function generateSecretKey(): Uint8Array {
   return Uint8Array.from(randomBytes(32));
 }
 
+let nonces: Uint8Array = new Uint8Array(0);
+
+/** Response nonces are public, so they can be drawn many at a time, which is far cheaper. */
+function responseNonce(size: number): Uint8Array {
+  if (nonces.length < size) nonces = randomBytes(4096);
+  const nonce = nonces.subarray(0, size);
+  nonces = nonces.subarray(size);
+  return nonce;
+}
+
 /** One X25519 key of a gateway, offered with both AEADs. */
 export class GatewayKey {
   readonly config: KeyConfig;
@@ -58,7 +68,7 @@ export class GatewayKey {
   readonly #suites: Record<'plain' | 'chunked', readonly PreparedSuite[]>;
   readonly #random: Random;
 
-  constructor(keyId: number, secretKey: Uint8Array, random: Random = randomBytes) {
+  constructor(keyId: number, secretKey: Uint8Array, random: Random = responseNonce) {
     this.#keyPair = kemFor(KemId.x25519).importSecretKey(secretKey);
     this.config = { keyId, kemId: KemId.x25519, publicKey: this.#keyPair.publicKey, suites: SUITES };
     this.#suites = {
@@ -78,7 +88,7 @@ export class GatewayKey {
       responseOverhead: responseOverhead(exchange.aeadId),
       respond: once((plaintext) => {
         const [nonce, messages] = exchange.startResponse();
-        return concat([nonce, ...messages.seal(plaintext)]);
+        return Buffer.concat([nonce, ...messages.seal(plaintext)]);
       }),
     };
   }

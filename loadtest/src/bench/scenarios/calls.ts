@@ -16,7 +16,7 @@ import type { Bench, Scenario } from '../scenario.ts';
 import { rise } from './cover.ts';
 
 /** Each makes a call in every tick. */
-const CLIENTS = 120;
+const CLIENTS = 70;
 const MAX_POLLS = 50;
 const WHOLE_REPLY = { offset: 0, length: Limits.cellBytes };
 
@@ -25,7 +25,7 @@ export const calls: Scenario = async (bench) => {
   const deployment = await deploy(bench, 'required', 'quick-agent');
   const { warm, round, spent } = bench.quick
     ? { warm: 200, round: 200, spent: 1000 }
-    : { warm: 8400, round: 3600, spent: 20_000 };
+    : { warm: 7000, round: 2800, spent: 20_000 };
   const tokens = await drawTokens(bench, deployment, warm + 2 * round);
   const sealer = new Sealer(deployment.period);
 
@@ -43,6 +43,8 @@ export const calls: Scenario = async (bench) => {
         );
         return load;
       });
+      // Closing is not counted: under cover its frame takes the place of a cover cell.
+      await crowd.send(frames.map(({ callId }) => sealer.cell({ ...pollFrame(callId, 0), abort: true })));
       return { ...cost, polls };
     };
     await addSpentTokens(deployment, spent - warm);

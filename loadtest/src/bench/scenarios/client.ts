@@ -8,40 +8,27 @@ import { deploy, workerCommand } from '../deployment.ts';
 import { TICK_MS } from '../load.ts';
 import { cpuDuring } from '../proc.ts';
 import { benchError } from '../rig.ts';
-import { atLeast, atMost, figure, median, quantile, row, under } from '../rows.ts';
+import { atLeast, atMost, figure, median, quantile, type Row, row, under } from '../rows.ts';
 import type { Scenario } from '../scenario.ts';
 
 const BULK_BYTES = 3_000_000;
 
-/** What idle cover costs a client's process. At the base rate most of it is waking up, so a faster one is shown too. */
+/** What idle cover costs. A lone client wakes to cold caches for every cell, so a crowd in one process is shown too. */
 export const clientCpu: Scenario = async (bench) => {
   const { address } = await deploy(bench, 'required');
-  const start = async (rate: number): Promise<number> =>
-    (
-      await bench.rig.start(workerCommand('./client.worker', address, `${rate}`), (output) =>
-        output.includes('covered'),
-      )
-    ).pid;
-  const rates = { base: 1, fast: 10 };
-  const pids = { base: await start(rates.base), fast: await start(rates.fast) };
-  const seconds = 2 * bench.seconds;
-  await sleep(2000 * bench.warmSeconds);
-  const { micros } = await cpuDuring(pids, () => sleep(1000 * seconds));
-  return (['base', 'fast'] as const).map((name) => {
-    const perSecond = (rates[name] * 1000) / TICK_MS;
-    const each = micros[name] / (perSecond * seconds);
+  const rows: Row[] = [];
+  for (const clients of [1, 150]) {
+    const command = workerCommand('./client.worker', address, `${clients}`);
+    const { pid } = await bench.rig.start(command, (output) => output.includes('covered'));
+    await sleep(3000 * bench.warmSeconds);
+    const { micros } = await cpuDuring({ pid }, () => sleep(1000 * bench.seconds));
+    const each = micros.pid / ((clients * 1000 * bench.seconds) / TICK_MS);
     if (each === 0) throw benchError('The client stopped.');
-    return row(
-      `client.${name}`,
-      `client CPU per cell, at ${perSecond} cells a second`,
-      each / bench.floorMicros,
-      '× X25519',
-      {
-        target: atMost(10),
-        note: `${figure(each)} µs`,
-      },
-    );
-  });
+    const measure = `client CPU per cell, ${clients === 1 ? 'one client' : `${clients} clients in one process`}`;
+    const options = { target: atMost(10), note: `${figure(each)} µs` };
+    rows.push(row(`client.${clients}`, measure, each / bench.floorMicros, '× X25519', options));
+  }
+  return rows;
 };
 
 /** Calls by the official SDK's client, directly and through tacet, with tokens in hand. */
