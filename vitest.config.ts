@@ -1,14 +1,22 @@
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+
+// `npm test` builds first and runs in the mode `built`: the command and every worker then start from the build.
+// Plain `npx vitest` needs no build, and starts them from the sources.
+const BUILT = { env: { TEST_BUILT: '1' }, setupFiles: ['test/support/seed.ts', 'test/support/built-workers.ts'] };
+const SOURCES = {
+  execArgv: ['--import', new URL('test/support/register-ts.mjs', import.meta.url).href],
+  setupFiles: ['test/support/seed.ts'],
+};
 
 export default defineConfig(({ mode }) => ({
   test: {
     include: ['*/test/**/*.test.ts', 'test/**/*.test.ts'],
     exclude: ['**/node_modules/**'],
-    setupFiles: ['test/support/seed.ts'],
-    execArgv: ['--import', new URL('test/support/register-ts.mjs', import.meta.url).href],
+    // Tests spend much of their time waiting for ticks and processes, so there is one worker more than cores.
+    maxWorkers: availableParallelism() + 1,
     testTimeout: 60_000,
     hookTimeout: 60_000,
-    // `npm test` builds first, and then starts the command from the build and not from the sources.
-    env: mode === 'built' ? { TEST_BUILT: '1' } : {},
+    ...(mode === 'built' ? BUILT : SOURCES),
   },
 }));
