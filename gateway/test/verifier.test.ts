@@ -1,16 +1,23 @@
 import { createHmac } from 'node:crypto';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:https';
 import { Caller } from '@tacet/ca2a';
 import { silentLogger } from '@tacet/runtime/log';
 import { reasonOf } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { expect, it, onTestFinished } from 'vitest';
 import { alice, chain, root, sendOf } from '../../ca2a/test/support/parties.ts';
+import { makeCertificate } from '../../relay/test/support.ts';
+import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
+import { agentSchema } from '../src/agents/index.ts';
 import { openEmbeddedStore } from '../src/store/index.ts';
 import { createVerifiers, verifierSchema } from '../src/verifier/index.ts';
 
 const ca2a = verifierSchema.parse({ trustedRoots: [root.publicKey], allow: ['read'] });
-const agents = { one: { url: 'http://127.0.0.1', ca2a }, two: { url: 'http://127.0.0.1', ca2a } };
+const guarded = { ...agentSchema.parse('http://127.0.0.1'), ca2a };
+const agents = { one: guarded, two: guarded };
 const identity = { derive: (label: string) => createHmac('sha256', 'identity').update(label).digest() };
 
 /** Two nodes that share only a store and an identity. */
@@ -71,4 +78,34 @@ it.each([
 it('passthrough settings can be parsed again, with their defaults filled in', () => {
   const settings = verifierSchema.parse({ mode: 'passthrough' });
   expect(verifierSchema.parse(settings)).toEqual(settings);
+});
+
+describeWith(['openssl'], 'in passthrough, an agent behind TLS that needs a credential', () => {
+  async function offerWith(settings: (ca: string) => object) {
+    const { cert, key } = makeCertificate();
+    const server = createServer({ cert: readFileSync(cert), key: readFileSync(key) }, ({ url, headers }, response) =>
+      response.writeHead(headers['x-api-key'] === 'secret' ? 200 : 401).end(url),
+    );
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void server.close());
+    const url = `https://127.0.0.1:${(server.address() as any).port}/base`;
+    const one = {
+      ...agentSchema.parse({ url, ...settings(cert) }),
+      ca2a: verifierSchema.parse({ mode: 'passthrough' }),
+    };
+    const verifiers = await createVerifiers({ agents: { one }, logger: silentLogger } as any);
+    onTestFinished(() => verifiers.close());
+    const { body } = await verifiers.offer({ opening: { agent: 'one' }, path: '/?nonce=n' } as any);
+    return body.toString();
+  }
+  const headers = { 'x-api-key': 'secret' };
+
+  it("is asked for its offer with the operator's CA and headers", async () => {
+    expect(await offerWith((ca) => ({ ca, headers }))).toBe('/base/.well-known/ca2a/channel?nonce=n');
+  });
+
+  it('gives no offer without either', async () => {
+    await expect(offerWith(() => ({ headers }))).rejects.toMatchObject({ code: 'AGENT_UNREACHABLE' });
+    await expect(offerWith((ca) => ({ ca }))).rejects.toMatchObject({ code: 'AGENT_BAD_RESPONSE' });
+  });
 });

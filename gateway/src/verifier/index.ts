@@ -1,13 +1,13 @@
 /** cA2A in front of the gateway's agents: a guard on each agent's sends, and the offers that callers ask for first. */
-import { setMaxListeners } from 'node:events';
 import { createVerifier, nonceOf, type Verifier, type VerifierHost } from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Guard } from '../a2a/guard.ts';
+import type { AgentConfig } from '../agents/config.ts';
 import type { Handler, Reply } from '../calls/service.ts';
 import type { Store } from '../store/store.ts';
 import { guardWith } from './guard.ts';
-import { offersFromAgent } from './passthrough.ts';
+import { type OfferSource, offersFromAgent } from './passthrough.ts';
 import type { VerifierSettings } from './settings.ts';
 
 export { type VerifierSettings, verifierSchema } from './settings.ts';
@@ -16,7 +16,7 @@ export { type VerifierSettings, verifierSchema } from './settings.ts';
 const SPENT = Uint8Array.of(1);
 
 interface Parts {
-  readonly agents: Readonly<Record<string, { readonly url: string; readonly ca2a?: VerifierSettings }>>;
+  readonly agents: Readonly<Record<string, AgentConfig & { readonly ca2a?: VerifierSettings }>>;
   readonly store: Pick<Store, 'putIfAbsent'>;
   readonly identity: { derive(label: string): Uint8Array };
   readonly records: { keep(record: object): Promise<void> };
@@ -32,20 +32,19 @@ export interface Verifiers {
 
 export async function createVerifiers(parts: Parts): Promise<Verifiers> {
   const guards = new Map<string, Guard>();
-  const offers = new Map<string, (nonce: string, signal: AbortSignal) => Promise<Uint8Array>>();
-  const closing = new AbortController();
-  setMaxListeners(0, closing.signal);
+  const offers = new Map<string, OfferSource>();
 
-  for (const [agent, { url, ca2a }] of Object.entries(parts.agents)) {
+  for (const [agent, config] of Object.entries(parts.agents)) {
+    const { ca2a } = config;
     if (!ca2a) continue;
     const { mode } = ca2a;
-    if (mode === 'passthrough') offers.set(agent, offersFromAgent(url));
+    if (mode === 'passthrough') offers.set(agent, offersFromAgent(agent, config));
     if (mode === 'passthrough' || mode === 'off') continue;
     const logger = parts.logger.child({ agent });
     const verifier = await createVerifier({ ...ca2a, mode }, hostFor(agent, parts));
     logger.info({ mode, signer: verifier.signer }, 'Verifying delegation. Auditors need the signer.');
     guards.set(agent, guardWith(verifier, logger));
-    offers.set(agent, offersFrom(verifier, logger));
+    offers.set(agent, { offer: offersFrom(verifier, logger) });
   }
 
   return {
@@ -54,14 +53,16 @@ export async function createVerifiers(parts: Parts): Promise<Verifiers> {
       const source = offers.get(opening.agent);
       // Offers need no token, so an unknown agent gets the same answer as one without cA2A.
       if (!source) throw new TacetError('CA2A_NOT_OFFERED', 'This agent does not take cA2A. Call it without --key.');
-      const body = await source(nonceOf(path), closing.signal);
+      const body = await source.offer(nonceOf(path));
       return { status: 200, headers: [['content-type', 'application/json']], body };
     },
-    close: async () => closing.abort(),
+    async close(): Promise<void> {
+      await Promise.all([...offers.values()].map((source) => source.close?.()));
+    },
   };
 }
 
-function offersFrom(verifier: Verifier, logger: Logger): (nonce: string) => Promise<Uint8Array> {
+function offersFrom(verifier: Verifier, logger: Logger): OfferSource['offer'] {
   return async (nonce) => {
     try {
       return Buffer.from(JSON.stringify(await verifier.offer(nonce)));
