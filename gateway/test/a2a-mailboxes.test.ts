@@ -142,13 +142,12 @@ it('the caller cannot post to its own mailbox, and the agent cannot read it', as
       await post(`${gateway.service.mailboxUrl}${path}/${Buffer.from(write).toString('base64url')}`, update(0)),
     ).toBe(404);
   }
-  const admit = (secret: Uint8Array, length = 50) =>
+  const admit = (secret: Uint8Array) =>
     gateway.service.admitMailbox(
-      { minute: 0, agent: '', operation: 'ReadMailbox', credential: secret, length },
+      { minute: 0, agent: '', operation: 'ReadMailbox', credential: secret, length: 50 },
       new Uint8Array(),
     );
   await expect(admit(credential)).resolves.toBeUndefined();
-  await expect(admit(credential, 1e6)).rejects.toMatchObject({ code: 'TOO_LARGE' });
   for (const secret of [write, new Uint8Array()])
     await expect(admit(secret)).rejects.toMatchObject({ code: 'MAILBOX_NOT_FOUND' });
 });

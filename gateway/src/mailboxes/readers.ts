@@ -6,7 +6,6 @@ import type { Mailboxes } from './mailboxes.ts';
 
 /** Reading costs no token. A reader that is gone may linger, so the oldest makes room. */
 const MAX_READERS = 4;
-const MAX_REQUEST_BYTES = 1024;
 /** How long an entry waits if the hint of it is lost. */
 const POLL_MS = 2000;
 
@@ -20,9 +19,6 @@ export class MailboxReaders {
   }
 
   readonly admit: Admission = async (opening) => {
-    if (opening.length > MAX_REQUEST_BYTES) {
-      throw new TacetError('TOO_LARGE', `A mailbox request may have ${MAX_REQUEST_BYTES} bytes. It needs no body.`);
-    }
     await this.#open(opening);
   };
 
