@@ -2,19 +2,17 @@
  * Offers of a channel key, with evidence of the code that holds it: AMD SEV-SNP, Intel TDX or TPM 2.0.
  * Evidence is judged against pinned roots and local files only. Nothing here uses the network.
  */
-export { type Appraisal, appraiseOffer } from './appraise/index.ts';
+export { appraiseOffer } from './appraise/index.ts';
 export { type Offer, type Platform, parseOffer, SOFTWARE_MEASUREMENT } from './offer.ts';
 export {
   type AttestationPolicy,
   type AttestationPolicyOptions,
-  type AttestationPolicySettings,
   attestationPolicySchema,
   loadAttestationPolicy,
 } from './policy.ts';
 export {
   type Attester,
   type AttesterOptions,
-  type AttesterSettings,
   attesterSchema,
   createAttester,
 } from './produce/index.ts';

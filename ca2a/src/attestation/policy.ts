@@ -1,17 +1,8 @@
 import type { X509Certificate } from 'node:crypto';
 import { z } from 'zod';
 import type { Collateral } from './evidence.ts';
-import {
-  derBlocks,
-  oneOrMore,
-  parseCertificates,
-  parseCollateral,
-  parseSettings,
-  pathSchema,
-  pcrsSchema,
-  readNow,
-  renewable,
-} from './files.ts';
+import { derBlocks, parseCertificates, parseCollateral, readNow, renewable } from './files.ts';
+import { oneOrMore, parseSettings, pathSchema, pcrsSchema } from './settings.ts';
 
 /** Hex digits in either case, with or without the prefix that an offer gives them. */
 const digest = (name: 'sha256' | 'sha384', digits: number): z.ZodType<string, string> =>
@@ -96,7 +87,6 @@ export const attestationPolicySchema = z
   .prefault({});
 
 export type AttestationPolicyOptions = z.input<typeof attestationPolicySchema>;
-export type AttestationPolicySettings = z.output<typeof attestationPolicySchema>;
 
 type Loaded<Settings, Files> = Readonly<Omit<Settings, keyof Files> & Files>;
 interface Roots {

@@ -1,7 +1,7 @@
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { oneOrMore, parseSettings, pathSchema, pcrsSchema } from '../files.ts';
 import { bindingOf, type HardwarePlatform, type Offer, type Platform, SOFTWARE_MEASUREMENT } from '../offer.ts';
+import { oneOrMore, parseSettings, pathSchema, pcrsSchema } from '../settings.ts';
 import { snpSource } from './snp.ts';
 import type { EvidenceSource } from './source.ts';
 import { tdxSource } from './tdx.ts';
@@ -51,7 +51,6 @@ export const attesterSchema = z
   .prefault({ platform: 'software-only' });
 
 export type AttesterOptions = z.input<typeof attesterSchema>;
-export type AttesterSettings = z.output<typeof attesterSchema>;
 
 /** Anyone may ask for an offer, and a device makes one quote at a time. */
 const MAX_WAITING = 32;
