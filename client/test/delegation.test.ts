@@ -1,7 +1,8 @@
 import { EXTENSION_URI, Key } from '@tacet/ca2a/extension';
 import { expect, it } from 'vitest';
 import { alice, bob, callee, chain, saved, sendOf } from '../../ca2a/test/support/parties.ts';
-import { delegationSchema, openDelegation } from '../src/delegation/index.ts';
+import { openDelegation } from '../src/delegation/index.ts';
+import { delegationSchema } from '../src/delegation/settings.ts';
 
 const authority = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read' };
 

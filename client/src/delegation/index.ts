@@ -1,40 +1,17 @@
-/** The caller's side of cA2A, as settings and as the last step before a send leaves. */
+/** The caller's side of cA2A, as the last step before a send leaves. */
 import { attestationPolicySchema, attesterSchema } from '@tacet/ca2a/attestation';
 import { Caller } from '@tacet/ca2a/caller';
-import { publicKeySchema, readChain, SigningKey } from '@tacet/ca2a/credentials';
+import { readChain, SigningKey } from '@tacet/ca2a/credentials';
 import { readTextFile } from '@tacet/ca2a/encoding';
 import { CAPABILITY_HEADER, EXTENSION_URI, HANDLE_HEADER, isDelegated } from '@tacet/ca2a/extension';
-import { duration, flag, parseSettings } from '@tacet/runtime/settings';
-import type { JsonObject } from '@tacet/shared/a2a';
+import { parseSettings } from '@tacet/runtime/settings';
+import { isSend, type JsonObject } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { z } from 'zod';
+import type { z } from 'zod';
+import { type DelegationOptions, delegationSchema } from './settings.ts';
 
-const name = z.string().min(1);
-const YEAR_MS = 365 * 86_400_000;
-
-export const delegationSchema = z.strictObject({
-  key: name.optional().describe("The caller's Ed25519 private key, a PEM file."),
-  chain: name.optional().describe('A file with the delegation chain that ends in that key.'),
-  capability: name.optional().describe('The capability to ask for, unless a tacet-capability header names one.'),
-  seal: flag.optional().describe("Encrypt each message's parts to the callee's channel key."),
-  delegate: z.array(name).optional().describe('Capabilities that the callee may use in calls of its own.'),
-  delegateTo: publicKeySchema.optional().describe("The callee's public key. By default the one in its offer."),
-  delegateFor: duration('s', 1000, YEAR_MS)
-    .transform((ms) => Math.ceil(ms / 1000))
-    .optional()
-    .describe('How long the callee may use them. Default 1h.'),
-  calleeAttestation: z
-    .union([name, attestationPolicySchema.unwrap()])
-    .optional()
-    .describe('What the callee must attest: a policy, or a YAML or JSON file that holds one.'),
-  attester: z
-    .union([name, attesterSchema.unwrap()])
-    .optional()
-    .describe('How the caller attests itself: settings, or a YAML or JSON file that holds them.'),
-});
-export type DelegationOptions = z.input<typeof delegationSchema>;
-export type DelegationSettings = z.output<typeof delegationSchema>;
+export type { DelegationOptions };
 
 export interface Delegation {
   /** The returned `a2a-extensions` header includes the caller's own, and replaces it. */
@@ -63,7 +40,7 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
   });
   return {
     async prepare({ method, params, headers }, getOffer): ReturnType<Delegation['prepare']> {
-      if (method !== 'SendMessage' && method !== 'SendStreamingMessage') return { params, headers: [] };
+      if (!isSend(method)) return { params, headers: [] };
       // Signing over it would void its proof, and passing it on would skip the sealing and appraisal asked for here.
       if (isDelegated(params)) {
         throw new TacetError('TRANSPORT_ERROR', 'The message already has cA2A keys. Remove them, or leave out --key.');

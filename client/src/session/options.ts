@@ -3,7 +3,7 @@ import { duration, flag, integer } from '@tacet/runtime/settings';
 import { DEFAULT_BINDING } from '@tacet/shared/directory';
 import type { JWK } from 'jose';
 import { z } from 'zod';
-import { delegationSchema } from '../delegation/index.ts';
+import { delegationSchema } from '../delegation/settings.ts';
 
 const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string', 'must be a JSON Web Key');
 
