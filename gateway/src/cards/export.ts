@@ -2,7 +2,7 @@ import { type JsonObject, objectsIn } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { isPrivateUrl } from '../agents/addresses.ts';
 import type { Agent } from '../agents/agent.ts';
-import { parseStored } from '../state/published.ts';
+import { parseStored } from '../state/stored.ts';
 import { NEVER, type Store } from '../store/store.ts';
 import type { Publication } from './publisher.ts';
 import type { Card } from './read.ts';

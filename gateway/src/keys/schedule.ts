@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { utf8 } from '@tacet/shared/bytes';
 import type { CellShape } from '@tacet/shared/directory';
 import type { GatewayState } from '../state/index.ts';
-import { parseStored } from '../state/published.ts';
+import { parseStored } from '../state/stored.ts';
 import { NEVER } from '../store/index.ts';
 
 export interface HeldTokenKey {
