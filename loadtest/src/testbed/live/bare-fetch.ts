@@ -7,9 +7,6 @@ import type { ChunkOpener, ClientKey } from '@tacet/shared/ohttp';
 import { formatAuthorization } from '@tacet/shared/tokens';
 import { type Dispatcher, request } from 'undici';
 
-/** The most that every recipient of chunked OHTTP has to take in one chunk. */
-const CHUNK_BYTES = 16_384;
-
 export interface BareOptions {
   readonly relayUrl: string;
   readonly dispatcher: Dispatcher;
@@ -35,13 +32,9 @@ export function bareFetch({ relayUrl, dispatcher, key, token }: BareOptions): ty
       content: utf8(String(init?.body)),
     });
     const sealer = key.sealChunked();
-    const chunks = [sealer.header];
-    for (let at = 0; at < message.length; at += CHUNK_BYTES) {
-      const chunk = message.subarray(at, at + CHUNK_BYTES);
-      chunks.push(at + CHUNK_BYTES < message.length ? sealer.seal(chunk) : sealer.final(chunk));
-    }
+    const sealed = concat([sealer.header, sealer.final(message)]);
     const headers = { 'content-type': MediaType.chunkedRequest, incremental: '?1' };
-    const { statusCode, body } = await request(relayUrl, { method: 'POST', headers, body: concat(chunks), dispatcher });
+    const { statusCode, body } = await request(relayUrl, { method: 'POST', headers, body: sealed, dispatcher });
     if (statusCode !== 200)
       throw new TacetError('TESTBED_FAILED', `The relay answered ${statusCode}: ${await body.text()}`);
 
