@@ -1,3 +1,3 @@
 export { declareExtension } from './card.ts';
-export { decodeHandle, encodeHandle, type Handle } from './handle.ts';
+export { decodeHandle, encodeHandle } from './handle.ts';
 export * from './metadata.ts';

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { type JsonObject, normaliseParams, pushConfigInParams } from '@tacet/shared/a2a';
+import { type JsonObject, MAILBOX_SCHEME, normaliseParams, pushConfigInParams } from '@tacet/shared/a2a';
 import type { Credential } from '../credentials/index.ts';
 import { digestOf } from '../encoding/index.ts';
 import { CA2A_KEYS, withoutKeys } from '../extension/index.ts';
@@ -38,7 +38,7 @@ export function binds(recordId: string, instruction: Instruction): boolean {
     const webhook = pushConfigInParams(canonical.method, canonical.params);
     const secret = typeof webhook?.url === 'string' && /\/([\w-]{43})$/.exec(webhook.url)?.[1];
     if (!webhook || !secret) return false;
-    webhook.url = `tacet-mailbox:${secret}`;
+    webhook.url = MAILBOX_SCHEME + secret;
     return recordId === idOf(canonical, salt);
   } catch {
     // Params that are not valid A2A have no canonical form, so nobody can have signed them.

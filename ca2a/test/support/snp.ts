@@ -13,7 +13,7 @@ const LEVELS = [
   amd('3.3', derInteger(8)),
   amd('3.8', derInteger(209)),
 ];
-export const MILAN_TCB = [3, 1, 0, 0, 0, 0, 8, 209];
+const MILAN_TCB = [3, 1, 0, 0, 0, 0, 8, 209];
 export const TURIN_TCB = [2, 3, 1, 8, 0, 0, 0, 209];
 export const SIGNERS = {
   milan: [...LEVELS, amd('4', CHIP_ID)],

@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import { CHANNEL_PATH } from '@tacet/ca2a/extension';
 import {
   CLAIM_HEADER,
   encodeJson,
@@ -189,7 +190,7 @@ export class PrivateAgent {
   }
 
   async #offer(nonce: string, { signal }: Asking): Promise<unknown> {
-    const path = `/.well-known/ca2a/channel?nonce=${encodeURIComponent(nonce)}`;
+    const path = `${CHANNEL_PATH}?nonce=${encodeURIComponent(nonce)}`;
     const request = { agent: this.name, operation: 'GetChannelOffer', method: 'GET', path, signal } as const;
     return documentOf(await this.#gateway.link.call(request));
   }

@@ -2,4 +2,4 @@
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
 export { Caller, type GatewayStatus } from './caller.ts';
-export { addresses, agentSchema, agentShape, gatewayShape, sessionSchema, sessionShape } from './options.ts';
+export { addresses, agentSchema, sessionSchema, sessionShape } from './options.ts';

@@ -3,7 +3,7 @@
  * for everyone, hands each token out once even across processes and crashes, and warns when the time of a draw
  * could tie a call to the account.
  */
-export { fetchFromIssuer, type IssuerOptions } from './outside-issuer.ts';
+export { fetchFromIssuer } from './outside-issuer.ts';
 export { type Balance, listWallets, readBalance } from './shelves.ts';
 export { MAX_STOCK } from './stock.ts';
-export { openWallet, type Wallet, type WalletOptions } from './wallet.ts';
+export { openWallet, type Wallet } from './wallet.ts';

@@ -1,4 +1,4 @@
 /** Provenance records: kept in the store, and delivered at least once to the operator's audit webhook. */
-export { openRecordBook, type RecordBook, type RecordBookOptions } from './book.ts';
+export { openRecordBook } from './book.ts';
 export { readRecords } from './records.ts';
-export { type AuditConfig, auditSettings } from './settings.ts';
+export { auditSettings } from './settings.ts';

@@ -6,7 +6,7 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { type PathOptions, transitMs } from './path.ts';
 
-export { type PathOptions, SEGMENT_BYTES, transitMs } from './path.ts';
+export { transitMs } from './path.ts';
 
 export interface TapEvent {
   /** Milliseconds since 1970, with fractions, at the client's end of the path. */

@@ -1,5 +1,5 @@
 /** The payload of a full TCP segment on an Ethernet path. */
-export const SEGMENT_BYTES = 1448;
+const SEGMENT_BYTES = 1448;
 
 /** Linux waits at least this long, beyond the round trip, before it sends a lost segment again. */
 const MIN_RETRANSMIT_MS = 200;
