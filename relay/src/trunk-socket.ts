@@ -71,6 +71,10 @@ export class TrunkSocket {
     return this.#ws.readyState === WebSocket.OPEN;
   }
 
+  get waiting(): number {
+    return this.#waiting.size;
+  }
+
   get full(): boolean {
     return this.#ws.bufferedAmount > BACKLOG_BYTES;
   }

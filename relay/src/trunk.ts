@@ -61,8 +61,11 @@ export class Trunk {
     for (const socket of this.#all) socket.destroy();
   }
 
+  /** The next in turn among those with the fewest cells waiting, so that a node that hangs stops drawing cells. */
   #nextSocket(): TrunkSocket | undefined {
-    const at = this.#active.findIndex(({ socket }) => socket.open && !socket.full);
+    const loads = this.#active.map(({ socket }) => (socket.open && !socket.full ? socket.waiting : Infinity));
+    const least = Math.min(...loads);
+    const at = least === Infinity ? -1 : loads.indexOf(least);
     if (at < 0) return undefined;
     const socket = this.#active[at]?.socket as TrunkSocket;
     this.#active.push(...this.#active.splice(0, at + 1));

@@ -47,6 +47,15 @@ it('sockets take turns, and anything larger than a cell is posted', async () => 
   expect(gateway.seen.map(({ headers }) => headers.authorization)).toEqual(['Bearer open-sesame']);
 });
 
+it('a node that hangs takes no more cells than it has', async () => {
+  const { gateway, ohttp } = await trunked((cell, ws) => ws === gateway.cells[0]!.ws || echoCell(cell, ws), {
+    maxInFlight: 2,
+  });
+  post(ohttp).catch(() => {});
+  await until(() => expect(gateway.cells).toHaveLength(1));
+  for (let n = 0; n < 6; n++) expect(await outcome(post(ohttp))).toBe('200');
+});
+
 it("a gateway's problem passes, and a status that it may not send does not", async () => {
   const { ohttp } = await trunked(({ id, bytes }, ws) =>
     ws.send(encodeTrunkReply(id, Number(bytes.toString()), bytes)),
