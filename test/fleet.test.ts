@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { request } from 'node:http';
 import { connect } from 'node:net';
 import { pipeline } from 'node:stream';
@@ -29,7 +30,7 @@ async function carriesLongCalls(stack: Stack, profile: 'cover' | 'interactive') 
   expect(events).toHaveLength(4);
 }
 
-describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis', () => {
+describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis, one with two workers', () => {
   let redis: Awaited<ReturnType<typeof startRedis>>;
   let stack: Stack;
   let balancer: Awaited<ReturnType<typeof startMock>>;
@@ -37,19 +38,20 @@ describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis', () => {
   /** The nodes that take requests, in turn. */
   let nodes: Gateway[];
   const settings = () => ({ redis: redis.url, tokens: 'off', tick: 100, drainTimeout: '4s' }) as const;
-  const startNode = async () => {
+  const startNode = async (workers = 1) => {
     second = await startGateway({
       ...settings(),
       data: stack.data,
       agents: { demo: stack.agent.url },
       relayUrl: stack.relayUrl,
+      workers,
     });
   };
 
   beforeAll(async () => {
     redis = await startRedis();
     stack = await startStack({ gateway: settings() });
-    await startNode();
+    await startNode(2);
     let turn = 0;
     balancer = await startMock((incoming, outgoing) => {
       const { method, headers } = incoming;
@@ -162,9 +164,14 @@ describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis', () => {
   });
 });
 
-it('two workers serve one gateway on the embedded store', async () => {
+it('two workers serve one gateway on the embedded store, and accept while its main thread is busy', async () => {
   const stack = await startStack({ gateway: { workers: 2 } });
   onTestFinished(() => stack.close());
   await carriesLongCalls(stack, 'cover');
   await carriesLongCalls(stack, 'interactive');
+  // This thread is the gateway's main thread, and it does nothing else until the other process has its answer.
+  const get =
+    'require("http").get(process.argv[1], { agent: false }, (reply) => console.log(reply.resume().statusCode))';
+  const status = execFileSync(process.execPath, ['-e', get, stack.gateway.url], { timeout: 30_000 });
+  expect(String(status)).toContain('200');
 });

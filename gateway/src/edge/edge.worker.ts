@@ -1,4 +1,3 @@
-import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parentPort } from 'node:worker_threads';
 import { listen } from '@tacet/runtime/net';
@@ -15,10 +14,7 @@ const edge: Edge = {
   async start(settings, first, at): Promise<number> {
     keys.set(first);
     server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading: 0 }, settings);
-    if (at) return (await listen(server.http, at)).port;
-    // Node starts enforcing a server's timeouts on this event.
-    server.http.emit('listening');
-    return 0;
+    return at ? (await listen(server.http, at)).port : 0;
   },
   setKeys: (next) => keys.set(next),
   stats: () => stats,
@@ -31,7 +27,7 @@ const edge: Edge = {
   },
 };
 
-/** As a child process, the edge lives and dies with its parent, which also hands it connections. */
+/** As a child process, the edge lives and dies with its parent, which also hands it the listening socket. */
 function parentProcess(): Channel {
   process.on('disconnect', () => process.exit());
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
@@ -39,8 +35,8 @@ function parentProcess(): Channel {
     post: (message) => process.send?.(message),
     listen: (listener) =>
       process.on('message', (message, socket) => {
-        if (message !== 'connection') listener(message);
-        else if (socket) server?.adopt(socket as Socket);
+        if (message === 'listener') server?.http.listen(socket);
+        else listener(message);
       }),
   };
 }

@@ -1,5 +1,5 @@
 import { type ChildProcess, fork } from 'node:child_process';
-import { createServer, type Server } from 'node:net';
+import { createServer } from 'node:net';
 import { Worker } from 'node:worker_threads';
 import { listen, originOf } from '@tacet/runtime/net';
 import { connectRpc, type Remote, workerArguments, workerUrl } from '@tacet/runtime/threads';
@@ -15,14 +15,13 @@ interface Member {
 }
 
 /**
- * Runs the edge: in a thread, or in several processes that take connections in turn. Threads cannot share a port.
+ * Runs the edge: in a thread, or in several processes that accept from one socket. Threads cannot share a port.
  * Either way there is one core, so the embedded store needs nothing more.
  */
 export class Edges {
   /** Rejects if an edge dies. The gateway does not carry on without one. */
   readonly failed: Promise<never>;
   readonly #members: Member[];
-  #listener: Server | undefined;
   #closing = false;
   #fail: (error: TacetError) => void = () => {};
 
@@ -38,13 +37,7 @@ export class Edges {
   async start(settings: EdgeSettings, keys: EdgeKeys, at: { host: string; port: number }): Promise<string> {
     const children = this.#members.flatMap(({ child }) => child ?? []);
     let [port = 0] = await this.#all((edge) => edge.start(settings, keys, children.length ? undefined : at));
-    if (children.length > 0) {
-      let turn = 0;
-      this.#listener = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => {
-        children[turn++ % children.length]?.send('connection', socket, (error) => error && socket.destroy());
-      });
-      ({ port } = await listen(this.#listener, at));
-    }
+    if (children.length > 0) port = await this.#share(children, at);
     return originOf(at.host, port, settings.tls !== undefined);
   }
 
@@ -66,8 +59,21 @@ export class Edges {
 
   async close(): Promise<void> {
     this.#closing = true;
-    this.#listener?.close();
     await Promise.all(this.#members.map((member) => member.stop()));
+  }
+
+  /** This thread keeps no part in accepting, or a new connection would wait for whatever the core is working on. */
+  async #share(children: readonly ChildProcess[], at: { host: string; port: number }): Promise<number> {
+    const listener = createServer((socket) => socket.destroy());
+    const { port } = await listen(listener, at);
+    try {
+      for (const child of children) child.send('listener', listener, () => {});
+      // Messages keep their order, so an edge that answers has the socket.
+      await this.stats();
+    } finally {
+      listener.close();
+    }
+    return port;
   }
 
   #all<T>(call: (edge: Remote<Edge>) => Promise<T>): Promise<T[]> {

@@ -37,7 +37,7 @@ export interface Core {
 }
 
 export interface Edge {
-  /** Without `at`, connections are handed over by the parent process. */
+  /** Without `at`, the parent process hands over a socket that is listening. */
   start(settings: EdgeSettings, keys: EdgeKeys, at?: { host: string; port: number }): Promise<number>;
   setKeys(keys: EdgeKeys): void;
   stats(): EdgeStats;

@@ -1,7 +1,6 @@
 import { hash, timingSafeEqual } from 'node:crypto';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
-import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { getRequestListener } from '@hono/node-server';
 import { GATEWAY_PATH, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
@@ -32,7 +31,6 @@ export class EdgeServer {
   readonly #trunks: Trunks;
   readonly #secretHash: Buffer | undefined;
   #draining = false;
-  #adopted = 0;
 
   constructor(context: EdgeContext, { tls, relayCa, relaySecret }: EdgeSettings) {
     this.#context = context;
@@ -60,14 +58,6 @@ export class EdgeServer {
         () => socket.destroy(),
       );
     });
-  }
-
-  /** Serves a connection that another process accepted, and that `maxConnections` therefore does not count. */
-  adopt(socket: Socket): void {
-    this.#adopted++;
-    socket.once('close', () => this.#adopted--);
-    if (this.#adopted > MAX_CONNECTIONS) socket.destroy();
-    else this.http.emit('connection', socket);
   }
 
   drain(): void {
