@@ -61,7 +61,7 @@ export class Exchange {
 
   async #place(name: string, frame: Frame, forwarded: boolean): Promise<Placement | 'nowhere' | 'unsure'> {
     const { opening } = frame;
-    const opens = opening && !frame.abort && !forwarded && !this.draining;
+    const opens = opening && !frame.abort && !forwarded && !this.draining && !this.#table.swamped;
     try {
       const admission = this.#table.admission(name) ?? (opens ? this.#open(frame.callId, opening) : undefined);
       if (admission) return await admission;

@@ -9,6 +9,8 @@ import { CallTelemetry } from './telemetry.ts';
 
 /** All requests and replies that one node buffers. */
 const BUDGET_BYTES = 128 * 1024 * 1024;
+/** First frames being decided. New calls cost the most, so this keeps turns of the event loop short under overload. */
+const MAX_ADMITTING = 128;
 /** A call with no frame for this long is dropped. Clients send one at least every 20 s. */
 const IDLE_MS = 120_000;
 /** The same for a request that is not whole, once half the budget or of its operation's calls is taken. */
@@ -71,6 +73,11 @@ export class CallTable implements CallHost {
   /** Whether any first frame is still being decided. */
   get admitting(): boolean {
     return this.#opening.size > 0;
+  }
+
+  /** Whether new calls come faster than they can be decided. */
+  get swamped(): boolean {
+    return this.#opening.size >= MAX_ADMITTING;
   }
 
   find(name: string): LiveCall | undefined {
