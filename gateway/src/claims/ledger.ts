@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
 import type { Store } from '../store/store.ts';
 
@@ -32,7 +32,7 @@ export function messageKey({ agent }: Realm, id: string): string {
 }
 
 function keyOf(...parts: string[]): string {
-  return createHash('sha256').update(JSON.stringify(parts)).digest('base64url');
+  return hash('sha256', JSON.stringify(parts), 'base64url');
 }
 
 /** Which claim each id is bound to. Both are stored only as hashes, and the first writer wins. */
@@ -56,20 +56,20 @@ export class Ledger {
   }
 
   async #matches(key: string, entry: Uint8Array, hashes: readonly string[]): Promise<boolean> {
-    const [format, hash = '', day] = Buffer.from(entry).toString().split(' ');
+    const [format, bound = '', day] = Buffer.from(entry).toString().split(' ');
     if (format !== FORMAT) {
       throw new TacetError('STORE_VERSION', 'A claim was stored by a later version of tacet. Upgrade this gateway.');
     }
-    if (!hashes.includes(hash)) return false;
-    if (Number(day) < today()) await this.#store.replace('claims', key, entry, ...entryOf(hash));
+    if (!hashes.includes(bound)) return false;
+    if (Number(day) < today()) await this.#store.replace('claims', key, entry, ...entryOf(bound));
     return true;
   }
 }
 
 // Whole days, so that use costs one write a day and the store keeps no record of when a call was made.
-function entryOf(hash: string): [value: Uint8Array, expiry: number] {
+function entryOf(claimHash: string): [value: Uint8Array, expiry: number] {
   const day = today();
-  return [Buffer.from(`${FORMAT} ${hash} ${day}`), (day + 1 + CLAIM_DAYS) * DAY_MS];
+  return [Buffer.from(`${FORMAT} ${claimHash} ${day}`), (day + 1 + CLAIM_DAYS) * DAY_MS];
 }
 
 function today(): number {

@@ -1,9 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { RootDatabase } from 'lmdb';
 import { MOVED, unavailable } from './faults.ts';
 import { SEAL_KEY } from './lmdb-layout.ts';
 
 const MAX_WAITING_WRITES = 20_000;
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
+/** A commit costs as much as twenty writes, so a store that is in demand waits this long for more to share one. */
+const GATHER_MS = 3;
 const STALL_MS = 10_000;
 /** lmdb-js prints every failed commit, so a full disk is not tried more often than this. */
 const REST_MS = 500;
@@ -61,15 +64,17 @@ export class Writer {
   }
 
   async #run(): Promise<void> {
+    let inDemand = false;
     do {
-      // Lets the callers that the last commit woke add their next writes.
-      await new Promise(setImmediate);
-      await this.#commit(this.#take());
+      // Even the shorter wait lets the callers that the last commit woke add their next writes.
+      await (inDemand ? sleep(GATHER_MS) : new Promise(setImmediate));
+      inDemand = await this.#commit(this.#take());
     } while (this.#waiting.length > 0);
     this.#running = undefined;
   }
 
-  async #commit(batch: Write[]): Promise<void> {
+  /** Resolves to whether other writes came meanwhile. */
+  async #commit(batch: Write[]): Promise<boolean> {
     const stall = setTimeout(() => {
       this.#stalled = true;
       for (const write of [...batch, ...this.#take()]) write.reject(unavailable('its disk does not answer.'));
@@ -91,6 +96,7 @@ export class Writer {
       clearTimeout(stall);
       this.#stalled = false;
     }
+    return this.#waiting.length > 0;
   }
 }
 

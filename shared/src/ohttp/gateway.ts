@@ -23,7 +23,7 @@ export interface OpenedRequest {
   /** Unique to the request, and so the handle for refusing replays (RFC 9458 §6.5). */
   readonly enc: Uint8Array;
   readonly responseOverhead: number;
-  /** Seals the response (RFC 9458 §4.4). Throws on a second call. */
+  /** Seals the response (RFC 9458 §4.4) into Node's shared pool, so send the view and never its buffer. Throws on a second call. */
   respond(plaintext: Uint8Array): Uint8Array;
 }
 
