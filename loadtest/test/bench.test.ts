@@ -3,10 +3,11 @@ import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { runTacet } from '../../test/support/cli.ts';
-import { withCrowd } from '../src/bench/measure.ts';
+import { served, withCrowd } from '../src/bench/measure.ts';
 import { cpuMicros } from '../src/bench/proc.ts';
+import { Rig } from '../src/bench/rig.ts';
 import { atLeast, atMost, row, under } from '../src/bench/rows.ts';
 
 async function serve(listener: RequestListener) {
@@ -36,6 +37,18 @@ it('the load does not wait for replies, and counts refusals as shed', async () =
   });
   const load = await withCrowd(url, 2, (crowd) => crowd.send([{ bytes: Uint8Array.of(1) }], 0.5));
   expect(load).toMatchObject({ sent: 10, answered: 8 });
+  // The first cells were held until the last had been sent.
+  expect(load.inTime).toBeLessThan(8);
+  expect(() => served(load)).toThrow('2 of 10 shed');
+});
+
+it('a server that ends voids its scenario', async () => {
+  const rig = new Rig();
+  onTestFinished(() => rig.close());
+  const { pid } = await rig.start([process.execPath, '-e', 'console.log("up"); setTimeout(() => {}, 60_000)'], Boolean);
+  rig.checkRunning();
+  process.kill(pid);
+  await vi.waitFor(() => expect(() => rig.checkRunning()).toThrow('ended during the measurement'), 10_000);
 });
 
 describe.runIf(existsSync('/proc/self/schedstat'))('on Linux', () => {

@@ -10,6 +10,8 @@ import { benchError, type CommandLine } from './rig.ts';
 import type { Bench } from './scenario.ts';
 
 export const AGENT = 'bench';
+/** The metric that counts a gateway's held replies. */
+export const REPLIES = 'tacet_gateway_replies_total';
 
 /** An agent, a gateway and a relay, each a process started as an operator would start it. */
 export interface Deployment {

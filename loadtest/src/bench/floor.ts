@@ -1,6 +1,6 @@
 import { diffieHellman, generateKeyPairSync } from 'node:crypto';
 import { ownCpu } from './proc.ts';
-import { median } from './rows.ts';
+import { figure, median, type Row, row, type Target } from './rows.ts';
 
 const ROUNDS = 7;
 const OPERATIONS = 1000;
@@ -20,4 +20,18 @@ export async function x25519Floor(): Promise<number> {
     );
   }
   return median(rounds) / OPERATIONS;
+}
+
+/** A cost as a multiple of the floor, which is taken again now: a shared machine's speed drifts within a run. */
+export async function floorRow(
+  id: string,
+  measure: string,
+  micros: number,
+  { target, note = '' }: { target?: Target; note?: string },
+): Promise<Row> {
+  const floor = await x25519Floor();
+  return row(id, measure, micros / floor, '× X25519', {
+    ...(target && { target }),
+    note: `${figure(micros)} µs against ${figure(floor)}${note && `, ${note}`}`,
+  });
 }

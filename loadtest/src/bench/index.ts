@@ -10,12 +10,14 @@ import { Rig } from './rig.ts';
 import { type Row, row } from './rows.ts';
 import type { BenchOptions, Scenario } from './scenario.ts';
 import { calls } from './scenarios/calls.ts';
+import { capacity } from './scenarios/capacity.ts';
 import { chain, tokens } from './scenarios/checks.ts';
 import { clientCpu, latency } from './scenarios/client.ts';
-import { capacity, cover, soak } from './scenarios/cover.ts';
+import { cover } from './scenarios/cover.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
-import { overload } from './scenarios/overload.ts';
+import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
+import { soak } from './scenarios/soak.ts';
 
 export { figure, type Row } from './rows.ts';
 export type { BenchOptions };
@@ -34,6 +36,7 @@ const SCENARIOS = new Map<string, Scenario>(
     tokens,
     chain,
     overload,
+    'call-overload': callOverload,
     soak,
   }),
 );
@@ -72,16 +75,17 @@ export async function runBench(options: BenchOptions): Promise<BenchReport> {
     node: process.version,
     loadAtStart: loadavg()[0] ?? 0,
   };
-  const floorMicros = await x25519Floor();
   const timing = quick ? { warmSeconds: 1, seconds: 1 } : { warmSeconds: 3, seconds: 3 };
-  const rows = [row('floor', 'one X25519 operation', floorMicros, 'µs')];
+  const rows = [row('floor', 'one X25519 operation, at the start', await x25519Floor(), 'µs')];
   const failures: BenchReport['failures'][number][] = [];
   for (const [scenario, run] of SCENARIOS) {
     if (!only.includes(scenario) || (scenario === 'peer' && !options.peer)) continue;
     options.onProgress?.(scenario);
     const rig = new Rig();
     try {
-      rows.push(...(await run({ ...options, ...timing, rig, floorMicros })));
+      const measured = await run({ ...options, ...timing, rig });
+      rig.checkRunning();
+      rows.push(...measured);
     } catch (error) {
       failures.push({ scenario, cause: messageOf(error) });
     } finally {

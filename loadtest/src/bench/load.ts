@@ -4,20 +4,26 @@ import { type Dispatcher, Pool } from 'undici';
 import { benchError } from './rig.ts';
 
 export const TICK_MS = 100;
+/** The covered clients that one gateway core is meant to serve. */
+export const CLIENTS = 500;
 /** Past this many unanswered cells a client drops the next, so that an overload cannot exhaust the generator. */
 const UNANSWERED_PER_CLIENT = 8;
 const REPLY_TIMEOUT_MS = 10_000;
+/** A gateway holds a reply for up to half a tick, to the nearest 4 ms. This is 10 ms past that. */
+export const IN_TIME_MS = TICK_MS / 2 + 2 + 10;
 
 /** A request that was sealed beforehand, so that the generator leaves the cores to the servers. */
 export interface Shot {
   readonly bytes: Uint8Array;
-  /** The body of the first 200 response, kept so that it can be checked after the measurement. */
-  reply?: Uint8Array;
+  /** The body of the first 200 response in the latest load, kept so that it can be checked after the measurement. */
+  reply?: Uint8Array | undefined;
 }
 
 export interface LoadResult {
   readonly sent: number;
   readonly answered: number;
+  /** Those answered within `IN_TIME_MS` of the instant at which they were due to be sent. */
+  readonly inTime: number;
   readonly seconds: number;
 }
 
@@ -40,21 +46,25 @@ export class Crowd {
   /** Sends the shots in order, and from the first again if `seconds` outlasts them. By default each goes once. */
   async send(shots: readonly Shot[], seconds = shots.length / this.cellsPerSecond): Promise<LoadResult> {
     const total = Math.round(seconds * this.cellsPerSecond);
+    for (const shot of shots) shot.reply = undefined;
     const start = performance.now();
-    let [sent, answered, failed] = [0, 0, 0];
+    let [sent, answered, inTime, failed] = [0, 0, 0, 0];
     while (sent < total) {
       const due = Math.min(total, ((performance.now() - start) * this.cellsPerSecond) / 1000);
       for (; sent < due; sent++) {
-        this.#post(sent % this.#clients.length, shots[sent % shots.length] as Shot, (ok) =>
-          ok ? answered++ : failed++,
-        );
+        const dueAt = start + (1000 * sent) / this.cellsPerSecond;
+        this.#post(sent % this.#clients.length, shots[sent % shots.length] as Shot, (ok) => {
+          if (ok) answered++;
+          else failed++;
+          if (ok && performance.now() - dueAt <= IN_TIME_MS) inTime++;
+        });
       }
       await sleep(1);
     }
     const elapsed = (performance.now() - start) / 1000;
     while (answered + failed < sent) await sleep(5);
     if (answered === 0) throw benchError(`None of ${sent} requests was answered with 200.`);
-    return { sent, answered, seconds: elapsed };
+    return { sent, answered, inTime, seconds: elapsed };
   }
 
   async close(): Promise<void> {

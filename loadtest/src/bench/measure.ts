@@ -1,5 +1,6 @@
 import { Crowd, type LoadResult, type Shot } from './load.ts';
 import { cpuDuring } from './proc.ts';
+import { benchError } from './rig.ts';
 import { figure } from './rows.ts';
 import type { Bench } from './scenario.ts';
 
@@ -35,8 +36,15 @@ export function steadyCost<Name extends string>(
 ): Promise<Cost<Name>> {
   return withCrowd(target.url, target.clients, async (crowd) => {
     await crowd.send(target.shots, bench.warmSeconds);
-    return costOf(pids, () => crowd.send(target.shots, bench.seconds));
+    return served(await costOf(pids, () => crowd.send(target.shots, bench.seconds)));
   });
+}
+
+/** Passes a load that was carried. Figures from a server that shed it would describe a lighter one. */
+export function served<Load extends LoadResult>(load: Load): Load {
+  if (load.answered < 0.99 * load.sent)
+    throw benchError(`This machine could not carry the load: ${describeLoad(load)}.`);
+  return load;
 }
 
 /** For a row's note: the rate, and what was lost if anything was. */

@@ -1,6 +1,8 @@
 /** What Linux's /proc says of a process together with its threads and descendants. */
 import { readdirSync, readFileSync } from 'node:fs';
 
+export const MiB = 1024 * 1024;
+
 /** A thread or a child may end between being listed and being read. */
 function whileAlive<T>(read: () => T, otherwise: T): T {
   try {

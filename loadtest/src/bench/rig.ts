@@ -20,6 +20,7 @@ const cleanEnv = (): NodeJS.ProcessEnv =>
 export class Rig {
   readonly dir = mkdtempSync(join(tmpdir(), 'tacet-bench-'));
   readonly #children = new Set<ChildProcess>();
+  #ended: string | undefined;
   readonly #closers: (() => unknown)[] = [];
   readonly #abandon = (): void => {
     for (const child of this.#children) child.kill('SIGKILL');
@@ -43,10 +44,18 @@ export class Rig {
     };
     child.stdout.on('data', keep);
     child.stderr.on('data', keep);
-    child.on('error', keep).on('close', () => this.#children.delete(child));
+    child.on('error', keep).on('close', () => {
+      this.#children.delete(child);
+      this.#ended ??= `${[program, ...args].join(' ')} ended during the measurement:\n${output}`;
+    });
     const settled = await until(() => !this.#children.has(child) || ready(output), START_TIMEOUT_MS);
     if (settled && child.pid && this.#children.has(child)) return { pid: child.pid, output };
     throw benchError(`${[program, ...args].join(' ')} did not start:\n${output}`);
+  }
+
+  /** A process that has ended uses no CPU or memory, and would meet every target. */
+  checkRunning(): void {
+    if (this.#ended) throw benchError(this.#ended);
   }
 
   /** Runs a command to its end, and returns what it printed. */

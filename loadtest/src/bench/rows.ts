@@ -43,3 +43,11 @@ export function quantile(values: readonly number[], share: number): number {
 }
 
 export const median = (values: readonly number[]): number => quantile(values, 0.5);
+
+/** How much more a cell or a call costs after a change of scale. */
+export function rise(id: string, change: string, before: number, after: number, per = 'cell'): Row {
+  return row(id, `rise in gateway CPU per ${per}, ${change}`, 100 * (after / before - 1), '%', {
+    target: atMost(20),
+    note: `${figure(before)} to ${figure(after)} µs`,
+  });
+}

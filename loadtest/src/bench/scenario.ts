@@ -16,8 +16,6 @@ export interface BenchOptions {
 
 export interface Bench extends BenchOptions {
   readonly rig: Rig;
-  /** The CPU time of one X25519 operation in this run. */
-  readonly floorMicros: number;
   /** How long to load a server before measuring it, and then while measuring. */
   readonly warmSeconds: number;
   readonly seconds: number;

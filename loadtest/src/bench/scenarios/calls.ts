@@ -8,12 +8,12 @@ import { parseAddress } from '@tacet/shared/directory';
 import { Limits } from '@tacet/shared/http';
 import { type Cell, checkReplies, pollFrame, Sealer, sendFrame } from '../cells.ts';
 import { AGENT, type Deployment, deploy } from '../deployment.ts';
+import { floorRow } from '../floor.ts';
 import type { Crowd } from '../load.ts';
 import { type Cost, costOf, describeLoad, withCrowd } from '../measure.ts';
 import { benchError } from '../rig.ts';
-import { atMost, figure, row } from '../rows.ts';
+import { atMost, figure, rise } from '../rows.ts';
 import type { Bench, Scenario } from '../scenario.ts';
-import { rise } from './cover.ts';
 
 /** Each makes a call in every tick. */
 const CLIENTS = 70;
@@ -29,7 +29,7 @@ export const calls: Scenario = async (bench) => {
   const tokens = await drawTokens(bench, deployment, warm + 2 * round);
   const sealer = new Sealer(deployment.period);
 
-  const [first, second] = await withCrowd(deployment.relayUrl, CLIENTS, async (crowd) => {
+  const [cost, first, second] = await withCrowd(deployment.relayUrl, CLIENTS, async (crowd) => {
     const call = async (count: number): Promise<Cost<'gateway'> & { polls: number }> => {
       const frames = tokens.splice(0, count).map((token) => sendFrame('SendMessage', 'hello', { token }));
       const calls = frames.map((frame) => ({ frame, cell: sealer.cell(frame) }));
@@ -43,32 +43,31 @@ export const calls: Scenario = async (bench) => {
         );
         return load;
       });
-      // Closing is not counted: under cover its frame takes the place of a cover cell.
       await crowd.send(frames.map(({ callId }) => sealer.cell({ ...pollFrame(callId, 0), abort: true })));
       return { ...cost, polls };
     };
     await addSpentTokens(deployment, spent - warm);
     await call(warm);
     const withFew = await call(round);
-    await addSpentTokens(deployment, 9 * spent - round);
-    return [withFew, await call(round)] as const;
-  });
-  const { gateway } = first.micros;
-  return [
-    row(
+    const late = withFew.polls > 0 ? `, with ${withFew.polls} polls for late answers` : '';
+    const cost = await floorRow(
       'calls.gateway',
       'gateway CPU for a one-cell call, with token and claim',
-      gateway / bench.floorMicros,
-      '× X25519',
+      withFew.micros.gateway,
       {
         target: atMost(11),
-        note: `${figure(gateway)} µs at ${describeLoad(first)}${first.polls > 0 ? `, with ${first.polls} polls for late answers` : ''}`,
+        note: `${describeLoad(withFew)}${late}; without its closing cell or the later expiry of its entries`,
       },
-    ),
+    );
+    await addSpentTokens(deployment, 9 * spent - round);
+    return [cost, withFew, await call(round)] as const;
+  });
+  return [
+    cost,
     rise(
       'calls.spent',
       `from ${figure(spent)} to ${figure(10 * spent)} spent tokens`,
-      gateway,
+      first.micros.gateway,
       second.micros.gateway,
       'call',
     ),

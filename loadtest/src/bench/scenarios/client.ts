@@ -4,7 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
 import { type Client, ClientFactory } from '@a2a-js/sdk/client';
 import { connect } from '@tacet/client';
-import { deploy, workerCommand } from '../deployment.ts';
+import { deploy, REPLIES, workerCommand } from '../deployment.ts';
+import { floorRow } from '../floor.ts';
 import { TICK_MS } from '../load.ts';
 import { cpuDuring } from '../proc.ts';
 import { benchError } from '../rig.ts';
@@ -15,18 +16,22 @@ const BULK_BYTES = 3_000_000;
 
 /** What idle cover costs. A lone client wakes to cold caches for every cell, so a crowd in one process is shown too. */
 export const clientCpu: Scenario = async (bench) => {
-  const { address } = await deploy(bench, 'required');
+  const { address, metrics } = await deploy(bench, 'required');
+  const replies = async (): Promise<number> => (await metrics()).get(REPLIES) ?? 0;
   const rows: Row[] = [];
+  let running = 0;
   for (const clients of [1, 150]) {
     const command = workerCommand('./client.worker', address, `${clients}`);
     const { pid } = await bench.rig.start(command, (output) => output.includes('covered'));
     await sleep(3000 * bench.warmSeconds);
+    running += clients;
+    const before = await replies();
     const { micros } = await cpuDuring({ pid }, () => sleep(1000 * bench.seconds));
-    const each = micros.pid / ((clients * 1000 * bench.seconds) / TICK_MS);
-    if (each === 0) throw benchError('The client stopped.');
+    const cells = (((await replies()) - before) * clients) / running;
+    if (cells < (0.8 * clients * 1000 * bench.seconds) / TICK_MS)
+      throw benchError('The clients fell behind their schedule.');
     const measure = `client CPU per cell, ${clients === 1 ? 'one client' : `${clients} clients in one process`}`;
-    const options = { target: atMost(10), note: `${figure(each)} µs` };
-    rows.push(row(`client.${clients}`, measure, each / bench.floorMicros, '× X25519', options));
+    rows.push(await floorRow(`client.${clients}`, measure, micros.pid / cells, { target: atMost(10) }));
   }
   return rows;
 };

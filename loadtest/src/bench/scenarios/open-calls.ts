@@ -7,9 +7,8 @@ import { deploy } from '../deployment.ts';
 import { costOf, withCrowd } from '../measure.ts';
 import { residentBytes } from '../proc.ts';
 import { benchError } from '../rig.ts';
-import { type Row, row, under } from '../rows.ts';
+import { type Row, rise, row, under } from '../rows.ts';
 import type { Bench, Scenario } from '../scenario.ts';
-import { rise } from './cover.ts';
 
 const OPENING_CLIENTS = 30;
 const POLLING_CLIENTS = 100;

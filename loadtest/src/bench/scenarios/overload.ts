@@ -1,21 +1,17 @@
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Frame } from '@tacet/shared/call';
-import { Limits, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
-import { decodeTrunkReply, encodeTrunkCell } from '@tacet/shared/trunk';
-import { WebSocket } from 'ws';
+import { decodeCell, decodeReplyFrame, type Frame } from '@tacet/shared/call';
+import { Limits, MediaType } from '@tacet/shared/http';
 import { checkReplies, Sealer, sendFrame } from '../cells.ts';
 import { type Deployment, deploy } from '../deployment.ts';
-import type { Shot } from '../load.ts';
+import { type Flood, floodTrunk } from '../flood.ts';
+import { x25519Floor } from '../floor.ts';
 import { describeLoad, withCrowd } from '../measure.ts';
-import { peakResidentBytes } from '../proc.ts';
-import { benchError } from '../rig.ts';
-import { atLeast, figure, quantile, row, under } from '../rows.ts';
-import type { Bench, Scenario } from '../scenario.ts';
+import { MiB, peakResidentBytes } from '../proc.ts';
+import { atLeast, figure, type Row, row, under } from '../rows.ts';
+import type { Scenario } from '../scenario.ts';
 
-const MiB = 1024 * 1024;
 const RECOVERY_MS = 60_000;
 
 /** More cells than either server can take, then slow senders, half-open calls and garbage, then an ordinary call. */
@@ -27,7 +23,7 @@ export const overload: Scenario = async (bench) => {
   const count = bench.quick ? 300 : 3000;
 
   // No gateway serves a cell in less than two X25519 operations, so this is at least twice what it can.
-  const flood = await floodTrunk(gatewayUrl, shots, 1e6 / bench.floorMicros, bench.seconds);
+  const flood = await floodTrunk(gatewayUrl, shots, 1e6 / (await x25519Floor()), bench.seconds);
   const crowd = await withCrowd(relayUrl, count, (clients) => clients.send(shots, bench.seconds));
   const slow = [relayUrl, gatewayUrl].flatMap((url) => Array.from({ length: count }, () => slowSender(url)));
   bench.rig.onClose(() => {
@@ -41,13 +37,7 @@ export const overload: Scenario = async (bench) => {
   const recoveredMs = await timeToServe(deployment, sealer);
 
   return [
-    row('overload.offered', 'cells offered to the gateway, against cells served', flood.sent / flood.served, '×', {
-      target: atLeast(2),
-      note: `${figure(flood.served / bench.seconds)} a second served, ${flood.shed} shed, ${flood.sent - flood.served - flood.shed} unanswered`,
-    }),
-    row('overload.wait', 'time to an answer or a refusal at that load, 99th percentile', flood.waitMs, 'ms', {
-      target: under(500),
-    }),
+    ...floodRows('overload', 'cells', flood, flood.answered),
     ...(['gateway', 'relay'] as const).map((server) =>
       row(
         `overload.${server}`,
@@ -67,6 +57,34 @@ export const overload: Scenario = async (bench) => {
   ];
 };
 
+/** More new calls than the gateway's main thread can take, though its edge can open their cells. */
+export const callOverload: Scenario = async (bench) => {
+  const { gatewayUrl, period } = await deploy(bench, 'off', 'quick-agent');
+  const sealer = new Sealer(period);
+  const perSecond = 1e6 / (await x25519Floor()) / 6;
+  const offer = async (rate: number, seconds: number): Promise<{ flood: Flood; taken: number }> => {
+    const cells = Array.from({ length: rate * seconds }, () => sealer.cell(sendFrame('SendMessage', 'hello')));
+    const flood = await floodTrunk(gatewayUrl, cells, rate, seconds);
+    const replies = cells.map(({ reply, open }) => reply && decodeReplyFrame(decodeCell('down', open(reply))));
+    return { flood, taken: replies.filter((frame) => frame?.kind === 'data').length };
+  };
+  await offer(perSecond / 8, bench.warmSeconds);
+  const { flood, taken } = await offer(perSecond, bench.seconds);
+  return floodRows('call-overload', 'calls', flood, taken);
+};
+
+function floodRows(id: string, what: string, { sent, seconds, waitMs, unanswered }: Flood, served: number): Row[] {
+  return [
+    row(`${id}.offered`, `${what} offered to the gateway, against ${what} served`, sent / served, '×', {
+      target: atLeast(2),
+      note: `${figure(sent / seconds)} a second offered, ${figure(served / seconds)} served, ${unanswered} in all unanswered`,
+    }),
+    row(`${id}.wait`, 'time to an answer or a refusal at that load, 99th percentile', waitMs, 'ms', {
+      target: under(500),
+    }),
+  ];
+}
+
 /** A first frame that promises far more than will ever come. */
 function unfinished(frame: Frame): Frame {
   return { ...frame, opening: frame.opening && { ...frame.opening, length: Limits.requestBytes } };
@@ -80,39 +98,6 @@ function slowSender(url: string): Socket {
     `POST ${pathname} HTTP/1.1\r\nhost: ${host}\r\ncontent-type: ${MediaType.request}\r\ncontent-length: 1024\r\n\r\n..`,
   );
   return socket;
-}
-
-/** Offers cells as a relay would, on a trunk, which is the only way to outrun the gateway from one core. */
-async function floodTrunk(
-  url: string,
-  shots: readonly Shot[],
-  perSecond: number,
-  seconds: Bench['seconds'],
-): Promise<{ sent: number; served: number; shed: number; waitMs: number }> {
-  const trunk = new WebSocket(url, TRUNK_PROTOCOL, { generateMask: (mask) => void mask.fill(0) });
-  await once(trunk, 'open');
-  const sentAt: number[] = [];
-  const waits: number[] = [];
-  let served = 0;
-  trunk
-    .on('error', () => {})
-    .on('message', (message: Buffer) => {
-      const { id, status } = decodeTrunkReply(message);
-      waits.push(performance.now() - (sentAt[id] ?? 0));
-      if (status === 200) served++;
-    });
-  const total = Math.round(perSecond * seconds);
-  for (const start = performance.now(); sentAt.length < total; await sleep(1)) {
-    const due = Math.min(total, ((performance.now() - start) * perSecond) / 1000);
-    while (sentAt.length < due) {
-      trunk.send(encodeTrunkCell(sentAt.length, (shots[sentAt.length % shots.length] as Shot).bytes));
-      sentAt.push(performance.now());
-    }
-  }
-  for (let waited = 0; waits.length < total && waited < 10_000; waited += 50) await sleep(50);
-  trunk.terminate();
-  if (served === 0) throw benchError('The gateway served no cell under overload.');
-  return { sent: total, served, shed: waits.length - served, waitMs: quantile(waits, 0.99) };
 }
 
 async function timeToServe({ relayUrl }: Deployment, sealer: Sealer): Promise<number> {

@@ -1,16 +1,20 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { encodeRequest } from '@tacet/shared/bhttp';
+import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
+import { equalBytes } from '@tacet/shared/bytes';
 import { MediaType } from '@tacet/shared/http';
 import { ClientKey, decodeKeyList, type KeyConfig } from '@tacet/shared/ohttp';
 import type { Cell } from '../cells.ts';
+import { floorRow } from '../floor.ts';
+import { CLIENTS } from '../load.ts';
 import { describeLoad, steadyCost } from '../measure.ts';
 import { residentBytes } from '../proc.ts';
 import { benchError } from '../rig.ts';
-import { figure, row } from '../rows.ts';
 import type { Scenario } from '../scenario.ts';
-import { CLIENTS } from './cover.ts';
+
+/** In X25519 operations. Another library's may be quicker than Node's, but not by this much. */
+const LEAST_COST = 0.25;
 
 /** An outside gateway under the same load. If it forwards rather than echoes, its target is a stub in this process. */
 export const peer: Scenario = async (bench) => {
@@ -21,7 +25,11 @@ export const peer: Scenario = async (bench) => {
   if (!keys?.ok) throw benchError(`${keysUrl} gave no key list. Name the peer's with --peer-keys-url.`);
   const key = new ClientKey(decodeKeyList(new Uint8Array(await keys.arrayBuffer()))[0] as KeyConfig);
 
-  const stub = createServer((request, response) => request.resume().on('end', () => response.end(Buffer.alloc(1024))));
+  let forwarded = false;
+  const stub = createServer((request, response) => {
+    forwarded = true;
+    request.resume().on('end', () => response.end(Buffer.alloc(1024)));
+  });
   await once(stub.listen(0, '127.0.0.1'), 'listening');
   bench.rig.onClose(() => stub.close().closeAllConnections());
   const authority = `127.0.0.1:${(stub.address() as AddressInfo).port}`;
@@ -36,10 +44,18 @@ export const peer: Scenario = async (bench) => {
   const shots: Cell[] = Array.from({ length: 1024 }, () => key.seal(request));
 
   const cost = await steadyCost(bench, { url, clients: CLIENTS, shots }, { peer: pid });
-  for (const { reply, open } of shots) if (reply) open(reply);
-  return [
-    row('peer.gateway', 'outside gateway CPU per 1 KiB request', cost.micros.peer / bench.floorMicros, '× X25519', {
-      note: `${figure(cost.micros.peer)} µs at ${describeLoad(cost)}`,
-    }),
-  ];
+  for (const { reply, open } of shots) if (reply) checkAnswer(open(reply), request);
+  const measure = `outside gateway CPU per 1 KiB request, ${forwarded ? 'forwarded' : 'answered itself'}`;
+  const result = await floorRow('peer.gateway', measure, cost.micros.peer, { note: describeLoad(cost) });
+  if ((result.value ?? 0) < LEAST_COST) {
+    throw benchError(`Process ${pid} did too little work to have opened these requests. Check --peer-pid.`);
+  }
+  return [result];
 };
+
+/** An echo gives the request back as it is. Anything else must be a success, since a refusal is a cheap way to answer. */
+function checkAnswer(answer: Uint8Array, request: Uint8Array): void {
+  const status = equalBytes(answer, request) ? 200 : decodeResponse(answer).status;
+  if (status !== 200)
+    throw benchError(`The peer answered ${status} inside the encryption. Let it echo, or forward to loopback.`);
+}
