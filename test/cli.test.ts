@@ -135,11 +135,47 @@ it.concurrent.each([
   ['a missing flag', 'gateway --agent a=b', {}, /--relay-url: is required/],
   ['a misspelt key', `relay --config ${saved('r.yaml', 'prot: 1')}`, {}, /r\.yaml: prot: is not a known key/],
   ['a missing file', `relay --config ${scratchDir()}/none.yaml`, {}, /no such file.*FILE_UNREADABLE/],
+  [
+    'a flag that clashes with the file',
+    `relay --config ${saved('r.yaml', 'clientCert: a.pem')} --gateway https://gateway.example/`,
+    {},
+    /r\.yaml with --gateway: gateway needs clientCert and clientKey/,
+  ],
+  ['milliseconds for a revocation', `ca2a revoke ${scratchDir()}/r.json --since 1798225241000`, {}, /in seconds/],
+  ['milliseconds for an export', 'records export --since 1798225241000', {}, /--since: must be a Unix time in seconds/],
   ['a bad address', 'send nonsense hello', {}, /BAD_ADDRESS/],
 ])('%s gives exit code 2, a reason and no stack trace', async (_, line, env, reason) => {
   const { code, stdout, stderr } = await runTacet(words(line), env);
   expect({ code, stdout, stderr }).toEqual({ code: 2, stdout: '', stderr: expect.stringMatching(reason) });
   expect(stderr).not.toMatch(STACK_FRAME);
+});
+
+it.concurrent('account add warns on a store that no gateway has used, as after a mistyped --data', async () => {
+  expect(await runTacet(words(`account add alice --data ${scratchDir()}`))).toEqual({
+    code: 0,
+    stdout: expect.stringMatching(/^\S+\n$/),
+    stderr: expect.stringContaining('No gateway has run on this store'),
+  });
+});
+
+it.concurrent('ca2a issue warns that a comma does not separate capabilities', async () => {
+  const key = join(scratchDir(), 'root.pem');
+  const subject = (await runTacet(['ca2a', 'keygen', key])).stdout.trim();
+  const { stdout, stderr } = await runTacet(words(`ca2a issue --key ${key} --subject ${subject} --scope read,write`));
+  expect(JSON.parse(stdout).chain[0].scope).toEqual(['read,write']);
+  expect(stderr).toContain('Repeat the flag');
+});
+
+it.concurrent("a gateway's next step names its identity file, and quotes a path with a space", async () => {
+  const agent = await startDemoAgent();
+  const [data, key] = [join(scratchDir(), 'my data'), join(scratchDir(), 'identity.pem')];
+  await runTacet(['ca2a', 'keygen', key]);
+  const flags = words(`--identity-file ${key} --agent one=${agent.url} --relay-url ${agent.url}`);
+  const gateway = startTacet(['gateway', '--data', data, ...flags]);
+  const [next] = await gateway.waitFor(/Next: .*\n/);
+  await gateway.stop();
+  await agent.close();
+  expect(next).toContain(`account add NAME --data "${data}" --identity-file ${key}\n`);
 });
 
 describe('help', () => {

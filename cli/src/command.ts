@@ -20,6 +20,8 @@ export interface Invocation {
    * A strict schema has to list every flag's key, `json` included, but not `config`.
    */
   settings<S extends z.ZodType>(schema: S): Promise<z.output<S>>;
+  /** Runs a step that puts the settings to use. If it finds a fault in them, the error names the `--config` file. */
+  applying<T>(step: () => T | Promise<T>): Promise<T>;
 }
 
 /** Resolves to the exit code, 0 if none. A thrown `TacetError` is printed without a stack: see `exit-codes.ts`. */

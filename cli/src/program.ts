@@ -35,14 +35,16 @@ function declare(program: Parser, command: Command): void {
     return { flag, option };
   });
   parser.action(async () => {
+    const allGiven = (): Given[] => options.map(({ flag, option }) => given(parser, flag, option));
     const invocation: Invocation = {
       args: parser.args,
-      settings: async (schema) => {
-        const { resolveSettings } = await import('./settings.ts');
-        return resolveSettings(
-          schema,
-          options.map(({ flag, option }) => given(parser, flag, option)),
-        );
+      settings: async (schema) => (await import('./settings.ts')).resolveSettings(schema, allGiven()),
+      async applying<T>(step: () => T | Promise<T>): Promise<T> {
+        try {
+          return await step();
+        } catch (error) {
+          throw (await import('./settings.ts')).namingFile(error, allGiven(), parser.args);
+        }
       },
     };
     process.exitCode = (await (await command.load())(invocation)) ?? 0;

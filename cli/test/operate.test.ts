@@ -1,6 +1,7 @@
-import { writeFileSync } from 'node:fs';
+import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { probe } from '@tacet/client/probe';
+import { startGateway } from '@tacet/gateway';
 import { checkGateway } from '@tacet/gateway/check';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { gatewaySchema } from '../../gateway/src/server/config.ts';
@@ -70,9 +71,40 @@ describe('tacet check', () => {
     [{ redis: 'redis.example:6379' }, /The Redis URL must look like/],
     [{ auditSecretFile: import.meta.filename }, /auditUrl is not/],
     [{ mailbox: { url: 'http://mailboxes.example' } }, /The mailbox URL is plain HTTP/],
+    [{ mailbox: { host: '0.0.0.0' } }, /Mailboxes on 0\.0\.0\.0 need an https/],
+    [{ mailbox: { host: '0.0.0.0', url: 'http://127.0.0.1' } }, /Mailboxes on 0\.0\.0\.0 need an https/],
+    [{ agents: { demo: 'agent.example' } }, /The URL of agent demo is not a URL/],
   ])('refuses %j, as a start would', async (settings, message) => {
-    const config = gatewaySchema.parse({ relayUrl: stack.relayUrl, agents: { demo: stack.agent.url }, ...settings });
-    await expect(checkGateway(config)).rejects.toThrow(message);
+    const options = { data: scratchDir(), relayUrl: stack.relayUrl, agents: { demo: stack.agent.url }, ...settings };
+    await expect(checkGateway(gatewaySchema.parse(options))).rejects.toThrow(message);
+    await expect(startGateway(options)).rejects.toThrow(message);
+  });
+
+  it('fails a scope that names no agent of the gateway', async () => {
+    const text = `relayUrl: ${stack.relayUrl}\nagents: {demo: "${stack.agent.url}"}\nscopes: {read: {agents: [dmeo]}}`;
+    const { code, stdout } = await runTacet(['check', '--config', file(text)]);
+    expect([code, stdout]).toEqual([1, expect.stringMatching(/failed +scope read +It names dmeo/)]);
+  });
+
+  it("passes a sidecar's file, and leaves its data folder alone", async () => {
+    const data = join(scratchDir(), 'data');
+    const { code, stdout } = await runTacet(['check', '--config', file(`address: ${stack.address}\ndata: ${data}`)]);
+    expect([code, stdout, existsSync(data)]).toEqual([0, expect.stringContaining('Valid for tacet proxy'), false]);
+  });
+
+  it.each([
+    ['gateway', 'relayUrl: RELAY\nagents: {a: "AGENT"}\ntlsCert: a.pem', /Give --tls-cert and --tls-key together/],
+    ['relay', 'gateway: AGENT\nclientCert: a.pem', /gateway needs clientCert and clientKey together/],
+    ['proxy', 'address: ADDRESS\ntunnel: true', /A tunnel shows/],
+    ['proxy', 'address: ADDRESS\nhost: 0.0.0.0', /Listening on 0\.0\.0\.0 needs/],
+    ['proxy', 'address: ADDRESS\ndelegation: {key: none.pem}', /Cannot read none\.pem/],
+  ])('names the file for a fault that spans keys, as tacet %s does: %j', async (command, text, message) => {
+    const { relayUrl, address, agent } = stack;
+    const path = file(text.replace('RELAY', relayUrl).replace('AGENT', agent.url).replace('ADDRESS', address));
+    const [checked, started] = await Promise.all(['check', command].map((name) => runTacet([name, '--config', path])));
+    expect(checked).toEqual({ code: 2, stdout: '', stderr: expect.stringMatching(message) });
+    expect(checked!.stderr).toContain(`tacet: ${path}: `);
+    expect(started).toEqual(checked);
   });
 
   it.each([

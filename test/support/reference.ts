@@ -106,7 +106,8 @@ export function configurationReference(schemas: Record<string, object>) {
 \`card\`, \`agents\`, \`task\` and \`status\`. \`tacet check --config FILE\` validates one.
 
 - [Flags and variables](commands.md) win over the file. An unknown key is an error.
-- Paths are relative to the working folder, not to the file.
+- Paths are relative to the working folder, not to the file. Neither \`~\` nor a variable is expanded.
+- YAML anchors and \`<<\` merges work. Tags such as \`!env\` do not.
 - Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\`, days for
   \`recordRetention\`, and otherwise seconds.
 - \`NAME\` is a name of your choosing, and \`[]\` an item of a list. "Required" holds only where the enclosing key is given.

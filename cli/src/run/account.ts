@@ -1,3 +1,4 @@
+import { readPublished } from '@tacet/gateway/state';
 import { addAccount, listAccounts, revokeAccount, updateAccount } from '@tacet/gateway/tokens';
 import { flag, integer } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
@@ -19,7 +20,15 @@ const EXISTING = { create: false };
 export async function add(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   const { scope: scopes, quota, json } = await invocation.settings(schema);
-  const secret = await withState(invocation, ({ store }) => addAccount(store, name, { scopes, quota }));
+  const { secret, published } = await withState(invocation, async ({ store }) => ({
+    secret: await addAccount(store, name, { scopes, quota }),
+    published: await readPublished(store),
+  }));
+  if (!published) {
+    console.error(
+      'warning: No gateway has run on this store yet. The account holds only for one with the same --data or --redis.',
+    );
+  }
   if (json) printJson({ name, secret });
   else console.log(secret);
 }

@@ -12,7 +12,7 @@ import {
 } from '@tacet/ca2a/credentials';
 import { nowSeconds, readJsonFile } from '@tacet/ca2a/encoding';
 import { writePrivate } from '@tacet/runtime/files';
-import { duration, flag, integer } from '@tacet/runtime/settings';
+import { duration, flag, integer, unixSeconds } from '@tacet/runtime/settings';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
@@ -53,6 +53,9 @@ export const issue: Run = async ({ settings }) => {
     parent: earlier && verifyChain(earlier, { maxDepth: Infinity }),
     notAfter: expiresIn === 'never' ? undefined : nowSeconds() + Math.ceil(expiresIn / 1000),
   });
+  if (grant.scope.some((capability) => capability.includes(','))) {
+    console.error('warning: A --scope with a comma is one capability. Repeat the flag to grant several.');
+  }
   printJson({ chain: [...(earlier ?? []), credential] });
 };
 
@@ -60,7 +63,7 @@ const revokeSchema = z.strictObject({
   credential: z.string().optional(),
   depth: integer(0).optional(),
   publicKey: publicKey.optional(),
-  since: integer(0).optional(),
+  since: unixSeconds().optional(),
 });
 
 export const revoke: Run = async ({ args: [list = ''], settings }) => {

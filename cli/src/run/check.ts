@@ -34,7 +34,13 @@ const CHECKS = {
     const { checkAgent } = await import('@tacet/gateway/agents');
     const { checkGateway } = await import('@tacet/gateway/check');
     const config = await invocation.settings((await import('./gateway.ts')).gatewayFileSchema.extend(own));
-    await checkGateway(config);
+    await invocation.applying(() => checkGateway(config));
+    // A gateway starts with such a scope, whose tokens then reach nothing by that name.
+    const scopes = Object.entries(config.scopes).flatMap(([name, { agents = [] }]): Finding[] => {
+      const unknown = agents.filter((agent) => !Object.hasOwn(config.agents, agent));
+      const detail = `It names ${unknown.join(', ')}, but the agents are ${Object.keys(config.agents).join(', ')}.`;
+      return unknown.length > 0 ? [{ check: `scope ${name}`, result: 'failed', detail }] : [];
+    });
     const agents = Object.entries(config.agents).map(async ([name, agent]) => {
       const check = `agent ${name}`;
       try {
@@ -46,24 +52,42 @@ const CHECKS = {
         return { check, result: 'failed', detail: messageOf(error) } as const;
       }
     });
-    return Promise.all(agents);
+    return [...scopes, ...(await Promise.all(agents))];
   },
 
   async relay(invocation: Invocation): Promise<Finding[]> {
     const { checkRelay } = await import('@tacet/relay');
     const { relayFileSchema, relayOptions } = await import('./relay.ts');
-    checkRelay(relayOptions(await invocation.settings(relayFileSchema.extend(own))));
+    const settings = await invocation.settings(relayFileSchema.extend(own));
+    await invocation.applying(() => checkRelay(relayOptions(settings)));
     return [];
   },
 
   async proxy(invocation: Invocation): Promise<Finding[]> {
-    const { parseAddress } = await import('@tacet/shared/directory');
+    const { Caller } = await import('@tacet/client/session');
+    const { checkUrl, loadTls } = await import('@tacet/runtime/net');
     const { clientSchema, sessionOf, targetOf } = await import('./calling.ts');
     const settings = await invocation.settings(clientSchema.extend(own));
-    sessionOf(settings, 'cover');
-    const targets = await Promise.all(Object.keys(settings.agents).map((name) => targetOf(name, settings)));
-    for (const address of [settings.address ?? [], ...targets.map(({ agent }) => agent.address)].flat())
-      parseAddress(address);
+    await invocation.applying(async () => {
+      loadTls(settings);
+      const targets = await Promise.all(Object.keys(settings.agents).map((name) => targetOf(name, settings)));
+      const agents = [
+        ...targets.map(({ agent }) => agent),
+        ...(settings.address ? [{ address: settings.address }] : []),
+      ];
+      // A session checks its settings and reads its files before it opens a link, which is where this one stops.
+      const offline = new Error('A check opens no link.');
+      const relays: string[] = [];
+      const openLink = (link: { relays: readonly string[] }): Promise<never> => {
+        relays.push(...link.relays);
+        return Promise.reject(offline);
+      };
+      await Caller.open(agents, sessionOf(settings, 'cover'), { oneShot: true, openLink }).then(
+        (caller) => caller.destroy(),
+        (error) => (error === offline ? undefined : Promise.reject(error)),
+      );
+      for (const relay of relays) checkUrl(relay, 'The relay URL', settings.insecureHttp);
+    });
     return [];
   },
 };

@@ -17,7 +17,7 @@ export const gateway: Run = async (invocation) => {
     ready: async () => running?.ready() ?? false,
   });
   try {
-    running = await serveGateway(config, logger);
+    running = await invocation.applying(() => serveGateway(config, logger));
     const { url, address } = running;
     const stopped = stopSignal();
     const addresses = Object.fromEntries(Object.keys(config.agents).map((name) => [name, address(name)]));
@@ -37,9 +37,12 @@ export const gateway: Run = async (invocation) => {
 function introduction(
   url: string,
   addresses: Record<string, string>,
-  config: { tokens: string; data?: string; redis?: string },
+  config: { tokens: string; data?: string; redis?: string; identityFile?: string },
 ): string {
-  const where = `${config.data ? ` --data ${config.data}` : ''}${config.redis ? ' --redis URL' : ''}`;
+  const places = { data: config.data, redis: config.redis && 'URL', 'identity-file': config.identityFile };
+  const where = Object.entries(places)
+    .map(([name, value]) => (value ? ` --${name} ${/^[\w@%+=:,./-]+$/.test(value) ? value : `"${value}"`}` : ''))
+    .join('');
   return [
     `Listening on ${url}`,
     ...Object.entries(addresses).map(([name, address]) => `${name}: ${address}`),

@@ -6,10 +6,11 @@ import type { Run } from '../command.ts';
 import { stopSignal } from '../signals.ts';
 import { clientSchema, sessionOf, targetOf } from './calling.ts';
 
-export const proxy: Run = async ({ args, settings: read }) => {
+export const proxy: Run = async ({ args, settings: read, applying }) => {
   const settings = await read(clientSchema);
   const agents = new Map<string, Awaited<ReturnType<typeof targetOf>>['agent']>();
-  for (const name of Object.keys(settings.agents)) agents.set(name, (await targetOf(name, settings)).agent);
+  for (const name of Object.keys(settings.agents))
+    agents.set(name, (await applying(() => targetOf(name, settings))).agent);
 
   // The first agent on the line is served at the root. An address that differs from it only in its relay is a fallback.
   const given: string[] = [];
@@ -26,12 +27,14 @@ export const proxy: Run = async ({ args, settings: read }) => {
   }
   const [address = settings.address] = byAgent.values();
 
-  const sidecar = await startSidecar({
-    ...Object.fromEntries(Object.entries(settings).filter(([key]) => key in servingShape)),
-    ...sessionOf(settings, 'cover'),
-    address,
-    agents: Object.fromEntries(agents),
-  });
+  const sidecar = await applying(() =>
+    startSidecar({
+      ...Object.fromEntries(Object.entries(settings).filter(([key]) => key in servingShape)),
+      ...sessionOf(settings, 'cover'),
+      address,
+      agents: Object.fromEntries(agents),
+    }),
+  );
   const stopping = stopSignal();
   console.log(`Listening on ${sidecar.url}`);
   for (const name of agents.keys()) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);

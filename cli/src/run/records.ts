@@ -1,14 +1,14 @@
 import { once } from 'node:events';
 import { exportRecords } from '@tacet/ca2a/audit';
 import { readRecords } from '@tacet/gateway/audit';
-import { integer } from '@tacet/runtime/settings';
+import { unixSeconds } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { printable } from '../output.ts';
 import { withState } from './state.ts';
 
 /** Not strict, since `--config` names the gateway's own file. */
-const schema = z.object({ since: integer(0).optional(), before: integer(0).optional() });
+const schema = z.object({ since: unixSeconds().optional(), before: unixSeconds().optional() });
 
 /** One record to a line, written as it is read. */
 export const exportAll: Run = async (invocation) => {

@@ -19,12 +19,12 @@ export const relay: Run = async (invocation) => {
   const telemetry = await startTelemetry(settings, { service: 'tacet-relay', ready: async () => ready });
   try {
     const options = relayOptions(settings);
-    const running = await startRelay(options, { logger });
+    const running = await invocation.applying(() => startRelay(options, { logger }));
     process.on('SIGHUP', async () => {
       try {
         const next = await invocation.settings(schema);
         if (!ready) return;
-        running.reload(relayOptions(next));
+        await invocation.applying(() => running.reload(relayOptions(next)));
         logger.info('The configuration is reloaded.');
       } catch (error) {
         logger.error({ cause: messageOf(error) }, 'The configuration was not reloaded. The last good one stays.');

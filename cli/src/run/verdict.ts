@@ -1,7 +1,7 @@
 /** What `verify-chain` and `verify-dag` share: the reference's flags, its one line of JSON and its exit codes. */
 import { GAPS, type Gap } from '@tacet/ca2a/audit';
 import { type ChainRules, publicKeySchema, RevocationFile } from '@tacet/ca2a/credentials';
-import { flag, integer, parseSettings } from '@tacet/runtime/settings';
+import { flag, integer, parseSettings, unixSeconds } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { ExitCode } from '../exit-codes.ts';
@@ -9,7 +9,8 @@ import { printable } from '../output.ts';
 
 export const rulesShape = {
   maxDepth: integer(Number.MIN_SAFE_INTEGER).optional(),
-  atTime: integer(0).optional(),
+  // The reference takes any whole number.
+  atTime: unixSeconds(Number.MAX_SAFE_INTEGER).optional(),
   trustedRoot: z.array(z.string().trim()).optional(),
   revocations: z.string().optional(),
   requireSigned: flag.optional(),

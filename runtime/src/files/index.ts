@@ -19,7 +19,12 @@ export function readText(path: string, what: string): string {
     if (statSync(path).size > MAX_FILE_BYTES) throw new Error('it is over 64 MiB');
     bytes = readFileSync(path);
   } catch (error) {
-    const cause = (error as NodeJS.ErrnoException).code === 'ENOENT' ? 'there is no such file' : messageOf(error);
+    const causes: Record<string, string> = {
+      ENOENT: `there is no such file${path.startsWith('~/') ? '. Only a shell expands ~, so give the full path' : ''}`,
+      EISDIR: 'it is a folder',
+      EACCES: 'this user may not read it',
+    };
+    const cause = causes[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error);
     throw new TacetError('FILE_UNREADABLE', `Cannot read the ${what} ${path}: ${cause}.`);
   }
   try {

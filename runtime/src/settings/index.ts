@@ -4,8 +4,11 @@ import { z } from 'zod';
 
 type Setting<Output, Input> = z.ZodType<Output, Input>;
 
-export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): Setting<number, number | string> {
-  const error = `must be a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`;
+export function integer(
+  min: number,
+  max: number = Number.MAX_SAFE_INTEGER,
+  error = `must be a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`,
+): Setting<number, number | string> {
   return z
     .union(
       [
@@ -19,6 +22,11 @@ export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): Set
     )
     .transform(Number)
     .pipe(z.int({ error }).min(min, { error }).max(max, { error }));
+}
+
+/** A count of milliseconds would pass for a time in thousands of years, so `max` stops short of those. */
+export function unixSeconds(max = 99_999_999_999): Setting<number, number | string> {
+  return integer(0, max, 'must be a Unix time in seconds, as `date +%s` prints it');
 }
 
 export const port = integer(0, 65535);
@@ -60,13 +68,29 @@ const ABSENT = new Map<unknown, string>([
   [null, 'has no value. Give one, or remove the key.'],
 ]);
 
+const MAP = 'keys and values, as in "name: value"';
+const KINDS: Record<string, string> = {
+  record: MAP,
+  object: MAP,
+  array: 'a list, as in [one, two]',
+  string: 'text. Put it in quotes if it looks like anything else.',
+};
+
+/** Zod's own messages are in a programmer's terms. */
+const inPlainWords: z.core.$ZodErrorMap = (issue) => {
+  if (ABSENT.has(issue.input)) return ABSENT.get(issue.input);
+  if (issue.code === 'invalid_value')
+    return `must be ${issue.values.length > 1 ? 'one of ' : ''}${issue.values.join(', ')}`;
+  return issue.code === 'invalid_type' && KINDS[issue.expected] ? `must be ${KINDS[issue.expected]}` : undefined;
+};
+
 /** Checks settings, or throws a `CONFIG_ERROR` with one line for each fault. */
 export function parseSettings<S extends z.ZodType>(
   schema: S,
   input: unknown,
   locate: Locate = (path) => path.join('.') || 'options',
 ): z.output<S> {
-  const result = schema.safeParse(input, { error: ({ input }) => ABSENT.get(input) });
+  const result = schema.safeParse(input, { error: inPlainWords, reportInput: true });
   if (result.success) return result.data;
   const lines = result.error.issues.flatMap((issue) => explain(issue, [], locate));
   throw new TacetError('CONFIG_ERROR', lines.join('\n'));
@@ -75,7 +99,12 @@ export function parseSettings<S extends z.ZodType>(
 function explain(issue: z.core.$ZodIssue, parent: readonly PropertyKey[], locate: Locate): string[] {
   const path = [...parent, ...issue.path];
   if (issue.code === 'unrecognized_keys') {
-    return issue.keys.map((key) => `${locate([...path, key])}: is not a known key. Check its spelling, or remove it.`);
+    return issue.keys.map((key) => {
+      const fix = /[a-z][-_][a-z]/i.test(key)
+        ? 'Keys are in camel case, as in tlsCert.'
+        : 'Check its spelling, or remove it.';
+      return `${locate([...path, key])}: is not a known key. ${fix}`;
+    });
   }
   if (issue.code === 'invalid_key') return issue.issues.flatMap((inner) => explain(inner, path, locate));
   if (issue.code === 'invalid_union') {
@@ -83,5 +112,5 @@ function explain(issue: z.core.$ZodIssue, parent: readonly PropertyKey[], locate
     const meant = issue.errors.filter((form) => !form.some((e) => e.code === 'invalid_type' && e.path.length === 0));
     if (meant.length === 1) return meant.flat().flatMap((inner) => explain(inner, path, locate));
   }
-  return [`${locate(path)}: ${issue.message}`];
+  return [`${locate(path)}: ${issue.input === null ? ABSENT.get(null) : issue.message}`];
 }
