@@ -87,7 +87,7 @@ function readConfig(file: string): Tree {
   const slashes = document.errors.length > 0 ? /^ *\/[/*]/m.exec(text) : null;
   if (slashes) refuse(slashes.index, 'A comment starts with #, in JSON too.');
   // The parser only warns of a tag such as `!env NAME`, and would take the name for the value.
-  const [fault] = [...document.errors, ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED')];
+  const [fault] = [...document.errors, ...document.warnings.filter(({ code }) => code in YAML_FAULTS)];
   if (fault) refuse(fault.pos[0], YAML_FAULTS[fault.code] ?? fault.message);
   visit(document, {
     Alias(_, alias): void {

@@ -39,6 +39,11 @@ describe('tacet probe', () => {
     expect(code).toBe(0);
   });
 
+  it('refuses a --ca that holds no certificate', async () => {
+    const { code, stderr } = await runTacet(['probe', stack.address, '--ca', file('a key, by mistake')]);
+    expect([code, stderr]).toEqual([2, expect.stringContaining('holds no PEM certificate')]);
+  });
+
   it('finds a hop that buffers replies and has no tunnel', async () => {
     const buffering = await startRecorder(stack.relayUrl);
     onTestFinished(buffering.close);

@@ -12,7 +12,7 @@ import {
   sessionSchema,
   sessionShape,
 } from '@tacet/client/session';
-import { readSecret, readText } from '@tacet/runtime/files';
+import { readAuthorities, readSecret, readText } from '@tacet/runtime/files';
 import { duration, flag, parseSettings } from '@tacet/runtime/settings';
 import { isObject, type Json, type JsonObject, parseJson, RpcError, reasonOf } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
@@ -72,7 +72,7 @@ function loaded({ ca, cardKeys, accountFile, accountEnv, account }: Places): Rec
   const fromVariable = accountEnv && process.env[accountEnv];
   if (accountEnv && !fromVariable) throw new TacetError('CONFIG_ERROR', `The variable ${accountEnv} is not set.`);
   const values = {
-    ca: ca && readText(ca, 'CA file'),
+    ca: ca && readAuthorities(ca),
     cardKeys: isObject(keys) ? (keys.keys ?? [keys]) : keys,
     account: accountFile ? readSecret(accountFile, 'account file') : (fromVariable ?? account),
   };

@@ -1,5 +1,5 @@
 import { probe as probeDeployment } from '@tacet/client/probe';
-import { readText } from '@tacet/runtime/files';
+import { readAuthorities } from '@tacet/runtime/files';
 import { flag } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { z } from 'zod';
@@ -17,7 +17,7 @@ export const probe: Run = async (invocation) => {
   const { ca, json, ...options } = await invocation.settings(schema);
   const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
   return report(
-    await probeDeployment({ ...options, relays: [relay], gatewayKey, ca: ca && readText(ca, 'CA file') }),
+    await probeDeployment({ ...options, relays: [relay], gatewayKey, ca: ca && readAuthorities(ca) }),
     json,
   );
 };

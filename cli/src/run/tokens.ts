@@ -1,6 +1,6 @@
 import { openLink } from '@tacet/client/link';
 import { fetchFromIssuer, MAX_STOCK, openWallet, readBalance } from '@tacet/client/tokens';
-import { defaultDataDir, readSecret, readText } from '@tacet/runtime/files';
+import { defaultDataDir, readAuthorities, readSecret } from '@tacet/runtime/files';
 import { flag, integer } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
@@ -30,7 +30,7 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
     ? readSecret(accountFile, 'account secret')
     : process.env.TACET_ACCOUNT || settings.account;
   const onWarning = (message: string): void => console.error(printable(message));
-  const ca = settings.ca && readText(settings.ca, 'CA file');
+  const ca = settings.ca && readAuthorities(settings.ca);
 
   const link = await openLink({ relays: [relay], gatewayKey, profile, directory, ca, data, insecureHttp, onWarning });
   try {

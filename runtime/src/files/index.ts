@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomUUID, X509Certificate } from 'node:crypto';
 import { readFileSync, statSync } from 'node:fs';
 import { link, mkdir, open, rename, rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
@@ -39,6 +39,17 @@ export function readSecret(path: string, what: string): string {
   const secret = readText(path, what).trim();
   if (!secret) throw new TacetError('FILE_UNREADABLE', `The ${what} ${path} is empty.`);
   return secret;
+}
+
+/** PEM certificates to trust. TLS would take any text for them, and then trust nothing. */
+export function readAuthorities(path: string, what = 'CA file'): string {
+  const pem = readText(path, what);
+  try {
+    new X509Certificate(pem);
+  } catch {
+    throw new TacetError('CONFIG_ERROR', `The ${what} ${path} holds no PEM certificate.`);
+  }
+  return pem;
 }
 
 /**
