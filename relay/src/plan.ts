@@ -1,7 +1,6 @@
-import { X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
 import { createSecureContext } from 'node:tls';
-import { readSecret, readText } from '@tacet/runtime/files';
+import { readAuthorities, readSecret, readText } from '@tacet/runtime/files';
 import { checkUrl, isLoopback, loadTls } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
 import { messageOf, TacetError } from '@tacet/shared/errors';
@@ -130,16 +129,14 @@ function gatewayTls(where: string, own: GatewayConfig, config: RelayConfig): Gat
   const { clientCert, clientKey } = own.clientCert || own.clientKey ? own : config;
   if (!clientCert !== !clientKey) throw configError(`${where} needs clientCert and clientKey together.`);
   const tls = {
-    ...(ca && { ca: readText(ca, `CA file of ${where}`) }),
+    ...(ca && { ca: readAuthorities(ca, `CA file of ${where}`) }),
     ...(clientCert && { cert: readText(clientCert, `client certificate of ${where}`) }),
     ...(clientKey && { key: readText(clientKey, `client key of ${where}`) }),
   };
   try {
-    // A secure context takes any text as its authorities, and then trusts nothing.
-    if (tls.ca !== undefined) new X509Certificate(tls.ca);
     if (tls.cert !== undefined) createSecureContext(tls);
   } catch (error) {
-    const files = [ca, clientCert, clientKey].filter(Boolean).join(', ');
+    const files = `${clientCert}, ${clientKey}`;
     throw configError(`The TLS files of ${where} (${files}) are not PEM, or do not match: ${messageOf(error)}`);
   }
   return tls;

@@ -176,7 +176,7 @@ describe('settings', () => {
     [{ gateways: { a: url, b: url }, gatewaySecret: 's' }, /pose as the relay/],
     [{ gateway: { url, secret: 'a\r\nb: c' } }, /one word/],
     [{ gateway: url, clientCert: 'cert.pem' }, /together/],
-    [{ gateway: url, ca: import.meta.filename }, /not PEM/],
+    [{ gateway: url, ca: import.meta.filename }, /holds no PEM certificate/],
   ])('%j is refused with its cause', (options, cause) => {
     expect(() => checkRelay(options as RelayOptions)).toThrow(cause);
   });

@@ -45,6 +45,12 @@ export function explainError(relay: string, error: unknown): TacetError {
       : error;
   }
   const { code } = Object(error) as { code?: string };
+  if (code === 'ERR_SSL_WRONG_VERSION_NUMBER' || code === 'ERR_SSL_PACKET_LENGTH_TOO_LONG') {
+    return new TacetError(
+      'RELAY_UNREACHABLE',
+      `The relay ${relay} does not answer with TLS. Check its port and scheme.`,
+    );
+  }
   const hint = /CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code ?? '')
     ? ' If it has a private authority, name it with --ca.'
     : '';

@@ -72,6 +72,7 @@ export async function openSessionWith(
 ): Promise<Session> {
   const settings = parseSettings(sessionSchema, options);
   const { binding } = settings;
+  if (!Array.isArray(targets)) throw new TacetError('CONFIG_ERROR', 'A session takes an array of addresses or cards.');
   const agents = [];
   for (const target of targets) {
     if (isCard(target) && settings.cardKeys) await checkSignature(jsonOf(target), settings.cardKeys);
@@ -156,7 +157,11 @@ export async function connect(
 }
 
 function isCard(target: Target): target is AgentCard {
-  return typeof target !== 'string' && !('address' in target);
+  if (typeof target === 'string') return false;
+  if (typeof target !== 'object' || target === null || target instanceof URL) {
+    throw new TacetError('BAD_ADDRESS', 'An address must be a string. Check that its variable is set.');
+  }
+  return !('address' in target);
 }
 
 /** A card as ProtoJSON, whether it came as that or as the SDK's own value. */

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { encodeJson, type JsonObject, objectsIn, parseJson, pickHeaders } from '@tacet/shared/a2a';
-import { TacetError } from '@tacet/shared/errors';
+import { queryOf } from '../calls/query.ts';
 import type { Reply, ServedCall } from '../calls/service.ts';
 import { findHosted, type Hosted } from './hosted.ts';
 import { jsonReply, Responder } from './replies.ts';
@@ -17,7 +17,7 @@ interface DiscoveryContext {
 export async function serveCard({ agents, logger }: DiscoveryContext, call: ServedCall): Promise<Reply> {
   const respond = new Responder(logger);
   try {
-    queryOf(call, '/.well-known/agent-card.json');
+    queryOf(call, 'GET', '/.well-known/agent-card.json');
     const { agent, cards } = findHosted(agents, call.opening);
     respond.agent = agent;
     return jsonReply(await cards.current(pickHeaders(call.headers, agent.allowedHeaders), call.signal));
@@ -30,7 +30,7 @@ export async function serveCard({ agents, logger }: DiscoveryContext, call: Serv
 
 /** An agent whose card cannot be had is left out. */
 export async function serveAgentList({ agents }: DiscoveryContext, call: ServedCall): Promise<Reply> {
-  const skill = queryOf(call, '/agents').get('skill')?.toLowerCase();
+  const skill = queryOf(call, 'GET', '/agents').get('skill')?.toLowerCase();
   const late = sleep(LIST_WAIT_MS, undefined, { ref: false });
   const found = await Promise.all(
     [...agents].map(async ([name, { cards }]) => {
@@ -45,10 +45,4 @@ export async function serveAgentList({ agents }: DiscoveryContext, call: ServedC
 function hasSkill(card: JsonObject, wanted: string): boolean {
   const words = objectsIn(card.skills).flatMap(({ id, name, tags }) => [id, name, tags].flat());
   return words.some((word) => typeof word === 'string' && word.toLowerCase() === wanted);
-}
-
-function queryOf(call: ServedCall, path: string): URLSearchParams {
-  if (call.method === 'GET' && call.path.split('?', 1)[0] === path)
-    return new URLSearchParams(call.path.slice(path.length));
-  throw new TacetError('OPERATION_MISMATCH', `${call.opening.operation} is GET ${path}.`);
 }

@@ -70,7 +70,7 @@ export class Agent {
     this.#upstream = new Upstream(name, {
       origins: urls.map(({ origin }) => origin),
       headers,
-      ca: config.ca === undefined ? undefined : loadAuthorities(name, config.ca),
+      ca: loadAuthorities(name, config),
       deadlineMs: config.deadline,
     });
   }

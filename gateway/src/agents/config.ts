@@ -36,7 +36,7 @@ const cardSchema = z
     error: 'cannot be both unchanged and signed anew. Remove one of unchanged and signingKey',
   });
 
-export const agentFields = {
+const agentFields = {
   url: z.string().describe("The base URL that holds the agent's card."),
   endpoint: z.string().optional().describe('Where to send calls, if not where the card says.'),
   dialect: z.enum(DIALECTS).optional().describe('What to speak to the agent. By default the first of these it offers.'),

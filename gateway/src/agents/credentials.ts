@@ -1,5 +1,4 @@
-import { X509Certificate } from 'node:crypto';
-import { readSecret, readText } from '@tacet/runtime/files';
+import { readAuthorities, readSecret } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
 import type { AgentConfig } from './config.ts';
 
@@ -24,14 +23,8 @@ export function loadHeaders(agent: string, config: AgentConfig): Record<string, 
   return headers;
 }
 
-export function loadAuthorities(agent: string, path: string): string {
-  const pem = readText(path, `CA file of agent ${agent}`);
-  try {
-    new X509Certificate(pem);
-  } catch {
-    throw new TacetError('CONFIG_ERROR', `The CA file of agent ${agent}, ${path}, holds no PEM certificate.`);
-  }
-  return pem;
+export function loadAuthorities(agent: string, { ca }: Pick<AgentConfig, 'ca'>): string | undefined {
+  return ca === undefined ? undefined : readAuthorities(ca, `CA file of agent ${agent}`);
 }
 
 function secretOf({ file, env = '' }: { file?: string; env?: string }, what: string): string {

@@ -1,9 +1,8 @@
 import { silentLogger } from '@tacet/runtime/log';
-import { checkUrl, isLoopback } from '@tacet/runtime/net';
-import { TacetError } from '@tacet/shared/errors';
 import { Agent } from '../agents/agent.ts';
 import { auditTargetOf } from '../audit/settings.ts';
 import { openCardSource } from '../cards/source.ts';
+import { mailboxUrlOf } from '../mailboxes/index.ts';
 import { edgeSettingsOf, type GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
 import { parseRedisUrl } from '../store/redis-url.ts';
@@ -15,13 +14,7 @@ export async function checkGateway(config: GatewayConfig): Promise<void> {
   edgeSettingsOf(config);
   if (identityFile) readIdentity(identityFile);
   if (redis) parseRedisUrl(redis);
-  const mailboxUrl = mailbox.url === undefined ? undefined : checkUrl(mailbox.url, 'The mailbox URL', insecureHttp);
-  if (!isLoopback(mailbox.host) && !insecureHttp && mailboxUrl?.protocol !== 'https:') {
-    throw new TacetError(
-      'INSECURE_HTTP',
-      `Mailboxes on ${mailbox.host} need an https:// --mailbox-url of a proxy that ends TLS, or --insecure-http.`,
-    );
-  }
+  mailboxUrlOf(mailbox, insecureHttp);
   auditTargetOf(config);
   for (const [name, settings] of Object.entries(agents)) {
     const agent = new Agent(name, settings, { logger: silentLogger, insecureHttp });

@@ -1,4 +1,6 @@
+import { checkUrl, isLoopback } from '@tacet/runtime/net';
 import { port } from '@tacet/runtime/settings';
+import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 
 export const mailboxSchema = z.strictObject({
@@ -8,3 +10,15 @@ export const mailboxSchema = z.strictObject({
 });
 
 export type MailboxConfig = z.output<typeof mailboxSchema>;
+
+/** The configured URL, if any. Refuses settings under which events would cross a network unencrypted. */
+export function mailboxUrlOf({ host, url }: MailboxConfig, insecureHttp: boolean | undefined): URL | undefined {
+  const given = url === undefined ? undefined : checkUrl(url, 'The mailbox URL', insecureHttp);
+  if (!isLoopback(host) && !insecureHttp && given?.protocol !== 'https:') {
+    throw new TacetError(
+      'INSECURE_HTTP',
+      `Mailboxes on ${host} need an https:// --mailbox-url of a proxy that ends TLS, or --insecure-http.`,
+    );
+  }
+  return given;
+}

@@ -1,5 +1,5 @@
 /** Push notifications for callers without an address: agents post to the gateway, and clients read by offset. */
-export { type MailboxConfig, mailboxSchema } from './config.ts';
+export { type MailboxConfig, mailboxSchema, mailboxUrlOf } from './config.ts';
 export { receiveEvents } from './inbound.ts';
 export { startListener } from './listener.ts';
 export { Mailboxes, type MailboxLimits } from './mailboxes.ts';

@@ -1,10 +1,10 @@
 import { randomInt } from 'node:crypto';
 import { createServer, type RequestListener, type Server } from 'node:http';
 import type { Logger } from '@tacet/runtime/log';
-import { checkUrl, isLoopback, listen } from '@tacet/runtime/net';
+import { listen } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import { NEVER, type Store } from '../store/store.ts';
-import type { MailboxConfig } from './config.ts';
+import { type MailboxConfig, mailboxUrlOf } from './config.ts';
 
 const PORT_KEY = 'mailbox-port.v1';
 /** Below the ranges from which systems lend ports to outgoing connections, one of which could hold it at a restart. */
@@ -27,13 +27,7 @@ export async function startListener(
     insecureHttp,
   }: { config: MailboxConfig; store: Store; logger: Logger; insecureHttp?: boolean },
 ): Promise<MailboxListener> {
-  const given = config.url === undefined ? undefined : checkUrl(config.url, 'The mailbox URL', insecureHttp);
-  if (!isLoopback(config.host) && !insecureHttp && given?.protocol !== 'https:') {
-    throw new TacetError(
-      'INSECURE_HTTP',
-      `Mailboxes on ${config.host} need an https:// --mailbox-url of a proxy that ends TLS, or --insecure-http.`,
-    );
-  }
+  const given = mailboxUrlOf(config, insecureHttp);
   if (store.fleet && !given) {
     logger.warn(
       'Without --mailbox-url, a webhook reaches only the node that made it. Set it to a balancer for all nodes.',
@@ -73,7 +67,11 @@ async function listenAsBefore(server: Server, host: string, store: Store): Promi
     } catch (error) {
       // In a fleet, the port's holder may be another node on this machine, which serves the same mailboxes.
       const mayMove = (!saved || store.fleet) && tries < TRIES;
-      if (!(mayMove && error instanceof TacetError && error.code === 'PORT_IN_USE')) throw error;
+      if (!(error instanceof TacetError && error.code === 'PORT_IN_USE')) throw error;
+      if (!mayMove) {
+        const advice = 'If a gateway is already running on this data folder, stop it. Otherwise give --mailbox-port.';
+        throw new TacetError('PORT_IN_USE', `Port ${port}, which mailboxes had before, is already in use. ${advice}`);
+      }
     }
   }
 }

@@ -1,7 +1,8 @@
 import { MAILBOX_SECRET_BYTES, mailboxIdOf, writeSecretOf } from '@tacet/shared/a2a';
 import type { Opening } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import type { Admission, Handler, Reply, ServedCall } from '../calls/service.ts';
+import { queryOf } from '../calls/query.ts';
+import type { Admission, Handler, Reply } from '../calls/service.ts';
 import type { Mailboxes } from './mailboxes.ts';
 
 /** Reading costs no token. A reader that is gone may linger, so the oldest makes room. */
@@ -23,13 +24,13 @@ export class MailboxReaders {
   };
 
   readonly read: Handler = async (call) => {
-    const from = offsetIn(queryOf(call, 'GET'), 'from');
+    const from = offsetIn(queryOf(call, 'GET', '/mailbox'), 'from');
     const id = await this.#open(call.opening);
     return { status: 200, headers: [['content-type', 'application/jsonl']], body: this.#follow(id, from, call.signal) };
   };
 
   readonly acknowledge: Handler = async (call) => {
-    const query = queryOf(call, 'POST');
+    const query = queryOf(call, 'POST', '/mailbox');
     const before = offsetIn(query, 'before');
     const id = await this.#open(call.opening);
     const reply = (status: number): Reply => ({ status, headers: [], body: new Uint8Array() });
@@ -121,12 +122,6 @@ class Bell {
     }
     this.#rung = false;
   }
-}
-
-function queryOf(call: ServedCall, method: string): URLSearchParams {
-  const [path, query] = call.path.split('?');
-  if (call.method === method && path === '/mailbox') return new URLSearchParams(query);
-  throw new TacetError('OPERATION_MISMATCH', `${call.opening.operation} is ${method} /mailbox.`);
 }
 
 function offsetIn(query: URLSearchParams, name: string): number {

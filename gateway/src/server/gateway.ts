@@ -1,4 +1,4 @@
-import { readSecret, readText } from '@tacet/runtime/files';
+import { readAuthorities, readSecret } from '@tacet/runtime/files';
 import type { Logger } from '@tacet/runtime/log';
 import { checkUrl, loadTls } from '@tacet/runtime/net';
 import { formatAddress } from '@tacet/shared/directory';
@@ -14,7 +14,7 @@ import { CallTable } from '../calls/table.ts';
 import { Edges } from '../edge/host.ts';
 import type { Core, EdgeKeys, EdgeSettings } from '../edge/protocol.ts';
 import { publishDirectory } from '../keys/index.ts';
-import { openState, writePublished } from '../state/index.ts';
+import { openState, readPublished, writePublished } from '../state/index.ts';
 import { createTokenService } from '../tokens/index.ts';
 import { createVerifiers } from '../verifier/index.ts';
 import type { GatewayConfig } from './config.ts';
@@ -51,7 +51,7 @@ export function edgeSettingsOf(config: GatewayConfig): EdgeSettings {
     minProfile,
     tls,
     relaySecret: relaySecretFile && readSecret(relaySecretFile, 'relay secret'),
-    relayCa: relayCa && readText(relayCa, "relay's authority"),
+    relayCa: relayCa && readAuthorities(relayCa, "relay's authority"),
   };
 }
 
@@ -77,7 +77,9 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
     const { agents, binding, mailbox, insecureHttp } = config;
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
     const address = (agent: string): string => formatAddress({ relay, gatewayKey, agent });
-    await writePublished(store, { relayUrl: relay, agents: Object.keys(agents) });
+    const publish = (): Promise<void> => writePublished(store, { relayUrl: relay, agents: Object.keys(agents) });
+    // A first start has its addresses at once. A later one may yet fail beside a gateway that is running.
+    if (!(await readPublished(store))) await publish();
 
     const ring = own(await openRing(config, state, logger));
     const records = own(await openRecordBook({ store, redis: config.redis, config, logger }));
@@ -110,6 +112,7 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
       observe(edges, table),
     );
     ring.follow(logger);
+    await publish();
 
     return {
       url: origin + GATEWAY_PATH,

@@ -25,7 +25,7 @@ export function offersFromAgent(agent: string, config: AgentConfig): OfferSource
   const upstream = new Upstream(agent, {
     origins: [channel.origin],
     headers: loadHeaders(agent, config),
-    ca: config.ca === undefined ? undefined : loadAuthorities(agent, config.ca),
+    ca: loadAuthorities(agent, config),
     deadlineMs: TIMEOUT_MS,
   });
 
