@@ -96,6 +96,15 @@ it('a server that is not a configured agent cannot be named', async () => {
   expect(seen).toBe(0);
 });
 
+it.each([
+  ['/tokens', 'TOKEN_NOT_NEEDED'],
+  ['/.well-known/ca2a/channel?nonce=1', 'CA2A_NOT_OFFERED'],
+])('%s is not found at a gateway that does not offer it', async (path, code) => {
+  const head = { method: 'GET', scheme: 'https', authority: 'demo', path, headers: [] };
+  const reply = await call(Buffer.from(encodeRequest({ ...head, content: new Uint8Array(0) })));
+  expect(reply).toMatchObject({ status: 404, text: expect.stringContaining(code) });
+});
+
 it.each(Object.entries(AeadId))('a chunked request under %s streams its reply', async (_, aeadId) => {
   const sealer = new ClientKey(decodeKeyList(keyList)[0]!, aeadId).sealChunked();
   const content = send('stream 3 20', 'SendStreamingMessage').body!;

@@ -6,10 +6,15 @@ import { tokenErrorStatus } from '../tokens/index.ts';
 const STATUS: Readonly<Record<string, number>> = {
   MALFORMED: 400,
   CLOCK_SKEW: 400,
+  OPERATION_MISMATCH: 400,
+  // The name that cA2A gives a malformed request.
+  TRANSPORT_ERROR: 400,
   PROFILE_REFUSED: 403,
   UNKNOWN_AGENT: 403,
   NOT_FOUND: 404,
   MAILBOX_NOT_FOUND: 404,
+  CA2A_NOT_OFFERED: 404,
+  TOKEN_NOT_NEEDED: 404,
   REPLAYED: 409,
   TOO_LARGE: 413,
   EXPECTATION_FAILED: 417,
