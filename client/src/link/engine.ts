@@ -1,5 +1,6 @@
 import type { ClientCallOptions } from '@tacet/shared/call';
 import type { Directory } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
 import type { LinkOptions, LinkStatus } from './link.ts';
 
 export type EngineOptions = Omit<LinkOptions, 'onWarning'>;
@@ -29,3 +30,6 @@ export interface EngineEvents {
   warning(message: string): void;
   stopped(): void;
 }
+
+export const linkClosed = (): TacetError =>
+  new TacetError('LINK_CLOSED', 'The connection to the gateway has been closed.');

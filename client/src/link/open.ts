@@ -3,7 +3,7 @@ import { connectRpc, workerArguments, workerUrl } from '@tacet/runtime/threads';
 import type { Directory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { makeCall } from './call.ts';
-import type { Engine, EngineEvents } from './engine.ts';
+import { type Engine, type EngineEvents, linkClosed } from './engine.ts';
 import type { Link, LinkOptions } from './link.ts';
 import { PacedEngine } from './paced-engine.ts';
 
@@ -40,13 +40,11 @@ function inThread(events: EngineEvents): Placed {
   );
   worker.on('error', (error) => events.warning(`The pacer failed: ${messageOf(error)}`));
   worker.on('exit', () => {
-    engine.$close(closedError());
+    engine.$close(linkClosed());
     events.stopped();
   });
   return { engine, release: () => worker.terminate() };
 }
-
-const closedError = (): TacetError => new TacetError('LINK_CLOSED', 'The connection to the gateway has been closed.');
 
 async function link({ onWarning, ...options }: LinkOptions, place: (events: EngineEvents) => Placed): Promise<Link> {
   if (options.relays.length === 0) throw new TacetError('CONFIG_ERROR', 'A link needs at least one relay.');
@@ -87,7 +85,7 @@ async function link({ onWarning, ...options }: LinkOptions, place: (events: Engi
       listeners.add(listener);
       return () => listeners.delete(listener);
     },
-    call: (request) => (stopped ? Promise.reject(closedError()) : makeCall(engine, handles++, request)),
+    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall(engine, handles++, request)),
     status: async () => {
       status = await engine.status().catch(() => ({ ...status, openCalls: 0 }));
       return status;

@@ -1,13 +1,13 @@
-import { randomBytes, randomInt } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import { block, TIMER_SLACK_MS } from '@tacet/runtime/threads';
 import { concat } from '@tacet/shared/bytes';
 import { CALL_ID_BYTES, ClientCall, type ClientCallOptions, outcomeUnknown } from '@tacet/shared/call';
 import type { CellShape, Directory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import { CoverPacer, InteractivePacer, type Pacer } from '@tacet/shared/pacing';
+import { CoverPacer, InteractivePacer, type Pacer, secureRandom } from '@tacet/shared/pacing';
 import { Carrier } from './carrier.ts';
 import { DirectoryKeeper } from './directory-keeper.ts';
-import type { Engine, EngineEvents, EngineOptions, Progress } from './engine.ts';
+import { type Engine, type EngineEvents, type EngineOptions, linkClosed, type Progress } from './engine.ts';
 import type { LinkStatus } from './link.ts';
 import { Relays } from './relays.ts';
 
@@ -16,8 +16,6 @@ const MAX_CALLS = { cover: 256, interactive: 4096 };
 const ROUND_MS = 50_000;
 /** How long a closing `interactive` link goes on telling the gateway which calls are over. */
 const GOODBYE_MS = 1000;
-
-const random = (): number => randomInt(2 ** 32) / 2 ** 32;
 
 let clockOffset = performance.timeOrigin;
 
@@ -74,7 +72,15 @@ export class PacedEngine implements Engine {
       const { rate, epochMs, stayForMs } = options;
       const pacer =
         profile === 'cover'
-          ? new CoverPacer({ now: now(), shapeAt, schedule: random, choice: random, rate, epochMs, stayForMs })
+          ? new CoverPacer({
+              now: now(),
+              shapeAt,
+              schedule: secureRandom,
+              choice: secureRandom,
+              rate,
+              epochMs,
+              stayForMs,
+            })
           : new InteractivePacer({ shapeAt, runsAllowed: () => options.runs !== false && !carrier.runsRefused });
       this.#running = { profile, relays, keeper, carrier, pacer, startedAt: Date.now(), rate: rate ?? 1 };
       this.#arm();
@@ -138,7 +144,7 @@ export class PacedEngine implements Engine {
 
   async close(): Promise<void> {
     const { profile, pacer } = this.#state;
-    this.#refuse(closed());
+    this.#refuse(linkClosed());
     pacer.close(now());
     if (profile === 'interactive') setTimeout(() => void this.destroy(), GOODBYE_MS).unref();
     this.#arm();
@@ -151,7 +157,7 @@ export class PacedEngine implements Engine {
       keeper.close();
       // Set before anything below can report news and arm the timer again.
       await Promise.resolve();
-      this.#refuse(closed());
+      this.#refuse(linkClosed());
       carrier.cutRuns();
       await relays.destroy();
       this.#events.stopped();
@@ -209,7 +215,6 @@ export class PacedEngine implements Engine {
   }
 }
 
-const closed = (): TacetError => new TacetError('LINK_CLOSED', 'The connection to the gateway has been closed.');
 const aborted = (): TacetError => new TacetError('CALL_ABORTED', 'The call was aborted.');
 const needsCover = (): TacetError =>
   new TacetError('PROFILE_REFUSED', 'This gateway requires the cover profile. Use --profile cover.');

@@ -4,7 +4,7 @@ import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { explainResponse } from './outer-errors.ts';
 import { type Relay, RUN_SILENCE_MS } from './relay.ts';
 
-/** The longest message that a relay takes, and the longest that it sends. */
+/** The longest message that a relay takes, and twice the longest that it sends. */
 const MESSAGE_BYTES = { up: 64 * 1024, down: 2 * 1024 * 1024 };
 
 /** One chunked exchange over a WebSocket to the relay. Yields the bytes of the response. */

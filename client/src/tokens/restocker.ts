@@ -1,7 +1,7 @@
-import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { KeyPeriod } from '@tacet/shared/directory';
 import { messageOf } from '@tacet/shared/errors';
+import { secureRandom } from '@tacet/shared/pacing';
 import type { Link } from '../link/link.ts';
 import type { Drawer } from './drawer.ts';
 import { spendingPeriod } from './period.ts';
@@ -21,8 +21,6 @@ interface RestockerOptions {
   readonly closed: AbortSignal;
   readonly onWarning: ((message: string) => void) | undefined;
 }
-
-const random = (): number => randomInt(2 ** 32) / 2 ** 32;
 
 /** Draws ahead of need, in the background and by the clock. */
 export class Restocker {
@@ -72,7 +70,7 @@ export class Restocker {
     const { link, closed } = this.#options;
     while (!closed.aborted) {
       const period = spendingPeriod(link.directory);
-      const { waitMs, floor } = nextRound(period ? period.end - period.start : Number.POSITIVE_INFINITY, random);
+      const { waitMs, floor } = nextRound(period ? period.end - period.start : Number.POSITIVE_INFINITY, secureRandom);
       await sleep(waitMs, undefined, { signal: closed, ref: false }).catch(() => {});
       for (const demand of this.#demand.values()) demand.endRound();
       void this.topUp({ floor, ahead: true });

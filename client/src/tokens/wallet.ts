@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Operation } from '@tacet/shared/call';
+import { MAY_HAVE_RUN } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
 import type { Link } from '../link/link.ts';
@@ -189,7 +190,7 @@ function drawFault(error: unknown): unknown {
   if (error.code === 'OUTCOME_UNKNOWN') {
     return new TacetError('TOKEN_ISSUER_BUSY', 'The gateway keeps losing the request for tokens. Try again later.');
   }
-  const message = error.message.replace(/The call may or may not have run.*/, 'No token was drawn, and no call made.');
+  const message = error.message.replace(MAY_HAVE_RUN, 'No token was drawn, and no call made.');
   return message === error.message ? error : new TacetError(error.code, message);
 }
 

@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import {
   cellCapacity,
   decodeCell,
@@ -10,7 +9,7 @@ import {
   refusal,
 } from '@tacet/shared/call';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
-import { BEAT_MS, replyDelay } from '@tacet/shared/pacing';
+import { BEAT_MS, DRAW_AHEAD_MS, replyDelay, secureRandom } from '@tacet/shared/pacing';
 import { collectBare } from './bare.ts';
 import type { EdgeContext } from './context.ts';
 import type { CellKey } from './keys.ts';
@@ -23,15 +22,11 @@ const MAX_HELD = 20_000;
 const MAX_PER_TURN = 384;
 /** Frames with the core. Past this a frame is dropped, and its cell gets an empty reply like any other. */
 const MAX_ASKS = 16_384;
-/** How long before its reply leaves a frame's answer is drawn. */
-const LEAD_MS = 6;
 
 const MALFORMED = encodeReplyFrame(refusal({ code: 'MALFORMED', message: 'The cell is malformed.' }));
 const NOT_A_CELL = encodeReplyFrame(
   refusal({ code: 'PROFILE_REFUSED', message: 'This gateway takes only tacet cells.' }),
 );
-
-const random = (): number => randomInt(2 ** 32) / 2 ** 32;
 
 type Reply = (outer: Outer) => void;
 
@@ -68,7 +63,7 @@ export class Cells {
       return;
     }
     // Drawn before the cell is opened, so the delay cannot depend on what it holds.
-    const releaseAt = Wheel.instant(arrivedAt + replyDelay(period.cell.tickMs, random));
+    const releaseAt = Wheel.instant(arrivedAt + replyDelay(period.cell.tickMs, secureRandom));
     let opened: OpenedRequest;
     try {
       opened = period.key.open(request);
@@ -108,7 +103,7 @@ export class Cells {
     const asks = frame.length > 0 && this.#asks < MAX_ASKS;
     if (asks) {
       this.#asks++;
-      const until = Date.now() + Math.floor(releaseAt - performance.now()) - (prompt ? 0 : LEAD_MS);
+      const until = Date.now() + Math.floor(releaseAt - performance.now()) - (prompt ? 0 : DRAW_AHEAD_MS);
       const capacity = cellCapacity('down', cell.down);
       // A copy, since a view would be cloned with all of the memory behind it.
       void core

@@ -6,7 +6,7 @@ import { z } from 'zod';
 import { NEVER, type Store } from '../store/store.ts';
 import { refusal } from './refusals.ts';
 
-export const DEFAULT_QUOTA = 1_000_000;
+const DEFAULT_QUOTA = 1_000_000;
 
 export interface Account {
   readonly name: string;

@@ -4,7 +4,7 @@
  * logged at issuance recurs when it is spent.
  */
 export { credentialFromHeader } from '@tacet/shared/tokens';
-export { type Account, addAccount, DEFAULT_QUOTA, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
+export { type Account, addAccount, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
 export { type TokenBench, tokenBench } from './bench.ts';
 export { makeTokenKeys } from './keys.ts';
 export { tokenErrorStatus } from './refusals.ts';

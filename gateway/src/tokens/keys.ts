@@ -10,14 +10,8 @@ import {
   TokenKey,
   widestFirst,
 } from '@tacet/shared/tokens';
+import type { HeldTokenKey } from '../keys/schedule.ts';
 import { scopesOf, type TokenSettings } from './settings.ts';
-
-interface HeldTokenKey {
-  readonly scope: string;
-  readonly publicKey: Uint8Array;
-  /** Absent for an outside issuer's key. */
-  readonly privateKey?: Uint8Array;
-}
 
 /** What tokens need of the key ring. */
 export interface TokenRing {

@@ -274,7 +274,7 @@ export class ClientCall {
   }
 }
 
-const MAY_HAVE_RUN = 'The call may or may not have run, and will not be run again.';
+export const MAY_HAVE_RUN = 'The call may or may not have run, and will not be run again.';
 
 export function outcomeUnknown(why: string): TacetError {
   return new TacetError('OUTCOME_UNKNOWN', `${why} ${MAY_HAVE_RUN}`);

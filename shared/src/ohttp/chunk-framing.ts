@@ -6,7 +6,7 @@ import { TAG_BYTES } from '../hpke/ids.ts';
 import { cutShort } from './framing.ts';
 
 /** The most plaintext in a chunk that we send, which is what every receiver must accept (§3). */
-export const MAX_CHUNK_BYTES = 16_384;
+const MAX_CHUNK_BYTES = 16_384;
 /** The largest sealed chunk that we accept. */
 const MAX_RECEIVED_CHUNK_BYTES = 2 ** 20 + TAG_BYTES;
 /** The most plaintext that we seal under one key (§7.3). */

@@ -3,7 +3,6 @@
  * Each context serves one request and one response, and throws `MISUSE` if it is used again.
  */
 export { AeadId, KdfId, KemId } from '../hpke/ids.ts';
-export { MAX_CHUNK_BYTES } from './chunk-framing.ts';
 export type { ChunkOpener, ChunkSealer } from './chunks.ts';
 export { type ChunkedRequestSealer, ClientKey, type SealedRequest } from './client.ts';
 export { REQUEST_OVERHEAD, responseOverhead } from './framing.ts';

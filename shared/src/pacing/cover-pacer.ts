@@ -1,14 +1,7 @@
 import type { ClientCall } from '../call/index.ts';
 import { CELL_LIMITS, type CellShape } from '../directory/index.ts';
-import {
-  capacityOf,
-  type Emission,
-  isResting,
-  KEEP_ALIVE_MS,
-  MAILBOX_POLL_MS,
-  type Pacer,
-  type Random,
-} from './pacer.ts';
+import { capacityOf, type Emission, isResting, KEEP_ALIVE_MS, MAILBOX_POLL_MS, type Pacer } from './pacer.ts';
+import type { Random } from './random.ts';
 
 export const EPOCH_MS = 60_000;
 

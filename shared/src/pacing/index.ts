@@ -2,3 +2,4 @@
 export * from './cover-pacer.ts';
 export * from './interactive-pacer.ts';
 export * from './pacer.ts';
+export * from './random.ts';

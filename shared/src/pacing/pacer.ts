@@ -1,8 +1,6 @@
 import { type Capacity, type ClientCall, cellCapacity, type Flight } from '../call/index.ts';
 import type { CellShape } from '../directory/index.ts';
-
-/** Uniform in [0, 1). */
-export type Random = () => number;
+import type { Random } from './random.ts';
 
 /** One exchange to start now. A cell without a flight is cover. */
 export type Emission =
@@ -27,6 +25,8 @@ export const MAILBOX_POLL_MS = 2000;
 export const KEEP_ALIVE_MS = 20_000;
 /** Under `interactive`, everything leaves on a multiple of this. */
 export const BEAT_MS = 5;
+/** How long before a held reply leaves the gateway draws its bytes. */
+export const DRAW_AHEAD_MS = 6;
 
 export function nextBeat(at: number): number {
   return Math.ceil(at / BEAT_MS) * BEAT_MS;

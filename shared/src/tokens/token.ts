@@ -5,7 +5,7 @@ import { NK } from './blind-rsa.ts';
 export const TOKEN_TYPE = 0x0002;
 export const NONCE_LENGTH = 32;
 const INPUT_LENGTH = 98;
-export const TOKEN_LENGTH = INPUT_LENGTH + NK;
+const TOKEN_LENGTH = INPUT_LENGTH + NK;
 
 /** RFC 9577 §2.2.1. */
 export interface Token {

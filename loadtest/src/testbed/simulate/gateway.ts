@@ -1,12 +1,9 @@
 import { type Frame, GatewayCall, paddedBurst, type ReplyFrame, RUN_BURST, RUN_CAPACITY } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
-import { capacityOf, nextBeat, replyDelay } from '@tacet/shared/pacing';
+import { capacityOf, DRAW_AHEAD_MS, nextBeat, replyDelay } from '@tacet/shared/pacing';
 import type { Call } from '../model.ts';
 import { OVERHEAD } from './overheads.ts';
 import type { World } from './world.ts';
-
-/** The gateway draws a held reply's bytes this long before it releases them. */
-const DRAW_AHEAD_MS = 4;
 
 interface Served {
   readonly core: GatewayCall;
