@@ -9,6 +9,11 @@ const SOURCES = {
   setupFiles: ['test/support/seed.ts'],
 };
 
+// Tests stay on loopback, and Node would parse these authorities in each of the hundreds of processes that they start.
+// Only npm needs them.
+if (process.env.NODE_EXTRA_CA_CERTS) process.env.TEST_NPM_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 export default defineConfig(({ mode }) => ({
   test: {
     include: ['*/test/**/*.test.ts', 'test/**/*.test.ts'],

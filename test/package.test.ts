@@ -25,7 +25,9 @@ beforeAll(async () => {
   const { stdout } = await run('npm', ['pack', '--ignore-scripts', '--json', '--pack-destination', cwd], { cwd: root });
   [packed] = JSON.parse(stdout);
   writeFileSync(join(cwd, 'package.json'), '{"type": "module"}');
-  await run('npm', ['install', '--ignore-scripts', '--prefer-offline', '--no-audit', '--no-fund', packed.filename]);
+  await run('npm', ['install', '--ignore-scripts', '--prefer-offline', '--no-audit', '--no-fund', packed.filename], {
+    env: { ...process.env, NODE_EXTRA_CA_CERTS: process.env.TEST_NPM_CA_CERTS },
+  });
 }, 240_000);
 
 it('holds the build, the manual and the licence, and nothing else', () => {

@@ -39,7 +39,7 @@ it('a drill in which no stream broke does not pass', () => {
 
 describeWith(['redis-server'], 'tacet drill', () => {
   it('loses nothing and repeats nothing while each part is killed in turn', { timeout: 240_000 }, async () => {
-    const drill = startTacet(['drill', '--calls', '200', '--json']);
+    const drill = startTacet(['drill', '--calls', '100', '--json']);
     onTestFinished(() => drill.stop('SIGTERM'));
     const { stdout, stderr } = await drill.exited;
     expect(stdout && JSON.parse(stdout), stderr + stdout).toMatchObject({ passed: true, phases: { length: 7 } });

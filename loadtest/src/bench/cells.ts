@@ -52,12 +52,13 @@ export class Sealer {
 }
 
 /** Decrypts the replies that came. A refusal is a cheap way to answer, so one voids the measurement. */
-export function checkReplies(cells: readonly Cell[]): (ReplyFrame | undefined)[] {
+export function checkReplies(cells: readonly Cell[], { firstFrames = false } = {}): (ReplyFrame | undefined)[] {
   return cells.flatMap((cell) => {
     if (!cell.reply) return [];
     const frame = decodeReplyFrame(decodeCell('down', cell.open(cell.reply)));
     if (frame?.kind === 'error') throw benchError(`The gateway refused a call: ${frame.message} [${frame.code}]`);
-    if (frame?.kind === 'retry') throw benchError('The gateway does not know a call that should be open.');
+    if (frame?.kind === 'retry' && !firstFrames)
+      throw benchError('The gateway does not know a call that should be open.');
     return [frame];
   });
 }

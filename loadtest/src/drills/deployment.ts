@@ -40,7 +40,12 @@ export interface Deployment {
 }
 
 /** `tacet` is Node's arguments for the command. */
-export async function deploy(dir: string, tacet: readonly string[], defer: Defer): Promise<Deployment> {
+export async function deploy(
+  dir: string,
+  tacet: readonly string[],
+  keyPeriod: string,
+  defer: Defer,
+): Promise<Deployment> {
   const file = (name: string, content: string | object): string => {
     writeFileSync(join(dir, name), typeof content === 'string' ? content : JSON.stringify(content), { mode: 0o600 });
     return join(dir, name);
@@ -70,9 +75,8 @@ export async function deploy(dir: string, tacet: readonly string[], defer: Defer
       mailbox: { port: mailboxPort, url: origin(mailboxes) },
       auditUrl: origin(auditPort),
       drainTimeout: '2s',
-      // Keys also rotate by themselves throughout.
-      keyPeriod: '20s',
-      tick: 50,
+      keyPeriod,
+      tick: 100,
       agents: {
         plain: origin(agentPort),
         guarded: { url: origin(agentPort), ca2a: { trustedRoots: [root.publicKey], allow: [CAPABILITY] } },

@@ -18,8 +18,8 @@ import { type Figures, passes, tally } from './tally.ts';
 export { FIGURES } from './tally.ts';
 
 const CALLS_PER_ROUND = 2500;
-/** A short drill lasts as long as its restarts, which more calls would only slow. */
-const CALL_EVERY_MS = { short: 350, full: 150 };
+/** Keys also rotate by themselves. A short drill lasts as long as its restarts, which more work would only slow. */
+const PACE = { short: { callEveryMs: 900, keyPeriod: '2m' }, full: { callEveryMs: 150, keyPeriod: '30s' } };
 /** How long events and records may still be on their way once the calls have stopped. */
 const SETTLE_MS = 45_000;
 
@@ -55,9 +55,10 @@ export async function runDrill({
   const undo: (() => unknown)[] = [() => rm(dir, { recursive: true, force: true })];
   const defer: Defer = (step) => undo.unshift(step);
   try {
-    const deployment = await deploy(dir, tacet, defer);
+    const { callEveryMs, keyPeriod } = PACE[calls < CALLS_PER_ROUND ? 'short' : 'full'];
+    const deployment = await deploy(dir, tacet, keyPeriod, defer);
     const callers = await openCallers(dir, deployment, defer);
-    const load = new Load(callers.lanes, CALL_EVERY_MS[calls < CALLS_PER_ROUND ? 'short' : 'full'], signal);
+    const load = new Load(callers.lanes, callEveryMs, signal);
     defer(() => void load.stop());
     const rounds = Array.from({ length: Math.ceil(calls / CALLS_PER_ROUND) }, (_, round) => round);
     const faults = rounds.flatMap((round) => faultsOf(deployment, round, lossyRedis));

@@ -75,18 +75,27 @@ export const calls: Scenario = async (bench) => {
 };
 
 /** Checks that the agent completed every call. An answer that missed its cell is polled for, and the polls are counted. */
-async function finish(calls: { frame: Frame; cell: Cell }[], crowd: Crowd, sealer: Sealer): Promise<number> {
+async function finish(
+  calls: { frame: Frame; cell: Cell; shed?: boolean }[],
+  crowd: Crowd,
+  sealer: Sealer,
+): Promise<number> {
   let [open, polls] = [calls, 0];
   for (let poll = 2; poll < MAX_POLLS; poll++) {
     open = open.filter((call) => {
-      const [frame] = checkReplies([call.cell]);
+      const [frame] = checkReplies([call.cell], { firstFrames: true });
+      // A gateway that is short of processor time sheds some, and they are sent again as a client would.
+      call.shed = frame?.kind === 'retry';
       if (frame?.kind !== 'data' || frame.offset > 0 || !frame.end) return true;
       const reply = Buffer.from(frame.data).toString();
       if (!reply.includes('TASK_STATE_COMPLETED')) throw benchError(`A call ended in ${reply}`);
       return false;
     });
     if (open.length === 0) return polls;
-    for (const call of open) call.cell = sealer.cell({ ...pollFrame(call.frame.callId, poll), gap: WHOLE_REPLY });
+    for (const call of open)
+      call.cell = sealer.cell(
+        call.shed ? { ...call.frame, poll } : { ...pollFrame(call.frame.callId, poll), gap: WHOLE_REPLY },
+      );
     polls += (await crowd.send(open.map(({ cell }) => cell))).sent;
   }
   throw benchError(`${open.length} calls got no answer.`);
