@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { silentLogger } from '@tacet/runtime/log';
 import { decodeReplyFrame, encodeFrame, NO_BYTES } from '@tacet/shared/call';
 import { expect, it, onTestFinished } from 'vitest';
@@ -6,6 +7,7 @@ import { scratchDir } from '../../test/support/scratch.ts';
 import { Exchange } from '../src/calls/exchange.ts';
 import { Markers } from '../src/calls/markers.ts';
 import { CallTable } from '../src/calls/table.ts';
+import { Backlog } from '../src/edge/backlog.ts';
 import { openEmbeddedStore } from '../src/store/index.ts';
 
 it('first frames past those being decided are told to retry, and are admitted when they do', async () => {
@@ -32,4 +34,29 @@ it('first frames past those being decided are told to retry, and are admitted wh
   decide();
   expect(new Set(await Promise.all(answers.slice(0, 128)))).toEqual(new Set(['data']));
   expect(await Promise.all(frames.slice(128).map(ask))).toEqual(['data', 'data']);
+});
+
+/** How many cells are served when each turn of the event loop reads the given number. */
+async function served(turns: number[], backlog = new Backlog()) {
+  let count = 0;
+  for (const cells of turns) {
+    for (let cell = 0; cell < cells; cell++) if (!backlog.sheds(1024)) count++;
+    await nextTurn();
+  }
+  return count;
+}
+
+it.each([60, 126, 2000])('cells that never let up are shed, when the kernel hands over %i in a turn', async (cells) => {
+  const backlog = new Backlog();
+  expect(await served(Array(Math.ceil(2000 / cells)).fill(cells), backlog)).toBe(384);
+  expect(await served([0, 100], backlog)).toBe(100);
+});
+
+it('nothing is shed while the edge keeps catching up', async () => {
+  expect(await served(Array(200).fill(20))).toBe(4000);
+  expect(await served(Array(10).fill([300, 0]).flat())).toBe(3000);
+});
+
+it('some cells are served even if shedding never catches up', async () => {
+  expect(await served(Array(96).fill(128))).toBe(3 * 384);
 });

@@ -10,6 +10,7 @@ import {
 } from '@tacet/shared/call';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
 import { BEAT_MS, DRAW_AHEAD_MS, replyDelay, secureRandom } from '@tacet/shared/pacing';
+import { Backlog } from './backlog.ts';
 import { collectBare } from './bare.ts';
 import type { EdgeContext } from './context.ts';
 import type { CellKey } from './keys.ts';
@@ -18,8 +19,6 @@ import { type Outer, Refusal, refusalFor } from './refusals.ts';
 import { Wheel } from './wheel.ts';
 
 const MAX_HELD = 20_000;
-/** Cells opened in one turn of the event loop. More than this means that they come faster than they are served. */
-const MAX_PER_TURN = 384;
 /** Frames with the core. Past this a frame is dropped, and its cell gets an empty reply like any other. */
 const MAX_ASKS = 16_384;
 
@@ -34,7 +33,7 @@ type Reply = (outer: Outer) => void;
 export class Cells {
   readonly #context: EdgeContext;
   readonly #wheel = new Wheel();
-  #thisTurn = 0;
+  readonly #backlog = new Backlog();
   #asks = 0;
 
   constructor(context: EdgeContext) {
@@ -57,7 +56,7 @@ export class Cells {
       reply(period ? Refusal.size : request.length === 0 ? Refusal.malformed : Refusal.key);
       return;
     }
-    if (this.#overloaded()) {
+    if (this.#backlog.sheds(request.length) || this.#wheel.size >= MAX_HELD) {
       stats.shed++;
       reply(Refusal.overloaded);
       return;
@@ -79,15 +78,6 @@ export class Cells {
     } else {
       this.#hold(opened, period, releaseAt, reply);
     }
-  }
-
-  #overloaded(): boolean {
-    if (this.#thisTurn++ === 0) {
-      setImmediate(() => {
-        this.#thisTurn = 0;
-      });
-    }
-    return this.#thisTurn > MAX_PER_TURN || this.#wheel.size >= MAX_HELD;
   }
 
   /** From here on every outcome is one reply cell, which leaves at `releaseAt` with whatever is ready. */
