@@ -48,7 +48,7 @@ async function served(turns: number[], backlog = new Backlog()) {
 
 it.each([60, 126, 2000])('cells that never let up are shed, when the kernel hands over %i in a turn', async (cells) => {
   const backlog = new Backlog();
-  expect(await served(Array(Math.ceil(2000 / cells)).fill(cells), backlog)).toBe(384);
+  expect(await served(Array(Math.ceil(2000 / cells)).fill(cells), backlog)).toBe(768);
   expect(await served([0, 100], backlog)).toBe(100);
 });
 
@@ -58,5 +58,5 @@ it('nothing is shed while the edge keeps catching up', async () => {
 });
 
 it('some cells are served even if shedding never catches up', async () => {
-  expect(await served(Array(96).fill(128))).toBe(3 * 384);
+  expect(await served(Array(192).fill(128))).toBe(3 * 768);
 });

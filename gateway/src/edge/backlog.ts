@@ -1,9 +1,9 @@
 /** A turn of the event loop that reads less than this has emptied its sockets: any TCP window holds more. */
 const LIGHT_TURN_BYTES = 32 * 1024;
-/** Cells that are opened without catching up. More than this means that they come faster than they are served. */
-const MAX_BEHIND = 384;
+/** Cells that are opened without catching up: about 100 ms of work, so that a pause for garbage collection sheds none. */
+const MAX_BEHIND = 768;
 /** If even shedding never catches up, `MAX_BEHIND` in every this many are still served. */
-const ROUND = 4096;
+const ROUND = 8192;
 
 /**
  * Tells when cells are queueing in the kernel or at their sender, where they cannot be counted. One turn's worth is no
