@@ -75,7 +75,7 @@ export async function runBench(options: BenchOptions): Promise<BenchReport> {
     node: process.version,
     loadAtStart: loadavg()[0] ?? 0,
   };
-  const timing = quick ? { warmSeconds: 1, seconds: 1 } : { warmSeconds: 3, seconds: 3 };
+  const timing = quick ? { warmSeconds: 1, seconds: 1 } : { warmSeconds: 6, seconds: 3 };
   const rows = [row('floor', 'one X25519 operation, at the start', await x25519Floor(), 'µs')];
   const failures: BenchReport['failures'][number][] = [];
   for (const [scenario, run] of SCENARIOS) {

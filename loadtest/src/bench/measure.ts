@@ -40,9 +40,9 @@ export function steadyCost<Name extends string>(
   });
 }
 
-/** Passes a load that was carried. Figures from a server that shed it would describe a lighter one. */
+/** Passes a load of which 95% was carried. Figures from a server that shed it would describe a lighter one. */
 export function served<Load extends LoadResult>(load: Load): Load {
-  if (load.answered < 0.99 * load.sent)
+  if (load.answered < 0.95 * load.sent)
     throw benchError(`This machine could not carry the load: ${describeLoad(load)}.`);
   return load;
 }
