@@ -5,7 +5,7 @@ import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { runTacet } from '../../test/support/cli.ts';
-import { served, withCrowd } from '../src/bench/measure.ts';
+import { served, withCrowd, withFewerIfShed } from '../src/bench/measure.ts';
 import { cpuMicros } from '../src/bench/proc.ts';
 import { Rig } from '../src/bench/rig.ts';
 import { atLeast, atMost, row, under } from '../src/bench/rows.ts';
@@ -79,4 +79,14 @@ describe.runIf(existsSync('/proc/self/schedstat'))('on Linux', () => {
       { id: 'soak.gateway', value: null, met: null },
     ]);
   });
+});
+
+it('a load that is shed is tried with fewer clients, and any other failure ends the scenario', async () => {
+  const carrying = (most) => async (sent) =>
+    served({ sent, answered: Math.min(sent, most), inTime: 0, seconds: 1 }).sent;
+  expect(await withFewerIfShed(500, carrying(500))).toBe(500);
+  expect(await withFewerIfShed(500, carrying(400))).toBe(350);
+  await expect(withFewerIfShed(500, carrying(100))).rejects.toThrow('100 of 200 shed');
+  const brokenAtFirst = (clients) => (clients === 500 ? Promise.reject(new Error('broken')) : Promise.resolve(clients));
+  await expect(withFewerIfShed(500, brokenAtFirst)).rejects.toThrow('broken');
 });

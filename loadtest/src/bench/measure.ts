@@ -1,6 +1,6 @@
+import { TacetError } from '@tacet/shared/errors';
 import { Crowd, type LoadResult, type Shot } from './load.ts';
 import { cpuDuring } from './proc.ts';
-import { benchError } from './rig.ts';
 import { figure } from './rows.ts';
 import type { Bench } from './scenario.ts';
 
@@ -40,11 +40,25 @@ export function steadyCost<Name extends string>(
   });
 }
 
+class NotCarried extends TacetError {}
+
 /** Passes a load of which 95% was carried. Figures from a server that shed it would describe a lighter one. */
 export function served<Load extends LoadResult>(load: Load): Load {
   if (load.answered < 0.95 * load.sent)
-    throw benchError(`This machine could not carry the load: ${describeLoad(load)}.`);
+    throw new NotCarried('BENCH_FAILED', `This machine could not carry the load: ${describeLoad(load)}.`);
   return load;
+}
+
+/** Measures with `clients`, or failing that with 70% or 40% of them: the load and both servers share one machine. */
+export async function withFewerIfShed<T>(clients: number, measure: (clients: number) => Promise<T>): Promise<T> {
+  for (const share of [1, 0.7]) {
+    try {
+      return await measure(Math.round(share * clients));
+    } catch (error) {
+      if (!(error instanceof NotCarried)) throw error;
+    }
+  }
+  return measure(Math.round(0.4 * clients));
 }
 
 /** For a row's note: the rate, and what was lost if anything was. */

@@ -61,14 +61,14 @@ export const overload: Scenario = async (bench) => {
 export const callOverload: Scenario = async (bench) => {
   const { gatewayUrl, period } = await deploy(bench, 'off', 'quick-agent');
   const sealer = new Sealer(period);
-  const perSecond = 1e6 / (await x25519Floor()) / 6;
+  const perSecond = 1e6 / (await x25519Floor()) / 3.5;
   const offer = async (rate: number, seconds: number): Promise<{ flood: Flood; taken: number }> => {
     const cells = Array.from({ length: rate * seconds }, () => sealer.cell(sendFrame('SendMessage', 'hello')));
     const flood = await floodTrunk(gatewayUrl, cells, rate, seconds);
     const replies = cells.map(({ reply, open }) => reply && decodeReplyFrame(decodeCell('down', open(reply))));
     return { flood, taken: replies.filter((frame) => frame?.kind === 'data').length };
   };
-  await offer(perSecond / 8, bench.warmSeconds);
+  await offer(perSecond / 14, bench.warmSeconds);
   const { flood, taken } = await offer(perSecond, bench.seconds);
   return floodRows('call-overload', 'calls', flood, taken);
 };
