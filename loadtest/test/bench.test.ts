@@ -86,7 +86,8 @@ it('a load that is shed is tried with fewer clients, and any other failure ends 
     served({ sent, answered: Math.min(sent, most), inTime: 0, seconds: 1 }).sent;
   expect(await withFewerIfShed(500, carrying(500))).toBe(500);
   expect(await withFewerIfShed(500, carrying(400))).toBe(350);
-  await expect(withFewerIfShed(500, carrying(100))).rejects.toThrow('100 of 200 shed');
+  expect(await withFewerIfShed(500, carrying(100))).toBe(100);
+  await expect(withFewerIfShed(500, carrying(60))).rejects.toThrow('40 of 100 shed');
   const brokenAtFirst = (clients) => (clients === 500 ? Promise.reject(new Error('broken')) : Promise.resolve(clients));
   await expect(withFewerIfShed(500, brokenAtFirst)).rejects.toThrow('broken');
 });

@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
-import { Crowd, type LoadResult, type Shot } from './load.ts';
+import { CLIENTS, Crowd, type LoadResult, type Shot } from './load.ts';
 import { cpuDuring } from './proc.ts';
-import { figure } from './rows.ts';
+import { figure, type Target, under } from './rows.ts';
 import type { Bench } from './scenario.ts';
 
 export interface Cost<Name extends string> extends LoadResult {
@@ -49,16 +49,21 @@ export function served<Load extends LoadResult>(load: Load): Load {
   return load;
 }
 
-/** Measures with `clients`, or failing that with 70% or 40% of them: the load and both servers share one machine. */
+/** Measures with `clients`, or failing that with 70%, 40% or 20% of them: the load and both servers share one machine. */
 export async function withFewerIfShed<T>(clients: number, measure: (clients: number) => Promise<T>): Promise<T> {
-  for (const share of [1, 0.7]) {
+  for (const share of [1, 0.7, 0.4]) {
     try {
       return await measure(Math.round(share * clients));
     } catch (error) {
       if (!(error instanceof NotCarried)) throw error;
     }
   }
-  return measure(Math.round(0.4 * clients));
+  return measure(Math.round(0.2 * clients));
+}
+
+/** The target for memory holds at the full load only. */
+export function memoryTarget(clients: number): { target: Target } | { note: string } {
+  return clients === CLIENTS ? { target: under(200) } : { note: `this machine could not carry ${CLIENTS}` };
 }
 
 /** For a row's note: the rate, and what was lost if anything was. */

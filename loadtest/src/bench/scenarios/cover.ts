@@ -2,10 +2,10 @@ import { checkReplies, Sealer } from '../cells.ts';
 import { deploy } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
-import { type Cost, describeLoad, steadyCost, withFewerIfShed } from '../measure.ts';
+import { type Cost, describeLoad, memoryTarget, steadyCost, withFewerIfShed } from '../measure.ts';
 import { startNginx } from '../nginx.ts';
 import { MiB, residentBytes } from '../proc.ts';
-import { atMost, figure, rise, row, under } from '../rows.ts';
+import { atMost, figure, rise, row } from '../rows.ts';
 import type { Scenario } from '../scenario.ts';
 
 /** What an idle covered client costs the gateway and the relay, and nginx in the relay's place. */
@@ -28,7 +28,7 @@ export const cover: Scenario = async (bench) => {
         `${server} memory with ${clients} covered clients`,
         residentBytes(pids[server]) / MiB,
         'MiB',
-        clients === CLIENTS ? { target: under(200) } : { note: `this machine could not carry ${CLIENTS}` },
+        memoryTarget(clients),
       ),
     );
     const { gateway, relay } = ours.micros;
