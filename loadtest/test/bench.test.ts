@@ -91,3 +91,9 @@ it('a load that is shed is tried with fewer clients, and any other failure ends 
   const brokenAtFirst = (clients) => (clients === 500 ? Promise.reject(new Error('broken')) : Promise.resolve(clients));
   await expect(withFewerIfShed(500, brokenAtFirst)).rejects.toThrow('broken');
 });
+
+it('the help names every scenario', async () => {
+  const [help, refusal] = await Promise.all([runTacet(['bench', '--help']), runTacet(['bench', '--only', 'nothing'])]);
+  const [, names] = refusal.stderr.match(/Choose from (.+)\./);
+  expect(help.stdout.replace(/\s+/g, ' ')).toContain(names);
+});
