@@ -1,7 +1,7 @@
 import { checkReplies, Sealer } from '../cells.ts';
 import { deploy } from '../deployment.ts';
 import { CLIENTS } from '../load.ts';
-import { describeLoad, memoryTarget, served, steadyCost, withCrowd, withFewerIfShed } from '../measure.ts';
+import { describeLoad, memoryTarget, steadyCost, withCrowd, withFewerIfShed } from '../measure.ts';
 import { MiB, residentBytes } from '../proc.ts';
 import { atMost, figure, median, type Row, row } from '../rows.ts';
 import type { Scenario } from '../scenario.ts';
@@ -28,7 +28,8 @@ export const soak: Scenario = async (bench) => {
     (minutes * 60_000) / 100,
   );
   bench.rig.onClose(() => clearInterval(sampler));
-  const load = served(await withCrowd(relayUrl, clients, (crowd) => crowd.send(shots, minutes * 60)));
+  // What is shed from here on goes into the note: a busy spell on the machine should not void minutes of samples.
+  const load = await withCrowd(relayUrl, clients, (crowd) => crowd.send(shots, minutes * 60));
   checkReplies(shots);
   return (['gateway', 'relay'] as const).flatMap((server) => {
     const sizes = samples.map((sample) => sample[server]);
