@@ -8,6 +8,8 @@ import { MiB, residentBytes } from '../proc.ts';
 import { atMost, figure, rise, row } from '../rows.ts';
 import type { Scenario } from '../scenario.ts';
 
+const POSTED = ['cover.posted', 'gateway CPU per cover cell, posted by nginx'] as const;
+
 /** What an idle covered client costs the gateway and the relay, and nginx in the relay's place. */
 export const cover: Scenario = async (bench) => {
   const { relayUrl, gatewayUrl, pids, period } = await deploy(bench, 'required');
@@ -20,38 +22,52 @@ export const cover: Scenario = async (bench) => {
     return cost;
   };
 
-  return withFewerIfShed(CLIENTS, async (clients) => {
-    const ours = await costAt(relayUrl, clients);
-    const memory = (['gateway', 'relay'] as const).map((server) =>
-      row(
-        server === 'gateway' ? 'cover.memory' : 'cover.relay-memory',
-        `${server} memory with ${clients} covered clients`,
-        residentBytes(pids[server]) / MiB,
-        'MiB',
-        memoryTarget(clients),
-      ),
-    );
-    const { gateway, relay } = ours.micros;
-    const trunked = await floorRow('cover.gateway', 'gateway CPU per cover cell, through our relay', gateway, {
+  const [clients, ours] = await withFewerIfShed(
+    CLIENTS,
+    async (count) => [count, await costAt(relayUrl, count)] as const,
+  );
+  const memory = (['gateway', 'relay'] as const).map((server) =>
+    row(
+      server === 'gateway' ? 'cover.memory' : 'cover.relay-memory',
+      `${server} memory with ${clients} covered clients`,
+      residentBytes(pids[server]) / MiB,
+      'MiB',
+      memoryTarget(clients),
+    ),
+  );
+  const trunked = await floorRow(
+    'cover.gateway',
+    'gateway CPU per cover cell, through our relay',
+    ours.micros.gateway,
+    {
       target: atMost(3),
       note: describeLoad(ours),
-    });
-    const theirs = nginx && (await costAt(nginx.url, clients, nginx.pid));
-    const posted = ['cover.posted', 'gateway CPU per cover cell, posted by nginx'] as const;
-    const postedRow = theirs
-      ? await floorRow(...posted, theirs.micros.gateway, { note: describeLoad(theirs) })
-      : row(...posted, null, '× X25519', { note: 'install nginx' });
-    const few = await costAt(relayUrl, CLIENTS / 10);
+    },
+  );
 
-    return [
-      trunked,
-      postedRow,
-      row('cover.relay', 'relay CPU per cell', theirs ? relay / theirs.micros.relay : null, '× nginx', {
-        target: atMost(2),
-        note: `${figure(relay)} µs; ${theirs ? `nginx ${figure(theirs.micros.relay)} µs` : 'install nginx'}`,
-      }),
-      ...memory,
-      rise('cover.clients', `from ${CLIENTS / 10} to ${clients} clients`, few.micros.gateway, gateway),
-    ];
-  });
+  // Posted cells cost the gateway more, so it may carry fewer of them. The two relays are compared at one load.
+  const pair =
+    nginx &&
+    (await withFewerIfShed(clients, async (count) => {
+      const theirs = await costAt(nginx.url, count, nginx.pid);
+      const postedRow = await floorRow(...POSTED, theirs.micros.gateway, { note: describeLoad(theirs) });
+      const { relay } = (count === clients ? ours : await costAt(relayUrl, count)).micros;
+      return {
+        postedRow,
+        ratio: relay / theirs.micros.relay,
+        note: `${figure(relay)} µs; nginx ${figure(theirs.micros.relay)} µs, with ${count} clients`,
+      };
+    }));
+  const few = await costAt(relayUrl, CLIENTS / 10);
+
+  return [
+    trunked,
+    pair?.postedRow ?? row(...POSTED, null, '× X25519', { note: 'install nginx' }),
+    row('cover.relay', 'relay CPU per cell', pair?.ratio ?? null, '× nginx', {
+      target: atMost(2),
+      note: pair?.note ?? `${figure(ours.micros.relay)} µs; install nginx`,
+    }),
+    ...memory,
+    rise('cover.clients', `from ${CLIENTS / 10} to ${clients} clients`, few.micros.gateway, ours.micros.gateway),
+  ];
 };
