@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 // `npm test` builds first and runs in the mode `built`: the command and every worker then start from the build.
 // Plain `npx vitest` needs no build, and starts them from the sources.
@@ -14,12 +15,23 @@ const SOURCES = {
 if (process.env.NODE_EXTRA_CA_CERTS) process.env.TEST_NPM_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
 delete process.env.NODE_EXTRA_CA_CERTS;
 
+/** Without earlier timings vitest starts the largest files first. These are small and slow, and would run alone at the end. */
+const SLOW = /\/(drill|package|examples|testbed-live|tokens-periods)\.test\.ts$/;
+
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const sorted = await super.sort(files);
+    return sorted.sort((a, b) => Number(SLOW.test(b.moduleId)) - Number(SLOW.test(a.moduleId)));
+  }
+}
+
 export default defineConfig(({ mode }) => ({
   test: {
     include: ['*/test/**/*.test.ts', 'test/**/*.test.ts'],
     exclude: ['**/node_modules/**'],
     // Tests spend much of their time waiting for ticks and processes, so there is one worker more than cores.
     maxWorkers: availableParallelism() + 1,
+    sequence: { sequencer: SlowFirst },
     testTimeout: 60_000,
     hookTimeout: 60_000,
     ...(mode === 'built' ? BUILT : SOURCES),
