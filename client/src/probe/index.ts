@@ -7,6 +7,7 @@ import { Carrier } from '../link/carrier.ts';
 import { DirectoryKeeper } from '../link/directory-keeper.ts';
 import type { LinkOptions } from '../link/link.ts';
 import { Relays } from '../link/relays.ts';
+import { unbuffered } from './buffering.ts';
 import { type Answer, probeCall } from './call.ts';
 
 export interface Finding {
@@ -18,8 +19,6 @@ export interface Finding {
 const CHECKS = ['directory', 'signature', 'cover cell', 'clock', 'runs', 'tunnel'] as const;
 /** Well inside the five minutes after which a gateway refuses calls. */
 const MAX_SKEW_MS = 60_000;
-/** Half of the gateway's pause between the two lines of its answer. */
-const MIN_SPREAD_MS = 250;
 
 export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Finding[]> {
   const settings = { ...options, profile: 'interactive' } as const;
@@ -56,8 +55,8 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
       await check('clock', async () => clock(await probeCall(carrier, keeper, 'cell')));
       if (keeper.directory.minProfile === 'cover') skipped = 'The gateway requires cover, which uses only cells.';
       else {
-        await check('runs', async () => unbuffered(await probeCall(carrier, keeper, 'run')));
-        await check('tunnel', async () => unbuffered(await probeCall(carrier, keeper, 'tunnel')));
+        await check('runs', () => unbuffered(() => probeCall(carrier, keeper, 'run')));
+        await check('tunnel', () => unbuffered(() => probeCall(carrier, keeper, 'tunnel')));
       }
     }
   } finally {
@@ -87,14 +86,4 @@ function clock({ sentAt, arrivals, gatewayTime }: Answer): string {
   if (skewMs > MAX_SKEW_MS)
     throw new Error(`This machine's clock and the gateway's ${detail}. At 300 s calls are refused.`);
   return `This machine's clock and the gateway's ${detail}.`;
-}
-
-function unbuffered({ arrivals }: Answer): string {
-  const spreadMs = (arrivals.at(-1) ?? 0) - (arrivals[0] ?? 0);
-  if (spreadMs < MIN_SPREAD_MS) {
-    throw new Error(
-      'Two parts sent 500 ms apart arrived together. A hop buffers replies: turn that off, or use --no-runs.',
-    );
-  }
-  return `Two parts sent 500 ms apart arrived ${spreadMs} ms apart.`;
 }
