@@ -3,6 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { silentLogger as logger } from '@tacet/runtime/log';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
@@ -95,10 +96,12 @@ describe('records in the embedded store', () => {
 describeWith(['redis-server'], 'records in Redis', () => {
   delivers(async () => (await started(startRedis)).url);
 
-  it.each([
+  const KINDS = [
     ['Redis', startRedis],
     ['Redis Cluster', startRedisCluster],
-  ])('refuses while %s is dead, and delivers what waited once it is back', async (_, start) => {
+  ];
+
+  it.each(KINDS)('refuses while %s is dead, and delivers what waited once it is back', async (_, start) => {
     const redis = await started(start);
     const hook = await startWebhook(() => 503);
     const book = await openBook(redis.url, { auditUrl: hook.url });
@@ -109,6 +112,32 @@ describeWith(['redis-server'], 'records in Redis', () => {
     hook.answer = () => 204;
     await eventually(() => book.keep({ n: 'after' }));
     await eventually(() => expect(hook.taken).toEqual(new Set(['before', 'after'])));
+  });
+
+  it.each(KINDS)('keeps running, and delivers later, when %s dies as its worker connects', async (_, start) => {
+    const [redis, hook, goFile] = [await started(start), await startWebhook(), join(scratchDir(), 'go')];
+    const node = storeProcess(['interrupted', redis.url, hook.url, goFile]);
+    await eventually(() => expect(node.lines()).toEqual(['opening']));
+    await redis.kill();
+    writeFileSync(goFile, '');
+    await eventually(() => expect(node.lines()).toEqual(['opening', 'running']));
+    await redis.restart();
+    await eventually(() => expect(hook.taken).toEqual(new Set(['after'])));
+  });
+
+  it('does not hammer a Redis that refuses to hand out records, and delivers once it does', async () => {
+    const [redis, hook] = [await started(startRedis), await startWebhook()];
+    const book = await openBook(redis.url, { auditUrl: hook.url });
+    await redis.command('acl', 'setuser', 'default', '-rpoplpush');
+    const refusals = async () =>
+      Number(/rpoplpush:.*rejected_calls=(\d+)/.exec(await redis.command('info', 'commandstats'))?.[1]);
+    await book.keep({ n: 'held' });
+    await eventually(async () => expect(await refusals()).toBeGreaterThan(0));
+    const before = await refusals();
+    await sleep(1000);
+    expect((await refusals()) - before).toBeLessThan(50);
+    await redis.command('acl', 'setuser', 'default', '+rpoplpush');
+    await eventually(() => expect(hook.taken).toEqual(new Set(['held'])));
   });
 
   it('delivers what an embedded store had left to deliver when it was moved', async () => {

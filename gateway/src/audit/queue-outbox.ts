@@ -32,8 +32,8 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
   });
 
   // A BullMQ worker may stay idle after an outage, if that struck as it started or was a long one of a cluster.
-  // So each outage is followed by a new worker.
-  let stopWorker = startWorker(target, send);
+  // So each outage is followed by a new worker, as is each worker that an error has stopped.
+  let worker = startWorker(target, send);
   let outage = false;
   let closed = false;
   connection.on('close', () => {
@@ -42,9 +42,9 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
   const checker = setInterval(async () => {
     const count = await queue.count().catch(ignore);
     if (closed) return;
-    if (count !== undefined && outage) {
-      stopWorker();
-      stopWorker = startWorker(target, send);
+    if (count !== undefined && (outage || worker.signal.aborted)) {
+      worker.abort();
+      worker = startWorker(target, send);
     }
     outage = count === undefined;
     backlog = count ?? backlog;
@@ -60,15 +60,15 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
     async close(): Promise<void> {
       closed = true;
       clearInterval(checker);
-      stopWorker();
+      worker.abort();
       await queue.close().catch(ignore);
       connection.disconnect();
     },
   };
 }
 
-/** Returns the function that stops it at once. Its unfinished jobs go back to the queue when their locks run out. */
-function startWorker(target: RedisTarget, send: Send): () => void {
+/** Aborting the result stops it at once. Its unfinished jobs go back to the queue when their locks run out. */
+function startWorker(target: RedisTarget, send: Send): AbortController {
   // A worker has no caller to fail to, so its commands wait for Redis.
   const connection = createClient(target, { maxRetriesPerRequest: null });
   connection.on('error', ignore);
@@ -90,9 +90,14 @@ function startWorker(target: RedisTarget, send: Send): () => void {
       maxStalledCount: ENDLESS,
       settings: { backoffStrategy: retryDelay },
     },
-  ).on('error', ignore);
-  return () => {
+  );
+  const stopping = new AbortController();
+  stopping.signal.addEventListener('abort', () => {
     worker.close(true).catch(ignore);
     connection.disconnect();
-  };
+  });
+  // After most errors BullMQ asks again with no pause. If its first connection to a cluster failed, it does so
+  // without ever yielding to the event loop, and the whole process would stand still.
+  worker.on('error', () => stopping.abort());
+  return stopping;
 }
