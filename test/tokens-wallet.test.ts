@@ -288,7 +288,7 @@ describe('the wallet', () => {
 
 describe("an outside issuer that runs Cloudflare's library", () => {
   it('fills the wallet with tokens that work for one period at one gateway, although its key lives on', async () => {
-    const issuer = await startOutsideIssuer();
+    const issuer = await startOutsideIssuer('cloudflare');
     onTestFinished(issuer.close);
     const settings = { scopes: { partner: { agents: ['echo'], issuer: { name: issuer.name, keys: [issuer.key] } } } };
     const [{ desk, data, open }, elsewhere, distrustful] = [

@@ -1,10 +1,14 @@
+import { constants, KeyObject, privateDecrypt } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { publicVerif, TOKEN_TYPES } from '@cloudflare/privacypass-ts';
 
-/** An RFC 9578 issuer on loopback that signs with Cloudflare's library, for callers who show `secret`. */
-export async function startOutsideIssuer(secret = 'issuer-secret') {
+/**
+ * An RFC 9578 issuer on loopback, for callers who show `secret`. Cloudflare's library holds the event loop for seconds
+ * to sign one token, so choose OpenSSL if other servers of this process must answer meanwhile.
+ */
+export async function startOutsideIssuer(signer: 'cloudflare' | 'openssl', secret = 'issuer-secret') {
   const { BlindRSAMode, Issuer, TokenRequest, getPublicKeyBytes } = publicVerif;
   const pair = await Issuer.generateKey(BlindRSAMode.PSS, {
     modulusLength: 2048,
@@ -12,6 +16,9 @@ export async function startOutsideIssuer(secret = 'issuer-secret') {
   });
   const issuer = new Issuer(BlindRSAMode.PSS, 'issuer', pair.privateKey, pair.publicKey);
   const key = Buffer.from(await getPublicKeyBytes(pair.publicKey)).toString('base64url');
+  const raw = { key: KeyObject.from(pair.privateKey), padding: constants.RSA_NO_PADDING };
+  const sign = async (request) =>
+    signer === 'openssl' ? privateDecrypt(raw, request.blindedMsg) : (await issuer.issue(request)).serialize();
 
   const server = createServer(async (request, response) => {
     if (request.url === '/.well-known/private-token-issuer-directory') {
@@ -19,10 +26,10 @@ export async function startOutsideIssuer(secret = 'issuer-secret') {
         JSON.stringify({ 'issuer-request-uri': '/sign', 'token-keys': [{ 'token-type': 2, 'token-key': key }] }),
       );
     } else if (request.url === '/sign' && request.headers.authorization === `Bearer ${secret}`) {
-      const answer = await issuer.issue(
+      const answer = await sign(
         TokenRequest.deserialize(TOKEN_TYPES.BLIND_RSA, Uint8Array.from(await buffer(request))),
       );
-      response.setHeader('content-type', 'application/private-token-response').end(answer.serialize());
+      response.setHeader('content-type', 'application/private-token-response').end(answer);
     } else {
       response.writeHead(403).end();
     }
