@@ -30,7 +30,7 @@ const NOT_RUN: Record<string, Record<string, string>> = {
 // The agent's SDK prints each push that it sends.
 vi.spyOn(console, 'info').mockImplementation(() => {});
 
-const issuer = await startOutsideIssuer('openssl');
+const issuer = await startOutsideIssuer('tacet');
 const invoices = AgentSkill.fromJSON({ id: 'invoices', name: 'Invoices', description: 'Finds invoices.', tags: ['x'] });
 const stack = await startStack({
   agent: { card: (card) => ({ ...card, skills: [invoices] }) },

@@ -1,14 +1,15 @@
-import { constants, KeyObject, privateDecrypt } from 'node:crypto';
+import { KeyObject } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { publicVerif, TOKEN_TYPES } from '@cloudflare/privacypass-ts';
+import { blindSign } from '@tacet/shared/tokens';
 
 /**
  * An RFC 9578 issuer on loopback, for callers who show `secret`. Cloudflare's library holds the event loop for seconds
- * to sign one token, so choose OpenSSL if other servers of this process must answer meanwhile.
+ * to sign one token, so choose tacet's signer if other servers of this process must answer meanwhile.
  */
-export async function startOutsideIssuer(signer: 'cloudflare' | 'openssl', secret = 'issuer-secret') {
+export async function startOutsideIssuer(signer: 'cloudflare' | 'tacet', secret = 'issuer-secret') {
   const { BlindRSAMode, Issuer, TokenRequest, getPublicKeyBytes } = publicVerif;
   const pair = await Issuer.generateKey(BlindRSAMode.PSS, {
     modulusLength: 2048,
@@ -16,9 +17,9 @@ export async function startOutsideIssuer(signer: 'cloudflare' | 'openssl', secre
   });
   const issuer = new Issuer(BlindRSAMode.PSS, 'issuer', pair.privateKey, pair.publicKey);
   const key = Buffer.from(await getPublicKeyBytes(pair.publicKey)).toString('base64url');
-  const raw = { key: KeyObject.from(pair.privateKey), padding: constants.RSA_NO_PADDING };
+  const privateKey = KeyObject.from(pair.privateKey);
   const sign = async (request) =>
-    signer === 'openssl' ? privateDecrypt(raw, request.blindedMsg) : (await issuer.issue(request)).serialize();
+    signer === 'tacet' ? blindSign(privateKey, request.blindedMsg) : (await issuer.issue(request)).serialize();
 
   const server = createServer(async (request, response) => {
     if (request.url === '/.well-known/private-token-issuer-directory') {
