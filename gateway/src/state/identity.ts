@@ -1,21 +1,6 @@
-import {
-  createCipheriv,
-  createDecipheriv,
-  createHmac,
-  createPrivateKey,
-  generateKeyPairSync,
-  hkdfSync,
-  type KeyObject,
-  randomBytes,
-  sign,
-} from 'node:crypto';
-import { readText, writePrivate } from '@tacet/runtime/files';
+import { createPrivateKey, generateKeyPairSync, hkdfSync, type KeyObject, sign } from 'node:crypto';
+import { DataKey, readText, writePrivate } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
-
-const SALT_BYTES = 24;
-const TAG_BYTES = 16;
-/** Every message has a key of its own, so one nonce serves them all and no count of messages wears the key out. */
-const NONCE = new Uint8Array(12);
 
 /** The gateway's long-term Ed25519 key. It is in every address, and protects the secrets in the store. */
 export class Identity {
@@ -23,14 +8,14 @@ export class Identity {
   readonly publicKey: string;
   readonly #key: KeyObject;
   readonly #seed: Buffer;
-  readonly #wrapping: Uint8Array;
+  readonly #wrapping: DataKey;
 
   constructor(key: KeyObject) {
     const { x = '', d = '' } = key.export({ format: 'jwk' });
     this.#key = key;
     this.#seed = Buffer.from(d, 'base64url');
     this.publicKey = x;
-    this.#wrapping = this.derive('wrap');
+    this.#wrapping = new DataKey(this.derive('wrap'));
   }
 
   sign(message: Uint8Array): Uint8Array {
@@ -43,24 +28,13 @@ export class Identity {
   }
 
   wrap(plaintext: Uint8Array): Uint8Array {
-    const salt = randomBytes(SALT_BYTES);
-    const cipher = createCipheriv('aes-256-gcm', this.#messageKey(salt), NONCE);
-    return Buffer.concat([salt, cipher.update(plaintext), cipher.final(), cipher.getAuthTag()]);
+    return this.#wrapping.seal(plaintext, '');
   }
 
   unwrap(wrapped: Uint8Array): Uint8Array {
-    try {
-      const key = this.#messageKey(wrapped.subarray(0, SALT_BYTES));
-      const decipher = createDecipheriv('aes-256-gcm', key, NONCE, { authTagLength: TAG_BYTES });
-      decipher.setAuthTag(wrapped.subarray(-TAG_BYTES));
-      return Buffer.concat([decipher.update(wrapped.subarray(SALT_BYTES, -TAG_BYTES)), decipher.final()]);
-    } catch {
-      throw new TacetError('IDENTITY_MISMATCH', 'The store holds secrets that this identity key cannot open.');
-    }
-  }
-
-  #messageKey(salt: Uint8Array): Buffer {
-    return createHmac('sha256', this.#wrapping).update(salt).digest();
+    const plaintext = this.#wrapping.open(wrapped, '');
+    if (plaintext) return plaintext;
+    throw new TacetError('IDENTITY_MISMATCH', 'The store holds secrets that this identity key cannot open.');
   }
 }
 
