@@ -18,7 +18,7 @@ import { bytesOf, SHAPE, START, seeded, World } from './support/world.ts';
 const offsets = fc.integer({ min: 0, max: 2 ** 40 });
 const bytes = (maxLength: number) => fc.uint8Array({ maxLength });
 const cover = (seed: number, options = {}) =>
-  new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), choice: seeded(seed + 1), ...options });
+  new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), ...options });
 const PACERS = {
   cover: () => cover(1),
   'interactive with runs': () => new InteractivePacer({ shapeAt: () => SHAPE, runsAllowed: () => true }),
@@ -156,7 +156,7 @@ describe('the cover pacer', () => {
         };
         const options = { rate, epochMs: 5000 };
         const idle = schedule(new World(cover(network.seed, options), {}), []);
-        expect(idle).toHaveLength((5000 / SHAPE.tickMs) * rate);
+        expect(idle.length).toBeGreaterThan((4000 / SHAPE.tickMs) * rate);
         expect(schedule(new World(cover(network.seed, options), network), workload)).toEqual(idle);
       }),
       { numRuns: 50 },
@@ -193,16 +193,17 @@ describe('the cover pacer', () => {
 
   it('goes on, for the same lifetime, when the clock is set back', () => {
     const pacer = cover(1, { stayForMs: 60_000 });
-    let [now, sent] = [START - 3_600_000, 0];
+    const start = START - 3_600_000;
+    let now = start;
     expect(pacer.nextAt(now)).toBeLessThan(now + SHAPE.tickMs);
-    for (; !pacer.stopped; sent += pacer.fire(now).length) now = pacer.nextAt(now)!;
-    expect(sent).toBe(60_000 / SHAPE.tickMs);
+    for (; !pacer.stopped; pacer.fire(now)) now = pacer.nextAt(now)!;
+    expect(Math.abs(now - start - 60_000)).toBeLessThan(3 * SHAPE.tickMs);
   });
 
   it('keeps a fixed lifetime when it is closed early', () => {
     const world = new World(cover(1, { epochMs: 1000, stayForMs: 2500 }), {});
     world.play([], { closeAt: 100 });
-    expect(world.sentAt).toHaveLength(3000 / SHAPE.tickMs);
+    expect(START + 3000 - world.sentAt.at(-1)!).toSatisfy((left) => left > 0 && left < 1.5 * SHAPE.tickMs);
   });
 
   it('polls an idle mailbox about every two seconds', () => {

@@ -16,7 +16,14 @@ export async function makeCall(engine: Engine, handle: number, call: CallRequest
     throw new TacetError('CONFIG_ERROR', 'The account secret is far too long to be one. Check TACET_ACCOUNT.');
   }
   const request = encodeRequest({ method, scheme: 'https', authority: agent || '_', path, headers, content: body });
-  await engine.open(handle, { agent, operation, credential: new Uint8Array(credential), request, expect });
+  await engine.open(handle, {
+    agent,
+    operation,
+    credential: new Uint8Array(credential),
+    request,
+    expect,
+    urgent: call.urgent,
+  });
 
   const parts = readResponse(engine, handle, signal);
   const head = (await parts.next()).value as ResponseHead;

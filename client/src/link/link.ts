@@ -39,6 +39,8 @@ export interface CallRequest {
   readonly body?: Uint8Array;
   /** How the reply is fetched. A `mailbox` is polled rarely; a `tunnel` is refused under `cover`. */
   readonly expect?: 'reply' | 'stream' | 'mailbox' | 'tunnel';
+  /** For a draw that someone is waiting for: under `cover` it may also take lane cells that no call wants. */
+  readonly urgent?: boolean;
   readonly signal?: AbortSignal;
 }
 

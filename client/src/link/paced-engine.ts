@@ -70,18 +70,23 @@ export class PacedEngine implements Engine {
       const carrier = new Carrier(relays, keeper, now, () => this.#news());
       const shapeAt = (at: number): CellShape => keeper.at(at).cell;
       const { rate, epochMs, stayForMs } = options;
+      const mayCall = (): boolean => true;
       const pacer =
         profile === 'cover'
           ? new CoverPacer({
               now: now(),
               shapeAt,
               schedule: secureRandom,
-              choice: secureRandom,
+              mayCall,
               rate,
               epochMs,
               stayForMs,
             })
-          : new InteractivePacer({ shapeAt, runsAllowed: () => options.runs !== false && !carrier.runsRefused });
+          : new InteractivePacer({
+              shapeAt,
+              mayCall,
+              runsAllowed: () => options.runs !== false && !carrier.runsRefused,
+            });
       this.#running = { profile, relays, keeper, carrier, pacer, startedAt: Date.now(), rate: rate ?? 1 };
       this.#arm();
       return { profile, directory: keeper.directory };

@@ -1,3 +1,4 @@
+import { systemClock } from '@tacet/runtime/threads';
 import {
   decodeRequest,
   END_OF_MESSAGE,
@@ -14,6 +15,7 @@ import {
   type ReplyFrame,
 } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
+import type { Clock } from '@tacet/shared/pacing';
 import type { Ask } from './ask.ts';
 import type { Handler } from './service.ts';
 
@@ -21,6 +23,8 @@ import type { Handler } from './service.ts';
 const MAX_WAITING = 128;
 
 export interface CallHost {
+  /** In Unix milliseconds. The system's, unless the call is simulated. */
+  readonly clock?: Clock;
   /** Notes a change in the bytes held. */
   charge(bytes: number): void;
   readonly overBudget: boolean;
@@ -36,6 +40,7 @@ export class LiveCall {
   readonly #buffers: GatewayCall;
   readonly #handle: Handler;
   readonly #host: CallHost;
+  readonly #clock: Clock;
   readonly #stop = new AbortController();
   readonly #waiting = new Set<() => void>();
   #charged = 0;
@@ -51,6 +56,7 @@ export class LiveCall {
     this.#buffers = new GatewayCall(opening.length);
     this.#handle = handle;
     this.#host = host;
+    this.#clock = host.clock ?? systemClock;
   }
 
   /** Whether the whole reply has been drawn at least once. */
@@ -65,7 +71,7 @@ export class LiveCall {
 
   /** Takes in a frame, and hands the request over if that completes it. False if the frame must go unanswered. */
   receive(frame: Frame): boolean {
-    this.touchedAt = Date.now();
+    this.touchedAt = this.#clock.now();
     if (frame.data.length > 0 && this.#host.overBudget && !this.#buffers.requestComplete) {
       this.fail(new TacetError('OVERLOADED', 'The gateway has no room for this request now. Try again shortly.'));
     }
@@ -134,7 +140,7 @@ export class LiveCall {
       if (piece.length > 0) buffers.write(encodeContentPiece(piece));
       this.#changed();
       // The node's budget can free up with no event on this call, so the wait looks again now and then.
-      while (!hasRoom()) await this.#until(hasRoom, Date.now() + 1000, true);
+      while (!hasRoom()) await this.#until(hasRoom, this.#clock.now() + 1000, true);
       if (this.#ended) return;
     }
     buffers.write(END_OF_MESSAGE);
@@ -154,18 +160,17 @@ export class LiveCall {
   }
 
   #until(ready: () => boolean, until: number, always = false): Promise<void> | undefined {
-    const waitMs = until - Date.now();
-    if (ready() || waitMs <= 0 || (!always && this.#waiting.size >= MAX_WAITING)) return undefined;
+    if (ready() || until <= this.#clock.now() || (!always && this.#waiting.size >= MAX_WAITING)) return undefined;
     return new Promise((resolve) => {
       const finish = (): void => {
-        clearTimeout(timer);
+        cancel();
         this.#waiting.delete(check);
         resolve();
       };
       const check = (): void => {
         if (ready()) finish();
       };
-      const timer = setTimeout(finish, waitMs);
+      const cancel = this.#clock.at(until, finish);
       this.#waiting.add(check);
     });
   }

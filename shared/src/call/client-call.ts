@@ -20,6 +20,8 @@ export interface ClientCallOptions extends Pick<Opening, 'agent' | 'operation' |
   readonly id: Uint8Array;
   readonly request: Uint8Array;
   readonly expect?: Expectation | undefined;
+  /** For a draw that someone is waiting for: under `cover` it may also take lane cells that no call wants. */
+  readonly urgent?: boolean | undefined;
 }
 
 /** Frames on their way in one cell or run. The carrier reports what came back, then that nothing more will. */
@@ -49,12 +51,18 @@ interface Pending {
 const PATIENCE_MS = { opening: 10_000, opened: 60_000 };
 const MIN_FAILURES = 3;
 const CLOSE_ATTEMPTS = 3;
+/**
+ * Under `cover`, bytes are acknowledged only this long after the cell that fetched them was sent. Acknowledging on
+ * arrival would let the gateway measure this client's round trip, and join its calls by it.
+ */
+const ACK_LAG_MS = 1000;
 /** Refusals that an earlier copy of the first frame need not have met. */
 const PASSING_REFUSALS = new Set(['STORE_UNAVAILABLE', 'OVERLOADED', 'INTERNAL']);
 
 /** The client's end of one call. It makes frames when a pacer asks, and has no I/O and no clock of its own. */
 export class ClientCall {
   readonly expect: Expectation;
+  readonly urgent: boolean;
   /** Called when there is something new to read, or the call has an outcome. */
   onProgress: () => void = () => {};
   lastSentAt = Number.NEGATIVE_INFINITY;
@@ -72,6 +80,9 @@ export class ClientCall {
   #openings = 0;
   #opened = false;
   #polls = 0;
+  /** How far each recent reply reached, and when its cell was sent. */
+  #fetched: { sentAt: number; reach: number }[] = [];
+  #ackable = 0;
   #ackSent = 0;
   #ackHeard = 0;
   #slowestReplyMs = 0;
@@ -79,7 +90,8 @@ export class ClientCall {
   #closeAttempts = CLOSE_ATTEMPTS;
   #aborted = false;
 
-  constructor({ request, expect, ...target }: ClientCallOptions) {
+  constructor({ request, expect, urgent = false, ...target }: ClientCallOptions) {
+    this.urgent = urgent;
     this.#target = target;
     this.#request = request;
     this.expect = expect ?? 'reply';
@@ -101,6 +113,11 @@ export class ClientCall {
     this.#aborted = true;
     this.#down.endAt(0, error);
     this.onProgress();
+  }
+
+  /** Whether it shows the gateway an account. */
+  get named(): boolean {
+    return this.#target.operation === 'IssueTokens';
   }
 
   get started(): boolean {
@@ -176,7 +193,16 @@ export class ClientCall {
     const opens = poll > 0 && !this.#opened && this.#up.unsent > 0 && offset === 0;
     if (opens) this.#opening ??= { ...target, minute: Math.floor(now / 60_000), length: this.#up.length };
     const opening = opens ? this.#opening : undefined;
-    return { callId: id, poll, ack: this.#down.consumed, gap, opening, abort, prompt, offset, data: NO_BYTES };
+    return { callId: id, poll, ack: this.#ack(now, prompt), gap, opening, abort, prompt, offset, data: NO_BYTES };
+  }
+
+  #ack(now: number, prompt: boolean): number {
+    this.#fetched = this.#fetched.filter(({ sentAt, reach }) => {
+      if (!prompt && Math.abs(now - sentAt) < ACK_LAG_MS) return true;
+      this.#ackable = Math.max(this.#ackable, reach);
+      return false;
+    });
+    return Math.min(this.#down.consumed, this.#ackable);
   }
 
   #room(header: Frame, capacity: number): number {
@@ -242,7 +268,10 @@ export class ClientCall {
       if (this.#up.complete) this.#request = NO_BYTES;
       this.#down.accept(reply);
       this.backlog = reply.more;
-      if (reply.data.length > 0) this.activeAt = now;
+      if (reply.data.length > 0) {
+        this.activeAt = now;
+        this.#fetched.push({ sentAt: pending.sentAt, reach: reply.offset + reply.data.length });
+      }
     } else if (reply.kind === 'error') {
       this.#down.endAt(reply.offset, this.#errorOf(reply));
       if (!this.#opened && pending.opens && this.#openings === 1) this.#closeAttempts = 0;

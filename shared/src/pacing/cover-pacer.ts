@@ -1,13 +1,16 @@
 import type { ClientCall } from '../call/index.ts';
 import { CELL_LIMITS, type CellShape } from '../directory/index.ts';
-import { capacityOf, type Emission, isResting, KEEP_ALIVE_MS, MAILBOX_POLL_MS, type Pacer } from './pacer.ts';
+import { capacityOf, type Emission, type Pacer } from './pacer.ts';
 import type { Random } from './random.ts';
+import { Turns } from './turns.ts';
 
 export const EPOCH_MS = 60_000;
+/** The mean gap, in ticks, between the cells of the stream that carries draws. */
+export const DRAW_GAP_TICKS = 16;
 
-/** After a stall this long, such as a suspended machine, the missed slots are skipped and not sent in a heap. */
+/** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */
 const CATCH_UP_MS = 1000;
-/** The next slot is further away than this only if the clock has been set back. */
+/** The lane's next cell is further away than this only if the clock has been set back. */
 const SET_BACK_MS = 2 * CELL_LIMITS.tickMs.max;
 
 export interface CoverOptions {
@@ -15,50 +18,69 @@ export interface CoverOptions {
   shapeAt(now: number): CellShape;
   /** For the instants. Nothing else draws from it, so they cannot depend on the calls. */
   readonly schedule: Random;
-  /** For which call gets a slot. */
-  readonly choice: Random;
+  /** While false, every cell is cover and calls wait. */
+  readonly mayCall?: ((now: number) => boolean) | undefined;
   readonly rate?: number | undefined;
   readonly epochMs?: number | undefined;
   readonly stayForMs?: number | undefined;
 }
 
-/** One cell in every slot of the clock, at a random instant, whatever there is to say and whatever came back. */
+interface Stream {
+  readonly meanGapTicks: number;
+  /** When its next cell leaves. */
+  at: number;
+  choose(now: number): ClientCall | undefined;
+}
+
+/**
+ * Sends cells at random gaps, whatever there is to say and whatever came back. Calls travel in the lane. Draws, which
+ * name an account, travel in a thin stream with a schedule of its own, so they leave no holes in the account's calls.
+ */
 export class CoverPacer implements Pacer {
   readonly #options: CoverOptions;
-  readonly #calls = new Set<ClientCall>();
+  readonly #calls = new Turns();
+  readonly #draws = new Turns();
+  readonly #streams: readonly Stream[];
   #origin: number;
-  #tookUpkeep = false;
   #end = Number.POSITIVE_INFINITY;
-  #slot: { start: number; end: number; at: number };
 
   constructor(options: CoverOptions) {
+    const { now, rate = 1, schedule, shapeAt, stayForMs } = options;
     this.#options = options;
-    this.#slot = this.#slotFrom(options.now);
-    this.#origin = this.#slot.start;
-    if (options.stayForMs !== undefined) this.close(this.#origin + options.stayForMs);
+    this.#origin = now;
+    const stream = (meanGapTicks: number, choose: Stream['choose']): Stream => ({
+      meanGapTicks,
+      at: now + schedule() * meanGapTicks * shapeAt(now).tickMs,
+      choose,
+    });
+    this.#streams = [
+      stream(1 / rate, (at) => this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
+      stream(DRAW_GAP_TICKS, (at) => this.#draws.next(at)),
+    ];
+    if (stayForMs !== undefined) this.close(now + stayForMs);
   }
 
   add(call: ClientCall): void {
-    this.#calls.add(call);
+    (call.named ? this.#draws : this.#calls).add(call);
   }
 
   get openCalls(): number {
-    return [...this.#calls].filter((call) => !call.outcome).length;
+    return this.#calls.open + this.#draws.open;
   }
 
   get stopped(): boolean {
-    return this.#slot.start >= this.#end;
+    return this.#next.at >= this.#end;
   }
 
   nextAt(now?: number): number | undefined {
-    if (now !== undefined && this.#slot.start - now > SET_BACK_MS) {
+    const aheadMs = this.#next.at - (now ?? this.#next.at);
+    if (aheadMs > SET_BACK_MS) {
       // Waiting for the clock to catch up would stop the cover. The lifetime keeps its length.
-      const slot = this.#slotFrom(now);
-      this.#origin += slot.start - this.#slot.start;
-      this.#end += slot.start - this.#slot.start;
-      this.#slot = slot;
+      this.#origin -= aheadMs;
+      this.#end -= aheadMs;
+      for (const stream of this.#streams) stream.at -= aheadMs;
     }
-    return this.stopped ? undefined : this.#slot.at;
+    return this.stopped ? undefined : this.#next.at;
   }
 
   /** Runs on to a whole number of epochs. A lifetime that is already fixed stays. */
@@ -69,68 +91,21 @@ export class CoverPacer implements Pacer {
   }
 
   fire(now: number): Emission[] {
-    if (now - this.#slot.end > CATCH_UP_MS) this.#slot = this.#slotFrom(now);
+    const { shapeAt, schedule, mayCall } = this.#options;
+    const shape = shapeAt(now);
+    const stalledMs = now - this.#next.at;
+    if (stalledMs > CATCH_UP_MS) for (const stream of this.#streams) stream.at += stalledMs;
     const emissions: Emission[] = [];
-    while (!this.stopped && this.#slot.at <= now) {
-      emissions.push({ carrier: 'cell', flight: this.#choose(now)?.cell(capacityOf(this.#options.shapeAt(now)), now) });
-      this.#slot = this.#slotFrom(this.#slot.end);
+    for (let stream = this.#next; !this.stopped && stream.at <= now; stream = this.#next) {
+      const call = (mayCall?.(now) ?? true) ? stream.choose(now) : undefined;
+      emissions.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
+      // Each gap is drawn afresh: instants tied to the wall clock would show the gateway this client's latency.
+      stream.at += (0.5 + schedule()) * stream.meanGapTicks * shape.tickMs;
     }
     return emissions;
   }
 
-  /** The first slot that starts at or after `time`. Every client of a gateway divides the clock the same way. */
-  #slotFrom(time: number): { start: number; end: number; at: number } {
-    const { shapeAt, rate = 1, schedule } = this.#options;
-    const { tickMs } = shapeAt(time);
-    const tick = Math.floor(time / tickMs) * tickMs;
-    const edge = (index: number): number => tick + Math.floor((index * tickMs) / rate);
-    let index = 0;
-    while (edge(index) < time) index++;
-    const [start, end] = [edge(index), edge(index + 1)];
-    return { start, end, at: start + schedule() * (end - start) };
-  }
-
-  #choose(now: number): ClientCall | undefined {
-    const queues: Record<'send' | 'poll' | 'close', ClientCall[]> = { send: [], poll: [], close: [] };
-    let overdue: ClientCall | undefined;
-    for (const call of this.#calls) {
-      call.expire(now);
-      const { need } = call;
-      // Negative once the clock has been set back.
-      const quietMs = Math.abs(now - call.lastSentAt);
-      if (need === 'done') {
-        this.#calls.delete(call);
-        continue;
-      }
-      if (call.started && quietMs > KEEP_ALIVE_MS && call.lastSentAt < (overdue?.lastSentAt ?? Infinity))
-        overdue = call;
-      if (need === 'poll' && isResting(call, now) && quietMs < MAILBOX_POLL_MS) continue;
-      if (need !== 'wait') queues[need].push(call);
-    }
-    // Keep-alives and mailboxes never take two slots in a row from a call that someone is waiting for.
-    const awaited = queues.send.length > 0 ? queues.send : queues.poll.filter((call) => call.expect !== 'mailbox');
-    if (this.#tookUpkeep && awaited.length > 0) {
-      this.#tookUpkeep = false;
-      return this.#draw(awaited, now);
-    }
-    const call = overdue ?? this.#draw(Object.values(queues).find((queue) => queue.length > 0) ?? [], now);
-    this.#tookUpkeep = call !== undefined && (call === overdue || !awaited.includes(call));
-    return call;
-  }
-
-  #draw(calls: readonly ClientCall[], now: number): ClientCall | undefined {
-    // A stream that has long been silent yields to one that is moving, but never wholly.
-    const weights = calls.map((call) =>
-      call.need !== 'poll' || call.expect === 'mailbox'
-        ? 1
-        : 1 / (1 + Math.min(Math.abs(now - call.activeAt), 10_000) / 1000),
-    );
-    let left = this.#options.choice() * weights.reduce((sum, weight) => sum + weight, 0);
-    return (
-      calls.find((_, index) => {
-        left -= weights[index] ?? 0;
-        return left < 0;
-      }) ?? calls.at(-1)
-    );
+  get #next(): Stream {
+    return this.#streams.reduce((first, stream) => (stream.at < first.at ? stream : first));
   }
 }

@@ -11,6 +11,8 @@ export interface InteractiveOptions {
   shapeAt(now: number): CellShape;
   /** False once the client's settings or the relay rule runs out. */
   runsAllowed(): boolean;
+  /** While false, calls wait. */
+  readonly mayCall?: ((now: number) => boolean) | undefined;
 }
 
 interface Track {
@@ -72,6 +74,7 @@ export class InteractivePacer implements Pacer {
     const step = (action: Step['action'], at = 0): Step => ({ action, at: Math.max(at, notBefore) });
     const check = step('check', now + BACK_OFF_MS);
     const { need } = call;
+    if (this.#options.mayCall?.(now) === false) return check;
     if (call.outcome) return need === 'wait' ? check : step('ack');
     if (running || need === 'wait') {
       if (call.unacknowledged >= REPLY_WINDOW / 8) return step('ack');

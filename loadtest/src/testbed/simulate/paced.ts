@@ -38,7 +38,7 @@ export class PacedClient {
     this.#gateway = new SimulatedGateway(world, cell, fault === 'early replies');
     this.#pacer =
       profile === 'cover'
-        ? new CoverPacer({ now: world.clock.now, shapeAt, epochMs, schedule, choice: world.random })
+        ? new CoverPacer({ now: world.clock.now, shapeAt, epochMs, schedule })
         : new InteractivePacer({ shapeAt, runsAllowed: () => true });
   }
 
