@@ -29,6 +29,7 @@ export const gatewayCommands: readonly Command[] = [
       { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1024)' },
       { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1792)' },
       { spec: '--key-period <duration>', help: 'how long each set of keys is in use (default: 6h)' },
+      { spec: '--voucher-period <duration>', help: 'how long vouchers last, in whole key periods (default: 24h)' },
       { spec: '--relay-secret-file <file>', help: 'require this bearer secret of the relay' },
       { spec: '--relay-ca <file>', help: 'require a client certificate from this PEM authority' },
       {

@@ -19,8 +19,17 @@ export function publishDirectory(
     cell,
     tokenKeys: tokenKeys.map(({ publicKey }) => base64url(publicKey)).sort(),
   }));
+  const voucherPeriods = ring.voucherPeriods.slice(-2).map(({ start, end, generation, tokenKeys }) => ({
+    start,
+    end,
+    generation,
+    keys: [...new Set(tokenKeys.map(({ scope }) => scope))]
+      .map((scope) => tokenKeys.filter((key) => key.scope === scope).map(({ publicKey }) => base64url(publicKey)))
+      .sort(),
+  }));
   const { minProfile, tokens } = policy;
-  return signDirectory({ version: 1, minProfile, tokens, overlapMs: ring.overlapMs, periods }, (text) =>
+  const directory = { version: 1 as const, minProfile, tokens, overlapMs: ring.overlapMs, periods };
+  return signDirectory(voucherPeriods.length > 0 ? { ...directory, voucherPeriods } : directory, (text) =>
     identity.sign(text),
   );
 }

@@ -1,3 +1,3 @@
 export * from './directory.ts';
 export * from './ring.ts';
-export { type HeldTokenKey, readSchedule, retireKeys } from './schedule.ts';
+export { type HeldTokenKey, type HeldVoucherPeriod, readSchedule, retireKeys } from './schedule.ts';

@@ -5,6 +5,7 @@ import { generateSecretKey } from '@tacet/shared/ohttp';
 import {
   type HeldPeriod,
   type HeldTokenKey,
+  type HeldVoucherPeriod,
   type KeyState,
   readSchedule,
   type Schedule,
@@ -19,6 +20,8 @@ export interface RingSettings {
   readonly periodMs: number;
   readonly cell: CellShape;
   makeTokenKeys(live: readonly HeldTokenKey[]): Promise<HeldTokenKey[]>;
+  /** Absent if the gateway signs no tokens. A voucher period lasts `keyPeriods` key periods. */
+  readonly vouchers?: { readonly keyPeriods: number; makeKeys(): Promise<HeldTokenKey[]> } | undefined;
 }
 
 /** Keeps the stored schedule one period ahead of the clock, and this node's copy of it current. */
@@ -30,6 +33,7 @@ export class KeyRing {
   readonly #listeners = new Set<() => void>();
   readonly #stop = new AbortController();
   #periods: readonly HeldPeriod[] = [];
+  #voucherPeriods: readonly HeldVoucherPeriod[] = [];
   #following: Promise<void> | undefined;
 
   constructor(state: KeyState, settings: RingSettings) {
@@ -43,6 +47,11 @@ export class KeyRing {
     return this.#periods;
   }
 
+  /** As `periods`. */
+  get voucherPeriods(): readonly HeldVoucherPeriod[] {
+    return this.#voucherPeriods;
+  }
+
   onChange(listener: () => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
@@ -53,9 +62,10 @@ export class KeyRing {
     for (;;) {
       const read = await readSchedule(this.#state);
       // Retired keys stop working now, not once their successors are made.
-      if (read.schedule.periods[0]?.generation !== this.#periods[0]?.generation) this.#adopt([]);
-      const next = await this.#advance(read.schedule, Date.now());
-      if (!next) return this.#adopt(read.schedule.periods);
+      if (read.schedule.periods[0]?.generation !== this.#periods[0]?.generation) this.#adopt([], []);
+      const next =
+        (await this.#advanceVouchers(read.schedule, Date.now())) ?? (await this.#advance(read.schedule, Date.now()));
+      if (!next) return this.#adopt(read.schedule.periods, read.schedule.voucherPeriods ?? []);
       await writeSchedule(this.#state, read, next);
     }
   }
@@ -72,7 +82,7 @@ export class KeyRing {
         } catch (error) {
           if (!failing) logger.error(faultOf(error), 'Cannot read or rotate the keys; going on with those in hand');
           failing = true;
-          this.#adopt(this.#live(this.#periods, Date.now()));
+          this.#adopt(this.#live(this.#periods, Date.now()), this.#live(this.#voucherPeriods, Date.now()));
         }
       }
     };
@@ -84,7 +94,7 @@ export class KeyRing {
     await this.#following;
   }
 
-  #live(periods: readonly HeldPeriod[], now: number): HeldPeriod[] {
+  #live<P extends { readonly end: number }>(periods: readonly P[], now: number): P[] {
     return periods.filter(({ end }) => now < end + this.overlapMs);
   }
 
@@ -115,11 +125,28 @@ export class KeyRing {
     return changed ? { ...schedule, nextKeyId, periods } : undefined;
   }
 
-  #adopt(periods: readonly HeldPeriod[]): void {
-    const name = (each: readonly HeldPeriod[]): string =>
+  /** As `#advance`, for the voucher periods. */
+  async #advanceVouchers(schedule: Schedule, now: number): Promise<Schedule | undefined> {
+    const { periodMs, vouchers } = this.#settings;
+    const { generation, voucherPeriods: held = [] } = schedule;
+    const periods = this.#live(held, now);
+    let changed = periods.length < held.length;
+    while (vouchers && (periods.at(-1)?.start ?? now) <= now) {
+      const { keyPeriods } = vouchers;
+      const length = keyPeriods * periodMs;
+      const start = periods.at(-1)?.end ?? Math.max(Math.floor(now / length) * length, held.at(-1)?.end ?? 0);
+      periods.push({ start, end: start + length, generation, keyPeriods, tokenKeys: await vouchers.makeKeys() });
+      changed = true;
+    }
+    return changed ? { ...schedule, voucherPeriods: periods } : undefined;
+  }
+
+  #adopt(periods: readonly HeldPeriod[], voucherPeriods: readonly HeldVoucherPeriod[]): void {
+    const name = (each: readonly (HeldPeriod | HeldVoucherPeriod)[]): string =>
       each.map(({ generation, start }) => `${generation}/${start}`).join();
-    if (name(periods) === name(this.#periods)) return;
+    if (name(periods) === name(this.#periods) && name(voucherPeriods) === name(this.#voucherPeriods)) return;
     this.#periods = periods;
+    this.#voucherPeriods = voucherPeriods;
     for (const listener of this.#listeners) listener();
   }
 

@@ -24,11 +24,23 @@ export interface HeldPeriod {
   readonly tokenKeys: readonly HeldTokenKey[];
 }
 
+/** A voucher period with its secrets. */
+export interface HeldVoucherPeriod {
+  readonly start: number;
+  readonly end: number;
+  readonly generation: number;
+  /** How many key periods it lasts, and so how many quotas an account may draw in it. */
+  readonly keyPeriods: number;
+  /** Scope by scope, and within a scope in the order of `VOUCHER_VALUES`. */
+  readonly tokenKeys: readonly HeldTokenKey[];
+}
+
 /** All of a gateway's short-lived keys. It is one entry in the store, so that nodes agree by compare-and-set. */
 export interface Schedule {
   readonly generation: number;
   readonly nextKeyId: number;
   readonly periods: readonly HeldPeriod[];
+  readonly voucherPeriods?: readonly HeldVoucherPeriod[];
 }
 
 export type KeyState = Pick<GatewayState, 'store' | 'identity'>;
@@ -69,16 +81,19 @@ export async function writeSchedule(
 
 /** Applies `convert` to every key. */
 function recode(schedule: Schedule, convert: (key: unknown) => unknown): object {
-  const periods = schedule.periods.map((period) => ({
-    ...period,
-    secretKey: convert(period.secretKey),
-    tokenKeys: period.tokenKeys.map(({ scope, publicKey, privateKey }) => ({
+  const recodeKeys = ({ tokenKeys }: Pick<HeldPeriod, 'tokenKeys'>): object[] =>
+    tokenKeys.map(({ scope, publicKey, privateKey }) => ({
       scope,
       publicKey: convert(publicKey),
       ...(privateKey && { privateKey: convert(privateKey) }),
-    })),
+    }));
+  const periods = schedule.periods.map((period) => ({
+    ...period,
+    secretKey: convert(period.secretKey),
+    tokenKeys: recodeKeys(period),
   }));
-  return { ...schedule, periods };
+  const voucherPeriods = schedule.voucherPeriods?.map((period) => ({ ...period, tokenKeys: recodeKeys(period) }));
+  return { ...schedule, periods, voucherPeriods };
 }
 
 /** Erases every key now. Running nodes notice within a second, and make new ones. */

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from '@tacet/runtime/log';
 import { KeyRing, retireKeys } from '../keys/index.ts';
 import type { GatewayState } from '../state/index.ts';
-import { makeTokenKeys } from '../tokens/index.ts';
+import { makeTokenKeys, voucherKeys } from '../tokens/index.ts';
 import type { GatewayConfig } from './config.ts';
 
 /** The ring for these settings, filled. It says so where published keys still stand for older settings. */
@@ -13,6 +13,7 @@ export async function openRing(config: GatewayConfig, state: GatewayState, logge
     periodMs: config.keyPeriod,
     cell,
     makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
+    vouchers: required ? voucherKeys(config) : undefined,
   });
   await ring.sync();
   const published = (): typeof ring.periods => ring.periods.slice(-2);

@@ -8,10 +8,15 @@ import {
   periodChallenge,
   type Scope,
   TokenKey,
+  VOUCHER_VALUES,
   widestFirst,
 } from '@tacet/shared/tokens';
+import type { RingSettings } from '../keys/ring.ts';
 import type { HeldTokenKey } from '../keys/schedule.ts';
 import { scopesOf, type TokenSettings } from './settings.ts';
+
+/** Leaves one of the thread pool's four threads to the store and DNS. */
+const KEYS_AT_ONCE = 3;
 
 /** What tokens need of the key ring. */
 export interface TokenRing {
@@ -51,6 +56,33 @@ export function makeTokenKeys(
       }
     }
     return keys;
+  };
+}
+
+/** How the ring makes a voucher period: one key for each value in each scope that the gateway signs for. */
+export function voucherKeys(
+  config: Pick<TokenSettings, 'scopes' | 'voucherPeriod'> & { readonly keyPeriod: number },
+  generate = generateTokenKey,
+): RingSettings['vouchers'] {
+  const scopes = [...scopesOf(config)].filter(([, { issuer }]) => !issuer).map(([scope]) => scope);
+  if (scopes.length === 0) return undefined;
+  return {
+    keyPeriods: Math.ceil(config.voucherPeriod / config.keyPeriod),
+    async makeKeys(): Promise<HeldTokenKey[]> {
+      const keys: HeldTokenKey[] = [];
+      for (const scope of scopes) {
+        // A request for vouchers names its scope and period in full, so ids need differ only within them.
+        const byLastByte = new Map<number, HeldTokenKey>();
+        while (byLastByte.size < VOUCHER_VALUES.length) {
+          const length = Math.min(KEYS_AT_ONCE, VOUCHER_VALUES.length - byLastByte.size);
+          for (const pair of await Promise.all(Array.from({ length }, () => generate()))) {
+            byLastByte.set(new TokenKey(pair.publicKey).truncatedId, { scope, ...pair });
+          }
+        }
+        keys.push(...byLastByte.values());
+      }
+      return keys;
+    },
   };
 }
 

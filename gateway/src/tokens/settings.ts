@@ -1,4 +1,4 @@
-import { integer } from '@tacet/runtime/settings';
+import { duration, integer } from '@tacet/runtime/settings';
 import { A2A_METHODS, AGENT_NAME } from '@tacet/shared/call';
 import { messageOf } from '@tacet/shared/errors';
 import { ALL, MAX_BATCH, SCOPE_NAME, TokenKey } from '@tacet/shared/tokens';
@@ -69,6 +69,9 @@ export const tokenSettings = {
     .superRefine(checkScopes)
     .default({})
     .describe('Kinds of token besides `all`, by name. Each one splits the crowd that a caller hides in'),
+  voucherPeriod: duration('s', 1000, 7 * 86_400_000)
+    .prefault('24h')
+    .describe('How long vouchers last, and so how often a wallet shows its account. Rounded up to whole key periods'),
   tokenBatch: integer(1, MAX_BATCH).default(32).describe('The most tokens signed for one request'),
 };
 

@@ -22,6 +22,12 @@ export interface KeyPeriod {
   readonly tokenKeys: readonly string[];
 }
 
+/** One stretch of time in which one set of vouchers is good. */
+export interface VoucherPeriod extends Pick<KeyPeriod, 'start' | 'end' | 'generation'> {
+  /** For each scope, its public keys in the order of `VOUCHER_VALUES`. The lists are sorted, so that no scope is named. */
+  readonly keys: readonly (readonly string[])[];
+}
+
 /** What a gateway publishes to everyone, under its signature. */
 export interface Directory {
   readonly version: 1;
@@ -31,6 +37,8 @@ export interface Directory {
   readonly overlapMs: number;
   /** In order of time: the current period and the next. */
   readonly periods: readonly KeyPeriod[];
+  /** Likewise. Absent if the gateway signs no tokens itself. */
+  readonly voucherPeriods?: readonly VoucherPeriod[] | undefined;
 }
 
 /** The period that the clock selects, if the directory reaches that far. */

@@ -1,12 +1,17 @@
 import { createPublicKey, verify } from 'node:crypto';
 import { z } from 'zod';
 import { TacetError } from '../errors/index.ts';
+import { VOUCHER_VALUES } from '../tokens/voucher.ts';
 import { CELL_LIMITS, type Directory, type KeyPeriod, PROFILES } from './directory.ts';
 
 /** Keeps the signature from meaning anything else that the identity key signs. */
 const CONTEXT = 'tacet directory v1\n';
 
 const within = ({ min, max }: { min: number; max: number }): z.ZodInt => z.int().min(min).max(max);
+
+/** Were periods to overlap, the clock would not settle which key a client uses. */
+const inOrder = (periods: readonly Pick<KeyPeriod, 'start' | 'end'>[]): boolean =>
+  periods.every(({ start, end }, i) => start < end && start >= (periods[i - 1]?.end ?? start));
 
 const envelopeSchema = z.object({ directory: z.string(), signature: z.base64url() });
 
@@ -32,8 +37,19 @@ const directorySchema: z.ZodType<Directory> = z.object({
     )
     .min(1)
     .max(8)
-    // Were periods to overlap, the clock would not settle which key a client uses.
-    .refine((periods) => periods.every(({ start, end }, i) => start < end && start >= (periods[i - 1]?.end ?? start))),
+    .refine(inOrder),
+  voucherPeriods: z
+    .array(
+      z.object({
+        start: z.int(),
+        end: z.int(),
+        generation: z.int().nonnegative(),
+        keys: z.array(z.array(z.base64url()).length(VOUCHER_VALUES.length)),
+      }),
+    )
+    .max(8)
+    .refine(inOrder)
+    .optional(),
 });
 
 export function signDirectory(directory: Directory, sign: (message: Uint8Array) => Uint8Array): string {

@@ -10,3 +10,4 @@ export * from './issuance.ts';
 export * from './scope.ts';
 export * from './token.ts';
 export * from './token-key.ts';
+export * from './voucher.ts';
