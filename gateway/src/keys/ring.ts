@@ -1,3 +1,4 @@
+import { hkdfSync } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { faultOf, type Logger } from '@tacet/runtime/log';
 import { type CellShape, periodAt } from '@tacet/shared/directory';
@@ -13,6 +14,8 @@ import {
 } from './schedule.ts';
 
 const MAX_OVERLAP_MS = 5 * 60_000;
+/** The longest that a retirement keeps a caller silent: a relay's cache, a refresh and the delay, with room to spare. */
+const RETIREMENT_MS = 3 * 60_000;
 /** How often a node reads the stored schedule. */
 export const SYNC_MS = 500;
 
@@ -22,6 +25,10 @@ export interface RingSettings {
   makeTokenKeys(live: readonly HeldTokenKey[]): Promise<HeldTokenKey[]>;
   /** Absent if the gateway signs no tokens. A voucher period lasts `keyPeriods` key periods. */
   readonly vouchers?: { readonly keyPeriods: number; makeKeys(): Promise<HeldTokenKey[]> } | undefined;
+}
+
+export interface PeriodSecret extends Pick<HeldPeriod, 'start' | 'end' | 'generation'> {
+  readonly secret: Uint8Array;
 }
 
 /** Keeps the stored schedule one period ahead of the clock, and this node's copy of it current. */
@@ -34,6 +41,7 @@ export class KeyRing {
   readonly #stop = new AbortController();
   #periods: readonly HeldPeriod[] = [];
   #voucherPeriods: readonly HeldVoucherPeriod[] = [];
+  #callersBackAt = 0;
   #following: Promise<void> | undefined;
 
   constructor(state: KeyState, settings: RingSettings) {
@@ -50,6 +58,24 @@ export class KeyRing {
   /** As `periods`. */
   get voucherPeriods(): readonly HeldVoucherPeriod[] {
     return this.#voucherPeriods;
+  }
+
+  /** For each of `periods`, 32 bytes that every node derives alike, and that are erased with that period's keys. */
+  secrets(label: string): PeriodSecret[] {
+    return this.#periods.map(({ start, end, generation, secretKey }) => ({
+      start,
+      end,
+      generation,
+      secret: new Uint8Array(hkdfSync('sha256', secretKey, 'tacet period secret v1', label, 32)),
+    }));
+  }
+
+  /**
+   * Until when callers may be holding their calls back because the keys were replaced. Their silence up to then is
+   * no sign that they have left.
+   */
+  get callersBackAt(): number {
+    return this.#callersBackAt;
   }
 
   onChange(listener: () => void): () => void {
@@ -145,6 +171,7 @@ export class KeyRing {
     const name = (each: readonly (HeldPeriod | HeldVoucherPeriod)[]): string =>
       each.map(({ generation, start }) => `${generation}/${start}`).join();
     if (name(periods) === name(this.#periods) && name(voucherPeriods) === name(this.#voucherPeriods)) return;
+    if (periods.length === 0) this.#callersBackAt = Date.now() + RETIREMENT_MS;
     this.#periods = periods;
     this.#voucherPeriods = voucherPeriods;
     for (const listener of this.#listeners) listener();
