@@ -83,7 +83,7 @@ describe('chains', () => {
 
   it('is signed and hashed in its RFC 8785 form, whatever its text', () => {
     const name = fc.string({ unit: 'binary', minLength: 1 });
-    const bound = fc.option(fc.maxSafeNat(), { nil: undefined });
+    const bound = fc.option(fc.integer({ min: 0, max: 99_999_999_999 }), { nil: undefined });
     fc.assert(
       fc.property(name, fc.array(name, { minLength: 1 }), bound, (id, scope, notAfter) => {
         const credential = issueCredential(root, { id, subject: alice.publicKey, scope, notAfter });

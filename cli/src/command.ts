@@ -10,6 +10,8 @@ export interface Flag {
   readonly repeat?: boolean;
   /** Turns the values of a repeated flag into the setting. May throw a `CONFIG_ERROR`. */
   readonly parse?: (values: string[]) => unknown;
+  /** Joins the setting with the file's. By default it replaces that. */
+  readonly over?: (value: unknown, inFile: unknown) => unknown;
 }
 
 export interface Invocation {
@@ -22,6 +24,8 @@ export interface Invocation {
   settings<S extends z.ZodType>(schema: S): Promise<z.output<S>>;
   /** Runs a step that puts the settings to use. If it finds a fault in them, the error names the `--config` file. */
   applying<T>(step: () => T | Promise<T>): Promise<T>;
+  /** How another command would be invoked with this `--config` file, under the same variables. */
+  of(command: string): Invocation;
 }
 
 /** Resolves to the exit code, 0 if none. A thrown `TacetError` is printed without a stack: see `exit-codes.ts`. */

@@ -39,6 +39,17 @@ export function namedUrls(flag: string, values: readonly string[]): Record<strin
   return Object.fromEntries(entries);
 }
 
+/** Gives each named entry its new URL. What the file says of that name besides, such as whom to trust, stays. */
+export function withUrls(urls: unknown, inFile: unknown): Record<string, unknown> {
+  const entries = Object.entries(urls as object).map(([name, url]) => {
+    const entry = Object.hasOwn(Object(inFile), name) ? (inFile as Record<string, unknown>)[name] : undefined;
+    return [name, withUrl(url, entry)];
+  });
+  return Object.fromEntries(entries);
+}
+
+export const withUrl = (url: string, entry: unknown): unknown => (entry instanceof Object ? { ...entry, url } : url);
+
 export const TELEMETRY: readonly Flag[] = [
   { spec: '--metrics-port <n>', help: 'the port of /healthz, /readyz and /metrics (default: a free one)' },
   { spec: '--metrics-host <address>', help: 'the address of that port (default: 127.0.0.1)' },

@@ -1,7 +1,8 @@
-import { Option, Command as Parser } from 'commander';
+import { InvalidArgumentError, Option, Command as Parser } from 'commander';
 import type { Command, Flag, Invocation } from './command.ts';
 import { GROUPS } from './commands/groups.ts';
 import type { Given } from './settings.ts';
+import { looksMeantFor, strayVariables, variableOf } from './variables.ts';
 
 /** Builds the argument parser. A command's code loads only when it is chosen. */
 export function createProgram(commands: readonly Command[], version: string): Parser {
@@ -12,7 +13,7 @@ export function createProgram(commands: readonly Command[], version: string): Pa
     .showHelpAfterError('(add --help for usage and an example)')
     .exitOverride()
     .addHelpText('after', '\nEvery flag has a variable: TACET_DATA stands in for --data.\n\nExample:\n  tacet demo');
-  for (const command of commands) declare(program, command);
+  for (const command of commands) declare(program, command, commands);
   for (const group of program.commands.filter((each) => !each.description())) {
     const members = commands.filter(({ name }) => name.startsWith(`${group.name()} `));
     const words = members.map(({ name }) => name.slice(group.name().length + 1));
@@ -22,21 +23,24 @@ export function createProgram(commands: readonly Command[], version: string): Pa
   return program;
 }
 
-function declare(program: Parser, command: Command): void {
+function declare(program: Parser, command: Command, commands: readonly Command[]): void {
   const parser = command.name
     .split(' ')
     .reduce((parent, word) => parent.commands.find((each) => each.name() === word) ?? parent.command(word), program);
   parser.description(command.summary).addHelpText('after', `\nExample:\n  ${command.example}`);
   if (command.args) parser.arguments(command.args);
-  const options = command.flags.map((flag) => {
+  for (const flag of command.flags) {
     const option = new Option(flag.spec, flag.help);
     if (flag.repeat) option.argParser((value, earlier: string[] = []) => [...earlier, value]);
+    else if (flag.spec.endsWith('<file>')) option.argParser(onlyFile);
     parser.addOption(option);
-    return { flag, option };
-  });
-  parser.action(async () => {
-    const allGiven = (): Given[] => options.map(({ flag, option }) => given(parser, flag, option));
-    const invocation: Invocation = {
+  }
+  const invocationOf = ({ flags }: Command, onLine: (name: string) => unknown): Invocation => {
+    const allGiven = (): Given[] => {
+      const strays = strayVariables(commands.flatMap((each) => each.flags));
+      return flags.map((flag) => given(flag, onLine, strays));
+    };
+    return {
       args: parser.args,
       settings: async (schema) => (await import('./settings.ts')).resolveSettings(schema, allGiven()),
       async applying<T>(step: () => T | Promise<T>): Promise<T> {
@@ -46,20 +50,38 @@ function declare(program: Parser, command: Command): void {
           throw (await import('./settings.ts')).namingFile(error, allGiven(), parser.args);
         }
       },
+      of: (other) =>
+        invocationOf(commands.find(({ name }) => name === other) as Command, (name) =>
+          name === 'config' ? onLine(name) : undefined,
+        ),
     };
+  };
+  parser.action(async () => {
+    const invocation = invocationOf(command, (name) =>
+      parser.getOptionValueSource(name) === 'cli' ? parser.getOptionValue(name) : undefined,
+    );
     process.exitCode = (await (await command.load())(invocation)) ?? 0;
   });
 }
 
-function given(parser: Parser, flag: Flag, option: Option): Given {
-  const name = option.attributeName();
-  const variable = `TACET_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
-  const fromVariable = process.env[variable]?.trim() || undefined;
-  const onLine = parser.getOptionValueSource(name) === 'cli';
-  const raw = onLine ? parser.getOptionValue(name) : flag.repeat ? fromVariable?.split(/\s+/) : fromVariable;
+/** The last one would win, and what the first file asks for would not be in force. */
+function onlyFile(file: string, earlier: string | undefined): string {
+  if (earlier === undefined || earlier === file) return file;
+  throw new InvalidArgumentError('This flag takes one file, and was given two.');
+}
+
+function given(flag: Flag, onLine: (name: string) => unknown, strays: readonly string[]): Given {
+  const option = new Option(flag.spec);
+  const [name, variable] = [option.attributeName(), variableOf(flag)];
+  const fromVariable = process.env[variable]?.trim();
+  const typed = onLine(name);
+  const raw = typed ?? (flag.repeat ? fromVariable?.split(/\s+/) : fromVariable);
+  const stray = strays.find((each) => looksMeantFor(each, flag));
   return {
     key: flag.key ?? name,
-    source: onLine || raw === undefined ? (option.long ?? name) : variable,
-    value: raw !== undefined && flag.parse ? flag.parse(raw) : raw,
+    source: typed !== undefined || raw === undefined ? (option.long ?? name) : variable,
+    value: raw !== undefined && flag.parse ? flag.parse(raw as string[]) : raw,
+    over: flag.over,
+    lookalike: stray === undefined ? undefined : { name: stray, meant: variable },
   };
 }

@@ -1,7 +1,6 @@
-import { readText } from '@tacet/runtime/files';
-import { type Locate, parseSettings } from '@tacet/runtime/settings';
+import { readConfig } from '@tacet/runtime/config-file';
+import { type Locate, parseSettings, slipIn } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
-import { LineCounter, parseDocument, visit } from 'yaml';
 import type { z } from 'zod';
 import { ExitCode, exitCodeOf } from './exit-codes.ts';
 
@@ -13,6 +12,10 @@ export interface Given {
   /** The flag or variable, for errors. */
   readonly source: string;
   readonly value: unknown;
+  /** Joins the value with the file's, where it does not simply replace that. */
+  readonly over?: (value: unknown, inFile: unknown) => unknown;
+  /** A variable that is set, is no flag's, and was perhaps meant for this one. */
+  readonly lookalike?: { readonly name: string; readonly meant: string };
 }
 
 const isTree = (value: unknown): value is Tree => typeof value === 'object' && value !== null && !Array.isArray(value);
@@ -22,10 +25,16 @@ const fileIn = (given: readonly Given[]): string | undefined =>
 
 /** Lays flags and variables over the configuration file, and checks the result. */
 export function resolveSettings<S extends z.ZodType>(schema: S, given: readonly Given[]): z.output<S> {
+  for (const each of given) refuseSlips(each);
   const file = fileIn(given);
   const tree = file === undefined ? {} : readConfig(file);
-  for (const { key, value } of given) {
-    if (key !== 'config' && value !== undefined) assign(tree, key.split('.'), value);
+  for (const { key, value, over, lookalike } of given) {
+    const inFile = key.split('.').reduce<unknown>((node, name) => (isTree(node) ? node[name] : undefined), tree);
+    // A file may name a variable of any name as the place of a secret.
+    if (lookalike && (value ?? inFile) === undefined && !JSON.stringify(tree).includes(`"${lookalike.name}"`)) {
+      throw new TacetError('CONFIG_ERROR', `${lookalike.name} means nothing. Set ${lookalike.meant}, or unset it.`);
+    }
+    if (key !== 'config' && value !== undefined) assign(tree, key.split('.'), over ? over(value, inFile) : value);
   }
   const locate: Locate = (path) => {
     const dotted = path.join('.');
@@ -35,11 +44,21 @@ export function resolveSettings<S extends z.ZodType>(schema: S, given: readonly 
     }
     return [file, dotted].filter(Boolean).join(': ') || 'settings';
   };
-  // Any other path would be found missing. This one would be made, and keep keys in a folder named "~".
-  if (typeof tree.data === 'string' && /^~(\/|$)/.test(tree.data)) {
-    throw new TacetError('CONFIG_ERROR', `${locate(['data'])}: only a shell expands ~. Give the full path.`);
-  }
   return parseSettings(schema, tree, locate);
+}
+
+function refuseSlips({ key, source, value }: Given): void {
+  const variable = !source.startsWith('-');
+  for (const text of [value].flat().filter((each) => typeof each === 'string')) {
+    let slip: string | undefined;
+    if (!text.trim()) slip = `is empty. Give a value, or ${variable ? 'unset it' : 'leave it out'}.`;
+    // An unset shell variable leaves a flag to swallow the next one, which is then not in force.
+    else if (/^--[a-z][a-z-]*(=|$)/.test(text)) slip = `has no value, and would take ${text.split('=')[0]} for one.`;
+    else if (variable && /^(["']).*\1$/.test(text)) slip = 'has quotes in its value, as from an env file. Remove them.';
+    // A shell has read a flag, and a wrong path is found missing. But a wrong folder for data would be made.
+    else if (variable || key === 'data') slip = slipIn(text);
+    if (slip) throw new TacetError('CONFIG_ERROR', `${source}: ${slip}`);
+  }
 }
 
 /** Flags that say how to run a command, and set nothing that a file could. */
@@ -60,46 +79,7 @@ function assign(tree: Tree, [key = '', ...rest]: readonly string[], value: unkno
     tree[key] = value;
     return;
   }
-  if (!isTree(tree[key])) tree[key] = {};
+  // A copy, since a YAML anchor may share this map with another key.
+  tree[key] = isTree(tree[key]) ? { ...tree[key] } : {};
   assign(tree[key] as Tree, rest, value);
-}
-
-const NO_VARIABLES = 'Variables are not expanded here. Write the value, name a file that holds it, or use TACET_*.';
-
-/** Where the parser's own words are meant for a programmer, or quote the text. */
-const YAML_FAULTS: Record<string, string> = {
-  MULTIPLE_DOCS: 'A second document starts here. Remove the --- line.',
-  TAG_RESOLVE_FAILED: 'Tags such as !env are not supported. If the value is text that starts with !, quote it.',
-};
-
-/** JSON is YAML, so one parser reads both. */
-function readConfig(file: string): Tree {
-  const lineCounter = new LineCounter();
-  // The parser does not end a line at a lone CR, so a first comment would swallow the file.
-  const text = readText(file, 'configuration').replace(/\r\n?/g, '\n');
-  // The parser's own pretty errors quote the line, which may hold a secret.
-  const document = parseDocument(text, { lineCounter, prettyErrors: false, merge: true });
-  const refuse = (offset: number | undefined, message: string): never => {
-    throw new TacetError('CONFIG_ERROR', `${file}, line ${lineCounter.linePos(offset ?? 0).line}: ${message}`);
-  };
-  const pasted = /^[^#"'\n]*\u00a0/m.exec(text);
-  if (pasted) refuse(pasted.index, 'This line has a no-break space, as text from a web page may. Type a plain one.');
-  const slashes = document.errors.length > 0 ? /^ *\/[/*]/m.exec(text) : null;
-  if (slashes) refuse(slashes.index, 'A comment starts with #, in JSON too.');
-  // The parser only warns of a tag such as `!env NAME`, and would take the name for the value.
-  const [fault] = [...document.errors, ...document.warnings.filter(({ code }) => code in YAML_FAULTS)];
-  if (fault) refuse(fault.pos[0], YAML_FAULTS[fault.code] ?? fault.message);
-  visit(document, {
-    Alias(_, alias): void {
-      if (!alias.resolve(document)) refuse(alias.range?.[0], 'This * refers to no anchor. If it is text, quote it.');
-    },
-    Scalar(_, { value, range }): void {
-      if (typeof value === 'string' && /\$\{[A-Z_][A-Z0-9_]*(:?-[^}]*)?\}/.test(value))
-        refuse(range?.[0], NO_VARIABLES);
-    },
-  });
-  const tree: unknown = document.toJS() ?? {};
-  if (!isTree(tree)) throw new TacetError('CONFIG_ERROR', `${file} must hold keys and values, as in "port: 8443".`);
-  const { $schema: _editorHint, ...settings } = tree;
-  return settings;
 }

@@ -1,10 +1,35 @@
+const STOPPING = ['SIGINT', 'SIGTERM'] as const;
+
 /** Resolves at the next SIGINT or SIGTERM. The one after it ends the process, unless this is called again. */
 export function stopSignal(): Promise<void> {
   return new Promise((resolve) => {
     const stop = (): void => {
-      process.off('SIGINT', stop).off('SIGTERM', stop);
+      for (const signal of STOPPING) process.off(signal, stop);
       resolve();
     };
-    process.on('SIGINT', stop).on('SIGTERM', stop);
+    for (const signal of STOPPING) process.on(signal, stop);
   });
+}
+
+interface ServerSignals {
+  /** Tells the operator what a signal did. */
+  say(message: string): void;
+  /** For SIGHUP. */
+  readonly reload?: () => unknown;
+}
+
+/**
+ * Keeps a server from dying of a signal, and resolves when it should drain. Call it before the server starts.
+ * Log rotation and a closed terminal send SIGHUP or SIGUSR2 to processes that they know nothing of.
+ */
+export function serverSignals({ say, reload }: ServerSignals): Promise<void> {
+  const unchanged = (): void => say('SIGHUP is ignored, and the settings are unchanged. Restart to apply new ones.');
+  process.on('SIGHUP', reload ?? unchanged);
+  // Without a listener, SIGUSR1 opens Node's debugger, through which any local user could read the keys.
+  for (const signal of ['SIGUSR1', 'SIGUSR2', 'SIGALRM']) process.on(signal, () => say(`${signal} is ignored.`));
+  // A terminal or a pipe that has gone must not take the server with it.
+  for (const stream of [process.stdout, process.stderr]) stream.removeAllListeners('error').on('error', () => {});
+  // SIGQUIT is how nginx is told to drain. Its default would dump the keys to a core file.
+  process.on('SIGQUIT', () => process.emit('SIGTERM', 'SIGTERM'));
+  return stopSignal();
 }

@@ -40,7 +40,7 @@ it.each([
   ['secret: !env RELAY_SECRET', /config\.yaml, line 1: Tags such as !env/],
   // biome-ignore lint/suspicious/noTemplateCurlyInString: the mistake under test
   ['data: a\nsecret: ${RELAY_SECRET}', /config\.yaml, line 2: Variables are not expanded/],
-  ['data: ~/tacet', /config\.yaml: data: only a shell expands ~/],
+  ['data: ~/tacet', /config\.yaml, line 1: Only a shell expands ~/],
   ['hosts:\n  - *.example', /config\.yaml, line 2: This \* refers to no anchor/],
   ['data: a\n---\ndata: b', /config\.yaml, line 2: A second document/],
   ['relay-url: a', /relay-url: is not a known key\. Keys are in camel case/],

@@ -17,7 +17,7 @@ const sha384 = digest('sha384', 96);
 
 const roots = oneOrMore(pathSchema).describe('Files of the root certificates to trust, PEM or DER');
 const crls = oneOrMore(pathSchema).optional().describe('Files of revocation lists, read again at each appraisal');
-const level = z.int().min(0).max(255).default(0);
+const level = z.int().min(0).max(255).exactOptional();
 
 const snpSchema = z.strictObject({
   roots,
@@ -25,6 +25,8 @@ const snpSchema = z.strictObject({
   measurements: oneOrMore(sha384).describe('Launch measurements to accept'),
   minTcb: z
     .strictObject({ fmc: level, bootloader: level, tee: level, snp: level, microcode: level })
+    .refine((levels) => Object.keys(levels).length > 0, 'Name a level. To accept any firmware, write {snp: 0}')
+    .transform((levels) => ({ fmc: 0, bootloader: 0, tee: 0, snp: 0, microcode: 0, ...levels }))
     .describe('The lowest security patch level to accept for each part of the firmware'),
   minGuestSvn: z.int().min(0).default(0).describe('The lowest guest security version to accept'),
   maxVmpl: z.int().min(0).max(3).default(0).describe('The least privileged VMPL that may ask for the report'),

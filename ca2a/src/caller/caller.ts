@@ -1,5 +1,6 @@
 import { encodeJson, type JsonObject, normaliseParams } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
 import {
   type AttestationPolicy,
   type AttestationPolicyOptions,
@@ -8,8 +9,15 @@ import {
   createAttester,
   loadAttestationPolicy,
 } from '../attestation/index.ts';
-import { type Credential, chainHash, issueCredential, leafOf, type SigningKey } from '../credentials/index.ts';
-import { nowSeconds } from '../encoding/index.ts';
+import {
+  type Credential,
+  chainHash,
+  issueCredential,
+  leafOf,
+  publicKeySchema,
+  type SigningKey,
+} from '../credentials/index.ts';
+import { nowSeconds, parseAs } from '../encoding/index.ts';
 import { decodeHandle, EXTENSION_URI, Key, OwnKey, withMessageMetadata } from '../extension/index.ts';
 import { holderChannelKey, proveHolder } from '../proof/holder-proof.ts';
 import { bindRecordId, type SendMethod } from '../proof/record-id.ts';
@@ -38,6 +46,20 @@ export interface CallerOptions {
   /** Without this the caller makes no offer of its own. */
   readonly attester?: AttesterOptions;
 }
+
+const optionsSchema = z
+  .strictObject({
+    key: z.unknown(),
+    chain: z.unknown(),
+    capability: z.string().min(1),
+    seal: z.boolean(),
+    delegate: z.array(z.string().min(1)),
+    delegateTo: publicKeySchema,
+    delegateForSeconds: z.number().positive(),
+    calleeAttestation: z.object({}),
+    attester: z.object({}),
+  } satisfies Record<keyof CallerOptions, z.ZodType>)
+  .partial();
 
 export interface DelegatedSend {
   readonly method: SendMethod;
@@ -73,6 +95,8 @@ export class Caller {
     if (holder && holder !== options.key.publicKey) {
       throw new TacetError('CONFIG_ERROR', `The chain is for the key ${holder}, not for ${options.key.publicKey}.`);
     }
+    // A misspelt `seal` would send in the clear.
+    parseAs(optionsSchema, options, 'CONFIG_ERROR', "The caller's configuration");
     // Evidence covers the channel key alone, so whoever carries the offer could put their own key beside it.
     if (options.delegate?.length && !options.delegateTo && this.#calleePolicy.require === 'hardware') {
       throw new TacetError('CONFIG_ERROR', 'To delegate to an attested callee, name its key with --delegate-to.');

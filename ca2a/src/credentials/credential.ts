@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { jcsOfMembers, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
+import { jcsOfMembers, MAX_UNIX_SECONDS, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
 import { hasSmallOrder, publicKeySchema, type SigningKey, verifyRecurring } from './keys.ts';
 
 /** A string that can be signed: UTF-8 has no form for half a surrogate pair. */
@@ -78,6 +78,9 @@ interface Grant {
  */
 export function issueCredential(issuer: SigningKey, grant: Grant): Credential {
   const { parent, notBefore, notAfter } = grant;
+  if (Math.max(notBefore ?? 0, notAfter ?? 0) > MAX_UNIX_SECONDS) {
+    throw new TacetError('INVALID_CREDENTIAL', 'notBefore and notAfter are Unix times in seconds, not milliseconds.');
+  }
   const draft = parseCredential({
     credential_id: grant.id ?? randomUUID(),
     issuer: issuer.publicKey,

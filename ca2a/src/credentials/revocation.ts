@@ -1,10 +1,11 @@
 import { statSync } from 'node:fs';
 import { z } from 'zod';
-import { parseAs, readJsonFile } from '../encoding/index.ts';
+import { MAX_UNIX_SECONDS, parseAs, readJsonFile } from '../encoding/index.ts';
 import type { Credential } from './credential.ts';
 import { publicKeySchema } from './keys.ts';
 
-const revoked_at = z.int().min(0);
+const SECONDS = 'expected a Unix time in seconds, as `date +%s` prints it';
+const revoked_at = z.int(SECONDS).min(0, SECONDS).max(MAX_UNIX_SECONDS, `${SECONDS}. This one is in milliseconds`);
 const listSchema = z.strictObject({
   version: z.literal(1),
   revoked: z.array(
@@ -27,7 +28,7 @@ export class Revocations {
   readonly #since = new Map<string, number>();
 
   constructor(entries: readonly Revocation[]) {
-    for (const entry of entries) {
+    for (const entry of parseRevocations({ version: 1, revoked: entries })) {
       const name = 'key' in entry ? entry.key : `${entry.issuer}/${entry.credential_id}`;
       this.#since.set(name, Math.min(entry.revoked_at, this.#since.get(name) ?? Infinity));
     }

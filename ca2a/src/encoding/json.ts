@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { readFileSync, statSync } from 'node:fs';
 import { parseJson } from '@tacet/shared/a2a';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { jsonFault, messageOf, TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 import { quote } from './quote.ts';
 
@@ -11,7 +11,7 @@ const MAX_FILE_BYTES = 256 * 2 ** 20;
 export function parseAs<S extends z.ZodType>(schema: S, value: unknown, code: string, what: string): z.output<S> {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
-  const [issue] = result.error.issues;
+  const issue = nearest(result.error.issues[0]);
   const place = issue?.path.length ? ` at ${quote(issue.path.join('.'))}` : '';
   // Zod's own text for this case repeats the names, which are the sender's and may be of any length.
   const fault =
@@ -19,6 +19,15 @@ export function parseAs<S extends z.ZodType>(schema: S, value: unknown, code: st
       ? `unknown member ${quote(String(issue.keys[0]).slice(0, 64))}`
       : issue?.message;
   throw new TacetError(code, `${what} is malformed${place}: ${fault}.`);
+}
+
+/** Of a union's faults, one from the form that the value comes closest to. */
+function nearest(issue: z.core.$ZodIssue | undefined): z.core.$ZodIssue | undefined {
+  if (issue?.code !== 'invalid_union') return issue;
+  const distance = (faults: z.core.$ZodIssue[]): number =>
+    faults.some(({ code, path }) => code === 'invalid_type' && path.length === 0) ? Infinity : faults.length;
+  const inner = issue.errors.toSorted((a, b) => distance(a) - distance(b))[0]?.[0];
+  return inner ? nearest({ ...inner, path: [...issue.path, ...inner.path] }) : issue;
 }
 
 /** Reads UTF-8 text, less any byte-order mark. Every fault has `code`. */
@@ -37,12 +46,12 @@ export function readTextFile(path: string, code: string): string {
 export function readJsonFile(path: string, code: string): unknown {
   const text = readTextFile(path, code);
   try {
-    // The engine's reading says where a fault is, and takes 1.0 for 1. The strict one only has to pass.
+    // The engine's reading takes 1.0 for 1. The strict one only has to pass.
     const value: unknown = JSON.parse(text);
     parseJson(text, { bytes: MAX_FILE_BYTES });
     return value;
   } catch (cause) {
-    throw new TacetError(code, `${path} is not valid JSON: ${messageOf(cause).replace(/\.?$/, '.')}`, { cause });
+    throw new TacetError(code, `${path} is not valid JSON. ${jsonFault(text, cause)}`, { cause });
   }
 }
 

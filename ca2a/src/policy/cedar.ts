@@ -11,6 +11,10 @@ export async function cedarPolicy(source: string): Promise<Policy> {
     const faults = parsed.errors.map(({ message }) => message).join('; ');
     throw new TacetError('CONFIG_ERROR', `The Cedar policy does not parse: ${faults}.`);
   }
+  const parts = cedar.policySetTextToParts(source);
+  if (parts.type === 'success' && parts.policies.length === 0) {
+    throw new TacetError('CONFIG_ERROR', 'The Cedar file holds no policy, so every send would be refused.');
+  }
   return {
     digest,
     permits(capability, context): boolean {

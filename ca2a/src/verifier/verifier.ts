@@ -3,7 +3,7 @@ import type { JsonObject } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { type AttestationPolicy, type Attester, createAttester, loadAttestationPolicy } from '../attestation/index.ts';
 import { RevocationFile, type Revocations, SigningKey, verifyChain, verifyHop } from '../credentials/index.ts';
-import { digestOf, parseAs, quote, readTextFile } from '../encoding/index.ts';
+import { digestOf, MAX_UNIX_SECONDS, parseAs, quote, readTextFile } from '../encoding/index.ts';
 import { encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } from '../extension/index.ts';
 import { allowList, cedarPolicy, type Policy } from '../policy/index.ts';
 import { type Challenge, issueChallenge } from '../proof/challenge.ts';
@@ -162,8 +162,11 @@ export class Verifier {
     const { maxDepth, requireExpiry } = this.#settings;
     const trustedRoots = this.#roots.map(({ key }) => key);
     verifyChain(chain, { trustedRoots, maxDepth, atTime: now, revocations: this.#currentRevocations() });
-    if (requireExpiry && chain.some(({ not_after }) => not_after === undefined)) {
-      throw new TacetError('INVALID_CREDENTIAL', 'This agent takes only credentials that expire. Set not_after.');
+    if (requireExpiry && chain.some(({ not_after = Infinity }) => not_after > MAX_UNIX_SECONDS)) {
+      throw new TacetError(
+        'INVALID_CREDENTIAL',
+        'This agent takes only credentials that expire. Set not_after, in seconds.',
+      );
     }
   }
 

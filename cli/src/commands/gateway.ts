@@ -1,5 +1,5 @@
 import type { Command, Flag } from '../command.ts';
-import { JSON_OUTPUT, LISTENER, LOG_LEVEL, namedUrls, STATE, TELEMETRY } from '../flags.ts';
+import { JSON_OUTPUT, LISTENER, LOG_LEVEL, namedUrls, STATE, TELEMETRY, withUrls } from '../flags.ts';
 
 const RELAY_URL: Flag = {
   spec: '--relay-url <url>',
@@ -20,6 +20,7 @@ export const gatewayCommands: readonly Command[] = [
         key: 'agents',
         repeat: true,
         parse: (values) => namedUrls('--agent', values),
+        over: withUrls,
       },
       RELAY_URL,
       ...LISTENER,

@@ -12,9 +12,10 @@ import {
   sessionSchema,
   sessionShape,
 } from '@tacet/client/session';
-import { readAuthorities, readSecret, readText } from '@tacet/runtime/files';
-import { duration, flag, parseSettings } from '@tacet/runtime/settings';
-import { isObject, type Json, type JsonObject, parseJson, RpcError, reasonOf } from '@tacet/shared/a2a';
+import { readJson } from '@tacet/runtime/config-file';
+import { readAuthorities, readSecret } from '@tacet/runtime/files';
+import { duration, flag, parseSettings, slipInSecret } from '@tacet/runtime/settings';
+import { isObject, type Json, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
 import { messageOf, TacetError } from '@tacet/shared/errors';
@@ -57,20 +58,16 @@ type CallSettings = z.output<typeof callSchema>;
 type Places = z.output<z.ZodObject<typeof places>> & { account?: string | undefined };
 type AgentSettings = z.output<typeof agentSchema>;
 
-function readJson(path: string, what: string): Json {
-  const text = readText(path, what);
-  try {
-    return parseJson(text);
-  } catch (error) {
-    throw new TacetError('CONFIG_ERROR', `Cannot use the ${what} ${path}. ${messageOf(error)}`);
-  }
-}
-
 /** Reads the files and variables that settings name. */
 function loaded({ ca, cardKeys, accountFile, accountEnv, account }: Places): Record<string, unknown> {
   const keys = cardKeys === undefined ? undefined : readJson(cardKeys, 'card keys');
   const fromVariable = accountEnv && process.env[accountEnv];
   if (accountEnv && !fromVariable) throw new TacetError('CONFIG_ERROR', `The variable ${accountEnv} is not set.`);
+  const secrets = { account, TACET_ACCOUNT: process.env.TACET_ACCOUNT, [accountEnv ?? '']: fromVariable };
+  for (const [place, secret = ''] of Object.entries(secrets)) {
+    const slip = slipInSecret(secret.trim());
+    if (slip) throw new TacetError('CONFIG_ERROR', `The secret in ${place} ${slip}. Give the secret alone.`);
+  }
   const values = {
     ca: ca && readAuthorities(ca),
     cardKeys: isObject(keys) ? (keys.keys ?? [keys]) : keys,

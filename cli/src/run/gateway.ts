@@ -3,7 +3,7 @@ import { createLogger, logLevel } from '@tacet/runtime/log';
 import { flag } from '@tacet/runtime/settings';
 import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
 import type { Run } from '../command.ts';
-import { stopSignal } from '../signals.ts';
+import { serverSignals } from '../signals.ts';
 
 /** All that a gateway's configuration file may hold. */
 export const gatewayFileSchema = gatewaySchema.extend({ ...telemetrySchema.shape, logLevel });
@@ -11,6 +11,7 @@ export const gatewayFileSchema = gatewaySchema.extend({ ...telemetrySchema.shape
 export const gateway: Run = async (invocation) => {
   const config = await invocation.settings(gatewayFileSchema.extend({ json: flag.default(false) }));
   const logger = createLogger(config.logLevel);
+  const stopped = serverSignals({ say: (message) => logger.warn(message) });
   let running: Gateway | undefined;
   const telemetry = await startTelemetry(config, {
     service: 'tacet-gateway',
@@ -19,7 +20,6 @@ export const gateway: Run = async (invocation) => {
   try {
     running = await invocation.applying(() => serveGateway(config, logger));
     const { url, address } = running;
-    const stopped = stopSignal();
     const addresses = Object.fromEntries(Object.keys(config.agents).map((name) => [name, address(name)]));
     logger.info({ url, metrics: telemetry.url }, 'The gateway is listening.');
     if (config.json) console.log(JSON.stringify({ url, metrics: telemetry.url, addresses }));

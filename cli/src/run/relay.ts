@@ -4,8 +4,8 @@ import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { namedUrls } from '../flags.ts';
-import { stopSignal } from '../signals.ts';
+import { namedUrls, withUrl, withUrls } from '../flags.ts';
+import { serverSignals } from '../signals.ts';
 
 /** All that a relay's configuration file may hold. */
 export const relayFileSchema = relaySchema.extend({ ...telemetrySchema.shape, logLevel });
@@ -16,21 +16,22 @@ export const relay: Run = async (invocation) => {
   const settings = await invocation.settings(schema);
   const logger = createLogger(settings.logLevel);
   let ready = false;
+  let running: Awaited<ReturnType<typeof startRelay>> | undefined;
+  const reload = async (): Promise<void> => {
+    try {
+      const next = await invocation.settings(schema);
+      if (!ready) return logger.warn('SIGHUP is ignored while the relay starts or drains.');
+      await invocation.applying(() => running?.reload(relayOptions(next)));
+      logger.info('The configuration is reloaded.');
+    } catch (error) {
+      logger.error({ cause: messageOf(error) }, 'The configuration was not reloaded. The last good one stays.');
+    }
+  };
+  const stopped = serverSignals({ say: (message) => logger.warn(message), reload });
   const telemetry = await startTelemetry(settings, { service: 'tacet-relay', ready: async () => ready });
   try {
     const options = relayOptions(settings);
-    const running = await invocation.applying(() => startRelay(options, { logger }));
-    process.on('SIGHUP', async () => {
-      try {
-        const next = await invocation.settings(schema);
-        if (!ready) return;
-        await invocation.applying(() => running.reload(relayOptions(next)));
-        logger.info('The configuration is reloaded.');
-      } catch (error) {
-        logger.error({ cause: messageOf(error) }, 'The configuration was not reloaded. The last good one stays.');
-      }
-    });
-    const stopped = stopSignal();
+    running = await invocation.applying(() => startRelay(options, { logger }));
     ready = true;
     logger.info({ url: running.url, metrics: telemetry.url }, 'The relay is listening.');
     if (options.gateway) console.log(`${running.url}/ohttp`);
@@ -45,7 +46,7 @@ export const relay: Run = async (invocation) => {
   }
 };
 
-/** The relay's own settings. A `--gateway` adds to the file's gateways, or replaces the one of its name. */
+/** The relay's own settings. A `--gateway` adds to the file's gateways, or moves the one of its name. */
 export function relayOptions(settings: z.output<typeof schema>): RelayOptions {
   const flags = settings.gatewayFlags ?? [];
   const [unnamed, ...more] = flags.filter((value) => !/^[^=:/]+=/.test(value));
@@ -59,7 +60,7 @@ export function relayOptions(settings: z.output<typeof schema>): RelayOptions {
   const own = Object.entries(settings).filter(([key]) => key in relaySchema.shape);
   return {
     ...Object.fromEntries(own),
-    gateway: unnamed ?? settings.gateway,
-    gateways: { ...settings.gateways, ...named },
-  };
+    gateway: unnamed === undefined ? settings.gateway : withUrl(unnamed, settings.gateway),
+    gateways: { ...settings.gateways, ...withUrls(named, settings.gateways) },
+  } as RelayOptions;
 }

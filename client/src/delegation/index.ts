@@ -2,12 +2,11 @@
 import { attestationPolicySchema, attesterSchema } from '@tacet/ca2a/attestation';
 import { Caller } from '@tacet/ca2a/caller';
 import { readChain, SigningKey } from '@tacet/ca2a/credentials';
-import { readTextFile } from '@tacet/ca2a/encoding';
 import { CAPABILITY_HEADER, EXTENSION_URI, HANDLE_HEADER, isDelegated } from '@tacet/ca2a/extension';
 import { parseSettings } from '@tacet/runtime/settings';
 import { isSend, type JsonObject } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 import { type DelegationOptions, delegationSchema } from './settings.ts';
 
@@ -34,7 +33,7 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
     ...rest,
     key: SigningKey.read(key),
     chain: chain === undefined ? undefined : readChain(chain),
-    delegateForSeconds: delegateFor,
+    delegateForSeconds: delegateFor === undefined ? undefined : Number.parseInt(delegateFor, 10),
     calleeAttestation: await inlined(calleeAttestation, attestationPolicySchema),
     attester: await inlined(attester, attesterSchema),
   });
@@ -80,13 +79,7 @@ async function inlined<S extends z.ZodType>(
   schema: S,
 ): Promise<z.output<S> | undefined> {
   if (typeof setting !== 'string') return setting;
-  const { parse } = await import('yaml');
-  const source = readTextFile(setting, 'CONFIG_ERROR');
-  let document: unknown;
-  try {
-    document = parse(source, { prettyErrors: false });
-  } catch (error) {
-    throw new TacetError('CONFIG_ERROR', `${setting} is not YAML or JSON: ${messageOf(error)}`);
-  }
+  const document = (await import('@tacet/runtime/config-file')).readConfig(setting, 'attestation settings');
+  if (Object.keys(document).length === 0) throw new TacetError('CONFIG_ERROR', `${setting} sets nothing.`);
   return parseSettings(schema, document, (path) => [setting, path.join('.')].filter(Boolean).join(': '));
 }

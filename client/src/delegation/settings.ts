@@ -14,7 +14,8 @@ export const delegationSchema = z.strictObject({
   delegate: z.array(name).optional().describe('Capabilities that the callee may use in calls of its own.'),
   delegateTo: publicKeySchema.optional().describe("The callee's public key. By default the one in its offer."),
   delegateFor: duration('s', 1000, YEAR_MS)
-    .transform((ms) => Math.ceil(ms / 1000))
+    // It keeps its unit, so that checked settings are valid options again.
+    .transform((ms) => `${Math.ceil(ms / 1000)}s`)
     .optional()
     .describe('How long the callee may use them. Default 1h.'),
   calleeAttestation: z

@@ -4,6 +4,7 @@ import { type FileHandle, link, mkdir, open, rename, rm } from 'node:fs/promises
 import { dirname } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import envPaths from 'env-paths';
+import { slipInSecret } from '../settings/slips.ts';
 
 const MAX_FILE_BYTES = 64 * 1024 * 1024;
 
@@ -38,6 +39,8 @@ export function readText(path: string, what: string): string {
 export function readSecret(path: string, what: string): string {
   const secret = readText(path, what).trim();
   if (!secret) throw new TacetError('FILE_UNREADABLE', `The ${what} ${path} is empty.`);
+  const slip = slipInSecret(secret);
+  if (slip) throw new TacetError('CONFIG_ERROR', `The ${what} ${path} ${slip}. It must hold the secret alone.`);
   return secret;
 }
 

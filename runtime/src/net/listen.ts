@@ -1,3 +1,4 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import type { AddressInfo, Server } from 'node:net';
 import { createSecureContext, Server as TlsServer } from 'node:tls';
@@ -34,16 +35,34 @@ export function loadTls(settings: ListenerSettings): { cert: string; key: string
     );
   }
   if (!tlsCert || !tlsKey) throw new TacetError('CONFIG_ERROR', 'Give --tls-cert and --tls-key together.');
-  const tls = { cert: readText(tlsCert, 'TLS certificate'), key: readText(tlsKey, 'TLS key') };
-  try {
-    createSecureContext(tls);
-  } catch (error) {
-    throw new TacetError(
-      'CONFIG_ERROR',
-      `${tlsCert} and ${tlsKey} are not a PEM certificate and its key: ${messageOf(error)}`,
-    );
+  return readKeyPair(tlsCert, tlsKey);
+}
+
+/** A certificate chain and the key of its first certificate. */
+export function readKeyPair(certFile: string, keyFile: string): { cert: string; key: string } {
+  const pair = { cert: readText(certFile, 'TLS certificate'), key: readText(keyFile, 'TLS key') };
+  const read = <T>(fault: string, parse: () => T): T => {
+    try {
+      return parse();
+    } catch (cause) {
+      throw new TacetError('CONFIG_ERROR', fault, { cause });
+    }
+  };
+  // TLS itself takes an empty certificate or key for none, and then fails every handshake.
+  const certificate = read(`${certFile} holds no PEM certificate.`, () => new X509Certificate(pair.cert));
+  const key = read(`${keyFile} holds no PEM private key, or one with a passphrase.`, () =>
+    createPrivateKey({ key: pair.key, passphrase: '' }),
+  );
+  if (!certificate.checkPrivateKey(key)) {
+    throw new TacetError('CONFIG_ERROR', `${keyFile} is not the key of the first certificate in ${certFile}.`);
   }
-  return tls;
+  if (Date.parse(certificate.validTo) < Date.now()) {
+    throw new TacetError('CONFIG_ERROR', `The certificate ${certFile} expired on ${certificate.validTo}. Renew it.`);
+  }
+  read(`TLS cannot use ${certFile} and ${keyFile}. The chain is damaged, or the key too short.`, () =>
+    createSecureContext(pair),
+  );
+  return pair;
 }
 
 /** Starts listening. `flagName` is what the user changes when the port is taken. */

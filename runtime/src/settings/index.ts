@@ -2,6 +2,8 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 
+export { slipIn, slipInSecret } from './slips.ts';
+
 type Setting<Output, Input> = z.ZodType<Output, Input>;
 
 export function integer(
@@ -48,9 +50,15 @@ export function duration(
   const range = `must be from ${formatDuration(minMs)} to ${formatDuration(maxMs)}`;
   return z
     .union([z.number().nonnegative({ error }), z.string().trim().regex(DURATION, { error })], { error })
-    .transform((value) => {
-      const [, amount, named = unit] = DURATION.exec(String(value)) ?? [];
-      return Math.round(Number(amount) * UNIT_MS[named as keyof typeof UNIT_MS]);
+    .transform((value, context) => {
+      const [, amount = '', named] = DURATION.exec(String(value)) ?? [];
+      const refuse = (message: string): void => context.addIssue({ code: 'custom', message, input: value });
+      if (!named && /^[1-9]\d{0,2}\.\d{3}$/.test(amount)) refuse('has a dot that could mark thousands. Add a unit');
+      // Round numbers of milliseconds are multiples of 5,000, and round numbers of seconds hardly ever are.
+      if (!named && unit !== 'ms' && Number(amount) > 0 && Number(amount) % 5000 === 0) {
+        refuse(`could mean ${amount}ms or ${amount}${unit}. Write one of those`);
+      }
+      return Math.round(Number(amount) * UNIT_MS[(named ?? unit) as keyof typeof UNIT_MS]);
     })
     .pipe(z.number({ error }).min(minMs, { error: range }).max(maxMs, { error: range }));
 }
@@ -66,6 +74,7 @@ export type Locate = (path: readonly PropertyKey[]) => string;
 const ABSENT = new Map<unknown, string>([
   [undefined, 'is required'],
   [null, 'has no value. Give one, or remove the key.'],
+  ['', 'is empty. Give a value, or remove the key.'],
 ]);
 
 const MAP = 'keys and values, as in "name: value"';
@@ -91,9 +100,24 @@ export function parseSettings<S extends z.ZodType>(
   locate: Locate = (path) => path.join('.') || 'options',
 ): z.output<S> {
   const result = schema.safeParse(input, { error: inPlainWords, reportInput: true });
-  if (result.success) return result.data;
-  const lines = result.error.issues.flatMap((issue) => explain(issue, [], locate));
+  const lines = result.success
+    ? blanksIn(result.data, []).map((path) => `${locate(path)}: ${ABSENT.get('')}`)
+    : result.error.issues.flatMap((issue) => explain(issue, [], locate));
+  if (result.success && lines.length === 0) return result.data;
   throw new TacetError('CONFIG_ERROR', lines.join('\n'));
+}
+
+/** The one key whose text may be empty, as it is by default. */
+const MAY_BE_EMPTY = 'prefix';
+
+/**
+ * An unset variable in a template leaves empty text, which code would take for "not asked for".
+ * The rule is kept here, so that no schema has to remember it.
+ */
+function blanksIn(value: unknown, path: readonly string[]): (readonly string[])[] {
+  if (typeof value === 'string') return value.trim() || path.at(-1) === MAY_BE_EMPTY ? [] : [path];
+  if (!Array.isArray(value) && value?.constructor !== Object) return [];
+  return Object.entries(value).flatMap(([key, inner]) => blanksIn(inner, [...path, key]));
 }
 
 function explain(issue: z.core.$ZodIssue, parent: readonly PropertyKey[], locate: Locate): string[] {

@@ -10,10 +10,10 @@ export const telemetrySchema = z.strictObject({
     .url({ protocol: /^https?$/, error: 'must be a URL such as http://127.0.0.1:4318/v1/traces' })
     .optional()
     .describe("An OpenTelemetry collector's OTLP/HTTP traces URL. Without it no spans are made."),
-  traceRatio: z.coerce
-    .number<number | string>({ error: RATIO })
-    .min(0, RATIO)
-    .max(1, RATIO)
+  traceRatio: z
+    .union([z.number(), z.string().regex(/^[\d.]+$/, RATIO)], { error: RATIO })
+    .transform(Number)
+    .pipe(z.number(RATIO).min(0, RATIO).max(1, RATIO))
     .default(0.01)
     .describe('The share of traces that are exported.'),
 });

@@ -15,9 +15,24 @@ export interface Address {
 
 const GATEWAY_KEY = /^[\w-]{42}[AEIMQUYcgkosw048]$/;
 
+/** Undoes what mail, chat, HTML and a second layer of quoting do to an address. None of it can be part of one. */
+function asCopied(text: string): string {
+  const unwrapped = text.replace(/^[\s"'`<“”‘’\u200b]+/, '').replace(/[\s"'`>“”‘’\u200b.,;]{1,16}$/, '');
+  const at = unwrapped.search(/\\?#|%23(gateway|agent)/i);
+  if (at < 0) return unwrapped;
+  const fragment = unwrapped
+    .slice(at)
+    .replace(/%(23|26|3D)/gi, decodeURIComponent)
+    .replace(/&amp;|\\u0026/g, '&');
+  return unwrapped.slice(0, at) + fragment.replaceAll('\\', '');
+}
+
 export function parseAddress(text: string): Address {
-  const url = URL.canParse(text.trim()) ? new URL(text.trim()) : undefined;
+  const whole = asCopied(text);
+  const url = URL.canParse(whole) ? new URL(whole) : undefined;
   if (url?.protocol !== 'https:' && url?.protocol !== 'http:') throw badAddress('is not an http(s) URL');
+  if (/\s/.test(whole)) throw badAddress('has a space or a line break in it');
+  if (!url.hash && url.searchParams.has('gateway')) throw badAddress('has ? before its gateway key, in place of #');
   const fragment = new URLSearchParams(url.hash.slice(1));
   const [gatewayKey = '', ...otherKeys] = fragment.getAll('gateway');
   const [agent = '', ...otherAgents] = fragment.getAll('agent');
@@ -25,6 +40,9 @@ export function parseAddress(text: string): Address {
   if (otherKeys.length + otherAgents.length > 0) throw badAddress('names its gateway or agent twice');
   if (!GATEWAY_KEY.test(gatewayKey)) throw badAddress('has a gateway key that is not 43 base64url characters');
   if (agent && !AGENT_NAME.test(agent)) throw badAddress('has an agent name that is not a lower-case DNS label');
+  if (!agent && [...fragment.keys()].some((name) => name !== 'agent' && /^a.{3,5}$/i.test(name))) {
+    throw badAddress('has a misspelt "agent"');
+  }
   url.hash = '';
   return { relay: url.href, gatewayKey, agent };
 }

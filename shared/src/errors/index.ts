@@ -1,3 +1,5 @@
+export { jsonFault } from './json-fault.ts';
+
 /**
  * A fault with a stable `code` to match on, and a message that says what happened and what to do.
  * Messages hold no secret and no content.
