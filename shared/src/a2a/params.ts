@@ -1,87 +1,31 @@
 import type { A2AMethod } from '../call/index.ts';
-import { a2aError, type RpcError } from './errors.ts';
-import { isObject, type Json, type JsonObject, RawNumber } from './json.ts';
+import { a2aError } from './errors.ts';
+import {
+  anyString,
+  anyValue,
+  boolean,
+  FieldError,
+  int32,
+  listOf,
+  messageOf,
+  type Reader,
+  string,
+  struct,
+} from './fields.ts';
+import type { JsonObject } from './json.ts';
 import { ROLES, TASK_STATES } from './protocol.ts';
-
-/** Reads one field. Nothing means the field's default, which ProtoJSON leaves out. */
-type Reader = (value: Json, path: string) => Json | undefined;
-
-function invalid(path: string, rule: string): RpcError {
-  return a2aError('INVALID_PARAMS', `Invalid params: ${path} ${rule}.`);
-}
-
-// Nothing is coerced: an agent that reads ["x"] as "x" would otherwise see an id that was never checked.
-const anyString: Reader = (value, path) => {
-  if (typeof value !== 'string') throw invalid(path, 'must be a string');
-  return value;
-};
-
-const string: Reader = (value, path) => anyString(value, path) || undefined;
 
 /** A lone surrogate becomes U+FFFD in UTF-8, so two ids that differ here could be one id to the agent. */
 const id: Reader = (value, path) => {
-  if (typeof value === 'string' && /\p{Surrogate}/u.test(value)) throw invalid(path, 'must be valid Unicode');
+  if (typeof value === 'string' && /\p{Surrogate}/u.test(value)) throw new FieldError(path, 'must be valid Unicode');
   return string(value, path);
 };
-
-const boolean: Reader = (value, path) => {
-  if (typeof value !== 'boolean') throw invalid(path, 'must be true or false');
-  return value || undefined;
-};
-
-const int32: Reader = (value, path) => {
-  const written = value instanceof RawNumber ? value.text : value;
-  const number = typeof written === 'string' && written.trim() !== '' ? Number(written) : written;
-  if (typeof number !== 'number' || (number | 0) !== number) throw invalid(path, 'must be a 32-bit integer');
-  return number | 0;
-};
-
-const struct: Reader = (value, path) => {
-  if (!isObject(value)) throw invalid(path, 'must be an object');
-  return value;
-};
-
-const anyValue: Reader = (value) => value;
 
 function enumOf(names: readonly string[]): Reader {
   return (value, path) => {
     const name = typeof value === 'number' ? names[value] : names.find((known) => known === value);
-    if (name === undefined) throw invalid(path, `must be one of ${names.slice(1).join(', ')}`);
+    if (name === undefined) throw new FieldError(path, `must be one of ${names.slice(1).join(', ')}`);
     return name === names[0] ? undefined : name;
-  };
-}
-
-function listOf(item: Reader): Reader {
-  return (value, path) => {
-    if (!Array.isArray(value)) throw invalid(path, 'must be a list');
-    const items = value.map((each, index) => item(each, `${path}[${index}]`)).filter((each) => each !== undefined);
-    return items.length > 0 ? items : undefined;
-  };
-}
-
-/** Unknown members are dropped (A2A §5.7 has them ignored), so that no spelling unknown here reaches an agent. */
-function messageOf(readers: Record<string, Reader>, required: readonly string[] = []): Reader {
-  const fields = Object.entries(readers).map(([name, read]) => ({
-    name,
-    read,
-    protoName: name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`),
-  }));
-  return (value, path) => {
-    if (!isObject(value)) throw invalid(path, 'must be an object');
-    const normal: JsonObject = {};
-    for (const { name, protoName, read } of fields) {
-      if (name !== protoName && value[name] != null && value[protoName] != null) {
-        throw invalid(`${path}.${name}`, `is also given as ${protoName}`);
-      }
-      const given = value[name] ?? value[protoName];
-      // Null stands for an absent field, except as a google.protobuf.Value.
-      if (given === undefined || (given === null && read !== anyValue)) continue;
-      const field = read(given, `${path}.${name}`);
-      if (field !== undefined) normal[name] = field;
-    }
-    const missing = required.find((name) => normal[name] === undefined);
-    if (missing) throw invalid(`${path}.${missing}`, 'is required');
-    return normal;
   };
 }
 
@@ -96,9 +40,9 @@ const partFields = messageOf({
 });
 
 const part: Reader = (value, path) => {
-  const normal = partFields(value, path) as JsonObject;
+  const normal = partFields(value, path);
   const contents = ['text', 'raw', 'url', 'data'].filter((name) => normal[name] != null);
-  if (contents.length > 1) throw invalid(path, 'must hold only one of text, raw, url and data');
+  if (contents.length > 1) throw new FieldError(path, 'must hold only one of text, raw, url and data');
   if (contents.length === 1 && normal.data === null) delete normal.data;
   return normal;
 };
@@ -133,13 +77,13 @@ const send = messageOf(
     }),
     metadata: struct,
   },
-  ['message'],
+  { required: ['message'] },
 );
 
 const PARAMS: Record<A2AMethod, Reader> = {
   SendMessage: send,
   SendStreamingMessage: send,
-  GetTask: messageOf({ tenant: id, id, historyLength: int32 }, ['id']),
+  GetTask: messageOf({ tenant: id, id, historyLength: int32 }, { required: ['id'] }),
   ListTasks: messageOf({
     tenant: id,
     contextId: id,
@@ -150,21 +94,32 @@ const PARAMS: Record<A2AMethod, Reader> = {
     statusTimestampAfter: string,
     includeArtifacts: boolean,
   }),
-  CancelTask: messageOf({ tenant: id, id, metadata: struct }, ['id']),
-  SubscribeToTask: messageOf({ tenant: id, id }, ['id']),
-  CreateTaskPushNotificationConfig: messageOf(pushConfig, ['taskId']),
-  GetTaskPushNotificationConfig: messageOf({ tenant: id, taskId: id, id }, ['taskId']),
-  ListTaskPushNotificationConfigs: messageOf({ tenant: id, taskId: id, pageSize: int32, pageToken: string }, [
-    'taskId',
-  ]),
-  DeleteTaskPushNotificationConfig: messageOf({ tenant: id, taskId: id, id }, ['taskId']),
+  CancelTask: messageOf({ tenant: id, id, metadata: struct }, { required: ['id'] }),
+  SubscribeToTask: messageOf({ tenant: id, id }, { required: ['id'] }),
+  CreateTaskPushNotificationConfig: messageOf(pushConfig, { required: ['taskId'] }),
+  GetTaskPushNotificationConfig: messageOf({ tenant: id, taskId: id, id }, { required: ['taskId'] }),
+  ListTaskPushNotificationConfigs: messageOf(
+    { tenant: id, taskId: id, pageSize: int32, pageToken: string },
+    { required: ['taskId'] },
+  ),
+  DeleteTaskPushNotificationConfig: messageOf({ tenant: id, taskId: id, id }, { required: ['taskId'] }),
   GetExtendedAgentCard: messageOf({ tenant: id }),
 };
 
 /**
  * The one spelling of a method's params: camelCase names, enums by name, no defaults and no unknown members.
+ * Those are dropped (A2A §5.7 has them ignored), so that no spelling unknown here reaches an agent.
  * `metadata` and `data` are the caller's own and stay untouched. Applying it twice changes nothing.
  */
 export function normaliseParams(method: A2AMethod, params: JsonObject): JsonObject {
-  return PARAMS[method](params, 'params') as JsonObject;
+  return asParams(() => PARAMS[method](params, 'params') as JsonObject);
+}
+
+/** Turns a field that cannot be read into the error that its caller gets. */
+export function asParams<T>(read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    throw error instanceof FieldError ? a2aError('INVALID_PARAMS', `Invalid params: ${error.message}.`) : error;
+  }
 }

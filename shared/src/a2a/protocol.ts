@@ -4,6 +4,10 @@ import type { A2AMethod } from '../call/index.ts';
 export const DIALECTS = ['jsonrpc-1.0', 'rest-1.0', 'jsonrpc-0.3', 'rest-0.3'] as const;
 export type Dialect = (typeof DIALECTS)[number];
 
+export function isLegacy(dialect: Dialect): dialect is 'jsonrpc-0.3' | 'rest-0.3' {
+  return dialect.endsWith('0.3');
+}
+
 /** A name's position is its number in the protocol's enum. */
 export const TASK_STATES = [
   'TASK_STATE_UNSPECIFIED',
