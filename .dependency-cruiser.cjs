@@ -18,9 +18,13 @@ module.exports = {
       to: { path: `^(${WORKSPACES.filter((other) => other !== name && !allowed.includes(other)).join('|')})/` },
     })),
     {
-      name: 'relay-has-no-crypto',
+      name: 'relay-cannot-decrypt',
       from: { path: '^relay/src/' },
-      to: { path: '^shared/src/', pathNot: '^shared/src/(http|errors|trunk)/', reachable: true },
+      to: {
+        path: '^shared/src/',
+        pathNot: '^shared/src/((http|errors|trunk|consistency)/|directory/(directory|signed)|tokens/voucher)',
+        reachable: true,
+      },
     },
     {
       name: 'shared-does-no-io',

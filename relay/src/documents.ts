@@ -1,8 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { SpanStatusCode, trace } from '@opentelemetry/api';
+import type { Logger } from '@tacet/runtime/log';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Pool } from 'undici';
 import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
+import { ServedDirectory } from './directory.ts';
 import { type Fault, Faults, gatewayFault } from './faults.ts';
 import type { GatewayPlan } from './plan.ts';
 import { isErrorStatus } from './post.ts';
@@ -15,7 +17,10 @@ const RETRY_MS = 1000;
 export type DocumentType = typeof MediaType.directory | typeof MediaType.keys;
 
 /** A directory or key list, the gateway's refusal to give one, or the relay's failure to ask. */
-export type Document = { readonly body: Uint8Array } | { readonly status: number } | { readonly fault: Fault };
+export type Document =
+  | { readonly body: Uint8Array; readonly waitMs?: number | undefined }
+  | { readonly status: number }
+  | { readonly fault: Fault };
 
 export type GetDocument = (path: string, type: DocumentType) => Promise<Document>;
 
@@ -61,33 +66,49 @@ export class SharedCopy {
 interface Source {
   readonly plan: GatewayPlan;
   readonly pool: Pool;
+  readonly directory: ServedDirectory;
   readonly copies: Readonly<Record<DocumentType, SharedCopy>>;
 }
 
 /** Every gateway's directory and key list. A relay has one of these, however many workers it has. */
 export class Documents {
   readonly #sources = new Map<string, Source>();
+  readonly #logger: Logger;
 
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
+
+  /** Clients keep their keys through a reload, so what was served at a path is remembered while the path stays. */
   configure(gateways: readonly GatewayPlan[]): void {
+    const earlier = new Map(this.#sources);
     for (const [path, { plan, pool }] of this.#sources) {
       if (gateways.some((wanted) => isDeepStrictEqual(wanted, plan))) continue;
       this.#sources.delete(path);
       void pool.close();
     }
     for (const plan of gateways) {
-      if (!this.#sources.has(plan.path)) this.#sources.set(plan.path, openSource(plan));
+      if (this.#sources.has(plan.path)) continue;
+      const before = earlier.get(plan.path);
+      const directory = before?.directory ?? new ServedDirectory(plan.name, this.#logger);
+      if (before && before.plan.url !== plan.url) directory.gatewayMoved();
+      this.#sources.set(plan.path, openSource(plan, directory));
     }
   }
 
-  readonly get: GetDocument = async (path, type) =>
-    this.#sources.get(path)?.copies[type].get() ?? { fault: Faults.notFound };
+  readonly get: GetDocument = async (path, type) => {
+    const source = this.#sources.get(path);
+    if (!source) return { fault: Faults.notFound };
+    const document = await source.copies[type].get();
+    return type === MediaType.directory && 'body' in document ? source.directory.serve(document.body) : document;
+  };
 
   async close(): Promise<void> {
     await Promise.all([...this.#sources.values()].map(({ pool }) => pool.destroy()));
   }
 }
 
-function openSource(plan: GatewayPlan): Source {
+function openSource(plan: GatewayPlan, directory: ServedDirectory): Source {
   const pool = new Pool(new URL(plan.url).origin, {
     connect: { ...connectOptions(plan), timeout: CONNECT_TIMEOUT_MS },
     maxResponseSize: Limits.directoryBytes,
@@ -98,10 +119,11 @@ function openSource(plan: GatewayPlan): Source {
       const span = trace.getTracer('tacet').startSpan('relay.fetch_document', { root: true, attributes });
       const document = await fetchDocument(pool, plan, type).catch((error) => ({ fault: gatewayFault(error) }));
       span.setStatus({ code: 'body' in document ? SpanStatusCode.OK : SpanStatusCode.ERROR }).end();
+      if (type === MediaType.directory && 'body' in document) directory.offer(document.body);
       return document;
     }, plan.cacheFloorMs);
   const copies = { [MediaType.directory]: copyOf(MediaType.directory), [MediaType.keys]: copyOf(MediaType.keys) };
-  return { plan, pool, copies };
+  return { plan, pool, directory, copies };
 }
 
 async function fetchDocument(pool: Pool, plan: GatewayPlan, type: DocumentType): Promise<Document> {

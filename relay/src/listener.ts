@@ -2,7 +2,7 @@ import { createServer, type IncomingMessage, type RequestListener, type Server }
 import { createSecureServer, type Http2SecureServer, type ServerHttp2Session } from 'node:http2';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { listen } from '@tacet/runtime/net';
+import { listen, WebSocketsOnly } from '@tacet/runtime/net';
 import type { Plan } from './plan.ts';
 
 /** Longer than the minute for which load balancers keep a connection, so that they close it first. */
@@ -24,7 +24,7 @@ export class Listener {
   #maxConnections = 0;
 
   constructor(plan: Plan, handlers: Handlers) {
-    const server = plan.tls ? this.#secureServer(plan) : createServer();
+    const server = plan.tls ? this.#secureServer(plan) : createServer({ IncomingMessage: WebSocketsOnly });
     this.#server = server;
     Object.assign(server, { keepAliveTimeout: IDLE_MS, requestTimeout: UPLOAD_MS, connectionsCheckingInterval: 1000 });
     this.configure(plan);
@@ -71,6 +71,7 @@ export class Listener {
     const server = createSecureServer({
       ...plan.tls,
       allowHTTP1: true,
+      Http1IncomingMessage: WebSocketsOnly,
       noDelay: true,
       handshakeTimeout: plan.readTimeoutMs,
       settings: { maxConcurrentStreams: STREAMS_PER_SESSION, maxHeaderListSize: 16 * 1024 },

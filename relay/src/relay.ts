@@ -30,7 +30,7 @@ export async function startRelay(
   { logger = silentLogger }: { logger?: Logger } = {},
 ): Promise<Relay> {
   let plan = planOf(options);
-  const documents = new Documents();
+  const documents = new Documents(logger);
   documents.configure(plan.gateways);
   const start = plan.workers > 1 ? (await import('./workers.ts')).startWorkers : startServer;
   const server = await start(plan, documents.get, logger);

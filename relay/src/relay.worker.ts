@@ -13,10 +13,23 @@ const samplesOf = (server?: RelayServer): Sample[] => [...(server?.samples() ?? 
 
 const asked = new Map<string, { promise: Promise<Document>; resolve(document: Document): void }>();
 
+/** For those who came while the parent was being asked. */
+const following = new Map<string, Promise<Document>>();
+
+/** An answer already on its way may be older than one that another worker has given, so latecomers share the next. */
 const getDocument: GetDocument = (path, mediaType) => {
   const key = `${path} ${mediaType}`;
   const earlier = asked.get(key);
-  if (earlier) return earlier.promise;
+  if (earlier) {
+    const next =
+      following.get(key) ??
+      earlier.promise.then(() => {
+        following.delete(key);
+        return getDocument(path, mediaType);
+      });
+    following.set(key, next);
+    return next;
+  }
   let resolve: (document: Document) => void = () => {};
   const promise = new Promise<Document>((settle) => {
     resolve = settle;

@@ -1,7 +1,7 @@
 import type { RequestListener } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { faultOf, type Logger } from '@tacet/runtime/log';
-import { MediaType } from '@tacet/shared/http';
+import { KEYS_WAIT_FIELD, MediaType } from '@tacet/shared/http';
 import { type Context, Hono } from 'hono';
 import { accepts } from 'hono/accepts';
 import { cors } from 'hono/cors';
@@ -16,7 +16,7 @@ export function createRoutes(getDocument: GetDocument, logger: Logger): RequestL
     cors({
       allowMethods: ['GET', 'POST'],
       allowHeaders: ['accept', 'content-type', 'incremental'],
-      exposeHeaders: [CORS_FIELDS['access-control-expose-headers']],
+      exposeHeaders: [CORS_FIELDS['access-control-expose-headers'], KEYS_WAIT_FIELD],
       maxAge: 86_400,
     }),
   );
@@ -25,8 +25,9 @@ export function createRoutes(getDocument: GetDocument, logger: Logger): RequestL
     const document = await getDocument(context.req.path, type);
     if ('fault' in document) return refusal(document.fault);
     if ('status' in document) return new Response(null, { status: document.status });
+    const wait = document.waitMs !== undefined && { [KEYS_WAIT_FIELD]: String(document.waitMs) };
     // No validator: the gateway could make one into a client's name.
-    return new Response(document.body, { headers: { 'content-type': type, 'cache-control': 'no-store' } });
+    return new Response(document.body, { headers: { 'content-type': type, 'cache-control': 'no-store', ...wait } });
   });
   app.notFound(() => refusal(Faults.method));
   app.onError((error) => {

@@ -70,7 +70,17 @@ export class Tenant {
   }
 
   noteStatus(status: number): void {
-    if (status === 401 || status === 403) this.#warn("The gateway refuses the relay's secret or certificate.");
+    if (status !== 401 && status !== 403) return;
+    const { secret, tls } = this.plan;
+    const shown = [secret && 'secret', tls.cert && 'certificate'].filter(Boolean).join(' or ');
+    const credentials = shown
+      ? `it refuses the relay's ${shown}`
+      : 'it takes requests only from a relay that it knows, and this one has no credentials for it';
+    // Some gateways give these statuses where RFC 9458 §5.3 has the key problem, and a relay cannot tell which is meant.
+    const key = 'a client sealed its request to a key id that the gateway does not hold, and needs the current keys';
+    this.#warn(
+      `The gateway answered ${status}. Either ${shown ? `${credentials}, or ${key}` : `${key}, or ${credentials}`}.`,
+    );
   }
 
   nextSecond(): void {

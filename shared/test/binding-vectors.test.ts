@@ -14,14 +14,7 @@ import {
   RUN_CAPACITY,
   RUN_END,
 } from '../src/call/index.ts';
-import {
-  compareDirectories,
-  type Directory,
-  formatAddress,
-  parseAddress,
-  signDirectory,
-  verifyDirectory,
-} from '../src/directory/index.ts';
+import { type Directory, formatAddress, parseAddress, signDirectory, verifyDirectory } from '../src/directory/index.ts';
 import { ClientKey, encodeKeyConfig, GatewayKey, REQUEST_OVERHEAD } from '../src/ohttp/index.ts';
 import { bytesOf } from './support/world.ts';
 
@@ -160,23 +153,6 @@ it('a directory verifies only unchanged and under its own key', () => {
     sign(null, message, identity),
   );
   expect(() => verifyDirectory(overlapping, gatewayKey)).toThrow(/not a directory/);
-});
-
-it('other keys for the same time are refused unless the directory says that they were retired', () => {
-  const later = { ...period, start: period.end, end: period.end + 1000 };
-  const withPeriods = (...periods: Directory['periods']) => ({ ...directory, periods });
-  expect(compareDirectories(directory, withPeriods(period, later))).toBe('follows');
-  expect(compareDirectories(withPeriods(period, later), directory)).toBe('stale');
-  expect(compareDirectories(directory, withPeriods({ ...period, generation: 0 }))).toBe('stale');
-  expect(compareDirectories(directory, withPeriods({ ...period, generation: 2, keyConfig: 'AA' }))).toBe('retired');
-  for (const change of [
-    { keyConfig: 'AA' },
-    { tokenKeys: ['AA'] },
-    { cell: { ...period.cell, up: 641 } },
-    { start: period.start + 1 },
-  ]) {
-    expect(() => compareDirectories(directory, withPeriods({ ...period, ...change }))).toThrow(/two different sets/);
-  }
 });
 
 it('an address is read as people paste it, or refused with the cause', () => {

@@ -104,7 +104,7 @@ export class Carrier {
   }
 
   #finish(relay: Relay, key: ClientKey, flight: Flight | undefined, fault: TacetError | undefined): void {
-    if (fault?.code === 'STALE_KEY') this.#keeper.keyRefused(key);
+    this.#keeper.report(key, fault);
     this.#relays.report(relay, fault);
     flight?.end(this.#now(), fault);
     this.#onNews();

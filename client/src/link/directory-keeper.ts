@@ -3,45 +3,58 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { readText, writePrivate } from '@tacet/runtime/files';
 import {
-  type CellShape,
-  compareDirectories,
-  type Directory,
-  type KeyPeriod,
-  periodAt,
-  verifyDirectory,
-} from '@tacet/shared/directory';
+  ClientRule,
+  keyTimes,
+  periodFor,
+  RETIREMENTS_PER_PERIOD,
+  type Refusal,
+  type Served,
+} from '@tacet/shared/consistency';
+import { type CellShape, type Directory, type KeyPeriod, verifyDirectory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { z } from 'zod';
 import type { LinkOptions } from './link.ts';
-import { Relay } from './relay.ts';
+import { Relay, type SignedDirectory } from './relay.ts';
 import type { Relays } from './relays.ts';
-
-const MAX_REFRESH_MS = 10 * 60_000;
-/** After a failed refresh, or a key error that the last one did not mend. */
-const RETRY_MS = 15_000;
 
 /** Before the one refresh that a key error earns, so that every node of a fleet has the new keys by then. */
 const SETTLE_MS = 1000;
+/** After a key error that the last refresh did not mend. */
+const HINT_MS = 15_000;
+/** How long calls wait for the directory to catch up with a key error: a relay's cache expires, and a file does not. */
+const STALE_KEY_MS = { fetched: 120_000, file: 10_000 };
+
+/** Kept beside the signed directory's own members, which are all that version 1 had. */
+const waitsSchema = z.object({ settlesAt: z.number().default(0), retirements: z.array(z.number()).default([]) });
 
 export interface KeeperEvents {
+  /** Calls are now made under this directory. */
   changed(directory: Directory): void;
   warn(message: string): void;
-  /** The gateway has contradicted itself. */
-  failed(error: TacetError): void;
+  /** The calls that are waiting should give up. Later ones may do better. */
+  stalled(error: TacetError): void;
 }
 
-/** Holds the gateway's directory. It refreshes by the clock and on the outer key error, and never because of a call. */
+/**
+ * Fetches the gateway's directory for a `ClientRule`, and remembers it. It refreshes by the clock and on the outer key
+ * error, and never because of a call.
+ */
 export class DirectoryKeeper {
   readonly #options: LinkOptions;
   readonly #relays: Relays;
   readonly #events: KeeperEvents;
   readonly #file: string | undefined;
   readonly #keys = new WeakMap<KeyPeriod, ClientKey>();
+  #rule = new ClientRule(Date.now());
   #directory: Directory | undefined;
-  #signed = '';
-  #timer: NodeJS.Timeout | undefined;
+  #saved = '';
+  #refreshTimer: NodeJS.Timeout | undefined;
+  #settleTimer: NodeJS.Timeout | undefined;
   #refreshing = false;
-  #hint = { key: undefined as ClientKey | undefined, at: 0 };
+  #failingSince: number | undefined;
+  #refused: { readonly keyConfig: string; readonly since: number; at: number; hintAt: number } | undefined;
+  #hintAt = 0;
   #closed = false;
 
   constructor(options: LinkOptions, relays: Relays, events: KeeperEvents) {
@@ -53,71 +66,101 @@ export class DirectoryKeeper {
     this.#file = options.data && join(options.data, 'directories', name);
   }
 
+  /** Resolves with a directory in hand, though calls may have to wait under it. */
   async start(): Promise<void> {
     this.#recall();
     await this.#refresh();
-    const { periods, overlapMs } = this.directory;
-    const now = Date.now();
-    if (!periods.some(({ start, end }) => start - overlapMs <= now && now < end + overlapMs)) {
-      throw new TacetError(
-        'STALE_DIRECTORY',
-        "The gateway's directory has no key for now. Check this machine's clock, and any --directory file.",
-      );
-    }
     this.#schedule(this.#interval);
   }
 
+  /** What calls are made under. It turns to replacement keys when their wait is over, and cover does so at once. */
   get directory(): Directory {
     return this.#directory as Directory;
   }
 
-  /** The clock's choice. Past the directory's end it stays with the last period, so that cover goes on. */
   at(now: number): { key: ClientKey; cell: CellShape } {
-    const { periods } = this.directory;
-    const period = (periodAt(periods, now) ?? periods.findLast(({ start }) => start <= now) ?? periods[0]) as KeyPeriod;
+    const period = periodFor(this.#newest, now);
     const key = this.#keys.get(period) ?? keyOf(period);
     this.#keys.set(period, key);
     return { key, cell: period.cell };
   }
 
-  /** The gateway refused this key in the clear. Anyone on the path can say so, so it earns one refresh and then a wait. */
-  keyRefused(key: ClientKey): void {
+  mayCall(now: number): boolean {
+    const justRefused = this.#refused !== undefined && Math.abs(now - this.#refused.at) < SETTLE_MS;
+    return !justRefused && this.#settleTimer === undefined && this.#rule.mayCall(now);
+  }
+
+  /**
+   * How an exchange under this key ended, whether it held a call or cover. Anyone on the path can send the key error,
+   * so it earns one refresh and then a wait.
+   */
+  report(key: ClientKey, fault: TacetError | undefined): void {
     const now = Date.now();
-    if (key !== this.at(now).key || now - this.#hint.at < (this.#hint.key === key ? RETRY_MS : 2 * SETTLE_MS)) return;
-    this.#hint = { key, at: now };
-    this.#schedule(SETTLE_MS);
+    if (key !== this.at(now).key) return;
+    if (!fault) this.#refused = undefined;
+    if (fault?.code !== 'STALE_KEY') return;
+    const { keyConfig } = periodFor(this.#newest, now);
+    if (this.#refused?.keyConfig !== keyConfig || now - this.#refused.at > HINT_MS) {
+      this.#refused = { keyConfig, since: now, at: now, hintAt: 0 };
+    }
+    const refused = this.#refused;
+    refused.at = now;
+    if (now - refused.since > STALE_KEY_MS[this.#fromFile ? 'file' : 'fetched']) this.#events.stalled(fault);
+    if (now - refused.hintAt < HINT_MS || now - this.#hintAt < 2 * SETTLE_MS) return;
+    refused.hintAt = now;
+    this.#hintAt = now;
+    this.#schedule(Math.min(SETTLE_MS, this.#interval));
   }
 
   close(): void {
     this.#closed = true;
-    clearTimeout(this.#timer);
+    clearTimeout(this.#refreshTimer);
+    clearTimeout(this.#settleTimer);
+  }
+
+  get #newest(): Directory {
+    return this.#rule.directory as Directory;
+  }
+
+  get #fromFile(): boolean {
+    const source = this.#options.directory;
+    return !!source && !/^https?:\/\//i.test(source);
   }
 
   get #interval(): number {
-    const shortest = Math.min(...this.directory.periods.map(({ start, end }) => end - start));
-    const most = Math.max(100, Math.min(MAX_REFRESH_MS, Math.floor(shortest / 4)));
+    const most = Math.floor(keyTimes(this.#newest).refreshMs);
     return randomInt(Math.floor(most / 2), most);
   }
 
   #schedule(delayMs: number): void {
     if (this.#closed || this.#refreshing) return;
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(async () => {
+    clearTimeout(this.#refreshTimer);
+    this.#refreshTimer = setTimeout(async () => {
       this.#refreshing = true;
       const fault = await this.#refresh().catch((error: TacetError) => error);
       this.#refreshing = false;
       if (this.#closed) return;
-      if (fault?.code === 'DIRECTORY_CONTRADICTION') return this.#events.failed(fault);
-      if (fault) this.#events.warn(`Cannot refresh the gateway's directory. ${fault.message}`);
-      this.#schedule(fault ? Math.min(RETRY_MS, this.#interval) : this.#interval);
+      if (fault) this.#failed(fault);
+      else this.#failingSince = undefined;
+      this.#schedule(fault ? this.#interval / 2 : this.#interval);
     }, delayMs).unref();
+  }
+
+  /** Calls go on while the lease lasts, then wait a while for a refresh that works. */
+  #failed(fault: TacetError): void {
+    const now = performance.now();
+    if (this.#failingSince === undefined) this.#events.warn(`Cannot refresh the gateway's directory. ${fault.message}`);
+    this.#failingSince ??= now;
+    const patienceMs = fault.code === 'DIRECTORY_CONTRADICTION' ? 0 : 60_000;
+    if (now - this.#failingSince >= patienceMs) this.#events.stalled(fault);
   }
 
   #recall(): void {
     if (!this.#file || !existsSync(this.#file)) return;
     try {
-      this.#signed = readText(this.#file, 'remembered directory');
-      this.#directory = verifyDirectory(this.#signed, this.#options.gatewayKey);
+      this.#saved = readText(this.#file, 'remembered directory');
+      const directory = verifyDirectory(this.#saved, this.#options.gatewayKey);
+      this.#rule = new ClientRule(Date.now(), { directory, ...waitsSchema.parse(JSON.parse(this.#saved)) });
     } catch (error) {
       throw new TacetError(
         'FILE_UNREADABLE',
@@ -127,36 +170,89 @@ export class DirectoryKeeper {
   }
 
   async #refresh(): Promise<undefined> {
-    const { signed, directory } = await this.#fetch();
-    if (signed === this.#signed) return;
-    const known = this.#directory;
-    const standing = known ? compareDirectories(known, directory) : 'follows';
-    if (standing === 'stale') return;
-    if (standing === 'retired') {
-      this.#events.warn(
-        'The gateway has retired its keys. If that happens often, it may be trying to tell clients apart.',
-      );
+    const { signed, ...served } = await this.#fetch();
+    if (this.#closed) return;
+    const now = Date.now();
+    const verdict = this.#rule.observe(served, now);
+    if (verdict !== 'accepted' && verdict !== 'replaced') throw explain(verdict, served.directory, now);
+    const waitMs = this.#rule.waits.settlesAt - now;
+    if (verdict === 'replaced' || (waitMs > 0 && !this.#settleTimer)) {
+      const wait =
+        waitMs > 0 ? `, and calls wait ${Math.ceil(waitMs / 1000)} s until all its clients have the new ones` : '';
+      this.#events.warn(`The gateway has retired its keys${wait}.`);
     }
-    this.#signed = signed;
-    this.#directory = directory;
-    this.#events.changed(directory);
-    if (this.#file) await writePrivate(this.#file, signed);
+    clearTimeout(this.#settleTimer);
+    this.#settleTimer = waitMs > 0 ? setTimeout(() => this.#takeUp(), Math.min(waitMs, 2 ** 30)).unref() : undefined;
+    if (waitMs > 0) this.#directory ??= this.#newest;
+    else this.#takeUp();
+    if (this.#newest === served.directory) await this.#save(signed);
   }
 
-  async #fetch(): Promise<{ signed: string; directory: Directory }> {
-    const check = (signed: string): { signed: string; directory: Directory } => {
-      const directory = verifyDirectory(signed, this.#options.gatewayKey);
-      for (const period of directory.periods) this.#keys.set(period, keyOf(period));
-      return { signed, directory };
+  #takeUp(): void {
+    this.#settleTimer = undefined;
+    if (JSON.stringify(this.#directory) === JSON.stringify(this.#newest)) return;
+    this.#directory = this.#newest;
+    this.#events.changed(this.#directory);
+  }
+
+  async #save(signed: string): Promise<void> {
+    const { directory, signature } = JSON.parse(signed);
+    const text = JSON.stringify({ directory, signature, ...this.#rule.waits });
+    if (!this.#file || text === this.#saved) return;
+    this.#saved = text;
+    await writePrivate(this.#file, text).catch((error: unknown) =>
+      this.#events.warn(`Cannot remember the gateway's directory in ${this.#file}: ${messageOf(error)}`),
+    );
+  }
+
+  async #fetch(): Promise<Served & SignedDirectory> {
+    const ask = async (get: () => Promise<SignedDirectory>): Promise<Served & SignedDirectory> => {
+      const askedAt = Date.now();
+      const answer = await get();
+      const directory = verifyDirectory(answer.signed, this.#options.gatewayKey);
+      for (const period of directory.periods) {
+        const known = this.#rule.directory?.periods.find(({ keyConfig }) => keyConfig === period.keyConfig);
+        this.#keys.set(period, (known && this.#keys.get(known)) ?? keyOf(period));
+      }
+      return { ...answer, directory, askedAt };
     };
     const source = this.#options.directory;
-    if (!source) return this.#relays.first(async (relay) => check(await relay.directory()));
-    if (!/^https?:\/\//i.test(source)) return check(readText(source, 'directory'));
+    if (!source) return this.#relays.first((relay) => ask(() => relay.directory()));
+    if (this.#fromFile) return ask(async () => ({ signed: readText(source, 'directory'), waitMs: undefined }));
     const server = new Relay(source, this.#options, 'The directory URL');
-    return check(await server.directory().finally(() => server.destroy()));
+    return ask(() => server.directory()).finally(() => server.destroy());
   }
 }
 
 function keyOf(period: KeyPeriod): ClientKey {
   return new ClientKey(decodeKeyConfig(Buffer.from(period.keyConfig, 'base64url')));
+}
+
+function explain(refusal: Refusal, directory: Directory, now: number): TacetError {
+  if (refusal === 'no key for now') {
+    const { start, end } = periodFor(directory, now);
+    const [keys, cause] =
+      now < start
+        ? [`begin at ${new Date(start).toISOString()}`, "The gateway's clock is ahead, or this machine's is behind."]
+        : [
+            `ended at ${new Date(end).toISOString()}`,
+            "The gateway's clock is behind, this machine's is ahead, or the copy is old: check any --directory file.",
+          ];
+    return new TacetError('STALE_DIRECTORY', `The directory has no key for now: its keys ${keys}. ${cause}`);
+  }
+  if (refusal === 'too many retirements') {
+    return new TacetError(
+      'TOO_MANY_RETIREMENTS',
+      `The gateway has retired its keys more than ${RETIREMENTS_PER_PERIOD} times in one key period, which could tell ` +
+        'its clients apart. Calls resume once the first of those is a key period old.',
+    );
+  }
+  const what =
+    refusal === 'goes back'
+      ? 'The directory has gone back to keys that the gateway had retired'
+      : 'The gateway has signed two different sets of keys for the same time';
+  return new TacetError(
+    'DIRECTORY_CONTRADICTION',
+    `${what}, which could single this client out. Its operator can start afresh with \`tacet keys retire\`.`,
+  );
 }

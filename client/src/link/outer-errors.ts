@@ -20,7 +20,14 @@ export function explainResponse(relay: string, { status, headers, body }: OuterF
   if (problem.type === ProblemType.key) {
     return new TacetError(
       'STALE_KEY',
-      `The gateway behind ${relay} does not hold the key in its directory. If it has just retired its keys, try again in a minute.`,
+      `The gateway behind ${relay} does not hold the key in its directory. Check any --directory, or ask its operator.`,
+    );
+  }
+  if (status === 401 && !proxyError && !said) {
+    return new TacetError(
+      'RELAY_REFUSED',
+      `The relay ${relay} or its gateway answered 401. Some gateways answer so to a key that they do not hold, ` +
+        'and others to a relay that lacks their secret.',
     );
   }
   if (status === 502 || status === 504) {

@@ -57,10 +57,7 @@ export class PacedEngine implements Engine {
     const keeper = new DirectoryKeeper(options, relays, {
       changed: (directory) => this.#directoryChanged(directory),
       warn: (message) => this.#events.warning(message),
-      failed: (error) => {
-        this.#events.warning(error.message);
-        this.#refuse(error);
-      },
+      stalled: (error) => this.#failCalls(error),
     });
     try {
       await keeper.start();
@@ -70,7 +67,7 @@ export class PacedEngine implements Engine {
       const carrier = new Carrier(relays, keeper, now, () => this.#news());
       const shapeAt = (at: number): CellShape => keeper.at(at).cell;
       const { rate, epochMs, stayForMs } = options;
-      const mayCall = (): boolean => true;
+      const mayCall = (at: number): boolean => keeper.mayCall(at);
       const pacer =
         profile === 'cover'
           ? new CoverPacer({
@@ -183,6 +180,10 @@ export class PacedEngine implements Engine {
   /** Fails the open calls, and any that follow. Cover goes on. */
   #refuse(error: TacetError): void {
     this.#refusal ??= error;
+    this.#failCalls(error);
+  }
+
+  #failCalls(error: TacetError): void {
     for (const call of this.#calls.values()) call.abort(call.started ? outcomeUnknown(error.message) : error);
   }
 

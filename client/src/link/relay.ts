@@ -1,7 +1,8 @@
-import { createSecureContext } from 'node:tls';
-import { checkUrl, readBody } from '@tacet/runtime/net';
+import type { Socket } from 'node:net';
+import { createSecureContext, type SecureContext } from 'node:tls';
+import { checkUrl, connectOption, connectThrough, proxyFor, readBody } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
-import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
+import { KEYS_WAIT_FIELD, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Pool } from 'undici';
 import type { LinkOptions } from './link.ts';
 import { explainError, explainResponse, type OuterFailure } from './outer-errors.ts';
@@ -18,22 +19,27 @@ const MAX_IN_FLIGHT = 1024;
 const CELL_HEADERS = ['content-type', MediaType.request];
 const RUN_HEADERS = ['content-type', MediaType.chunkedRequest, 'incremental', '?1'];
 
-/** HTTP to one relay. Every request of a kind has the same headers, and nothing is ever retried here. */
+export interface SignedDirectory {
+  readonly signed: string;
+  /** How long the relay says that calls under these keys must still wait, if it knows. */
+  readonly waitMs: number | undefined;
+}
+
+/** HTTP to one relay, through the environment's proxy if it names one. Every request of a kind has the same headers, and nothing is ever retried here. */
 export class Relay {
   readonly url: URL;
-  readonly ca: string | undefined;
+  readonly secureContext: SecureContext | undefined;
   readonly #pool: Pool;
   readonly #path: string;
   #inFlight = 0;
 
   constructor(url: string, { ca, insecureHttp }: Pick<LinkOptions, 'ca' | 'insecureHttp'>, what = 'The relay URL') {
     this.url = checkUrl(url, what, insecureHttp);
-    this.ca = ca;
     this.#path = this.url.pathname + this.url.search;
     // One for all connections: making it parses the authorities, which would delay a cell.
-    const tls = this.url.protocol === 'https:' && { secureContext: createSecureContext(ca ? { ca } : {}) };
+    this.secureContext = this.url.protocol === 'https:' ? createSecureContext(ca ? { ca } : {}) : undefined;
     this.#pool = new Pool(this.url.origin, {
-      connect: { timeout: CONNECT_MS, ...tls },
+      connect: connectOption(this.url, { timeout: CONNECT_MS, secureContext: this.secureContext }),
       keepAliveTimeout: 30_000,
       headersTimeout: CELL_MS,
       bodyTimeout: CELL_MS,
@@ -96,7 +102,7 @@ export class Relay {
   }
 
   /** The signed directory, unchecked. A static copy of it may be served as any type but HTML. */
-  async directory(): Promise<string> {
+  async directory(): Promise<SignedDirectory> {
     try {
       const response = await this.#pool.request({
         path: this.#path,
@@ -105,7 +111,10 @@ export class Relay {
       });
       const { statusCode: status, headers } = response;
       const body = await readBody(response.body, Limits.directoryBytes);
-      if (status === 200 && mediaTypeOf(headers['content-type']) !== 'text/html') return new TextDecoder().decode(body);
+      if (status === 200 && mediaTypeOf(headers['content-type']) !== 'text/html') {
+        const wait = String(headers[KEYS_WAIT_FIELD]);
+        return { signed: new TextDecoder().decode(body), waitMs: /^\d{1,9}$/.test(wait) ? Number(wait) : undefined };
+      }
       const fault = explainResponse(this.url.href, { status, headers, body });
       if (![403, 405, 501].includes(status)) throw fault;
       throw new TacetError(
@@ -115,6 +124,12 @@ export class Relay {
     } catch (error) {
       throw explainError(this.url.href, error);
     }
+  }
+
+  /** A connection through the proxy, for a WebSocket. Nothing if there is no proxy. */
+  async proxied(): Promise<Socket | undefined> {
+    const proxy = proxyFor(this.url);
+    return proxy && connectThrough(proxy, this.url, this.secureContext);
   }
 
   destroy(): Promise<void> {

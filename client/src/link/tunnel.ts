@@ -10,8 +10,9 @@ const MESSAGE_BYTES = { up: 64 * 1024, down: 2 * 1024 * 1024 };
 /** One chunked exchange over a WebSocket to the relay. Yields the bytes of the response. */
 export async function* tunnel(relay: Relay, body: Uint8Array, signal: AbortSignal): AsyncGenerator<Uint8Array> {
   const { WebSocket } = await import('ws');
+  const proxied = await relay.proxied();
   const socket = new WebSocket(relay.url, TUNNEL_PROTOCOL, {
-    ca: relay.ca,
+    ...(proxied ? { createConnection: () => proxied } : { secureContext: relay.secureContext }),
     handshakeTimeout: RUN_SILENCE_MS,
     maxPayload: MESSAGE_BYTES.down,
     perMessageDeflate: false,

@@ -23,7 +23,7 @@ const MAX_SKEW_MS = 60_000;
 export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Finding[]> {
   const settings = { ...options, profile: 'interactive' } as const;
   const relays = new Relays(settings);
-  const keeper = new DirectoryKeeper(settings, relays, { changed: () => {}, warn: () => {}, failed: () => {} });
+  const keeper = new DirectoryKeeper(settings, relays, { changed: () => {}, warn: () => {}, stalled: () => {} });
   const carrier = new Carrier(relays, keeper, Date.now, () => {});
   const findings = new Map<string, Finding>();
   const check = async (name: (typeof CHECKS)[number], work: () => Promise<string>): Promise<boolean> => {
@@ -40,7 +40,7 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
     const usable =
       (await check('directory', async () => {
         if (options.directory) return `Taken from ${options.directory}.`;
-        signed = await relays.current.directory();
+        ({ signed } = await relays.current.directory());
         return `The relay serves ${signed.length} bytes.`;
       })) &&
       (await check('signature', async () => {

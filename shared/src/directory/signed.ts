@@ -72,6 +72,15 @@ export function verifyDirectory(signed: string, gatewayKey: string): Directory {
   return parse(directorySchema, directory);
 }
 
+/** A directory as `verifyDirectory` would read it, for a relay, which does not know the gateway's key. */
+export function parseDirectory(signed: string): Directory | undefined {
+  try {
+    return parse(directorySchema, parse(envelopeSchema, signed).directory);
+  } catch {
+    return undefined;
+  }
+}
+
 function parse<T>(schema: z.ZodType<T>, text: string): T {
   try {
     return schema.parse(JSON.parse(text));
@@ -81,29 +90,3 @@ function parse<T>(schema: z.ZodType<T>, text: string): T {
     });
   }
 }
-
-/**
- * How a directory stands to one seen before. It is `stale` if it is an older copy, and `retired` if it replaces keys
- * and says so. Other keys for the same time, unannounced, are how a gateway would tell clients apart: that throws.
- */
-export function compareDirectories(known: Directory, next: Directory): 'follows' | 'stale' | 'retired' {
-  let retired = false;
-  for (const period of next.periods) {
-    for (const earlier of known.periods.filter(({ start, end }) => start < period.end && period.start < end)) {
-      if (period.generation < earlier.generation) return 'stale';
-      if (period.generation > earlier.generation) retired = true;
-      else if (!samePeriod(period, earlier)) {
-        throw new TacetError(
-          'DIRECTORY_CONTRADICTION',
-          'The gateway has signed two different sets of keys for the same time, which could single this client out. ' +
-            'Its operator can start afresh with `tacet keys retire`.',
-        );
-      }
-    }
-  }
-  if (retired) return 'retired';
-  return (next.periods.at(-1)?.end ?? 0) < (known.periods.at(-1)?.end ?? 0) ? 'stale' : 'follows';
-}
-
-/** Both have been through the schema, which fixes the order of their members. */
-const samePeriod = (a: KeyPeriod, b: KeyPeriod): boolean => JSON.stringify(a) === JSON.stringify(b);

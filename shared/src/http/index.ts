@@ -19,6 +19,9 @@ export const ProblemType = {
 /** RFC 9540 §5. */
 export const GATEWAY_PATH = '/.well-known/ohttp-gateway';
 
+/** With a directory, the relay's word on how many milliseconds calls under its keys must still wait. */
+export const KEYS_WAIT_FIELD = 'tacet-keys-wait';
+
 /** WebSocket subprotocols: client to relay, and relay to gateway. */
 export const TUNNEL_PROTOCOL = 'tacet-tunnel.v1';
 export const TRUNK_PROTOCOL = 'tacet-trunk.v1';
