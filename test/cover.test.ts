@@ -1,4 +1,6 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
 import { openLink } from '@tacet/client/link';
 import { encodeRequest } from '@tacet/shared/bhttp';
 import { encodeFrame, NO_BYTES } from '@tacet/shared/call';
@@ -8,6 +10,7 @@ import { cellClient, type Exchange, post, startRecorder } from './support/outer.
 import { startStack } from './support/stack.ts';
 
 const TICK = 100;
+const POLL = { poll: 1, ack: 0, abort: false, prompt: false, offset: 0, data: NO_BYTES };
 let stack: Awaited<ReturnType<typeof startStack>>;
 beforeAll(async () => {
   stack = await startStack({ gateway: { minProfile: 'cover', tick: TICK, cellUp: 1024, cellDown: 2048 } });
@@ -78,9 +81,12 @@ it('an idle client and a busy one put the same exchanges on the wire', async () 
   );
   await Promise.all([idle.link.closed, busy.link.closed]);
 
-  expect(busy.exchanges.map(({ method }) => method)).toEqual(['GET', ...new Array(5000 / TICK).fill('POST')]);
-  expect(busy.exchanges.slice(1).map(outside)).toEqual(idle.exchanges.slice(1).map(outside));
-  expect(new Set(busy.exchanges.slice(1).map(outside)).size).toBe(1);
+  for (const { exchanges } of [idle, busy]) {
+    expect(exchanges[0]?.method).toBe('GET');
+    // The gaps are random, so the count of cells is 53 give or take 2.
+    expect(exchanges.length).toSatisfy((count: number) => count > 35 && count < 70);
+  }
+  expect(new Set([...idle.exchanges.slice(1), ...busy.exchanges.slice(1)].map(outside)).size).toBe(1);
   expect(busy.exchanges[1]).toMatchObject({ status: 200, request: { length: 1024 }, response: { length: 2048 } });
 });
 
@@ -118,6 +124,42 @@ it('whatever a cell holds once it decrypts, the answer is an ordinary cell that 
   }
   expect(Math.min(...heldFor)).toBeGreaterThan(TICK / 4 - 3);
   expect(new Set(recorder.exchanges.map(outside)).size).toBe(1);
+});
+
+it('a tap on the link sees replies to frames held no longer than replies to cover', async () => {
+  const client = await cellClient(stack.relayUrl, stack.link.gatewayKey);
+  const poll = () => encodeFrame({ ...POLL, callId: randomBytes(16) });
+  const heldMs = async (frame?: Uint8Array) => {
+    const sealed = client.seal(frame);
+    const sentAt = performance.now();
+    await client.exchange(sealed, stack.gateway.url);
+    return performance.now() - sentAt;
+  };
+  // In pairs that start together, so that a busy machine delays both alike.
+  const slower: boolean[] = [];
+  const pair = async (index: number) => {
+    const frames = [index % 5 ? poll() : firstFrame('timed'), undefined];
+    const held = await Promise.all((index % 2 ? frames : frames.toReversed()).map(heldMs));
+    slower.push(held[0]! > held[1]! === (index % 2 === 1));
+  };
+  for (let index = 0; index < 200; index += 4) await Promise.all([0, 1, 2, 3].map((more) => pair(index + more)));
+  // By chance, 100 give or take 7. A delay of 20 ms makes it over 190, and one of 8 ms about 150.
+  expect(Math.abs(slower.filter(Boolean).length - 100)).toBeLessThan(35);
+});
+
+it("cells and their replies go on while the caller's and the gateway's main threads are stuck", async () => {
+  const counts = new Int32Array(new SharedArrayBuffer(12));
+  const workerData = { port: new URL(stack.gateway.url).port, counts };
+  const tap = new Worker(new URL('support/arrivals.worker.mjs', import.meta.url), { workerData });
+  onTestFinished(async () => void (await tap.terminate()));
+  const url = Object.assign(new URL(stack.gateway.url), { port: (await once(tap, 'message'))[0] });
+  const link = await openLink({ ...stack.link, relays: [url.href], profile: 'cover' });
+  onTestFinished(() => link.destroy());
+  const before = [...counts];
+  const passed = () => Math.min(...[0, 1].map((way) => Atomics.load(counts, way) - before[way]!));
+  // This thread is the main thread of both.
+  for (let waited = 0; waited < 20_000 && passed() < 10; waited += 50) Atomics.wait(counts, 2, 0, 50);
+  expect(passed()).toBeGreaterThanOrEqual(10);
 });
 
 it('a repeated first frame reaches the agent once, even across a restart', async () => {
@@ -159,12 +201,15 @@ it('a gateway that requires cover refuses runs, and a client does not change pro
 });
 
 it('closing fails the open calls at once and runs on to the end of the epoch', async () => {
-  const { link, exchanges } = await covered(undefined, { epochMs: 2000 });
+  const { link } = await covered(undefined, { epochMs: 3000 });
+  const { startedAt } = await link.status();
   const reply = await link.call(send('hold', 'SendStreamingMessage'));
   const closing = link.close();
   await expect(textOf(reply)).rejects.toMatchObject({ code: 'OUTCOME_UNKNOWN' });
+  const askedAt = Date.now();
   await closing;
-  expect(exchanges.filter(({ method }) => method === 'POST').length % (2000 / TICK)).toBe(0);
+  const epochEnd = startedAt + Math.ceil((askedAt - startedAt - 1000) / 3000) * 3000;
+  expect(Date.now()).toBeGreaterThan(Math.max(epochEnd, startedAt + 3000) - 2 * TICK);
 });
 
 it('an idle client moves to its second relay when the first fails', async () => {

@@ -6,7 +6,11 @@ import type { Engine } from './engine.ts';
 import type { CallReply, CallRequest } from './link.ts';
 
 /** Makes one call: a BHTTP request down the up stream, and the down stream read as a BHTTP response. */
-export async function makeCall(engine: Engine, handle: number, call: CallRequest): Promise<CallReply> {
+export async function makeCall(
+  { engine, open }: { engine: Engine; open: Engine['open'] },
+  handle: number,
+  call: CallRequest,
+): Promise<CallReply> {
   const { agent, operation, credential = NO_BYTES, method, path, headers = [], body = NO_BYTES, expect, signal } = call;
   signal?.throwIfAborted();
   if (body.length > Limits.requestBytes) {
@@ -16,7 +20,7 @@ export async function makeCall(engine: Engine, handle: number, call: CallRequest
     throw new TacetError('CONFIG_ERROR', 'The account secret is far too long to be one. Check TACET_ACCOUNT.');
   }
   const request = encodeRequest({ method, scheme: 'https', authority: agent || '_', path, headers, content: body });
-  await engine.open(handle, {
+  await open(handle, {
     agent,
     operation,
     credential: new Uint8Array(credential),

@@ -23,27 +23,41 @@ export async function openLink(options: LinkOptions): Promise<Link> {
 
 /** A link whose pacer runs on the calling thread. For `cover`, that suits only load that has nothing to hide. */
 export function openLocalLink(options: LinkOptions): Promise<Link> {
-  return link(options, (events) => ({ engine: new PacedEngine(events, false), release: () => {} }));
+  return link(options, (events) => {
+    const engine = new PacedEngine(events, false);
+    return { engine, open: (handle, call) => engine.open(handle, call), release: () => {} };
+  });
 }
 
 interface Placed {
   readonly engine: Engine;
+  readonly open: Engine['open'];
   release(): unknown;
 }
 
 function inThread(events: EngineEvents): Placed {
   const entry = workerUrl('./pacer.worker', import.meta.url);
   const worker = new Worker(entry, { execArgv: workerArguments(entry) });
+  const handedOver: ArrayBuffer[] = [];
   const engine = connectRpc<Engine>(
-    { post: (message) => worker.postMessage(message), listen: (listener) => worker.on('message', listener) },
+    {
+      post: (message) => worker.postMessage(message, handedOver.splice(0)),
+      listen: (listener) => worker.on('message', listener),
+    },
     events,
   );
+  // Handed over whole: copying a large request on the pacer's thread would delay a cell.
+  const open: Engine['open'] = (handle, call) => {
+    const request = new Uint8Array(call.request);
+    handedOver.push(request.buffer);
+    return engine.open(handle, { ...call, request });
+  };
   worker.on('error', (error) => events.warning(`The pacer failed: ${messageOf(error)}`));
   worker.on('exit', () => {
     engine.$close(linkClosed());
     events.stopped();
   });
-  return { engine, release: () => worker.terminate() };
+  return { engine, open, release: () => worker.terminate() };
 }
 
 async function link({ onWarning, ...options }: LinkOptions, place: (events: EngineEvents) => Placed): Promise<Link> {
@@ -53,7 +67,7 @@ async function link({ onWarning, ...options }: LinkOptions, place: (events: Engi
   let stopped = false;
   let handles = 0;
   let onStopped: () => void = () => {};
-  const { engine, release } = place({
+  const { engine, open, release } = place({
     directory: (next) => {
       directory = next;
       for (const listener of listeners) listener(next);
@@ -85,7 +99,7 @@ async function link({ onWarning, ...options }: LinkOptions, place: (events: Engi
       listeners.add(listener);
       return () => listeners.delete(listener);
     },
-    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall(engine, handles++, request)),
+    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall({ engine, open }, handles++, request)),
     status: async () => {
       status = await engine.status().catch(() => ({ ...status, openCalls: 0 }));
       return status;

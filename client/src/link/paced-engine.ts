@@ -16,6 +16,8 @@ const MAX_CALLS = { cover: 256, interactive: 4096 };
 const ROUND_MS = 50_000;
 /** How long a closing `interactive` link goes on telling the gateway which calls are over. */
 const GOODBYE_MS = 1000;
+/** Pieces of a reply, each from one frame, that one read hands over. Copying many more at once would delay a cell. */
+const READ_PIECES = 64;
 
 let clockOffset = performance.timeOrigin;
 
@@ -40,6 +42,7 @@ export class PacedEngine implements Engine {
   readonly #events: EngineEvents;
   readonly #ownThread: boolean;
   readonly #calls = new Map<number, ClientCall>();
+  readonly #unread = new WeakMap<ClientCall, Uint8Array[]>();
   #running: Running | undefined;
   #timer: NodeJS.Timeout | undefined;
   #timerAt: number | undefined;
@@ -118,8 +121,11 @@ export class PacedEngine implements Engine {
     const call = this.#calls.get(handle);
     if (!call) throw aborted();
     for (;;) {
-      const parts = call.read();
-      const { outcome } = call;
+      const unread = this.#unread.get(call) ?? call.read();
+      const parts = unread.splice(0, READ_PIECES);
+      // More may have come while these were handed over, so the outcome waits for a read that leaves nothing behind.
+      const outcome = this.#unread.delete(call) || unread.length > 0 ? undefined : call.outcome;
+      if (unread.length > 0) this.#unread.set(call, unread);
       if (outcome) this.#calls.delete(handle);
       if (outcome || parts.length > 0) {
         this.#news();
@@ -207,7 +213,7 @@ export class PacedEngine implements Engine {
     if (at === undefined) return;
     // Early enough to make and seal the cell before its instant.
     const leadMs = this.#ownThread ? 2 * TIMER_SLACK_MS : 0;
-    this.#timer = setTimeout(() => this.#fire(at), at - now() - leadMs);
+    this.#timer = setTimeout(() => this.#fire(at), Math.max(0, at - now() - leadMs));
   }
 
   #fire(at: number): void {

@@ -1,21 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parentPort } from 'node:worker_threads';
 import { listen } from '@tacet/runtime/net';
-import { type Channel, connectRpc } from '@tacet/runtime/threads';
+import { type Channel, connectRpc, type Remote } from '@tacet/runtime/threads';
+import { FrameSender } from './crossing.ts';
 import { Keys } from './keys.ts';
-import { type Core, type Edge, type EdgeStats, LATENESS_MS } from './protocol.ts';
+import { type Edge, type EdgeCore, emptyStats } from './protocol.ts';
 import { EdgeServer } from './server.ts';
 
 const keys = new Keys();
-const stats: EdgeStats = { replies: 0, late: LATENESS_MS.map(() => 0), shed: 0, refused: 0, runs: 0 };
+const stats = emptyStats();
+const frames = new FrameSender((batch) => void core.frames.asEvent(batch), setImmediate);
 let server: EdgeServer | undefined;
 
 const edge: Edge = {
   async start(settings, first, at): Promise<number> {
     keys.set(first);
-    server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading: 0 }, settings);
+    server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading: 0 }, settings, frames);
     return at ? (await listen(server.http, at)).port : 0;
   },
+  answers: (batch) => frames.hear(batch),
   setKeys: (next) => keys.set(next),
   stats: () => stats,
   drain: () => server?.drain(),
@@ -42,7 +45,7 @@ function parentProcess(): Channel {
 }
 
 const thread = parentPort;
-const core: Core = connectRpc<Core>(
+const core: Remote<EdgeCore> = connectRpc<EdgeCore>(
   thread
     ? { post: (message) => thread.postMessage(message), listen: (listener) => thread.on('message', listener) }
     : parentProcess(),

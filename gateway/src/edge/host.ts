@@ -2,9 +2,18 @@ import { type ChildProcess, fork } from 'node:child_process';
 import { createServer } from 'node:net';
 import { Worker } from 'node:worker_threads';
 import { listen, originOf } from '@tacet/runtime/net';
-import { connectRpc, type Remote, workerArguments, workerUrl } from '@tacet/runtime/threads';
+import {
+  type Channel,
+  connectRpc,
+  type Remote,
+  steadyNow,
+  timerClock,
+  workerArguments,
+  workerUrl,
+} from '@tacet/runtime/threads';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import type { Core, Edge, EdgeKeys, EdgeSettings, EdgeStats } from './protocol.ts';
+import { FrameReceiver } from './crossing.ts';
+import type { Core, Edge, EdgeCore, EdgeKeys, EdgeSettings, EdgeStats } from './protocol.ts';
 
 const ENTRY = workerUrl('./edge.worker', import.meta.url);
 
@@ -82,7 +91,7 @@ export class Edges {
 
   #thread(core: Core): Member {
     const worker = new Worker(ENTRY, { execArgv: workerArguments(ENTRY) });
-    const edge = connectRpc<Edge>(
+    const edge = connectEdge(
       { post: (message) => worker.postMessage(message), listen: (on) => worker.on('message', on) },
       core,
     );
@@ -93,7 +102,7 @@ export class Edges {
   #process(core: Core): Member {
     const child = fork(ENTRY, { execArgv: workerArguments(ENTRY), serialization: 'advanced' });
     const post = (message: unknown): unknown => child.send(message as object, () => {});
-    const edge = connectRpc<Edge>({ post, listen: (on) => child.on('message', on) }, core);
+    const edge = connectEdge({ post, listen: (on) => child.on('message', on) }, core);
     const exited = new Promise((resolve) => child.on('error', resolve).on('exit', resolve));
     void exited.then(() => this.#ended(edge, 'it exited'));
     return { edge, child, stop: () => child.kill('SIGKILL') && exited };
@@ -104,4 +113,17 @@ export class Edges {
     edge.$close(error);
     if (!this.#closing) this.#fail(error);
   }
+}
+
+function connectEdge(channel: Channel, core: Core): Remote<Edge> {
+  const frames = new FrameReceiver(
+    timerClock(steadyNow),
+    (frame, capacity, waitMs, answer) =>
+      void core.ask({ frame, capacity, until: Date.now() + Math.floor(waitMs), mode: 'held' }).then(answer),
+    // An edge that is gone has nobody left to answer.
+    (batch) => void edge.answers.asEvent(batch).catch(() => {}),
+  );
+  const served: EdgeCore = { ...core, frames: (batch) => frames.hear(batch) };
+  const edge: Remote<Edge> = connectRpc<Edge>(channel, served);
+  return edge;
 }

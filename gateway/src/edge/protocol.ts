@@ -31,12 +31,28 @@ export interface EdgeStats {
   runs: number;
 }
 
+export const emptyStats = (): EdgeStats => ({
+  replies: 0,
+  late: LATENESS_MS.map(() => 0),
+  shed: 0,
+  refused: 0,
+  runs: 0,
+});
+
 export interface Core {
   ask(ask: Ask): Promise<Uint8Array>;
   openBare(request: BareRequest): Promise<BareOutcome>;
 }
 
+/** The core as one edge calls it. */
+export interface EdgeCore extends Core {
+  /** Takes a batch from a `FrameSender`. */
+  frames(batch: Uint8Array): void;
+}
+
 export interface Edge {
+  /** Takes a batch from a `FrameReceiver`. */
+  answers(batch: Uint8Array): void;
   /** Without `at`, the parent process hands over a socket that is listening. */
   start(settings: EdgeSettings, keys: EdgeKeys, at?: { host: string; port: number }): Promise<number>;
   setKeys(keys: EdgeKeys): void;

@@ -8,6 +8,7 @@ import { Hono } from 'hono';
 import { Cells } from './cells.ts';
 import { serveChunked } from './chunked.ts';
 import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
+import type { FrameSender } from './crossing.ts';
 import type { Keys } from './keys.ts';
 import type { EdgeSettings } from './protocol.ts';
 import { type Outer, Refusal, respond } from './refusals.ts';
@@ -32,9 +33,9 @@ export class EdgeServer {
   readonly #secretHash: Buffer | undefined;
   #draining = false;
 
-  constructor(context: EdgeContext, { tls, relayCa, relaySecret }: EdgeSettings) {
+  constructor(context: EdgeContext, { tls, relayCa, relaySecret }: EdgeSettings, frames: FrameSender) {
     this.#context = context;
-    this.cells = new Cells(context);
+    this.cells = new Cells(context, frames);
     this.#trunks = new Trunks(this.cells);
     this.#secretHash = relaySecret ? hash('sha256', `Bearer ${relaySecret}`, 'buffer') : undefined;
     const pages = getRequestListener(keyPages(context.keys).fetch);

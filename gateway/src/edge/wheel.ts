@@ -1,20 +1,22 @@
-import { block, TIMER_SLACK_MS } from '@tacet/runtime/threads';
+import type { Clock } from '@tacet/shared/pacing';
 
 /** Held replies leave on multiples of this, so one timer and one write serve many. */
 const STEP_MS = 4;
 
-export interface Held {
-  /** Makes the bytes. It runs before the instant, so its cost does not show. */
-  prepare(): void;
-  release(lateMs: number): void;
-}
+/** Makes a reply's bytes just before its instant, so that their cost does not show. What it returns sends them. */
+export type Held = () => (lateMs: number) => void;
 
-/** One timer for all held replies. Times are `performance.now()`. */
+/** One timer for all held replies. */
 export class Wheel {
+  readonly #clock: Clock;
   readonly #steps = new Map<number, Held[]>();
   #next = Number.POSITIVE_INFINITY;
-  #timer: NodeJS.Timeout | undefined;
+  #disarm: (() => void) | undefined;
   #size = 0;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   get size(): number {
     return this.#size;
@@ -39,13 +41,10 @@ export class Wheel {
   }
 
   #arm(instant: number): void {
-    clearTimeout(this.#timer);
+    this.#disarm?.();
     this.#next = instant;
-    if (this.#size === 0) return;
-    this.#timer = setTimeout(
-      () => this.#release(Math.max(instant, performance.now())),
-      instant - performance.now() - TIMER_SLACK_MS,
-    );
+    if (this.#size > 0)
+      this.#disarm = this.#clock.at(instant, () => this.#release(Math.max(instant, this.#clock.now())));
   }
 
   #release(until: number): void {
@@ -55,10 +54,10 @@ export class Wheel {
       if (!step) continue;
       this.#steps.delete(instant);
       this.#size -= step.length;
-      for (const held of step) held.prepare();
-      block(instant - performance.now());
-      const lateMs = performance.now() - instant;
-      for (const held of step) held.release(lateMs);
+      const sends = step.map((held) => held());
+      this.#clock.reach?.(instant);
+      const lateMs = this.#clock.now() - instant;
+      for (const send of sends) send(lateMs);
     }
     this.#arm(this.#size > 0 ? instant : Number.POSITIVE_INFINITY);
   }

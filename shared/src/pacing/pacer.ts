@@ -25,8 +25,6 @@ export const MAILBOX_POLL_MS = 2000;
 export const KEEP_ALIVE_MS = 20_000;
 /** Under `interactive`, everything leaves on a multiple of this. */
 export const BEAT_MS = 5;
-/** How long before a held reply leaves the gateway draws its bytes. */
-export const DRAW_AHEAD_MS = 6;
 
 export function nextBeat(at: number): number {
   return Math.ceil(at / BEAT_MS) * BEAT_MS;
@@ -39,6 +37,11 @@ export function capacityOf(shape: CellShape): Capacity {
 /** How long a gateway holds the reply to a cell. It is drawn before the cell is opened. */
 export function replyDelay(tickMs: number, random: Random): number {
   return (tickMs / 4) * (1 + random());
+}
+
+/** How long before a held reply leaves the gateway draws its bytes. */
+export function drawAheadMs(tickMs: number): number {
+  return Math.min(12, Math.max(6, Math.floor(tickMs / 8)));
 }
 
 /** A mailbox with nothing moving. Just after bytes moved, more are likely. */

@@ -1,6 +1,6 @@
 import { type Frame, GatewayCall, paddedBurst, type ReplyFrame, RUN_BURST, RUN_CAPACITY } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
-import { capacityOf, DRAW_AHEAD_MS, nextBeat, replyDelay } from '@tacet/shared/pacing';
+import { capacityOf, drawAheadMs, nextBeat, replyDelay } from '@tacet/shared/pacing';
 import type { Call } from '../model.ts';
 import { OVERHEAD } from './overheads.ts';
 import type { World } from './world.ts';
@@ -49,7 +49,7 @@ export class SimulatedGateway {
     const hurry = (): void => {
       if (!draws || served.core.canDraw(1, frame.gap?.offset)) answer(nextBeat(clock.now));
     };
-    clock.at(releaseAt - DRAW_AHEAD_MS, () => answer(releaseAt));
+    clock.at(releaseAt - drawAheadMs(this.#shape.tickMs), () => answer(releaseAt));
     if (frame?.prompt || (this.#earlyReplies && draws)) {
       served?.watchers.add(hurry);
       hurry();

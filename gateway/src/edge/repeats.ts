@@ -1,0 +1,28 @@
+import type { Random } from '@tacet/shared/pacing';
+
+/** 4 MiB, which remembers most of the last million cells. */
+const INDEX_BITS = 20;
+
+/**
+ * Tells a cell that was seen lately, at the same cost for every cell. A cell that it has forgotten passes once more,
+ * which is safe, as any frame may be repeated. One new cell in four billion is taken for a repeat, and so is lost.
+ */
+export class Repeats {
+  readonly #marks = new Int32Array(2 ** INDEX_BITS);
+  /** Secret and odd, so that a sender cannot choose which cell its own displaces. */
+  readonly #multiplier: number;
+
+  constructor(random: Random) {
+    this.#multiplier = (random() * 2 ** 32) | 1;
+  }
+
+  /** `enc` is the sender's ephemeral public key, which is new for every cell. */
+  isRepeat(enc: Uint8Array): boolean {
+    const words = new DataView(enc.buffer, enc.byteOffset, 8);
+    const index = Math.imul(words.getInt32(0), this.#multiplier) >>> (32 - INDEX_BITS);
+    const mark = words.getInt32(4);
+    const repeat = this.#marks[index] === mark;
+    this.#marks[index] = mark;
+    return repeat;
+  }
+}

@@ -1,0 +1,144 @@
+import fc from 'fast-check';
+import { expect, it } from 'vitest';
+import { ClientCall, type Frame, GatewayCall, type Operation } from '../src/call/index.ts';
+import { CoverPacer, DRAW_GAP_TICKS } from '../src/pacing/index.ts';
+import { bytesOf, START, seeded } from './support/world.ts';
+
+const SHAPE = { up: 1024, down: 1792, tickMs: 175 };
+
+interface Job {
+  at?: number;
+  up?: number;
+  /** Bytes that the agent writes at once, and after `agentMs`, when the reply ends. */
+  first?: number;
+  down?: number;
+  agentMs?: number;
+  operation?: Operation;
+  urgent?: boolean;
+}
+
+/** Plays jobs over a lane without loss. Gives each one's frames, with their times, and how long it took. */
+function play(jobs: Job[], { seed = 1, forMs = 60_000, roundTripMs = 80, mayCall = (_: number) => true } = {}) {
+  const pacer = new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), mayCall });
+  const plays = jobs.map(({ at = 0, up = 500, operation = 'SendMessage', urgent, ...job }, index) => ({
+    ...job,
+    at,
+    call: new ClientCall({
+      id: new Uint8Array(16).fill(index),
+      agent: '',
+      operation,
+      urgent,
+      credential: bytesOf(354, 0),
+      request: new Uint8Array(up),
+    }),
+    served: new GatewayCall(up),
+    endsAt: Infinity,
+    frames: [] as (Frame & { at: number })[],
+    tookMs: Infinity,
+  }));
+  const unopened = new Set(plays);
+  const replies: { at: number; arrive: () => void }[] = [];
+  const cells: number[] = [];
+  for (let now = START; now < START + forMs; now = pacer.nextAt(now)!) {
+    while (replies[0] && replies[0].at <= now) replies.shift()!.arrive();
+    for (const each of unopened) if (START + each.at <= now && unopened.delete(each)) pacer.add(each.call);
+    for (const { flight } of pacer.fire(now)) {
+      cells.push(now);
+      if (!flight) continue;
+      const frame = flight.frames[0]!;
+      const each = plays[frame.callId[0]!]!;
+      const { served, call } = each;
+      each.frames.push({ ...frame, at: now });
+      served.receive(frame);
+      if (served.takeRequest()) {
+        served.write(new Uint8Array(each.first ?? 0));
+        each.endsAt = now + (each.agentMs ?? 0);
+      }
+      if (each.endsAt <= now) {
+        served.write(new Uint8Array(each.down ?? 0));
+        served.end();
+      }
+      const [reply, at] = [served.draw(SHAPE.down - 55), now + roundTripMs];
+      const arrive = () => {
+        flight.deliver(reply, at);
+        flight.end(at);
+        call.read();
+        if (call.outcome) each.tookMs = Math.min(each.tookMs, at - START - each.at);
+      };
+      replies.push({ at, arrive });
+    }
+  }
+  return { plays, cells };
+}
+
+const SILENT = { first: 300, agentMs: 9e9 };
+const times = (frames: { at: number }[]) => frames.map(({ at }) => at);
+const gapsOf = (instants: number[]) => instants.slice(1).map((at, index) => at - instants[index]!);
+
+it('the polls of a call keep no phase against the clock, and one gap says nothing of the next', () => {
+  const polls = times(play([SILENT], { forMs: 1_000_000 }).plays[0]!.frames);
+  const gaps = gapsOf(polls).map((gap) => gap / SHAPE.tickMs - 1);
+  expect(Math.max(...gaps.map(Math.abs))).toBeLessThanOrEqual(0.5);
+  const mean = (values: number[]) => values.reduce((sum, value) => sum + value) / values.length;
+  expect(Math.abs(mean(gaps))).toBeLessThan(0.02);
+  // With one cell in each slot of the clock, this correlation is -0.5.
+  expect(Math.abs(12 * mean(gaps.slice(1).map((gap, index) => gap * gaps[index]!)))).toBeLessThan(0.05);
+});
+
+it("a stream's frames do not show the gateway the client's round trip", () => {
+  const seen = (roundTripMs: number) =>
+    play([{ first: 150_000, agentMs: 9e9 }], { roundTripMs }).plays[0]!.frames.map(({ at, ack }) => [at, ack]);
+  expect(seen(120).at(-1)![1]).toBe(150_000);
+  expect(seen(135)).toEqual(seen(120));
+});
+
+it('a draw takes no cell from a call, and no call moves a draw', () => {
+  const job = fc.record({ at: fc.nat(20_000), up: fc.integer({ min: 1, max: 9000 }), agentMs: fc.nat(30_000) });
+  fc.assert(
+    fc.property(fc.array(job, { minLength: 1, maxLength: 4 }), job, fc.nat(), (calls, drawn, seed) => {
+      const draw = { ...drawn, operation: 'IssueTokens' as const };
+      const framesOf = (jobs: Job[]) => play(jobs, { seed }).plays.map(({ frames }) => times(frames));
+      const together = framesOf([...calls, draw]);
+      expect(together.slice(0, -1)).toEqual(framesOf(calls));
+      expect(together.at(-1)).toEqual(framesOf([draw])[0]);
+      expect(Math.min(...gapsOf(together.at(-1)!))).toBeGreaterThanOrEqual((DRAW_GAP_TICKS / 2) * SHAPE.tickMs);
+    }),
+    { numRuns: 40 },
+  );
+});
+
+it('an urgent draw uses the cells that no call wants, and only those', () => {
+  const draw = { up: 5000, operation: 'IssueTokens', urgent: true } as const;
+  expect(play([draw]).plays[0]!.tookMs).toBeLessThan(12 * SHAPE.tickMs);
+  expect(times(play([SILENT, draw]).plays[0]!.frames)).toEqual(times(play([SILENT]).plays[0]!.frames));
+});
+
+it('calls that are held back wait, and the cells go on as before', () => {
+  const held = play([{}], { mayCall: (now) => now > START + 30_000 });
+  expect(held.plays[0]!.tookMs).toSatisfy((ms: number) => ms > 30_000 && ms < 31_000);
+  expect(held.cells).toEqual(play([]).cells);
+});
+
+it.each([
+  ['a 1 MB upload', [{ up: 1_000_000 }], 5000],
+  ['a 1 MB upload that has just begun', [{ up: 1_000_000 }], 0],
+  ['a 1 MB download', [{ down: 1_000_000 }], 5000],
+  ['an upload and ten silent streams', [{ up: 1_000_000 }, ...new Array(10).fill(SILENT)], 20_000],
+  ['50 silent streams', new Array(50).fill(SILENT), 15_000],
+  ['150 silent streams', new Array(150).fill(SILENT), 40_000],
+])('a small call beside %s takes at most three times as long as alone', (_, others, at) => {
+  for (const small of [{ down: 10_000 }, { up: 5000, down: 5000 }, { up: 5000, down: 5000, agentMs: 4000 }]) {
+    for (let seed = 1; seed <= 5; seed++) {
+      const took = (jobs: Job[]) => play([{ ...small, at }, ...jobs], { seed, forMs: at + 30_000 }).plays[0]!.tookMs;
+      expect(took(others)).toBeLessThan(3 * took([]));
+    }
+  }
+});
+
+it('an upload goes on beside a crowd, and no silent stream goes unheard for as long as a gateway keeps it', () => {
+  const { plays } = play([{ up: 9_000_000 }, ...new Array(255).fill(SILENT)], { forMs: 600_000 });
+  expect(plays[0]!.frames.length).toBeGreaterThan((0.35 * 600_000) / SHAPE.tickMs);
+  for (const { frames } of plays) {
+    expect(Math.max(...gapsOf([...times(frames), START + 600_000]))).toBeLessThan(100_000);
+  }
+});
