@@ -16,6 +16,8 @@ const LINK: readonly Flag[] = [
 
 const URL_PARTS: Flag = { spec: '--url-parts <warn|refuse>', help: 'what to do with parts that an agent gives by URL' };
 
+const SECRET_FILE: Flag = { spec: '--secret-file <file>', help: 'the secret that callers of the sidecar must show' };
+
 const ONE_CALL: readonly Flag[] = [
   ...LINK,
   { spec: '--profile <cover|interactive>', help: 'default: interactive, unless the gateway requires cover' },
@@ -44,6 +46,8 @@ export const clientCommands: readonly Command[] = [
     flags: [
       ...LINK,
       ...LISTENER,
+      { spec: '--socket <path>', help: 'listen on this Unix socket, in place of a port' },
+      SECRET_FILE,
       { spec: '--profile <cover|interactive>', help: 'how traffic is shaped (default: cover)' },
       { spec: '--stay-for <duration>', help: 'under cover: run for this long, in whole epochs, then stop' },
       { spec: '--keep-message-ids', help: "send message ids unchanged, as A2A's conformance kit needs" },
@@ -136,7 +140,13 @@ export const clientCommands: readonly Command[] = [
     args: '[address]',
     summary: "show your tokens, and a gateway's or sidecar's state",
     example: 'tacet status --sidecar http://127.0.0.1:8080',
-    flags: [{ spec: '--sidecar <url>', help: 'ask a running sidecar' }, ...LINK, INSECURE_HTTP, JSON_OUTPUT],
+    flags: [
+      { spec: '--sidecar <url|socket>', help: 'ask a running sidecar' },
+      SECRET_FILE,
+      ...LINK,
+      INSECURE_HTTP,
+      JSON_OUTPUT,
+    ],
     load: async () => (await import('../run/status.ts')).status,
   },
 ];

@@ -36,6 +36,7 @@ export const clientSchema = z.strictObject({
   ...fileShape,
   ...servingShape,
   ...places,
+  secretFile: z.string().optional().describe("A file that holds the sidecar's secret."),
   profile: z.enum(['cover', 'interactive']).optional().describe('How traffic is shaped.'),
   stayFor: duration('s', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
   epoch: duration('s', 1).optional().describe('Under cover: the unit of lifetime. Any but the usual 60s marks you.'),
@@ -91,6 +92,13 @@ export function sessionOf(settings: ClientSettings, usual: 'cover' | 'auto'): z.
     epochMs: settings.epoch,
     onWarning: (message: string) => console.error(`warning: ${printable(message)}`),
   });
+}
+
+export function sidecarSecret({ secretFile, secret }: ClientSettings): string | undefined {
+  if (secretFile === undefined) return secret;
+  const read = servingShape.secret.safeParse(readSecret(secretFile, 'secret file'));
+  if (read.success) return read.data;
+  throw new TacetError('CONFIG_ERROR', `The secret in ${secretFile} ${read.error.issues[0]?.message}.`);
 }
 
 /** Reads an argument that names an agent: its address, its name in the configuration, or a file with its card. */

@@ -4,7 +4,7 @@ import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { Run } from '../command.ts';
 import { stopSignal } from '../signals.ts';
-import { clientSchema, sessionOf, targetOf } from './calling.ts';
+import { clientSchema, sessionOf, sidecarSecret, targetOf } from './calling.ts';
 
 export const proxy: Run = async ({ args, settings: read, applying }) => {
   const settings = await read(clientSchema);
@@ -31,12 +31,13 @@ export const proxy: Run = async ({ args, settings: read, applying }) => {
     startSidecar({
       ...Object.fromEntries(Object.entries(settings).filter(([key]) => key in servingShape)),
       ...sessionOf(settings, 'cover'),
+      secret: sidecarSecret(settings),
       address,
       agents: Object.fromEntries(agents),
     }),
   );
   const stopping = stopSignal();
-  console.log(`Listening on ${sidecar.url}`);
+  console.log(`Listening on ${settings.socket ?? sidecar.url}`);
   for (const name of agents.keys()) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);
 
   if (await Promise.race([stopping.then(() => true), sidecar.closed])) {

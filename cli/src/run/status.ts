@@ -1,13 +1,15 @@
+import { statSync } from 'node:fs';
 import { Caller, type GatewayStatus } from '@tacet/client/session';
 import { type Balance, listWallets, readBalance } from '@tacet/client/tokens';
 import { checkUrl } from '@tacet/runtime/net';
 import { formatDuration } from '@tacet/runtime/settings';
+import { type JsonObject, reasonOf } from '@tacet/shared/a2a';
 import { periodAt } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { printable, printJson } from '../output.ts';
-import { callSchema, sessionOf, targetOf } from './calling.ts';
+import { callSchema, sessionOf, sidecarSecret, targetOf } from './calling.ts';
 
 const schema = callSchema.extend({ sidecar: z.string().optional() });
 type Settings = z.output<typeof schema>;
@@ -23,7 +25,7 @@ export const status: Run = async ({ args: [target], settings: read }) => {
   const settings = await read(schema);
   if (target && settings.sidecar) throw new TacetError('CONFIG_ERROR', 'Give an address or --sidecar, not both.');
   const reports = await (settings.sidecar
-    ? ofSidecar(settings.sidecar)
+    ? ofSidecar(settings.sidecar, sidecarSecret(settings))
     : target
       ? ofGateway(target, settings)
       : ofWallets(settings));
@@ -74,18 +76,24 @@ async function ofGateway(target: string, settings: Settings): Promise<Report[]> 
   }
 }
 
-async function ofSidecar(url: string): Promise<Report[]> {
-  const base = checkUrl(url, 'The --sidecar URL', true);
-  const answer = await fetch(`${base.href.replace(/\/$/, '')}/tacet/status`, {
-    redirect: 'error',
+async function ofSidecar(where: string, secret: string | undefined): Promise<Report[]> {
+  const socketPath = statSync(where, { throwIfNoEntry: false })?.isSocket() ? where : undefined;
+  const base = checkUrl(socketPath ? 'http://localhost' : where, 'The --sidecar URL', true);
+  const { Agent, request } = await import('undici');
+  const answer = await request(`${base.href.replace(/\/$/, '')}/tacet/status`, {
+    dispatcher: new Agent({ connect: { socketPath }, pipelining: 0 }),
+    headers: { 'tacet-secret': secret },
     signal: AbortSignal.timeout(10_000),
   })
-    .then((response) => response.json() as Promise<{ gateways?: GatewayStatus[] } | null>)
+    .then(({ body }) => body.json() as Promise<{ gateways?: GatewayStatus[]; error?: JsonObject } | null>)
     .catch(() => undefined);
+  if (reasonOf({ data: answer?.error?.details }) === 'FOREIGN_USER') {
+    throw new TacetError('FOREIGN_USER', 'The sidecar refuses you. Ask as its user, or give its --secret-file.');
+  }
   if (!Array.isArray(answer?.gateways)) {
     throw new TacetError(
       'SIDECAR_UNREACHABLE',
-      `No sidecar answers at ${base.origin}. Start one with \`tacet proxy\`.`,
+      `No sidecar answers at ${socketPath ?? base.origin}. Start one with \`tacet proxy\`.`,
     );
   }
   return answer.gateways.map((facts) => ({

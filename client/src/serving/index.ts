@@ -10,6 +10,13 @@ export const agentName = z.string().regex(/^[\w-][\w.-]{0,62}$/, 'must be up to 
 
 export const servingShape = {
   ...listenerSettings,
+  socket: z.string().min(1).optional().describe('A Unix socket to listen on, in place of a port.'),
+  secret: z
+    .string()
+    .trim()
+    .regex(/^[\w+/=.~-]{16,256}$/, 'must be 16 to 256 characters of hex or base64, as from `openssl rand -hex 24`')
+    .optional()
+    .describe('Serve whoever shows this secret, in place of this user alone.'),
   publicUrl: webUrl.optional().describe('The base URL that cards give, where it differs from the one listened on.'),
   allowHosts: z
     .array(z.string().trim().toLowerCase())

@@ -1,5 +1,8 @@
+import { hash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import { isLoopback } from '@tacet/runtime/net';
+import { TacetError } from '@tacet/shared/errors';
+import { isOwnUser } from './peer.ts';
 
 export interface Known {
   /** Host names besides loopback under which callers may reach the sidecar. */
@@ -24,6 +27,35 @@ export function refusalOf(headers: IncomingHttpHeaders, known: Known): string | 
       ? ['cross-site', 'same-site'].includes(String(headers['sec-fetch-site']))
       : !known.origins.includes(origin) && origin !== `http://${host}` && origin !== `https://${host}`;
   return foreign ? 'This sidecar does not answer that web page. Allow its origin with --allow-origin.' : undefined;
+}
+
+const isSame = (a: string, b: string): boolean =>
+  timingSafeEqual(hash('sha256', a, 'buffer'), hash('sha256', b, 'buffer'));
+
+/**
+ * Throws unless the caller shows the secret or, where there is none, is this process's user.
+ * Resolves to the start of `path` that held the secret: a program that cannot add a header has it in its base URL.
+ */
+export async function checkCaller(
+  request: IncomingMessage,
+  path: string,
+  { secret, socket }: { readonly secret?: string | undefined; readonly socket?: string | undefined },
+): Promise<string> {
+  if (secret !== undefined) {
+    const start = path.slice(0, secret.length + 1);
+    if (isSame(start, `/${secret}`)) return start;
+    if (isSame(String(request.headers['tacet-secret'] ?? ''), secret)) return '';
+    throw new TacetError(
+      'FOREIGN_USER',
+      'This sidecar needs its secret. Put it in a Tacet-Secret header, or at the start of the path: /SECRET/.',
+    );
+  }
+  // The mode of a Unix socket's file has already kept the others out.
+  if (socket !== undefined || (await isOwnUser(request.socket))) return '';
+  throw new TacetError(
+    'FOREIGN_USER',
+    'This sidecar serves only its own user on its own machine. To serve others, start it with --secret-file.',
+  );
 }
 
 /** Lets a page that the guard has admitted read the answers. Returns whether the request was a preflight. */

@@ -2,18 +2,19 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { listen, loadTls } from '@tacet/runtime/net';
+import { loadTls } from '@tacet/runtime/net';
 import { parseSettings } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { type SidecarOptions, sidecarSchema } from '../serving/index.ts';
 import { Caller, type GatewayStatus } from '../session/caller.ts';
 import type { AgentSettings } from '../session/options.ts';
+import { startListening } from './listener.ts';
 import { Routes } from './routes.ts';
 
 export type { SidecarOptions };
 
 export interface Sidecar {
-  /** Where it listens, with no slash at the end. */
+  /** Its base URL, with no slash at the end. It holds a secret if the sidecar had to make one up. */
   readonly url: string;
   status(): Promise<GatewayStatus[]>;
   /** Fails the open calls now. Under `cover` it resolves when the current epoch is over. */
@@ -40,11 +41,11 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   const tls = loadTls(settings);
   const server = tls ? createTlsServer(tls) : createServer();
   server.keepAliveTimeout = 120_000;
-  const { url } = await listen(server, settings);
-  const opening = Caller.open([...agents.values()], settings);
-  const ready = opening.then((caller) => {
+  const listening = startListening(server, settings);
+  const opening = listening.then(() => Caller.open([...agents.values()], settings));
+  const ready = opening.then(async (caller) => {
     const addresses = [...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? ''] as const);
-    return new Routes(caller, settings, new Map(addresses));
+    return new Routes(caller, { ...settings, secret: (await listening).secret }, new Map(addresses));
   });
   server.on('request', (request: IncomingMessage, response: ServerResponse) => {
     ready.then((routes) => routes.serve(request, response)).catch(() => response.destroy());
@@ -64,7 +65,7 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
     await gone;
   });
   return {
-    url,
+    url: (await listening).url,
     closed,
     status: () => caller.status(),
     close(): Promise<void> {

@@ -7,7 +7,7 @@ import type { SidecarSettings } from '../serving/index.ts';
 import type { Caller } from '../session/caller.ts';
 import { CardCache, localCard, sendCard, withLegacyFields } from './card.ts';
 import { Exchange } from './exchange.ts';
-import { answerCors, type Known, refusalOf } from './guard.ts';
+import { answerCors, checkCaller, type Known, refusalOf } from './guard.ts';
 import { serveJsonRpc } from './json-rpc.ts';
 import { bodyOf, isJson, versionOf } from './request.ts';
 import { Responder } from './responder.ts';
@@ -58,7 +58,12 @@ export class Routes {
     const version = versionOf(request, query);
     // A proxy in front may or may not strip the public URL's path.
     const publicPath = this.#publicUrl?.pathname.replace(/\/+$/, '') ?? '';
-    const local = within(publicPath, target) ?? target;
+    const guarded = within(publicPath, target) ?? target;
+    const shown = await checkCaller(request, guarded, this.#settings).catch((error) =>
+      failRest(responder, error, false, 403),
+    );
+    if (shown === undefined) return;
+    const local = guarded.slice(shown.length) || '/';
     let legacy = false;
     try {
       if (request.method === 'GET' && local === '/tacet/status') {
@@ -73,7 +78,7 @@ export class Routes {
       const path = within(mount.prefix, local) ?? '/';
       const origin =
         this.#publicUrl?.origin ?? `${this.#settings.tlsCert ? 'https' : 'http'}://${request.headers.host}`;
-      const site = { base: origin + publicPath + mount.prefix, binding: this.#settings.binding };
+      const site = { base: origin + publicPath + shown + mount.prefix, binding: this.#settings.binding };
       const headers: Fields = Object.entries(request.headers).map(([name, value]) => [name, String(value)]);
       const open = (old: boolean): Exchange => new Exchange(mount.agent, site, { headers, legacy: old }, responder);
 
