@@ -29,7 +29,7 @@ module.exports = {
     {
       name: 'shared-does-no-io',
       from: { path: '^shared/src/' },
-      to: { dependencyTypes: ['core'], pathNot: '^(node:)?(crypto|util)$' },
+      to: { dependencyTypes: ['core'], pathNot: '^(node:)?(buffer|crypto|util)$' },
     },
     { name: 'source-needs-no-tests', from: { path: '/src/' }, to: { path: '(^|/)test/', pathNot: 'node_modules' } },
     { name: 'no-cycles', from: {}, to: { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } } },

@@ -3,6 +3,7 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import { createServer as createTlsServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { getRequestListener } from '@hono/node-server';
+import { WebSocketsOnly } from '@tacet/runtime/net';
 import { GATEWAY_PATH, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Hono } from 'hono';
 import { Cells } from './cells.ts';
@@ -16,7 +17,8 @@ import { Trunks } from './trunk.ts';
 
 const MAX_CONNECTIONS = 16_384;
 const KEYS_WAIT_MS = 8000;
-const TIMEOUTS = {
+const SERVER_OPTIONS = {
+  IncomingMessage: WebSocketsOnly,
   headersTimeout: 10_000,
   requestTimeout: 60_000,
   connectionsCheckingInterval: 2000,
@@ -41,8 +43,8 @@ export class EdgeServer {
     const pages = getRequestListener(keyPages(context.keys).fetch);
     const clientCertificate = relayCa ? { ca: relayCa, requestCert: true, rejectUnauthorized: true } : {};
     this.http = tls
-      ? createTlsServer({ ...TIMEOUTS, ...tls, ...clientCertificate, handshakeTimeout: 10_000 })
-      : createServer(TIMEOUTS);
+      ? createTlsServer({ ...SERVER_OPTIONS, ...tls, ...clientCertificate, handshakeTimeout: 10_000 })
+      : createServer(SERVER_OPTIONS);
     this.http.maxConnections = MAX_CONNECTIONS;
     this.http.on('request', (request, response) => {
       if (this.#draining) response.shouldKeepAlive = false;

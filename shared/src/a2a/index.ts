@@ -15,6 +15,7 @@ export * from './errors.ts';
 export { FieldError } from './fields.ts';
 export * from './headers.ts';
 export * from './json.ts';
+export * from './json-parser.ts';
 export * from './mailbox.ts';
 export { normaliseParams } from './params.ts';
 export * from './protocol.ts';

@@ -1,36 +1,50 @@
-import { TacetError } from '../errors/index.ts';
-import { Limits } from '../http/index.ts';
+/** JSON values that cross tacet unchanged: no number is rounded or respelt. */
 
-/** A number that a double would round or respell, such as `1.0` or a 64-bit id, kept as it was written. */
-export class RawNumber {
-  readonly text: string;
+/** A piece of JSON that is carried as it was written. */
+export abstract class RawJson {
+  /** On one line. */
+  abstract readonly text: string;
 
-  constructor(text: string) {
-    this.text = text;
-  }
-
-  /** The nearest double, for serialisers other than `stringifyJson`. */
-  toJSON(): number {
-    return Number(this.text);
+  /** With ordinary numbers, for serialisers other than `stringifyJson`. */
+  toJSON(): unknown {
+    return JSON.parse(this.text);
   }
 }
 
-export type Json = null | boolean | number | string | RawNumber | Json[] | JsonObject;
+/** A number that a double would round or respell, such as `1.0` or a 64-bit id. */
+export class RawNumber extends RawJson {
+  readonly text: string;
+
+  constructor(text: string) {
+    super();
+    this.text = text;
+  }
+}
+
+/**
+ * An array or object of users' own data in a large message. tacet decides nothing on it, so it is checked and never
+ * built: as values it would take many times its bytes.
+ */
+export class RawData extends RawJson {
+  readonly bytes: Uint8Array;
+
+  constructor(bytes: Uint8Array) {
+    super();
+    this.bytes = bytes;
+  }
+
+  get text(): string {
+    return new TextDecoder().decode(this.bytes).replace(/[\r\n]+/g, '');
+  }
+}
+
+export type Json = null | boolean | number | string | RawJson | Json[] | JsonObject;
 export interface JsonObject {
   [member: string]: Json | undefined;
 }
 
-export interface JsonLimits {
-  readonly bytes: number;
-  readonly depth: number;
-}
-
-const REQUEST_LIMITS: JsonLimits = { bytes: Limits.requestBytes, depth: 256 };
-/** Deeper than a request, because a task's history holds requests. */
-export const REPLY_LIMITS: JsonLimits = { bytes: Limits.replyBytes, depth: 320 };
-
 export function isObject(value: unknown): value is JsonObject {
-  return typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof RawNumber);
+  return typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof RawJson);
 }
 
 /** A member that should be a string, or the empty one. */
@@ -38,118 +52,82 @@ export function textOf(value: Json | undefined): string {
   return typeof value === 'string' ? value : '';
 }
 
-const decoder = new TextDecoder('utf-8', { fatal: true });
-const encoder = new TextEncoder();
+/** How much JSON is read or written at a stretch, which takes a millisecond or two. */
+export const STEP_BYTES = 256 * 1024;
 
-/**
- * Parses JSON that every reader would read alike: no member twice in an object, and no number changed.
- * The engine's parser does the work. A scan before it bounds the depth and counts the members that it should find.
- */
-export function parseJson(source: Uint8Array | string, limits: Partial<JsonLimits> = {}): Json {
-  const { bytes = REQUEST_LIMITS.bytes, depth = REQUEST_LIMITS.depth } = limits;
-  if (source.length > bytes) {
-    throw new TacetError('TOO_LARGE', `The JSON is larger than ${bytes} bytes. Send large files by URL, or in parts.`);
-  }
-  const text = typeof source === 'string' ? source : orInvalid(() => decoder.decode(source), 'UTF-8');
-  const { members, quoted } = scan(text, depth);
-  const value = orInvalid<Json>(() => JSON.parse(text), 'JSON');
-  if (countMembers(value) !== members) {
-    throw new TacetError('DUPLICATE_MEMBER', 'A JSON object has the same member twice. Send each member once.');
-  }
-  return quoted === undefined ? value : keepNumbers(value, JSON.parse(quoted));
-}
+/** Lets the thread's other work run. */
+export const pause = (): Promise<void> => new Promise((resolve) => setImmediate(resolve));
 
 export function stringifyJson(value: Json): string {
-  return holdsRawNumber(value) ? stringifyRaw(value) : JSON.stringify(value);
+  return Array.from(piecesOf(value), (piece) => (typeof piece === 'string' ? piece : piece.text)).join('');
 }
 
 export function encodeJson(value: Json): Uint8Array {
-  return encoder.encode(stringifyJson(value));
+  return Buffer.concat([...stepsOf(value)]);
 }
 
-/** The index after the string that opens at `start`, or the text's length if it never closes. */
-export function endOfString(text: string, start: number): number {
-  for (let at = text.indexOf('"', start + 1); at !== -1; at = text.indexOf('"', at + 1)) {
-    let before = at - 1;
-    while (text[before] === '\\') before--;
-    if ((at - before) % 2 === 1) return at + 1;
-  }
-  return text.length;
+/** `encodeJson` for a message that may be large: other calls go on meanwhile. */
+export async function writeJson(value: Json): Promise<Uint8Array> {
+  const steps: Uint8Array[] = [];
+  for (const step of stepsOf(value)) if (steps.push(step) > 1) await pause();
+  return Buffer.concat(steps);
 }
 
-/** The engine's own message quotes the input, which may be content. */
-function orInvalid<T>(read: () => T, format: string): T {
-  try {
-    return read();
-  } catch {
-    throw new TacetError('INVALID_JSON', `The body is not valid ${format}.`);
-  }
-}
-
-const NUMBER = /[-+.\deE]+/y;
-
-/** `quoted` is the text with quotes around each number that would not survive, if there is any. */
-function scan(text: string, maxDepth: number): { members: number; quoted: string | undefined } {
-  let members = 0;
-  let depth = 0;
-  let quoted = '';
-  let copied = 0;
-  for (let at = 0; at < text.length; ) {
-    const char = text[at] as string;
-    if (char === '"') {
-      at = endOfString(text, at);
-    } else if (char === '-' || (char >= '0' && char <= '9')) {
-      NUMBER.lastIndex = at;
-      NUMBER.test(text);
-      const number = text.slice(at, NUMBER.lastIndex);
-      if (String(Number(number)) !== number) {
-        quoted += `${text.slice(copied, at)}"${number}"`;
-        copied = at + number.length;
-      }
-      at += number.length;
-    } else {
-      if (char === ':') members++;
-      else if (char === '}' || char === ']') depth--;
-      else if ((char === '{' || char === '[') && ++depth > maxDepth) {
-        throw new TacetError('TOO_DEEP', `The JSON nests deeper than ${maxDepth} levels. Flatten it.`);
-      }
-      at++;
+function* stepsOf(value: Json): Generator<Uint8Array> {
+  let text = '';
+  for (const piece of piecesOf(value)) {
+    if (typeof piece === 'string') text += piece;
+    else if (piece.bytes.length < STEP_BYTES || piece.bytes.includes(10) || piece.bytes.includes(13))
+      text += piece.text;
+    else {
+      yield* [Buffer.from(text), piece.bytes];
+      text = '';
     }
+    if (text.length < STEP_BYTES) continue;
+    yield Buffer.from(text);
+    text = '';
   }
-  return { members, quoted: copied === 0 ? undefined : quoted + text.slice(copied) };
+  yield Buffer.from(text);
 }
 
-function countMembers(value: Json | undefined): number {
-  if (typeof value !== 'object' || value === null) return 0;
-  const children = Array.isArray(value) ? value : Object.values(value);
-  let count = children === value ? 0 : children.length;
-  for (const child of children) count += countMembers(child);
-  return count;
-}
-
-/** `twin` is the same document, but with a string wherever a number must keep its spelling. */
-function keepNumbers(value: Json, twin: Json): Json {
-  if (typeof value === 'number') return typeof twin === 'string' ? new RawNumber(twin) : value;
-  if (Array.isArray(value)) return value.map((item, index) => keepNumbers(item, (twin as Json[])[index] as Json));
-  if (isObject(value)) {
-    for (const name of Object.keys(value)) {
-      value[name] = keepNumbers(value[name] as Json, (twin as JsonObject)[name] as Json);
+function* piecesOf(value: Json): Generator<string | RawData> {
+  if (value instanceof RawJson) yield value instanceof RawData ? value : value.text;
+  else if (roomLeft(value, STEP_BYTES) >= 0) yield JSON.stringify(value);
+  else if (typeof value === 'string') {
+    yield '"';
+    // A surrogate pair that is cut here is written as two escapes, which read as the same character.
+    for (let at = 0; at < value.length; at += STEP_BYTES) {
+      yield JSON.stringify(value.slice(at, at + STEP_BYTES)).slice(1, -1);
     }
+    yield '"';
+  } else if (Array.isArray(value)) {
+    for (const [index, item] of value.entries()) {
+      yield index === 0 ? '[' : ',';
+      yield* piecesOf(item ?? null);
+    }
+    yield ']';
+  } else {
+    let comma = '';
+    yield '{';
+    for (const [name, member] of Object.entries(value as JsonObject)) {
+      if (member === undefined) continue;
+      yield `${comma}${JSON.stringify(name)}:`;
+      yield* piecesOf(member);
+      comma = ',';
+    }
+    yield '}';
   }
-  return value;
 }
 
-function holdsRawNumber(value: Json | undefined): boolean {
-  if (typeof value !== 'object' || value === null) return false;
-  return value instanceof RawNumber || (Array.isArray(value) ? value : Object.values(value)).some(holdsRawNumber);
-}
-
-function stringifyRaw(value: Json): string {
-  if (value instanceof RawNumber) return value.text;
-  if (Array.isArray(value)) return `[${value.map(stringifyRaw).join(',')}]`;
-  if (!isObject(value)) return JSON.stringify(value);
-  const members = Object.entries(value).flatMap(([name, member]) =>
-    member === undefined ? [] : `${JSON.stringify(name)}:${stringifyRaw(member)}`,
-  );
-  return `{${members.join(',')}}`;
+/** Negative unless the engine's own serialiser can write the value, and in about `room` bytes. */
+function roomLeft(value: Json | undefined, room: number): number {
+  if (typeof value === 'string') return room - value.length - 8;
+  if (typeof value !== 'object' || value === null) return room - 8;
+  if (value instanceof RawJson) return -1;
+  let left = room - 8;
+  for (const child of Array.isArray(value) ? value : Object.values(value)) {
+    if (left < 0) break;
+    left = roomLeft(child, left);
+  }
+  return left;
 }

@@ -1,7 +1,8 @@
 import { A2A_METHODS, type A2AMethod } from '../call/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { a2aError, errorObject, RpcError, type RpcErrorObject } from './errors.ts';
-import { endOfString, isObject, type Json, type JsonObject, parseJson, RawNumber, REPLY_LIMITS } from './json.ts';
+import { isObject, type Json, type JsonObject, RawNumber, STEP_BYTES } from './json.ts';
+import { parseJson, REPLY_LIMITS } from './json-parser.ts';
 import { normaliseParams } from './params.ts';
 
 export type RpcId = string | number | RawNumber | null;
@@ -62,11 +63,17 @@ export function isErrorObject(value: unknown): value is RpcErrorObject {
   return isObject(value) && typeof value.code === 'number' && typeof value.message === 'string';
 }
 
+const STRING = /"(?:[^"\\]+|\\.)*"?/y;
 const ID_VALUE = /\s{0,64}:\s{0,64}("(?:[^"\\]|\\.){0,1024}"|[-+.\deE]{1,64})/y;
 
-/** The id of a request that may be cut, too deep or otherwise unreadable, since clients match errors by id. */
+const LAST_ID = new RegExp(`"id"${ID_VALUE.source}(?:\\s*,\\s*"\\w+"\\s*:\\s*"[^"]*")*\\s*}\\s*$`);
+
+/**
+ * The id of a request that may be cut, too deep or otherwise unreadable, since clients match errors by id.
+ * Of a large one only the two ends are searched.
+ */
 export function salvageId(body: Uint8Array): RpcId {
-  const text = new TextDecoder().decode(body);
+  const text = new TextDecoder().decode(body.subarray(0, STEP_BYTES));
   let depth = 0;
   for (let at = 0; at < text.length; at++) {
     const char = text[at];
@@ -76,10 +83,13 @@ export function salvageId(body: Uint8Array): RpcId {
       ID_VALUE.lastIndex = at + '"id"'.length;
       const value = depth === 1 && text.startsWith('"id"', at) ? ID_VALUE.exec(text)?.[1] : undefined;
       if (value !== undefined) return idOrNull(value);
-      at = endOfString(text, at) - 1;
+      STRING.lastIndex = at;
+      STRING.test(text);
+      at = STRING.lastIndex - 1;
     }
   }
-  return null;
+  const end = body.length > STEP_BYTES ? new TextDecoder().decode(body.subarray(-2048)) : '';
+  return idOrNull(LAST_ID.exec(end)?.[1] ?? 'null');
 }
 
 function idOrNull(text: string): RpcId {
