@@ -18,6 +18,7 @@ const schema = z.strictObject({
   out: z.string().min(1),
   quick: flag.optional(),
   mode: z.enum(['live', 'simulated']).optional(),
+  only: z.array(z.enum(['traffic', 'gateway', 'relay'])).optional(),
   traces: z.string().min(1).optional(),
   observer: z.array(z.string()).default([]),
   shaper: z.array(z.string()).default([]),

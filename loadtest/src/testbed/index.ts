@@ -14,8 +14,8 @@ export type {
   Workflow,
 } from './model.ts';
 export { trafficObserver } from './observe/features.ts';
-export type { TestbedOptions } from './plan.ts';
+export type { Part, TestbedOptions } from './plan.ts';
 export { toMarkdown } from './report/markdown.ts';
-export type { Evaluation, Results } from './results.ts';
+export type { Evaluation, Insider, Results } from './results.ts';
 export { runTestbed } from './run.ts';
 export { readWorkflows } from './workload/trace-file.ts';

@@ -1,5 +1,6 @@
 import { availableParallelism, cpus } from 'node:os';
 import { type CellShape, DEFAULT_CELL } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
 import { EPOCH_MS } from '@tacet/shared/pacing';
 import type { Observer, ProfileName, Sample, Shaper, Workflow } from './model.ts';
 import { seededRandom, shuffled } from './random.ts';
@@ -7,12 +8,18 @@ import type { Mode, Results, RunSettings } from './results.ts';
 import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/generate.ts';
 import { drawPopulation, PUBLISHED_POPULATION } from './workload/population.ts';
 
+/** Observers of the workflows' traffic, the gateway that guesses, and the relay that probes. */
+export const PARTS = ['traffic', 'gateway', 'relay'] as const;
+export type Part = (typeof PARTS)[number];
+
 export interface TestbedOptions {
   /** The folder for `report.html`, `results.json`, `traces.jsonl` and `labels.csv`. */
   readonly out: string;
   /** `live` unless set. */
   readonly mode?: Mode | undefined;
-  /** Fewer workflows and trees. */
+  /** The parts to run. By default all, but `traffic` alone when simulated or given a workload. */
+  readonly only?: readonly Part[] | undefined;
+  /** Fewer workflows, trials and trees. */
   readonly quick?: boolean | undefined;
   readonly seed?: number | undefined;
   /** Your own, in place of the published generator's. */
@@ -41,6 +48,7 @@ export type Assignment = Record<keyof Sample, readonly Workflow[]>;
 
 /** What is to be measured. */
 export interface Plan {
+  readonly parts: readonly Part[];
   readonly settings: RunSettings;
   readonly profiles: Record<ProfileName, Assignment>;
   /** For shapers, and the controls. */
@@ -71,7 +79,13 @@ export function planOf(options: TestbedOptions): Plan {
   const meddled =
     mode === 'simulated' ? busy : firstOfEachClass(busy, Math.ceil(Math.max(perClass / 2, MIN_MEDDLED / labels)));
   const generated = population === undefined ? 'the published one' : `population ${population}`;
+  const whole = mode === 'live' && !workflows && population === undefined;
+  const parts = options.only?.length ? [...new Set(options.only)] : whole ? PARTS : (['traffic'] as const);
+  if (mode !== 'live' && parts.some((part) => part !== 'traffic')) {
+    throw new TacetError('CONFIG_ERROR', 'The gateway and the relay observe only live runs. Drop --mode simulated.');
+  }
   return {
+    parts,
     settings: {
       mode,
       seed,
@@ -107,6 +121,7 @@ export function emptyResults({ settings, others }: Plan): Results {
     profiles: {},
     simulated: {},
     shapers: [],
+    insiders: [],
     controls: [],
     paper: [],
     sweep: [],

@@ -43,6 +43,15 @@ export interface Control {
   readonly passed: boolean | null;
 }
 
+/** An observer inside the system, on the real clients and gateway under `cover`. */
+export interface Insider {
+  readonly name: string;
+  /** Its `workflows` are the trials. The intervals of all insiders hold at once with 95% confidence. */
+  readonly live: Score | Unscored;
+  /** With the leak that it looks for planted, where it must be above chance. */
+  readonly control?: Score | Unscored;
+}
+
 export interface RunSettings extends Network {
   readonly mode: Mode;
   readonly seed: number;
@@ -65,6 +74,7 @@ export interface Results {
   /** In a live run: the same workflows in virtual time, for comparison. */
   readonly simulated: Partial<Record<ProfileName, Evaluation>>;
   readonly shapers: (Evaluation & { readonly name: string })[];
+  readonly insiders: Insider[];
   readonly controls: Control[];
   readonly paper: PaperRow[];
   readonly sweep: SweepPoint[];

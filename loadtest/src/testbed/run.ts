@@ -57,16 +57,11 @@ class Experiment {
   }
 
   async run(): Promise<Results> {
-    const { signal, workflows, population, paper = !workflows && population === undefined } = this.#options;
+    const { signal } = this.#options;
     await this.#save();
     try {
-      // A researcher's own code runs first, so that a fault in it shows in seconds.
-      await this.#simulateProfiles();
-      await this.#runShapers();
-      await this.#runControls();
-      if (this.#plan.settings.mode === 'live') await this.#runLive();
-      if (paper) await this.#repeatPaper();
-      await this.#sweep();
+      if (this.#plan.parts.includes('traffic')) await this.#observeTraffic();
+      await this.#runInsiders();
       this.#results.complete = true;
     } catch (error) {
       if (!signal?.aborted || error !== signal.reason) throw error;
@@ -74,6 +69,34 @@ class Experiment {
       await this.#save();
     }
     return this.#results;
+  }
+
+  async #observeTraffic(): Promise<void> {
+    const { workflows, population, paper = !workflows && population === undefined } = this.#options;
+    // A researcher's own code runs first, so that a fault in it shows in seconds.
+    await this.#simulateProfiles();
+    await this.#runShapers();
+    await this.#runControls();
+    if (this.#plan.settings.mode === 'live') await this.#runLive();
+    if (paper) await this.#repeatPaper();
+    await this.#sweep();
+  }
+
+  async #runInsiders(): Promise<void> {
+    const { quick, signal, onProgress } = this.#options;
+    const { parts, settings } = this.#plan;
+    for (const part of parts) {
+      if (part === 'traffic') continue;
+      signal?.throwIfAborted();
+      await this.#save();
+      const { probeAsRelay, watchAsGateway } = await import('./insiders/index.ts');
+      const [step, observe] =
+        part === 'gateway' ? ['Watching as the gateway', watchAsGateway] : ['Probing as the relay', probeAsRelay];
+      const progress = (done: number): void => onProgress?.(step, done);
+      progress(0);
+      this.#results.insiders.push(...(await observe({ settings, quick, signal, onProgress: progress })));
+      progress(1);
+    }
   }
 
   async #save(): Promise<void> {

@@ -14,41 +14,48 @@ export function describeRun({ settings, machine }: Results): string {
 
 /** What the figures come to. */
 export function findings(results: Results): string[] {
-  const { complete, settings, profiles, controls, notes } = results;
+  const { complete, settings, profiles, insiders, controls, notes } = results;
   const lines = complete ? [] : ['This run did not finish. These are the figures it had reached.'];
   const { cover } = profiles;
-  if (cover) lines.push(...onLeaks(cover), ...onRegistry(cover, settings.mode), ...onPrice(cover));
+  if (cover)
+    lines.push(...onLeaks(cover.observers, 'observers'), ...onRegistry(cover, settings.mode), ...onPrice(cover));
+  lines.push(...onLeaks(Object.fromEntries(insiders.map(({ name, live }) => [name, live])), 'insiders'));
+  for (const { name, control } of insiders) {
+    if (isScored(control) && control.low <= control.chance) {
+      lines.push(`“${name}” missed its planted leak, so do not rely on its score. Run again on a quiet machine.`);
+    }
+  }
   for (const { name, passed } of controls) {
     if (passed === false) lines.push(`A control failed (${name}), so do not rely on this run.`);
   }
   const outcomes = evaluations(results).flatMap(({ observers, linking }) => [...Object.values(observers), linking]);
-  const reasons = outcomes.flatMap((result) =>
+  const reasons = [...outcomes, ...insiders.map(({ live }) => live)].flatMap((result) =>
     result && 'unscored' in result ? [`Not scored. ${result.unscored}`] : [],
   );
   return [...lines, ...new Set(reasons), ...notes];
 }
 
-function onLeaks({ observers }: Evaluation): string[] {
+function onLeaks(observers: Evaluation['observers'], kind: string): string[] {
   const certain = farAboveChance(observers);
   const likely = aboveChance(observers).filter((name) => !certain.includes(name));
   const perverse = belowChance(observers);
   const scored = Object.values(observers).filter(isScored).length;
   const lines: string[] = [];
-  if (certain.length > 0) lines.push(`Cover leaks. Too far above chance to be luck: ${certain.join(', ')}.`);
+  if (certain.length > 0) lines.push(`Cover leaks. Too far above chance to be luck: ${certain.join('; ')}.`);
   if (likely.length > 0) {
     lines.push(
-      `Under cover, above chance: ${likely.join(', ')}. Treat it as a leak until a larger run with another seed ` +
+      `Under cover, above chance: ${likely.join('; ')}. Treat it as a leak until a larger run with another seed ` +
         'disagrees; luck does this in at most about one run in forty.',
     );
   }
   if (perverse.length > 0) {
     lines.push(
-      `Under cover, below chance: ${perverse.join(', ')}. That is luck, or folds that hold the classes unevenly, ` +
+      `Under cover, below chance: ${perverse.join('; ')}. That is luck, or folds that hold the classes unevenly, ` +
         'and can hide a leak. Run again with more workflows or clients.',
     );
   }
   if (lines.length > 0 || scored === 0) return lines;
-  return [`Under cover, the intervals of all ${scored} scored observers include chance.`];
+  return [`Under cover, the intervals of all ${scored} scored ${kind} include chance.`];
 }
 
 function onRegistry({ queries }: Evaluation, mode: Mode): string[] {

@@ -1,6 +1,14 @@
 import type { Results } from '../results.ts';
 import { describeRun, findings } from './findings.ts';
-import { agreementTable, controlTable, observerTable, paperTable, priceTable, type Table } from './tables.ts';
+import {
+  agreementTable,
+  controlTable,
+  insiderTable,
+  observerTable,
+  paperTable,
+  priceTable,
+  type Table,
+} from './tables.ts';
 
 /** Users' names stay text, in Markdown and in a terminal. */
 const escaped = (text: string): string => text.replace(/[\\`*_[\]<>|&]/g, '\\$&').replace(/[\p{Cc}\p{Cf}]/gu, ' ');
@@ -20,7 +28,7 @@ function render({ head, rows }: Table): string {
 
 /** The findings and the main tables, as `tacet testbed run` prints them. */
 export function toMarkdown(results: Results): string {
-  const tables = [observerTable, priceTable, agreementTable, controlTable, paperTable]
+  const tables = [observerTable, insiderTable, priceTable, agreementTable, controlTable, paperTable]
     .map((table) => table(results))
     .filter(({ head, rows }) => rows.length > 0 && head.length > 2);
   const list = findings(results).map((line) => `- ${escaped(line)}`);

@@ -6,6 +6,7 @@ import {
   controlTable,
   evaluations,
   frontierTable,
+  insiderTable,
   observerTable,
   paperTable,
   priceTable,
@@ -69,6 +70,14 @@ const SECTIONS: readonly Section[] = [
     text: 'How well the link observer does when it has to answer early. The bands are its intervals.',
     shown: (results) => evaluations(results).some(({ byFraction }) => byFraction.length > 0),
     body: (results) => legend(results) + fractionPlot(results),
+  },
+  {
+    title: 'The gateway and the relay',
+    text:
+      'A gateway that records every frame and draw, and a relay that repeats cells and times the gateway, against live ' +
+      'clients that differ in latency and clock. The gap between the two rows on clients is what phase adds.',
+    shown: ({ insiders }) => insiders.length > 0,
+    body: (results) => table(insiderTable(results)),
   },
   {
     title: 'Price',

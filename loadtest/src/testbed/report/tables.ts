@@ -61,6 +61,19 @@ export function observerTable(results: Results): Table {
   };
 }
 
+export function insiderTable({ insiders }: Results): Table {
+  return {
+    head: ['observer', 'chance', 'cover', 'trials', 'with a planted leak'],
+    rows: insiders.map(({ name, live, control }) => [
+      name,
+      share([live, control].find(isScored)?.chance),
+      scoreText(live),
+      isScored(live) ? String(live.workflows) : NONE,
+      scoreText(control),
+    ]),
+  };
+}
+
 export function priceTable(results: Results): Table {
   return {
     head: ['profile', 'seconds', 'kB', 'time', 'bytes', 'idle kB/s', 'runs on for (s)', 'bytes, whole session'],

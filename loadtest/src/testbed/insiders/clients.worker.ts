@@ -1,0 +1,72 @@
+/** Ordinary `cover` clients, each with its own account, wallet and clock. */
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { randomUUID } from 'node:crypto';
+import { SendMessageRequest } from '@a2a-js/sdk';
+import type { Transport } from '@a2a-js/sdk/client';
+import type { Session } from '@tacet/client';
+import { openLocalLink } from '@tacet/client/link';
+import { openSessionWith } from '@tacet/client/sdk';
+import { cardAt } from '../live/content.ts';
+import { serveRemote } from '../live/remote.ts';
+
+/** The clients share this thread, so its clocks are set off by the offset of whichever client is running. */
+const clockOffset = new AsyncLocalStorage<number>();
+for (const clock of [Date, performance]) {
+  const now = clock.now.bind(clock);
+  clock.now = (): number => now() + (clockOffset.getStore() ?? 0);
+}
+
+export interface Member {
+  readonly address: string;
+  readonly account: string;
+  readonly data: string;
+  /** Whole milliseconds. */
+  readonly clockOffsetMs: number;
+}
+
+interface Client extends Member {
+  readonly session: Session;
+  readonly transport: Transport;
+}
+
+function saying(text: string): SendMessageRequest {
+  return SendMessageRequest.fromJSON({ message: { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text }] } });
+}
+
+export class Clients {
+  readonly #clients = new Map<number, Client>();
+
+  async join(index: number, member: Member): Promise<void> {
+    const { address, account, data, clockOffsetMs } = member;
+    await clockOffset.run(clockOffsetMs, async () => {
+      const options = { profile: 'cover', account, data, onWarning: (): void => {} } as const;
+      const session = await openSessionWith([address], options, { openLink: openLocalLink });
+      const transport = await session.transport.create(address, cardAt(address));
+      this.#clients.set(index, { ...member, session, transport });
+    });
+  }
+
+  /** A call that is answered at once. */
+  async send(index: number): Promise<void> {
+    await this.#as(index, ({ transport }) => transport.sendMessage(saying('reply hello')));
+  }
+
+  /** A stream on which the agent is silent for this long. */
+  async wait(index: number, ms: number): Promise<void> {
+    await this.#as(index, async ({ transport }) => {
+      for await (const _ of transport.sendMessageStream(saying(`delay ${ms}`)));
+    });
+  }
+
+  async leave(): Promise<void> {
+    await Promise.all([...this.#clients.keys()].map((index) => this.#as(index, ({ session }) => session.destroy())));
+    this.#clients.clear();
+  }
+
+  #as<T>(index: number, act: (client: Client) => Promise<T>): Promise<T> {
+    const client = this.#clients.get(index) as Client;
+    return clockOffset.run(client.clockOffsetMs, act, client);
+  }
+}
+
+serveRemote(new Clients());

@@ -1,0 +1,106 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { startRelay } from '@tacet/relay';
+import { silentLogger } from '@tacet/runtime/log';
+import { workerUrl } from '@tacet/runtime/threads';
+import { decodeCell, decodeFrame, type Frame } from '@tacet/shared/call';
+import { type CellShape, formatAddress } from '@tacet/shared/directory';
+import { GatewayKey } from '@tacet/shared/ohttp';
+import { startTap } from '../../tap/index.ts';
+import { type Remote, startRemote } from '../live/remote.ts';
+import { range } from '../numbers.ts';
+import { below, type Random } from '../random.ts';
+import type { Clients, Member } from './clients.worker.ts';
+import type { CuriousOperator, Operated } from './operator.worker.ts';
+import { type RecordedCell, startRecorder } from './recorder.ts';
+
+/** Each client's way to the relay takes a time in this range, and its clock is off by up to the other, either way. */
+export const DELAY_MS = { min: 5, max: 80 };
+export const CLOCK_OFFSET_MS = 2000;
+/** More often than the shortest key period, so that no key is erased unread. */
+const KEYS_EVERY_MS = 5000;
+
+export interface OpenedCell extends RecordedCell {
+  /** Cover has none. */
+  readonly frame: Frame | undefined;
+}
+
+/** Running clients, each stocked by its own draw, with a relay and a gateway. */
+export interface Crowd extends Operated {
+  readonly clients: Remote<Clients>;
+  /** Each client calls an agent of its own. That is the truth by which guesses are scored; no observer is told it. */
+  readonly names: readonly string[];
+  /** Stops the clients, and opens all that they sent with the gateway's keys. The gateway goes on. */
+  disperse(): Promise<OpenedCell[]>;
+}
+
+export interface CrowdOptions {
+  readonly size: number;
+  readonly cell: CellShape;
+  readonly random: Random;
+  readonly signal: AbortSignal | undefined;
+}
+
+/** Gathers a crowd for `experiment`, and clears it away afterwards or on the signal. */
+export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Crowd) => Promise<T>): Promise<T> {
+  const { size, cell, random, signal } = options;
+  const folder = await mkdtemp(join(tmpdir(), 'tacet-testbed-'));
+  const operator = startRemote<CuriousOperator>(workerUrl('./operator.worker', import.meta.url));
+  const clients = startRemote<Clients>(workerUrl('./clients.worker', import.meta.url));
+  const parts: { close(): unknown }[] = [];
+  const interrupt = (): void => void clients.terminate();
+  signal?.addEventListener('abort', interrupt);
+  try {
+    const names = range(size).map((index) => `client-${index}`);
+    const operated = await operator.call('start', { data: join(folder, 'gateway'), cell, names });
+    const keys = new Map<number | undefined, GatewayKey>();
+    const readKeys = async (): Promise<void> => {
+      for (const { keyId, secretKey } of await operator.call('keys')) keys.set(keyId, new GatewayKey(keyId, secretKey));
+    };
+    const reading = setInterval(() => readKeys().catch(interrupt), KEYS_EVERY_MS);
+    parts.push({ close: () => clearInterval(reading) });
+    const recorder = await startRecorder(operated.gatewayUrl);
+    parts.push(recorder);
+    // Every client comes from one address, so a limit for each address would be a limit on the crowd.
+    const relay = await startRelay({ port: 0, gateway: recorder.url, clientRate: 0 }, { logger: silentLogger });
+    parts.push(relay);
+    const members: Member[] = [];
+    for (const [index, agent] of names.entries()) {
+      signal?.throwIfAborted();
+      const delayMs = DELAY_MS.min + random() * (DELAY_MS.max - DELAY_MS.min);
+      const tap = await startTap({ target: `${relay.url}/ohttp`, delayMs });
+      parts.push(tap);
+      members.push({
+        address: formatAddress({ relay: tap.url, gatewayKey: operated.gatewayKey, agent }),
+        account: operated.secrets[index] as string,
+        data: join(folder, agent),
+        clockOffsetMs: below(random, 2 * CLOCK_OFFSET_MS) - CLOCK_OFFSET_MS,
+      });
+    }
+    await Promise.all(members.map((member, index) => clients.call('join', index, member)));
+    // A call from an empty wallet is next to its draw under any design, so each client's first is left out.
+    await Promise.all(members.map((_, index) => clients.call('send', index)));
+
+    const disperse = async (): Promise<OpenedCell[]> => {
+      await clients.call('leave');
+      await readKeys();
+      return recorder.cells.map(({ at, sealed }) => {
+        const { plaintext } = (keys.get(sealed[0]) as GatewayKey).open(sealed);
+        return { at, sealed, frame: decodeFrame(decodeCell('up', plaintext)) };
+      });
+    };
+    return await experiment({ ...operated, clients, names, disperse });
+  } catch (error) {
+    signal?.throwIfAborted();
+    throw error;
+  } finally {
+    signal?.removeEventListener('abort', interrupt);
+    await clients.terminate();
+    for (const part of parts.toReversed()) await part.close();
+    // If the operator's thread has died, that is the fault being reported already.
+    await operator.call('close').catch(() => {});
+    await operator.terminate();
+    await rm(folder, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,61 @@
+/** An ordinary gateway with the demo agent behind it, whose operator also reads its keys. */
+import { startGateway } from '@tacet/gateway';
+import { readSchedule } from '@tacet/gateway/keys';
+import { type GatewayState, openState } from '@tacet/gateway/state';
+import { addAccount } from '@tacet/gateway/tokens';
+import { silentLogger } from '@tacet/runtime/log';
+import { type CellShape, parseAddress } from '@tacet/shared/directory';
+import { startDemoAgent } from '../../agent/index.ts';
+import { serveRemote } from '../live/remote.ts';
+
+export interface OperatorOptions {
+  readonly data: string;
+  readonly cell: CellShape;
+  /** Each is the name of an agent and of an account. */
+  readonly names: readonly string[];
+}
+
+export interface Operated {
+  readonly gatewayUrl: string;
+  readonly gatewayKey: string;
+  readonly secrets: readonly string[];
+}
+
+export class CuriousOperator {
+  readonly #parts: { close(): Promise<void> }[] = [];
+  #state: GatewayState | undefined;
+
+  async start({ data, cell, names }: OperatorOptions): Promise<Operated> {
+    const agent = await startDemoAgent({ dialects: ['jsonrpc-1.0'], record: false });
+    this.#parts.push(agent);
+    const gateway = await startGateway({
+      data,
+      port: 0,
+      agents: Object.fromEntries(names.map((name) => [name, agent.url])),
+      // Each client reaches the relay through a tap of its own, so no one address is right.
+      relayUrl: 'https://relay.invalid/ohttp',
+      tick: cell.tickMs,
+      cellUp: cell.up,
+      cellDown: cell.down,
+    });
+    this.#parts.push(gateway);
+    const state = await openState({ data }, silentLogger);
+    this.#parts.push(state);
+    this.#state = state;
+    const secrets = await Promise.all(names.map((name) => addAccount(state.store, name)));
+    const { gatewayKey } = parseAddress(gateway.address(names[0] as string));
+    return { gatewayUrl: gateway.url, gatewayKey, secrets };
+  }
+
+  /** The private keys that open cells now. */
+  async keys(): Promise<{ keyId: number; secretKey: Uint8Array }[]> {
+    const { schedule } = await readSchedule(this.#state as GatewayState);
+    return schedule.periods.map(({ keyId, secretKey }) => ({ keyId, secretKey }));
+  }
+
+  async close(): Promise<void> {
+    for (const part of this.#parts.toReversed()) await part.close();
+  }
+}
+
+serveRemote(new CuriousOperator());
