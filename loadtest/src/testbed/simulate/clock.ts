@@ -1,20 +1,25 @@
+import type { Clock } from '@tacet/shared/pacing';
+
 /** Virtual time: actions run in order of their instants, and at once. */
-export class Clock {
+export class VirtualClock implements Clock {
   #now: number;
   /** Latest first. A simulation holds one client, so the list stays short. */
-  readonly #agenda: { at: number; action: () => void }[] = [];
+  readonly #agenda: { at: number; action: (() => void) | undefined }[] = [];
 
   constructor(start: number) {
     this.#now = start;
   }
 
-  get now(): number {
+  now(): number {
     return this.#now;
   }
 
-  at(time: number, action: () => void): void {
-    const at = Math.max(time, this.#now);
-    this.#agenda.splice(this.#agenda.findLastIndex((entry) => entry.at > at) + 1, 0, { at, action });
+  at(time: number, action: () => void): () => void {
+    const entry = { at: Math.max(time, this.#now), action: action as (() => void) | undefined };
+    this.#agenda.splice(this.#agenda.findLastIndex(({ at }) => at > entry.at) + 1, 0, entry);
+    return () => {
+      entry.action = undefined;
+    };
   }
 
   after(delayMs: number, action: () => void): void {
@@ -25,7 +30,7 @@ export class Clock {
   run(): void {
     for (let next = this.#agenda.pop(); next; next = this.#agenda.pop()) {
       this.#now = next.at;
-      next.action();
+      next.action?.();
     }
   }
 }

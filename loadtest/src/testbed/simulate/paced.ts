@@ -1,13 +1,37 @@
-import { CALL_ID_BYTES, ClientCall, type Flight, paddedBurst, RUN_CHUNK_BYTES } from '@tacet/shared/call';
+import { CellEngine, emptyStats } from '@tacet/gateway/edge';
+import {
+  CALL_ID_BYTES,
+  ClientCall,
+  decodeCell,
+  decodeReplyFrame,
+  encodeCell,
+  encodeFrame,
+  type Flight,
+  paddedBurst,
+  RUN_CHUNK_BYTES,
+} from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
+import type { OpenedRequest } from '@tacet/shared/ohttp';
 import { CoverPacer, InteractivePacer, type Pacer } from '@tacet/shared/pacing';
 import { type Call, LEAD_IN_MS, MEDDLING, type Workflow } from '../model.ts';
 import { seededRandom } from '../random.ts';
-import { SimulatedGateway } from './gateway.ts';
+import { ScriptedCalls } from './calls.ts';
 import { OVERHEAD } from './overheads.ts';
 import type { World } from './world.ts';
 
 const RUN_CHUNK_ON_WIRE = RUN_CHUNK_BYTES + OVERHEAD.ohttp.chunk;
+
+/** Encryption changes no size or instant, so a simulated cell is its plaintext behind a header that numbers it. */
+function seal(number: number, frame: Uint8Array, bytes: number): Uint8Array {
+  const header = Buffer.allocUnsafe(OVERHEAD.ohttp.up).fill(0);
+  for (const at of [0, 4]) header.writeUInt32BE(number + 1, at);
+  return Buffer.concat([header, encodeCell('up', frame, bytes - header.length)]);
+}
+
+function open(request: Uint8Array): OpenedRequest {
+  const { up, down } = OVERHEAD.ohttp;
+  return { enc: request, plaintext: request.subarray(up), responseOverhead: down, respond: (plaintext) => plaintext };
+}
 
 export interface PacedOptions {
   readonly profile: 'interactive' | 'cover';
@@ -19,26 +43,40 @@ export interface PacedOptions {
   readonly fault?: 'early replies' | 'stops with the work' | undefined;
 }
 
-/** The production pacer and `ClientCall`, with virtual time in place of timers and sockets. */
+/** The production pacer, `ClientCall` and cell engine, with virtual time in place of timers and sockets. */
 export class PacedClient {
   readonly #world: World;
   readonly #options: PacedOptions;
-  readonly #gateway: SimulatedGateway;
+  readonly #calls: ScriptedCalls;
+  readonly #engine: CellEngine;
   readonly #pacer: Pacer;
   #wakeAt: number | undefined;
   #exchanges = 0;
+  #opened = 0;
   #halted = false;
 
   constructor(world: World, options: PacedOptions) {
-    const { profile, cell, epochMs, fault } = options;
+    const { profile, cell, epochMs } = options;
     const shapeAt = (): CellShape => cell;
     const schedule = seededRandom(world.random());
     this.#world = world;
     this.#options = options;
-    this.#gateway = new SimulatedGateway(world, cell, fault === 'early replies');
+    const calls = new ScriptedCalls(world);
+    const ask = calls.ask.bind(calls);
+    this.#calls = calls;
+    this.#engine = new CellEngine({
+      clock: world.clock,
+      random: world.random,
+      minProfile: 'interactive',
+      stats: emptyStats(),
+      keyOf: () => ({ cell, key: { open } }),
+      sheds: () => false,
+      askHeld: ask,
+      askPrompt: ask,
+    });
     this.#pacer =
       profile === 'cover'
-        ? new CoverPacer({ now: world.clock.now, shapeAt, epochMs, schedule })
+        ? new CoverPacer({ now: world.clock.now(), shapeAt, epochMs, schedule })
         : new InteractivePacer({ shapeAt, runsAllowed: () => true });
   }
 
@@ -46,7 +84,7 @@ export class PacedClient {
     const { clock, random } = this.#world;
     const close = (): void => {
       this.#halted = this.#options.fault === 'stops with the work';
-      this.#pacer.close(clock.now);
+      this.#pacer.close(clock.now());
     };
     const leadIn = this.#options.profile === 'cover' ? LEAD_IN_MS + random() * this.#options.cell.tickMs : 0;
     clock.after(leadIn, () => this.#world.work(workflow, (call, onEnd) => this.#open(call, onEnd), close));
@@ -54,7 +92,8 @@ export class PacedClient {
   }
 
   #open(script: Call, onEnd: () => void): void {
-    const id = new Uint8Array(CALL_ID_BYTES);
+    const id = Buffer.alloc(CALL_ID_BYTES);
+    id.writeUInt32BE(this.#opened++);
     const streams = script.replies.length > 1;
     const call = new ClientCall({
       id,
@@ -70,20 +109,20 @@ export class PacedClient {
       call.onProgress = () => {};
       onEnd();
     };
-    this.#gateway.expect(id, script);
+    this.#calls.expect(id, script);
     this.#pacer.add(call);
     this.#schedule();
   }
 
   #schedule(): void {
     const { clock } = this.#world;
-    const at = this.#pacer.nextAt(clock.now);
+    const at = this.#pacer.nextAt(clock.now());
     if (at === undefined || (this.#wakeAt !== undefined && this.#wakeAt <= at)) return;
     this.#wakeAt = at;
     clock.at(at, () => {
       if (this.#wakeAt !== at || this.#halted) return;
       this.#wakeAt = undefined;
-      for (const emission of this.#pacer.fire(clock.now)) {
+      for (const emission of this.#pacer.fire(clock.now())) {
         if (emission.carrier === 'cell') this.#sendCell(emission.flight);
         else this.#sendRun(emission.flight);
       }
@@ -94,27 +133,30 @@ export class PacedClient {
   #sendCell(flight: Flight | undefined): void {
     const world = this.#world;
     const { clock } = world;
-    const { cell, meddle } = this.#options;
+    const { cell, meddle, fault } = this.#options;
     const id = this.#exchanges++;
     const frame = flight?.frames[0];
+    const hurried = frame && fault === 'early replies' ? { ...frame, prompt: true } : frame;
+    const sealed = seal(id, encodeFrame(hurried), cell.up);
     const ended = (): void => {
-      flight?.end(clock.now);
+      flight?.end(clock.now());
       this.#schedule();
     };
     world.wire.request(OVERHEAD.cellHead.up + cell.up, (exchange) => {
       world.atRelay(id, 'up', cell.up);
       const forward = (): void =>
-        this.#gateway.cell(frame, (reply) => {
+        void this.#engine.serve(sealed, ({ body }) => {
+          const reply = decodeReplyFrame(decodeCell('down', body));
           world.atRelay(id, 'down', cell.down);
           exchange.respond(OVERHEAD.cellHead.down + cell.down, true, () => {
-            if (reply) flight?.deliver(reply, clock.now);
+            if (reply) flight?.deliver(reply, clock.now());
             ended();
           });
         });
       const replay = (): void => {
         const copy = this.#exchanges++;
         world.atRelay(copy, 'up', cell.up);
-        this.#gateway.cell(frame, () => world.atRelay(copy, 'down', cell.down));
+        this.#engine.serve(sealed, () => world.atRelay(copy, 'down', cell.down));
       };
       const happens = (share: number): boolean => meddle === true && world.random() < share;
       if (happens(MEDDLING.drop)) exchange.respond(OVERHEAD.cellHead.down, true, ended);
@@ -130,11 +172,11 @@ export class PacedClient {
     world.wire.request(OVERHEAD.relayHead.up + requestBytes, (exchange) => {
       world.atRelay(id, 'up', requestBytes);
       let head: number = OVERHEAD.relayHead.down + OVERHEAD.ohttp.down;
-      this.#gateway.run(flight.frames, (frames, chunks, last) => {
+      this.#calls.run(flight.frames, (frames, chunks, last) => {
         world.atRelay(id, 'down', chunks * RUN_CHUNK_ON_WIRE);
         exchange.respond(head + OVERHEAD.httpChunk + chunks * RUN_CHUNK_ON_WIRE, last, () => {
-          for (const frame of frames) flight.deliver(frame, world.clock.now);
-          if (last) flight.end(world.clock.now);
+          for (const frame of frames) flight.deliver(frame, world.clock.now());
+          if (last) flight.end(world.clock.now());
           this.#schedule();
         });
         head = 0;

@@ -8,7 +8,7 @@ export interface Simulation extends Network, Omit<PacedOptions, 'profile'> {
   readonly profile: ProfileName;
 }
 
-/** Clients start at random within this time, so that they meet the slots at every phase. */
+/** Clients start at random within this time, so that they meet the gateway's steps at every phase. */
 const START_WINDOW_MS = 60_000;
 
 /** One workflow, by a client of its own, in virtual time. */

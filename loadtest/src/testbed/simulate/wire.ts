@@ -1,7 +1,7 @@
 import { transitMs } from '../../tap/index.ts';
 import type { Network, TraceEvent } from '../model.ts';
 import type { Random } from '../random.ts';
-import type { Clock } from './clock.ts';
+import type { VirtualClock } from './clock.ts';
 import { OVERHEAD } from './overheads.ts';
 
 const TLS_RECORD_BYTES = 16_384;
@@ -24,10 +24,10 @@ interface Connection {
 export class Wire {
   readonly events: TraceEvent[] = [];
   readonly #connections: Connection[] = [];
-  readonly #clock: Clock;
+  readonly #clock: VirtualClock;
   readonly #transit: (size: number) => number;
 
-  constructor(clock: Clock, { rttMs, loss }: Network, random: Random) {
+  constructor(clock: VirtualClock, { rttMs, loss }: Network, random: Random) {
     this.#clock = clock;
     this.#transit = (size) => transitMs(size, { delayMs: rttMs / 2, loss, random });
   }
@@ -60,7 +60,7 @@ export class Wire {
   }
 
   #down(connection: Connection, size: number, onArrival: () => void): void {
-    connection.arrivesAt = Math.max(connection.arrivesAt, this.#clock.now + this.#transit(size));
+    connection.arrivesAt = Math.max(connection.arrivesAt, this.#clock.now() + this.#transit(size));
     this.#clock.at(connection.arrivesAt, () => {
       this.#record(connection, 'down', size);
       onArrival();
@@ -69,6 +69,6 @@ export class Wire {
 
   #record({ id, endpoint }: Connection, direction: TraceEvent['direction'], bytes: number): void {
     const size = bytes + OVERHEAD.tlsRecord * Math.ceil(bytes / TLS_RECORD_BYTES);
-    this.events.push({ at: this.#clock.now, connection: id, direction, size, ...(endpoint && { endpoint }) });
+    this.events.push({ at: this.#clock.now(), connection: id, direction, size, ...(endpoint && { endpoint }) });
   }
 }

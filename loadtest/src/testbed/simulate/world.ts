@@ -1,12 +1,12 @@
 import { answersTo, type Call, type Network, type SeenCall, type TraceEvent, type Workflow } from '../model.ts';
 import type { Random } from '../random.ts';
-import { Clock } from './clock.ts';
+import { VirtualClock } from './clock.ts';
 import { DISPATCH_MS, OVERHEAD } from './overheads.ts';
 import { Wire } from './wire.ts';
 
 /** One client, its path and its agents, in virtual time. */
 export class World {
-  readonly clock: Clock;
+  readonly clock: VirtualClock;
   readonly wire: Wire;
   readonly random: Random;
   readonly relay: TraceEvent[] = [];
@@ -15,7 +15,7 @@ export class World {
   workEnd = 0;
 
   constructor(start: number, network: Network, random: Random) {
-    this.clock = new Clock(start);
+    this.clock = new VirtualClock(start);
     this.wire = new Wire(this.clock, network, random);
     this.random = random;
   }
@@ -24,11 +24,11 @@ export class World {
   work({ calls }: Workflow, send: (call: Call, onEnd: () => void) => void, onEnd?: () => void): void {
     const step = (index: number): void => {
       const call = calls[index];
-      this.workEnd = this.clock.now;
+      this.workEnd = this.clock.now();
       if (call) this.clock.after(call.afterMs, () => send(call, () => step(index + 1)));
       else onEnd?.();
     };
-    this.workStart = this.clock.now;
+    this.workStart = this.clock.now();
     step(0);
   }
 
@@ -37,7 +37,7 @@ export class World {
     const { peer, capability, size } = call;
     const answers = answersTo(call);
     const envelope = answers.length > 1 ? OVERHEAD.envelope.event : OVERHEAD.envelope.reply;
-    const at = this.clock.now + DISPATCH_MS;
+    const at = this.clock.now() + DISPATCH_MS;
     let endAt = at;
     for (const [index, reply] of answers.entries()) {
       endAt += reply.afterMs;
@@ -48,6 +48,6 @@ export class World {
 
   /** Notes a message as the relay reads it. */
   atRelay(exchange: number, direction: TraceEvent['direction'], size: number): void {
-    this.relay.push({ at: this.clock.now, connection: exchange, direction, size });
+    this.relay.push({ at: this.clock.now(), connection: exchange, direction, size });
   }
 }
