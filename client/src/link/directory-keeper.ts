@@ -25,6 +25,13 @@ const HINT_MS = 15_000;
 /** How long calls wait for the directory to catch up with a key error: a relay's cache expires, and a file does not. */
 const STALE_KEY_MS = { fetched: 120_000, file: 10_000 };
 
+/** How long refreshes may fail before the waiting calls give up, where it is not a minute. */
+const PATIENCE_MS: Record<string, number> = {
+  DIRECTORY_CONTRADICTION: 0,
+  TOO_MANY_RETIREMENTS: 0,
+  STALE_DIRECTORY: 10_000,
+};
+
 /** Kept beside the signed directory's own members, which are all that version 1 had. */
 const waitsSchema = z.object({ settlesAt: z.number().default(0), retirements: z.array(z.number()).default([]) });
 
@@ -151,7 +158,7 @@ export class DirectoryKeeper {
     const now = performance.now();
     if (this.#failingSince === undefined) this.#events.warn(`Cannot refresh the gateway's directory. ${fault.message}`);
     this.#failingSince ??= now;
-    const patienceMs = fault.code === 'DIRECTORY_CONTRADICTION' ? 0 : 60_000;
+    const patienceMs = PATIENCE_MS[fault.code] ?? 60_000;
     if (now - this.#failingSince >= patienceMs) this.#events.stalled(fault);
   }
 

@@ -1,3 +1,4 @@
 export * from './directory.ts';
 export * from './ring.ts';
-export { type HeldTokenKey, type HeldVoucherPeriod, readSchedule, retireKeys } from './schedule.ts';
+export { type HeldTokenKey, type HeldVoucherPeriod, openSchedule, readSchedule, retireKeys } from './schedule.ts';
+export { SealFolder } from './seals.ts';

@@ -1,6 +1,6 @@
 import { hkdfSync } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { faultOf, type Logger } from '@tacet/runtime/log';
+import { faultOf, type Logger, silentLogger } from '@tacet/runtime/log';
 import { type CellShape, periodAt } from '@tacet/shared/directory';
 import { generateSecretKey } from '@tacet/shared/ohttp';
 import {
@@ -9,15 +9,23 @@ import {
   type HeldVoucherPeriod,
   type KeyState,
   readSchedule,
+  retired,
   type Schedule,
   writeSchedule,
 } from './schedule.ts';
+import { Vault } from './vault.ts';
 
 const MAX_OVERLAP_MS = 5 * 60_000;
 /** The longest that a retirement keeps a caller silent: a relay's cache, a refresh and the delay, with room to spare. */
 const RETIREMENT_MS = 3 * 60_000;
 /** How often a node reads the stored schedule. */
 export const SYNC_MS = 500;
+
+/** Past this, the store may have dropped as expired some markers and spent tokens that count again. */
+const MAX_SET_BACK_MS = 5 * 60_000;
+const LOST_SEAL =
+  'The seal of the stored keys is not in this data folder, and no other node has it, so the keys are retired. ' +
+  'That is expected after a restore, or when all nodes of a fleet start with empty folders.';
 
 export interface RingSettings {
   readonly periodMs: number;
@@ -37,14 +45,20 @@ export class KeyRing {
   readonly overlapMs: number;
   readonly #state: KeyState;
   readonly #settings: RingSettings;
+  readonly #logger: Logger;
+  readonly #vault: Vault;
   readonly #listeners = new Set<() => void>();
   readonly #stop = new AbortController();
   #periods: readonly HeldPeriod[] = [];
   #voucherPeriods: readonly HeldVoucherPeriod[] = [];
   #callersBackAt = 0;
+  /** The latest time that the clock has shown. */
+  #latest = 0;
   #following: Promise<void> | undefined;
 
-  constructor(state: KeyState, settings: RingSettings) {
+  constructor(state: KeyState, settings: RingSettings, logger: Logger = silentLogger) {
+    this.#logger = logger;
+    this.#vault = new Vault(state, logger);
     this.#state = state;
     this.#settings = settings;
     this.overlapMs = Math.min(MAX_OVERLAP_MS, Math.floor(settings.periodMs / 4));
@@ -89,10 +103,19 @@ export class KeyRing {
       const read = await readSchedule(this.#state);
       // Retired keys stop working now, not once their successors are made.
       if (read.schedule.periods[0]?.generation !== this.#periods[0]?.generation) this.#adopt([], []);
-      const next =
-        (await this.#advanceVouchers(read.schedule, Date.now())) ?? (await this.#advance(read.schedule, Date.now()));
-      if (!next) return this.#adopt(read.schedule.periods, read.schedule.voucherPeriods ?? []);
-      await writeSchedule(this.#state, read, next);
+      const schedule = await this.#vault.open(read, this.#stop.signal);
+      const now = Date.now();
+      const unfit = schedule ? this.#clockFault(schedule, now) : LOST_SEAL;
+      if (!schedule || unfit) {
+        if (await writeSchedule(this.#state, read, retired(read.schedule, now))) this.#logger.warn(unfit);
+        this.#latest = now;
+        continue;
+      }
+      const withVouchers = await this.#advanceVouchers(schedule, now);
+      const next = (await this.#advance(withVouchers ?? schedule, now)) ?? withVouchers;
+      // A schedule of version 1 has no seal, and gets one here.
+      if (!next && read.seal) return this.#adopt(schedule.periods, schedule.voucherPeriods ?? []);
+      await this.#vault.write(read, next ?? schedule);
     }
   }
 
@@ -106,7 +129,8 @@ export class KeyRing {
           await this.sync();
           failing = false;
         } catch (error) {
-          if (!failing) logger.error(faultOf(error), 'Cannot read or rotate the keys; going on with those in hand');
+          if (!failing && !signal.aborted)
+            logger.error(faultOf(error), 'Cannot read or rotate the keys; going on with those in hand');
           failing = true;
           this.#adopt(this.#live(this.#periods, Date.now()), this.#live(this.#voucherPeriods, Date.now()));
         }
@@ -118,6 +142,18 @@ export class KeyRing {
   async close(): Promise<void> {
     this.#stop.abort();
     await this.#following;
+    this.#vault.close();
+  }
+
+  /** Keys made while the clock was ahead leave none for now, and those that were for now have been erased. */
+  #clockFault({ periods }: Schedule, now: number): string | undefined {
+    this.#latest = Math.max(this.#latest, now);
+    const start = periods[0]?.start ?? now;
+    if (start <= now + 2 * SYNC_MS && this.#latest <= now + MAX_SET_BACK_MS) return undefined;
+    return (
+      `The clock has shown ${new Date(Math.max(start, this.#latest)).toISOString()} or later, and now shows ` +
+      `${new Date(now).toISOString()}, so the keys are retired. If this repeats, the clocks of the nodes disagree.`
+    );
   }
 
   #live<P extends { readonly end: number }>(periods: readonly P[], now: number): P[] {

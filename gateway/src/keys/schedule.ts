@@ -1,9 +1,11 @@
 import { randomInt } from 'node:crypto';
-import { utf8 } from '@tacet/shared/bytes';
+import { DataKey } from '@tacet/runtime/files';
+import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
 import type { CellShape } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
 import type { GatewayState } from '../state/index.ts';
-import { parseStored } from '../state/stored.ts';
 import { NEVER } from '../store/index.ts';
+import { type Seal, SealFolder, type SealName } from './seals.ts';
 
 export interface HeldTokenKey {
   readonly scope: string;
@@ -43,16 +45,26 @@ export interface Schedule {
   readonly voucherPeriods?: readonly HeldVoucherPeriod[];
 }
 
-export type KeyState = Pick<GatewayState, 'store' | 'identity'>;
+export type KeyState = Pick<GatewayState, 'store' | 'identity' | 'data'>;
 
-/** A schedule, and the stored bytes that a change to it must still find there. */
-export interface StoredSchedule {
-  readonly schedule: Schedule;
-  readonly bytes: Uint8Array | undefined;
+/** A schedule as anyone with the identity key can read it. */
+export interface ListedSchedule extends Pick<Schedule, 'generation' | 'nextKeyId'> {
+  readonly periods: readonly Omit<HeldPeriod, 'secretKey'>[];
 }
 
+/** The entry in the store, and its bytes, which a change to it must still find there. */
+export interface StoredSchedule {
+  readonly schedule: ListedSchedule;
+  readonly bytes: Uint8Array | undefined;
+  /** The whole schedule, sealed. Absent while there are no keys, and in version 1, where `schedule` has them. */
+  readonly seal?: (SealName & { readonly sealed: string }) | undefined;
+}
+
+const SECRET_MEMBERS = ['secretKey', 'privateKey'];
+const SEAL_CONTEXT = 'keys/schedule';
+
 /** The generation follows the clock, so it rises even when a gateway has lost its store. */
-export function retired(schedule: Schedule | undefined, now: number): Schedule {
+export function retired(schedule: ListedSchedule | undefined, now: number): Schedule {
   const generation = Math.max((schedule?.generation ?? 0) + 1, Math.floor(now / 1000));
   return { generation, nextKeyId: schedule?.nextKeyId ?? randomInt(256), periods: [] };
 }
@@ -60,46 +72,64 @@ export function retired(schedule: Schedule | undefined, now: number): Schedule {
 export async function readSchedule({ store, identity }: KeyState): Promise<StoredSchedule> {
   const bytes = await store.get('keys', 'schedule');
   if (!bytes) return { schedule: retired(undefined, Date.now()), bytes };
-  const stored = parseStored<Schedule>(identity.unwrap(bytes), 'The keys');
-  return { schedule: recode(stored, (text) => Buffer.from(text as string, 'base64url')) as Schedule, bytes };
+  const { version, seal, ...schedule } = decode<ListedSchedule & Pick<StoredSchedule, 'seal'> & { version: number }>(
+    identity.unwrap(bytes),
+  );
+  if (version !== 1 && version !== 2) {
+    throw new TacetError('STORE_VERSION', 'The keys come from a later version of tacet. Upgrade this one.');
+  }
+  return { schedule, bytes, seal };
 }
 
-/** False if another writer came first. */
+/** The schedule with its private keys, unless it takes another seal than this. */
+export function openSchedule(stored: StoredSchedule, seal: Seal | undefined): Schedule | undefined {
+  if (!stored.seal) return stored.schedule as Schedule;
+  const text = seal && new DataKey(seal.secret).open(Buffer.from(stored.seal.sealed, 'base64url'), SEAL_CONTEXT);
+  return text && decode<Schedule>(text);
+}
+
+/** False if another writer came first. Without a seal no private key is kept. */
 export async function writeSchedule(
   { store, identity }: KeyState,
   read: StoredSchedule,
   next: Schedule,
+  seal?: Seal,
 ): Promise<boolean> {
-  const text = JSON.stringify({
-    version: 1,
-    ...recode(next, (key) => Buffer.from(key as Uint8Array).toString('base64url')),
-  });
-  const bytes = identity.wrap(utf8(text));
+  const sealed = seal && {
+    chain: seal.chain,
+    step: seal.step,
+    sealed: new DataKey(seal.secret).seal(encode(next, []), SEAL_CONTEXT),
+  };
+  const bytes = identity.wrap(encode({ version: 2, ...next, seal: sealed }, SECRET_MEMBERS));
   if (read.bytes) return store.replace('keys', 'schedule', read.bytes, bytes, NEVER);
   return (await store.putIfAbsent('keys', 'schedule', bytes, NEVER)) === undefined;
 }
 
-/** Applies `convert` to every key. */
-function recode(schedule: Schedule, convert: (key: unknown) => unknown): object {
-  const recodeKeys = ({ tokenKeys }: Pick<HeldPeriod, 'tokenKeys'>): object[] =>
-    tokenKeys.map(({ scope, publicKey, privateKey }) => ({
-      scope,
-      publicKey: convert(publicKey),
-      ...(privateKey && { privateKey: convert(privateKey) }),
-    }));
-  const periods = schedule.periods.map((period) => ({
-    ...period,
-    secretKey: convert(period.secretKey),
-    tokenKeys: recodeKeys(period),
-  }));
-  const voucherPeriods = schedule.voucherPeriods?.map((period) => ({ ...period, tokenKeys: recodeKeys(period) }));
-  return { ...schedule, periods, voucherPeriods };
+/** JSON, with bytes in base64url. */
+function encode(value: object, leftOut: readonly string[]): Uint8Array {
+  return utf8(
+    JSON.stringify(value, function (this: Record<string, unknown>, name, member) {
+      // A Buffer has turned itself into JSON before it gets here as `member`.
+      const own = this[name];
+      if (leftOut.includes(name)) return undefined;
+      return own instanceof Uint8Array ? Buffer.from(own).toString('base64url') : member;
+    }),
+  );
 }
 
-/** Erases every key now. Running nodes notice within a second, and make new ones. */
+function decode<T>(bytes: Uint8Array): T {
+  return JSON.parse(decodeUtf8(bytes), (name, member) =>
+    name === 'publicKey' || SECRET_MEMBERS.includes(name) ? Buffer.from(member, 'base64url') : member,
+  );
+}
+
+/** Erases every key now, with the seals in this folder. Running nodes notice within a second, erase theirs and make new keys. */
 export async function retireKeys(state: KeyState): Promise<void> {
+  const folder = new SealFolder(state.data);
   for (;;) {
     const read = await readSchedule(state);
-    if (await writeSchedule(state, read, retired(read.schedule, Date.now()))) return;
+    // Listed first, since a running gateway makes a new seal as soon as it sees the write.
+    const seals = await folder.names();
+    if (await writeSchedule(state, read, retired(read.schedule, Date.now()))) return folder.erase(seals);
   }
 }

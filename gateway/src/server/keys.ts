@@ -9,12 +9,16 @@ import type { GatewayConfig } from './config.ts';
 export async function openRing(config: GatewayConfig, state: GatewayState, logger: Logger): Promise<KeyRing> {
   const required = config.tokens === 'required';
   const cell = { up: config.cellUp, down: config.cellDown, tickMs: config.tick };
-  const ring = new KeyRing(state, {
-    periodMs: config.keyPeriod,
-    cell,
-    makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
-    vouchers: required ? voucherKeys(config) : undefined,
-  });
+  const ring = new KeyRing(
+    state,
+    {
+      periodMs: config.keyPeriod,
+      cell,
+      makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
+      vouchers: required ? voucherKeys(config) : undefined,
+    },
+    logger,
+  );
   await ring.sync();
   const published = (): typeof ring.periods => ring.periods.slice(-2);
   if (required && published().some(({ tokenKeys }) => tokenKeys.length === 0)) {

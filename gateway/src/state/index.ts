@@ -25,6 +25,8 @@ export const stateSchema = z.object({
 export interface GatewayState {
   readonly store: Store;
   readonly identity: Identity;
+  /** This node's own folder. */
+  readonly data: string;
   close(): Promise<void>;
 }
 
@@ -54,7 +56,7 @@ export async function openState(
           "Every node needs the same key: copy the gateway's identity.pem there, or name it with --identity-file.",
       );
     }
-    return { store, identity, close: () => store.close() };
+    return { store, identity, data, close: () => store.close() };
   } catch (error) {
     await store.close();
     throw error;

@@ -1,6 +1,6 @@
 /** An ordinary gateway with the demo agent behind it, whose operator also reads its keys. */
 import { startGateway } from '@tacet/gateway';
-import { readSchedule } from '@tacet/gateway/keys';
+import { openSchedule, readSchedule, SealFolder } from '@tacet/gateway/keys';
 import { type GatewayState, openState } from '@tacet/gateway/state';
 import { addAccount } from '@tacet/gateway/tokens';
 import { silentLogger } from '@tacet/runtime/log';
@@ -49,8 +49,10 @@ export class CuriousOperator {
 
   /** The private keys that open cells now. */
   async keys(): Promise<{ keyId: number; secretKey: Uint8Array }[]> {
-    const { schedule } = await readSchedule(this.#state as GatewayState);
-    return schedule.periods.map(({ keyId, secretKey }) => ({ keyId, secretKey }));
+    const state = this.#state as GatewayState;
+    const [seal] = await new SealFolder(state.data).read();
+    const periods = openSchedule(await readSchedule(state), seal)?.periods ?? [];
+    return periods.map(({ keyId, secretKey }) => ({ keyId, secretKey }));
   }
 
   async close(): Promise<void> {
