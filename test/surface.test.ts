@@ -24,8 +24,11 @@ function exportsOf(file: URL) {
   });
 }
 
-// A line may be added to this file. Removing one breaks the promise of docs/compatibility.md.
-it('the public surface is the one that was promised', async () => {
+// A line leaves this list only with an upgrade step in CHANGELOG.md.
+it("every name that the release's manual shows is still there", () => {
+  const released = readFileSync(new URL('fixtures/released-names.txt', import.meta.url), 'utf8')
+    .trim()
+    .split('\n');
   const lines = [
     ...Object.entries(manifest.exports).flatMap(([path, target]) => {
       if (typeof target === 'string') return [];
@@ -39,7 +42,9 @@ it('the public surface is the one that was promised', async () => {
     ...CONFIGURED.flatMap((name) => keysOf(schemas[name]).map(({ key }) => `key ${name} ${key}`)),
     ...Object.entries(ExitCode).map(([name, code]) => `exit ${code} ${name}`),
   ];
-  await expect(`${lines.sort().join('\n')}\n`).toMatchFileSnapshot('fixtures/surface.txt');
+  // A command may gain optional arguments.
+  const kept = (name: string) => lines.some((line) => line === name || line.startsWith(`${name} [`));
+  expect(released.filter((name) => !kept(name))).toEqual([]);
 });
 
 it('docs/commands.md is what the commands declare', async () => {
