@@ -5,10 +5,12 @@ import { ChainRefVerifier } from '../src/chain-ref/index.ts';
 import { signedBytes } from '../src/credentials/credential.ts';
 import { parseChain, parseCredential, readChain, verifyChain } from '../src/credentials/index.ts';
 import { digestOf, jcs, quote } from '../src/encoding/index.ts';
-import { checkChallenge } from '../src/proof/challenge.ts';
+import { checkChallenge, issueChallenge } from '../src/proof/challenge.ts';
 import { proofBytes, verifyHolder } from '../src/proof/holder-proof.ts';
 import { parseRecord, recordHash, verifyTraceDag } from '../src/records/index.ts';
 import { ChannelKey } from '../src/sealing/index.ts';
+import { loadAttestationPolicy } from '../src/attestation/index.ts';
+import { appraiseCaller } from '../src/verifier/caller-attestation.ts';
 import { createVerifier } from '../src/verifier/index.ts';
 
 const bytes = (hex: string) => Buffer.from(hex, 'hex');
@@ -74,6 +76,18 @@ describeWith(['vectors'], "the reference's vectors", () => {
       expected.record.denial_reason,
     );
     expect(recordHash(parseRecord(expected.record))).toBe(expected.record_hash);
+  });
+
+  it('an offer whose keys differ is refused in the words that the reference hashes', async () => {
+    const vector = cases('offers').find(({ id }) => id.includes('key-mismatch'));
+    const [challengeSecret, policy] = [Buffer.alloc(32), loadAttestationPolicy()];
+    for (const platform of ['software-only', 'tdx']) {
+      const attestation = { ...vector.offer.attestation, platform, nonce: issueChallenge(challengeSecret, 1) };
+      const terms = { policy, challengeSecret, openedAt: 1, now: 1 };
+      expect((await appraiseCaller({ ...vector.offer, attestation }, terms)).fault).toBe(
+        "the caller's attestation did not appraise: attestation report does not bind the offered channel key",
+      );
+    }
   });
 
   it.each(cases('dags').filter(({ expected }) => expected.verified))('record hashes: $id', (vector) => {

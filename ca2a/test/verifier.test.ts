@@ -112,15 +112,23 @@ describe('a request works once', () => {
     await expect(b.check(params)).resolves.toBeDefined();
   });
 
+  it('a verifier that knows its URL takes only sends that are meant for it', async () => {
+    const b = await callee({ audience: 'https://b.example' });
+    await expect(b.call({}, { audience: 'https://B.example/' })).resolves.toBeDefined();
+    await expect(b.call({}, { audience: 'https://c.example' })).rejects.toThrow(/for another agent/);
+  });
+
   it('a slow upload outlives its challenge and a key rotation, but not the memory of what was spent', async () => {
     const openedAt = Date.now();
     let now = openedAt;
     const b = await callee({}, { now: () => now });
     const [first, second, third] = [await b.prepare({ seal: true }), await b.prepare(), await b.prepare()];
-    now += 2 * 3600_000;
+    now += 3600_000;
     await expect(b.check(first, openedAt)).resolves.toMatchObject({ sealedParts: [{ text: 'Do the task.' }] });
     await expect(b.check(second)).rejects.toThrow(/expired/);
     await expect(b.check(first, openedAt)).rejects.toThrow(/used up/);
+    now += 3600_000;
+    await expect(b.check(third, openedAt)).rejects.toThrow(/erased/);
     now += 5 * 3600_000;
     await expect(b.check(third, openedAt)).rejects.toThrow(/expired/);
   });

@@ -122,6 +122,14 @@ describe('the ca2a commands', () => {
     );
   });
 
+  it('verify-dag does not call records verified when no signer is trusted', async () => {
+    const b = await callee();
+    await b.call();
+    const args = ['verify-dag', '--dag', saved(await b.exported()), '--trusted-root', root.publicKey];
+    expect((await tacet(...args)).json()).toMatchObject({ verified: false, consistent: true, records: 1 });
+    expect((await tacet(...args, '--tree')).stdout).not.toMatch(/verified/i);
+  });
+
   it("verify-dag does not report a stranger's claims as the verified result", async () => {
     const b = await callee();
     await b.call();

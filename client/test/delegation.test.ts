@@ -9,7 +9,7 @@ const authority = { key: saved(alice.toPem()), chain: saved(chain), capability: 
 async function prepare(options: object, headers: [string, string][] = []): Promise<any> {
   const { verifier } = await callee({ agentKey: bob.publicKey });
   const delegation = await openDelegation(delegationSchema.parse({ ...authority, ...options }));
-  return delegation!.prepare({ method: 'SendMessage', params: sendOf(), headers }, (nonce) => verifier.offer(nonce));
+  return delegation!.prepare({ method: 'SendMessage', params: sendOf(), headers, gatewayKey: 'key', agent: 'a' }, (nonce) => verifier.offer(nonce));
 }
 
 it('no settings mean no delegation, and a setting without a key is an error', async () => {

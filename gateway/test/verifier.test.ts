@@ -17,18 +17,28 @@ import { createVerifiers, verifierSchema } from '../src/verifier/index.ts';
 
 const ca2a = verifierSchema.parse({ trustedRoots: [root.publicKey], allow: ['read'] });
 const guarded = { ...agentSchema.parse('http://127.0.0.1'), ca2a };
-const agents = { one: guarded, two: guarded };
-const identity = { derive: (label: string) => createHmac('sha256', 'identity').update(label).digest() };
+const agents = { one: guarded, two: guarded, inside: { ...guarded, ca2a: verifierSchema.parse({ mode: 'passthrough' }) } };
+const identity = { publicKey: 'ours', derive: (label: string) => createHmac('sha256', 'identity').update(label).digest() };
 
 /** Two nodes that share only a store and an identity. */
 async function fleet(keep = async () => {}) {
+  const listeners: (() => void)[] = [];
+  let periodKey = 'first';
+  const ring: any = {
+    secrets: (label: string) => [{ start: 0, end: 4e12, secret: createHmac('sha256', periodKey).update(label).digest() }],
+    onChange: (listener: () => void) => listeners.push(listener),
+  };
+  const retire = () => {
+    periodKey = 'second';
+    for (const listener of listeners) listener();
+  };
   const store = await openEmbeddedStore(scratchDir());
   onTestFinished(() => store.close());
-  const start = () => createVerifiers({ agents, store, identity, records: { keep }, logger: silentLogger });
+  const start = () => createVerifiers({ agents, store, identity, ring, records: { keep }, logger: silentLogger });
   const nodes = [await start(), await start()];
-  const prepare = (agent: string) =>
+  const prepare = (agent: string, audience?: string) =>
     new Caller({ key: alice, chain, capability: 'read', seal: true }).prepare(
-      { method: 'SendMessage', params: sendOf('hello') },
+      { method: 'SendMessage', params: sendOf('hello'), audience },
       async (nonce) => {
         const { body } = await nodes[0]!.offer({
           opening: { agent },
@@ -44,7 +54,7 @@ async function fleet(keep = async () => {}) {
         (verdict) => (verdict.params.message as any).parts[0].text,
         ({ error }) => reasonOf(error),
       );
-  return { prepare, outcome };
+  return { prepare, outcome, retire };
 }
 
 it('one node can finish the handshake of another, and neither then takes a replay', async () => {
@@ -57,6 +67,29 @@ it('one node can finish the handshake of another, and neither then takes a repla
 it('a send for one agent is no good for another at the same gateway', async () => {
   const { prepare, outcome } = await fleet();
   expect(await outcome(0, 'two', await prepare('one'))).toBe('HOLDER_PROOF_INVALID');
+});
+
+it("a callee that hands its caller another agent's offer cannot pass the send on", async () => {
+  const { prepare, outcome } = await fleet();
+  for (const called of ['tacet:ours/two', 'tacet:theirs/one']) {
+    const params: any = await prepare('one', called);
+    expect(await outcome(0, 'one', params)).toBe('HOLDER_PROOF_INVALID');
+    expect(await outcome(0, 'inside', params)).toBe('HOLDER_PROOF_INVALID');
+    for (const forged of ['tacet:ours/one', undefined]) {
+      params.message.metadata['urn:tacet:ca2a:v1:audience'] = forged;
+      expect(await outcome(0, 'one', params)).toBe('HOLDER_PROOF_INVALID');
+    }
+  }
+  expect(await outcome(0, 'one', await prepare('one', 'tacet:ours/one'))).toBe('hello');
+  expect(await outcome(0, 'inside', await prepare('one', 'tacet:ours/inside'))).toContain('sealed');
+});
+
+it("once a period's keys are erased, the identity key opens nothing that was sealed in it", async () => {
+  const { prepare, outcome, retire } = await fleet();
+  const params = await prepare('one');
+  retire();
+  expect(await outcome(0, 'one', params)).toBe('HOLDER_PROOF_INVALID');
+  expect(await outcome(1, 'one', await prepare('one'))).toBe('hello');
 });
 
 it('a call whose record cannot be stored is refused', async () => {

@@ -18,7 +18,7 @@ import {
   type SigningKey,
 } from '../credentials/index.ts';
 import { nowSeconds, parseAs } from '../encoding/index.ts';
-import { decodeHandle, EXTENSION_URI, Key, OwnKey, withMessageMetadata } from '../extension/index.ts';
+import { audienceOf, decodeHandle, EXTENSION_URI, Key, OwnKey, withMessageMetadata } from '../extension/index.ts';
 import { holderChannelKey, proveHolder } from '../proof/holder-proof.ts';
 import { bindRecordId, type SendMethod } from '../proof/record-id.ts';
 import { grantId, recordHash, type SignedRecord } from '../records/index.ts';
@@ -68,6 +68,8 @@ export interface DelegatedSend {
   readonly capability?: string;
   /** The handle of the call that this one is made for. */
   readonly handle?: string;
+  /** The address or URL of the agent that is being called. It cannot then pass the send on to another. */
+  readonly audience?: string;
 }
 
 interface Authority {
@@ -119,7 +121,7 @@ export class Caller {
     const extensions = [...new Set([...((message.extensions ?? []) as string[]), EXTENSION_URI])];
     const params = withMessageMetadata(
       { ...original, message: { ...message, extensions, ...(seal && { parts: [PLACEHOLDER] }) } },
-      { ...(records.length > 0 && { [OwnKey.parentRecords]: records }), ...(grant && { [OwnKey.grant]: grant }) },
+      { ...(send.audience !== undefined && { [OwnKey.audience]: audienceOf(send.audience) }), ...(records.length > 0 && { [OwnKey.parentRecords]: records }), ...(grant && { [OwnKey.grant]: grant }) },
     );
 
     const recordId = bindRecordId({ method, chain, params });

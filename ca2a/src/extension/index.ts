@@ -1,3 +1,4 @@
+export { audienceAt, audienceOf, checkAudience } from './audience.ts';
 export { declareExtension } from './card.ts';
 export { decodeHandle, encodeHandle } from './handle.ts';
 export * from './metadata.ts';

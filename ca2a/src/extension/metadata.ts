@@ -20,6 +20,7 @@ export const CA2A_KEYS: readonly string[] = Object.values(Key);
 
 /** Our additions. To the reference they are ordinary metadata, and a bound record id covers them as such. */
 export const OwnKey = {
+  audience: 'urn:tacet:ca2a:v1:audience',
   parentRecords: 'urn:tacet:ca2a:v1:parent_records',
   grant: 'urn:tacet:ca2a:v1:grant',
 } as const;

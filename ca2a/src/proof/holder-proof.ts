@@ -68,7 +68,8 @@ export function verifyHolder(
   const signed = proofBytes(statement, audience.channelKeyFor(challenge), proof.challenge);
   const wellFormed = /^[0-9a-f]{128}$/.test(proof.signature);
   if (!wellFormed || !verifySignature(statement.leaf.subject, signed, Buffer.from(proof.signature, 'hex'))) {
-    throw new TacetError('HOLDER_PROOF_INVALID', "The proof is not the chain's holder's signature over this request.");
+    const fault = "The proof is not the chain's holder's signature over this request, or its offer's key is erased.";
+    throw new TacetError('HOLDER_PROOF_INVALID', fault);
   }
   return challenge;
 }

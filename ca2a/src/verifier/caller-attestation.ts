@@ -27,9 +27,10 @@ export async function appraiseCaller(offer: Offer | undefined, terms: Terms): Pr
     return { ...unmeasured, attestation: 'not_offered', fault: policy.require === 'none' ? undefined : fault };
   }
   try {
-    const { nonce, platform: claimed, evidence } = offer.attestation;
+    const { nonce, platform: claimed, public_key: attested, evidence } = offer.attestation;
     checkChallenge(terms.challengeSecret, nonce, terms.openedAt);
-    if (claimed !== 'software-only' && evidence === undefined) {
+    // In the reference's order, a key that does not match comes before missing evidence.
+    if (claimed !== 'software-only' && evidence === undefined && attested === offer.channel_public_key) {
       const message = `a ${quote(claimed.slice(0, 64))} report requires a hardware verifier`;
       throw new TacetError('ATTESTATION_FAILED', message);
     }

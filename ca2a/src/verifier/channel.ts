@@ -1,29 +1,32 @@
+import { randomBytes } from 'node:crypto';
+import { TacetError } from '@tacet/shared/errors';
 import { CHALLENGE_SECONDS, type Challenge } from '../proof/challenge.ts';
 import type { Audience } from '../proof/holder-proof.ts';
 import { ChannelKey } from '../sealing/index.ts';
+import type { VerifierHost } from './contract.ts';
 
-const ROTATION_SECONDS = 3600;
-const KEYS_HELD = 8;
+const HOUR_MS = 3_600_000;
 
-/** A callee's challenge secret and its channel keys. They follow from the clock, so every node holds the same. */
+type ChannelSecret = NonNullable<VerifierHost['channelSecret']>;
+
+/** A callee's challenge secret and its channel keys. */
 export class Channel implements Audience {
   readonly challengeSecret: Uint8Array;
-  readonly #derive: (label: string) => Uint8Array;
-  readonly #keys = new Map<number, ChannelKey>();
+  readonly #secretAt: ChannelSecret;
+  /** A key lasts no longer than the secret that it was made from. */
+  readonly #keys = new WeakMap<Uint8Array, ChannelKey>();
 
-  constructor(derive: (label: string) => Uint8Array) {
-    this.#derive = derive;
-    this.challengeSecret = derive('challenge');
+  constructor(challengeSecret: Uint8Array, secretAt: ChannelSecret) {
+    this.challengeSecret = challengeSecret;
+    this.#secretAt = secretAt;
   }
 
+  /** The key to offer at this Unix second. */
   keyAt(now: number): ChannelKey {
-    const period = Math.floor(now / ROTATION_SECONDS);
-    let key = this.#keys.get(period);
-    if (!key) {
-      if (this.#keys.size >= KEYS_HELD) this.#keys.clear();
-      key = new ChannelKey(this.#derive(`channel ${period}`));
-      this.#keys.set(period, key);
-    }
+    const secret = this.#secretAt(now * 1000);
+    if (!secret) throw new TacetError('OVERLOADED', 'The callee is replacing its keys. Try again soon.');
+    const key = this.#keys.get(secret) ?? new ChannelKey(secret);
+    this.#keys.set(secret, key);
     return key;
   }
 
@@ -35,4 +38,25 @@ export class Channel implements Audience {
   channelKeyFor(challenge: Challenge): string {
     return this.keyFor(challenge).publicKey;
   }
+}
+
+/** One secret for each hour, random unless `make` is given, and forgotten when the next hour ends. */
+export function hourlySecrets(
+  now: () => number,
+  make: (hour: number) => Uint8Array = () => randomBytes(32),
+): ChannelSecret {
+  const secrets = new Map<number, Uint8Array>();
+  return (at) => {
+    const hour = Math.floor(at / HOUR_MS);
+    const leftMs = (hour + 2) * HOUR_MS - now();
+    if (leftMs <= 0) {
+      secrets.delete(hour);
+      throw new TacetError('HOLDER_PROOF_INVALID', "The offer's channel key has been erased. Ask for a new offer.");
+    }
+    if (!secrets.has(hour)) {
+      secrets.set(hour, make(hour));
+      setTimeout(() => secrets.delete(hour), leftMs).unref();
+    }
+    return secrets.get(hour);
+  };
 }

@@ -7,12 +7,17 @@ import type { SignedRecord } from '../records/index.ts';
 /** A record as it is stored and exported: with the chain and the parent records that an auditor needs. */
 export type KeptRecord = SignedRecord & { chain?: readonly Credential[]; parents?: readonly SignedRecord[] };
 
-/** What a verifier needs from the program around it. Several processes must share both `derive` and `spend`. */
+/** What a verifier needs from the program around it. Several processes must share the secrets and `spend`. */
 export interface VerifierHost {
   /** Stores a record durably. If it rejects, the call is refused. */
   keep(record: KeptRecord): Promise<void>;
   /** 32 secret bytes for each label. By default they last as long as the process. */
   derive?(label: string): Uint8Array;
+  /**
+   * 32 secret bytes for the channel key of offers made at `at` (Unix milliseconds). Once they are erased, what was
+   * sealed to that key is safe for good. By default they change hourly, and come from `derive` if that is given.
+   */
+  channelSecret?(at: number): Uint8Array | undefined;
   /** Atomically marks `name` until `expiry` (Unix milliseconds); false if it was marked. By default in memory. */
   spend?(name: string, expiry: number): Promise<boolean>;
   /** Unix milliseconds. */

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { attestationPolicySchema, attesterSchema } from '../attestation/index.ts';
+import { oneOrMore } from '../attestation/settings.ts';
 import { DEFAULT_MAX_DEPTH, publicKeySchema, text } from '../credentials/index.ts';
 
 const capabilities = z.array(text.min(1));
@@ -48,6 +49,12 @@ export function checkVerifierSettings(
   }
 }
 
-export const verifierOptionsSchema = z.strictObject(verifierShape).superRefine(checkVerifierSettings);
+export const verifierOptionsSchema = z
+  .strictObject({
+    ...verifierShape,
+    /** The addresses or URLs under which callers reach this agent. A send that names another is refused. */
+    audience: oneOrMore(z.url()).optional(),
+  })
+  .superRefine(checkVerifierSettings);
 export type VerifierOptions = z.input<typeof verifierOptionsSchema>;
 export type VerifierSettings = z.output<typeof verifierOptionsSchema>;

@@ -5,7 +5,7 @@ import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
 import { flag } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { chainRules, describeGaps, parseKey, printVerified, reportingFaults, rulesShape } from './verdict.ts';
+import { chainRules, describeGaps, parseKey, printLine, printVerified, reportingFaults, rulesShape } from './verdict.ts';
 
 const schema = z.strictObject({
   ...rulesShape,
@@ -14,6 +14,8 @@ const schema = z.strictObject({
   trustedSigner: z.array(z.string()).optional(),
   tree: flag.optional(),
 });
+
+const UNTRUSTED = 'The records agree with each other, but anyone could have written them. Give --trusted-signer.';
 
 export const verifyDagFiles: Run = async ({ settings }) => {
   const flags = await settings(schema);
@@ -25,8 +27,17 @@ export const verifyDagFiles: Run = async ({ settings }) => {
   return reportingFaults(() => {
     const documents = flags.dag.map((file) => readJsonFile(file, 'PROVENANCE_LINK_BROKEN'));
     const report = auditRecords(documents, { ...rules, chains: readChains(flags.chain, documents, rules) });
-    if (flags.tree) console.log(`${drawTree(report.roots)}\n\nVerified.\n${describeGaps(report.notChecked)}`);
-    else printVerified(summarise(report), report.notChecked, flags.json || report.format !== 'reference');
+    const { roots, notChecked, format } = report;
+    // Anyone can make records that agree with themselves.
+    const trusted = rules.trustedSigners !== undefined;
+    if (flags.tree) console.log(`${drawTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
+    // The line for the reference's own files, which have no signatures, is the reference's.
+    else if (trusted || format === 'reference') {
+      printVerified(summarise(report), notChecked, flags.json || format !== 'reference');
+    } else {
+      printLine({ verified: false, consistent: true, ...summarise(report), not_checked: notChecked });
+      console.error(UNTRUSTED);
+    }
     return 0;
   });
 };

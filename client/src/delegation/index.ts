@@ -2,7 +2,7 @@
 import { attestationPolicySchema, attesterSchema } from '@tacet/ca2a/attestation';
 import { Caller } from '@tacet/ca2a/caller';
 import { readChain, SigningKey } from '@tacet/ca2a/credentials';
-import { CAPABILITY_HEADER, EXTENSION_URI, HANDLE_HEADER, isDelegated } from '@tacet/ca2a/extension';
+import { audienceAt, CAPABILITY_HEADER, EXTENSION_URI, HANDLE_HEADER, isDelegated } from '@tacet/ca2a/extension';
 import { parseSettings } from '@tacet/runtime/settings';
 import { isSend, type JsonObject } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
@@ -15,7 +15,7 @@ export type { DelegationOptions };
 export interface Delegation {
   /** The returned `a2a-extensions` header includes the caller's own, and replaces it. */
   prepare(
-    send: { method: string; params: JsonObject; headers: Fields },
+    send: { method: string; params: JsonObject; headers: Fields; gatewayKey: string; agent: string },
     getOffer: (nonce: string) => Promise<unknown>,
   ): Promise<{ params: JsonObject; headers: Fields }>;
 }
@@ -38,7 +38,7 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
     attester: await inlined(attester, attesterSchema),
   });
   return {
-    async prepare({ method, params, headers }, getOffer): ReturnType<Delegation['prepare']> {
+    async prepare({ method, params, headers, gatewayKey, agent }, getOffer): ReturnType<Delegation['prepare']> {
       if (!isSend(method)) return { params, headers: [] };
       // Signing over it would void its proof, and passing it on would skip the sealing and appraisal asked for here.
       if (isDelegated(params)) {
@@ -47,8 +47,9 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
       const handle = valuesOf(headers, HANDLE_HEADER)[0];
       const asked = valuesOf(headers, 'a2a-extensions', 'x-a2a-extensions').flatMap((value) => value.split(','));
       const extensions = new Set([...asked.map((uri) => uri.trim()).filter(Boolean), EXTENSION_URI]);
+      const [capability, audience] = [capabilityIn(headers), audienceAt(gatewayKey, agent)];
       return {
-        params: await caller.prepare({ method, params, handle, capability: capabilityIn(headers) }, getOffer),
+        params: await caller.prepare({ method, params, handle, capability, audience }, getOffer),
         headers: [['a2a-extensions', [...extensions].join(',')]],
       };
     },

@@ -25,7 +25,8 @@ export async function checkGateway(config: GatewayConfig): Promise<void> {
   const state = {
     store: { putIfAbsent: unused },
     records: { keep: unused },
-    identity: { derive: () => new Uint8Array(32) },
+    identity: { publicKey: '', derive: () => new Uint8Array(32) },
+    ring: { secrets: () => [], onChange: () => () => {} },
   };
   await (await createVerifiers({ agents, ...state, logger: silentLogger })).close();
 }

@@ -1,5 +1,5 @@
 import { metrics } from '@opentelemetry/api';
-import { CAPABILITY_HEADER, declareExtension, EXTENSION_URI, HANDLE_HEADER, withRecord } from '@tacet/ca2a/extension';
+import { CAPABILITY_HEADER, checkAudience, declareExtension, EXTENSION_URI, HANDLE_HEADER, withRecord } from '@tacet/ca2a/extension';
 import { type Allowed, Refusal, type Verifier } from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
 import { a2aError, errorObject, isObject, type JsonObject, RpcError } from '@tacet/shared/a2a';
@@ -17,7 +17,7 @@ export function guardWith(verifier: Verifier, logger: Logger): Guard {
         const allowed = await verifier.check(send);
         decisions.add(1, { outcome: allowed ? 'allowed' : 'plain' });
         if (allowed) return verdictFor(allowed);
-        return { params: send.params, headers: [], replyHeaders: [], annotate: (result) => result };
+        return unchanged(send.params);
       } catch (error) {
         if (!(error instanceof TacetError)) throw error;
         decisions.add(1, { outcome: error.code });
@@ -26,6 +26,25 @@ export function guardWith(verifier: Verifier, logger: Logger): Guard {
       }
     },
   };
+}
+
+/** In front of middleware, which need not know its own address. It is the middleware that proves the name unaltered. */
+export function guardAudience(audience: string): Guard {
+  return {
+    declare: (card) => card,
+    async check({ params }): Promise<Verdict> {
+      try {
+        checkAudience(params, [audience]);
+      } catch (error) {
+        throw toRpcError(error as TacetError);
+      }
+      return unchanged(params);
+    },
+  };
+}
+
+function unchanged(params: JsonObject): Verdict {
+  return { params, headers: [], replyHeaders: [], annotate: (result) => result };
 }
 
 function verdictFor({ params, sealedParts, capability, handle, record }: Allowed): Verdict {

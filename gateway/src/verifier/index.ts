@@ -1,12 +1,14 @@
 /** cA2A in front of the gateway's agents: a guard on each agent's sends, and the offers that callers ask for first. */
+import { audienceAt } from '@tacet/ca2a/extension';
 import { createVerifier, nonceOf, type Verifier, type VerifierHost } from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Guard } from '../a2a/guard.ts';
 import type { AgentConfig } from '../agents/config.ts';
 import type { Handler, Reply } from '../calls/service.ts';
+import type { KeyRing } from '../keys/index.ts';
 import type { Store } from '../store/store.ts';
-import { guardWith } from './guard.ts';
+import { guardAudience, guardWith } from './guard.ts';
 import { type OfferSource, offersFromAgent } from './passthrough.ts';
 import type { VerifierSettings } from './settings.ts';
 
@@ -18,7 +20,8 @@ const SPENT = Uint8Array.of(1);
 interface Parts {
   readonly agents: Readonly<Record<string, AgentConfig & { readonly ca2a?: VerifierSettings }>>;
   readonly store: Pick<Store, 'putIfAbsent'>;
-  readonly identity: { derive(label: string): Uint8Array };
+  readonly identity: { readonly publicKey: string; derive(label: string): Uint8Array };
+  readonly ring: Pick<KeyRing, 'secrets' | 'onChange'>;
   readonly records: { keep(record: object): Promise<void> };
   readonly logger: Logger;
 }
@@ -38,10 +41,14 @@ export async function createVerifiers(parts: Parts): Promise<Verifiers> {
     const { ca2a } = config;
     if (!ca2a) continue;
     const { mode } = ca2a;
-    if (mode === 'passthrough') offers.set(agent, offersFromAgent(agent, config));
+    const audience = audienceAt(parts.identity.publicKey, agent);
+    if (mode === 'passthrough') {
+      offers.set(agent, offersFromAgent(agent, config));
+      guards.set(agent, guardAudience(audience));
+    }
     if (mode === 'passthrough' || mode === 'off') continue;
     const logger = parts.logger.child({ agent });
-    const verifier = await createVerifier({ ...ca2a, mode }, hostFor(agent, parts));
+    const verifier = await createVerifier({ ...ca2a, mode, audience }, hostFor(agent, parts));
     logger.info({ mode, signer: verifier.signer }, 'Verifying delegation. Auditors need the signer.');
     guards.set(agent, guardWith(verifier, logger));
     offers.set(agent, { offer: offersFrom(verifier, logger) });
@@ -73,9 +80,16 @@ function offersFrom(verifier: Verifier, logger: Logger): OfferSource['offer'] {
   };
 }
 
-/** Secrets follow from the identity and spending is in the store, so any node can finish another's handshake. */
-function hostFor(agent: string, { identity, store, records }: Parts): VerifierHost {
+/** Secrets follow from the identity and the ring, and spending is in the store, so any node can finish a handshake. */
+function hostFor(agent: string, { identity, ring, store, records }: Parts): VerifierHost {
+  const label = `ca2a channel ${agent}`;
+  let secrets = ring.secrets(label);
+  ring.onChange(() => {
+    secrets = ring.secrets(label);
+  });
   return {
+    // A period's key is last offered halfway through it, which leaves a slow upload the other half to arrive.
+    channelSecret: (at) => secrets.find(({ start, end }) => at < (start + end) / 2)?.secret,
     derive: (label) => identity.derive(`ca2a v1 ${agent} ${label}`),
     spend: async (name, expiry) => !(await store.putIfAbsent('challenges', `${agent}:${name}`, SPENT, expiry)),
     keep: (record) => records.keep(record),

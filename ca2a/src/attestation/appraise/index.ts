@@ -26,9 +26,10 @@ interface Expectations {
  */
 export async function appraiseOffer(offer: Offer, { nonce, policy, now }: Expectations): Promise<Appraisal> {
   const { platform, measurement, public_key: publicKey, evidence } = offer.attestation;
-  demand(publicKey === offer.channel_public_key, 'The attested key is not the offered channel key.');
+  // These two messages are the reference's, because a denial's hash covers them.
+  demand(publicKey === offer.channel_public_key, 'attestation report does not bind the offered channel key');
+  demand(offer.attestation.nonce === nonce, 'attestation report nonce does not match the expected nonce');
   demand(/^[0-9a-f]{64}$/.test(publicKey), 'The channel key is not 64 lowercase hex digits.');
-  demand(offer.attestation.nonce === nonce, 'The offer does not carry the expected nonce.');
   // Whatever measurement it claims, nothing stands behind the claim.
   if (platform === 'software-only')
     return { assurance: 'none', platform, measurement: SOFTWARE_MEASUREMENT, publicKey };
