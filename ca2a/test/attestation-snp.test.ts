@@ -111,6 +111,13 @@ describe('a well-signed report', () => {
     expect(await appraiseEdited(edit, policy)).toMatchObject({ assurance: 'hardware' });
   });
 
+  it('is matched with a chip id that its VCEK wraps in DER', async () => {
+    const signer = await ask.issue('Newer VCEK', { algorithm: 'p384', extensions: SIGNERS.wrapped });
+    expect(await appraiseEdited(() => {}, {}, signer)).toMatchObject({ assurance: 'hardware' });
+    const elsewhere = appraiseEdited((report) => report.fill(1, 0x1df, 0x1e0), {}, signer);
+    await expectRefusal(elsewhere, 'another chip');
+  });
+
   it("from a Turin is read in Turin's layout", async () => {
     const signer = await ask.issue('Turin VCEK', { algorithm: 'p384', extensions: SIGNERS.turin });
     const edit = (report: Buffer) => {

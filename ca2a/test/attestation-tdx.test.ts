@@ -96,6 +96,14 @@ describe('a well-signed quote', async () => {
 
   it.each<[string, Parameters<typeof appraiseWith>[0], string]>([
     ['debug mode', body(120, 1), 'debug mode'],
+    ['profiling', body(120, 0x10), 'profile'],
+    ['no SEPT_VE_DISABLE', body(123, 0), 'SEPT_VE_DISABLE'],
+    ['being migratable', body(123, 0x30), 'migratable'],
+    ['an old module of major version 0', { editBody: (bytes) => bytes.set([3, 0]) }, 'platform is older'],
+    ['a quoting enclave in debug mode', qe(48, 0x13), 'quoting enclave is not one'],
+    ['another enclave of the same signer', qe(256, 1), 'quoting enclave is not one'],
+    ['another MISCSELECT', qe(16, 1), 'quoting enclave is not one'],
+    ["SGX's collateral", { tcbInfo: { id: 'SGX' } }, 'not for TDX'],
     ['old microcode', body(2, 2), 'OutOfDate'],
     ['a revoked TCB', body(2, 1), 'Revoked'],
     ['an old TDX module', body(0, 3), 'OutOfDate'],
@@ -116,7 +124,7 @@ describe('a well-signed quote', async () => {
     ['another MRCONFIGID', { policy: { mrConfigId: other } }, 'MRCONFIGID'],
     ['an old evaluation', { policy: { minTcbEvaluation: 18 } }, 'evaluation 17'],
     ['a lapsed QE identity', { qeIdentity: { nextUpdate: inDays(-0.5).toISOString() } }, 'lapsed'],
-    ["another platform's collateral", { tcbInfo: { fmspc: '000000000000' } }, 'Fmspc'],
+    ["another platform's collateral", { tcbInfo: { fmspc: '000000000000' } }, 'another FMSPC'],
     [
       'collateral that the PCK signed for itself',
       { signers: [pck, platformCa, root] },
@@ -134,6 +142,11 @@ describe('a well-signed quote', async () => {
 
   it.each<[string, Parameters<typeof appraiseWith>[0]]>([
     ['in version 5', { version: 5 }],
+    ['with a TDX 1.5 body that names a service TD', { version: 5, bodyType: 3, ...body(600, 1) }],
+    ['with an extended TDX 1.5 body', { version: 5, bodyType: 4, ...body(660, 7) }],
+    ["from a newer module whose own level is below the platform's first", { editBody: (bytes) => bytes.set([3, 3]) }],
+    ['with LASS', body(123, 0x18)],
+    ['with ICSSD', body(122, 1)],
     ['from a module of major version 0', body(1, 0)],
     ['with a status that the policy lists', { ...body(2, 2), policy: { tcbStatuses: ['UpToDate', 'OutOfDate'] } }],
   ])('passes %s', async (_, options) => {

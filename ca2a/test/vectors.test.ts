@@ -1,5 +1,6 @@
 import { expect, it } from 'vitest';
 import { describeWith, readVector, vectorPath } from '../../test/support/needs.ts';
+import { loadAttestationPolicy } from '../src/attestation/index.ts';
 import { auditRecords } from '../src/audit/index.ts';
 import { ChainRefVerifier } from '../src/chain-ref/index.ts';
 import { signedBytes } from '../src/credentials/credential.ts';
@@ -9,7 +10,6 @@ import { checkChallenge, issueChallenge } from '../src/proof/challenge.ts';
 import { proofBytes, verifyHolder } from '../src/proof/holder-proof.ts';
 import { parseRecord, recordHash, verifyTraceDag } from '../src/records/index.ts';
 import { ChannelKey } from '../src/sealing/index.ts';
-import { loadAttestationPolicy } from '../src/attestation/index.ts';
 import { appraiseCaller } from '../src/verifier/caller-attestation.ts';
 import { createVerifier } from '../src/verifier/index.ts';
 

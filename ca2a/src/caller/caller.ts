@@ -121,7 +121,11 @@ export class Caller {
     const extensions = [...new Set([...((message.extensions ?? []) as string[]), EXTENSION_URI])];
     const params = withMessageMetadata(
       { ...original, message: { ...message, extensions, ...(seal && { parts: [PLACEHOLDER] }) } },
-      { ...(send.audience !== undefined && { [OwnKey.audience]: audienceOf(send.audience) }), ...(records.length > 0 && { [OwnKey.parentRecords]: records }), ...(grant && { [OwnKey.grant]: grant }) },
+      {
+        ...(send.audience !== undefined && { [OwnKey.audience]: audienceOf(send.audience) }),
+        ...(records.length > 0 && { [OwnKey.parentRecords]: records }),
+        ...(grant && { [OwnKey.grant]: grant }),
+      },
     );
 
     const recordId = bindRecordId({ method, chain, params });

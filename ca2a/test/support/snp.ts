@@ -17,6 +17,7 @@ const MILAN_TCB = [3, 1, 0, 0, 0, 0, 8, 209];
 export const TURIN_TCB = [2, 3, 1, 8, 0, 0, 0, 209];
 export const SIGNERS = {
   milan: [...LEVELS, amd('4', CHIP_ID)],
+  wrapped: [...LEVELS, amd('4', der(0x04, CHIP_ID))],
   turin: [...LEVELS, amd('3.9', derInteger(2)), amd('4', CHIP_ID.subarray(0, 8))],
   vlek: [...LEVELS, amd('5', der(0x16, Buffer.from('cloud.example')))],
 };

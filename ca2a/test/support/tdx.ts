@@ -26,6 +26,7 @@ export const PCK_EXTENSIONS = [
 
 export interface QuoteOptions {
   version?: 4 | 5;
+  bodyType?: 2 | 3 | 4;
   /** Leaf first. */
   chain?: TestCertificate[];
   editBody?(body: Buffer): unknown;
@@ -43,7 +44,7 @@ export interface CollateralOptions {
 
 const components = (...svns: number[]) => Array.from({ length: 16 }, (_, at) => ({ svn: svns[at] ?? 0 }));
 const platformLevel = (microcode: number, tcbStatus: string) => ({
-  tcb: { sgxtcbcomponents: components(5, 5), pcesvn: 11, tdxtcbcomponents: components(0, 0, microcode) },
+  tcb: { sgxtcbcomponents: components(5, 5), pcesvn: 11, tdxtcbcomponents: components(4, 0, microcode) },
   tcbStatus,
 });
 const svnLevels = [
@@ -62,7 +63,10 @@ const TCB_INFO = {
   ...dates,
   fmspc: FMSPC.toUpperCase(),
   tdxModule,
-  tdxModuleIdentities: [{ id: 'TDX_01', ...tdxModule, tcbLevels: svnLevels }],
+  tdxModuleIdentities: [
+    { id: 'TDX_01', ...tdxModule, tcbLevels: svnLevels },
+    { id: 'TDX_03', ...tdxModule, tcbLevels: [{ tcb: { isvsvn: 3 }, tcbStatus: 'UpToDate' }] },
+  ],
   tcbLevels: [platformLevel(3, 'UpToDate'), platformLevel(2, 'OutOfDate'), platformLevel(1, 'Revoked')],
 };
 const QE_IDENTITY = {
@@ -90,16 +94,16 @@ export async function tdxGuest() {
 
   function quote(
     reportData: Uint8Array,
-    { version = 4, chain = [pck, platformCa, root], ...edits }: QuoteOptions = {},
+    { version = 4, bodyType = 2, chain = [pck, platformCa, root], ...edits }: QuoteOptions = {},
   ) {
     const header = Buffer.concat([littleEndian(version, 2), littleEndian(2, 2), littleEndian(0x81, 4)], 48);
-    const body = Buffer.alloc(584);
+    const body = Buffer.alloc({ 2: 584, 3: 648, 4: 885 }[bodyType]);
     body.set([4, 1, 3]); // TEE_TCB_SVN: the module's level, its major version, and the microcode
     body[123] = 0x10; // SEPT_VE_DISABLE
     body.write(TDX_MEASUREMENT, 136, 'hex');
     body.set(reportData, 520);
     edits.editBody?.(body);
-    const signed = Buffer.concat(version === 4 ? [header, body] : [header, littleEndian(2, 2), sized(body)]);
+    const signed = Buffer.concat(version === 4 ? [header, body] : [header, littleEndian(bodyType, 2), sized(body)]);
 
     const authData = Buffer.alloc(32, 1);
     const qeReport = Buffer.alloc(384);

@@ -59,10 +59,16 @@ function checkSigner({ signingKey, chipId }: SnpReport, signer: Certificate, pol
     demand(extension(signer, Oid.cspId), 'The certificate of the SEV-SNP report is not a VLEK.');
     return;
   }
-  const hwId = extension(signer, Oid.hwId);
+  const hwId = unwrapped(extension(signer, Oid.hwId));
   demand(hwId?.length, 'The certificate of the SEV-SNP report is not a VCEK.');
   // A host may mask the chip id, and Turin's is only eight bytes long.
   demand(isZero(chipId) || Buffer.concat([hwId], chipId.length).equals(chipId), 'The VCEK belongs to another chip.');
+}
+
+/** AMD has issued the chip id both bare and as a DER octet string. Bare ones have 8 or 64 bytes, so length tells. */
+function unwrapped(hwId: Buffer | undefined): Buffer | undefined {
+  const wrapped = hwId?.[0] === 0x04 && (hwId[1] === 8 || hwId[1] === 64) && hwId.length === hwId[1] + 2;
+  return wrapped ? hwId.subarray(2) : hwId;
 }
 
 /** Old firmware can write any level into a report, but cannot get the key that AMD certifies for a newer one. */

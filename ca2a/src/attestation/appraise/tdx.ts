@@ -1,60 +1,37 @@
-/**
- * dcap-qvl checks the signatures from the PCK down to the quote, the quoting enclave and the platform's TCB level.
- * It does not check CA flags, the signatures and dates of revocation lists, who may sign collateral, or the TDX module.
- * Those are checked here, and it is handed only the paths that have passed.
- */
-import { type Collateral as DcapCollateral, QuoteVerifier, type TDReport10, utils } from '@phala/dcap-qvl';
-import { messageOf } from '@tacet/shared/errors';
-import { z } from 'zod';
+import { createHash, createPublicKey, type KeyObject, verify } from 'node:crypto';
 import { type Collateral, tdxEvidence } from '../evidence.ts';
 import { derBlocks } from '../files.ts';
 import type { TdxPolicy } from '../policy.ts';
 import { demand, parsing, readEvidence, refusal } from '../refusal.ts';
-import { parseTdxQuote } from '../tdx-quote.ts';
+import { parseTdxQuote, type TdReport, type TdxQuote } from '../tdx-quote.ts';
 import { type Attested, demandListed } from './attested.ts';
-import { type Certificate, type Path, verifyChain } from './chain.ts';
+import { type Path, verifyChain } from './chain.ts';
 import { checkRevocation, parseCrls } from './revocation.ts';
-
-const hex = z.hex().transform((text) => Buffer.from(text, 'hex'));
-const date = z.iso.datetime().transform((text) => new Date(text));
-const statement = z.object({ issueDate: date, nextUpdate: date, tcbEvaluationDataNumber: z.int() });
-const tdxModule = z.object({ mrsigner: hex, attributes: hex, attributesMask: hex });
-const moduleLevels = z.array(z.object({ tcb: z.object({ isvsvn: z.int() }), tcbStatus: z.string() }));
-const tcbInfoSchema = statement.extend({
-  fmspc: hex,
-  tdxModule,
-  tdxModuleIdentities: z.array(tdxModule.extend({ id: z.string(), tcbLevels: moduleLevels })).default([]),
-});
-type TcbInfo = z.output<typeof tcbInfoSchema>;
+import { type Platform, parseQeIdentity, parseTcbInfo, platformOf, type Statement, tcbStatus } from './tdx-tcb.ts';
 
 export async function appraiseTdx(input: unknown, policy: TdxPolicy, now: number): Promise<Attested> {
   const evidence = readEvidence(tdxEvidence, input);
-  const { report, pckChain } = parseTdxQuote(evidence.quote);
-  demand(
-    ((report.tdAttributes[0] ?? 0) & 1) === 0,
-    'The trust domain is in debug mode, so its host can read its memory.',
-  );
-  const pck = verifyChain('PCK', pckChain, policy.roots, now);
+  const quote = parseTdxQuote(evidence.quote);
+  const { report } = quote;
+  const pck = verifyChain('PCK', quote.pckChain, policy.roots, now);
   // Otherwise the PCK would qualify to sign its own collateral.
   demand(pck.length > 2, "The attestation policy must pin Intel's root CA, not the CA that issues PCKs.");
-  const collateral = await chooseCollateral(policy, pck[0], evidence.collateral);
-  const tcbInfo = readTcbInfo(collateral);
-  const qeIdentity = parsing('The QE identity is malformed.', () =>
-    statement.parse(JSON.parse(collateral.qe_identity)),
-  );
-  for (const signed of [tcbInfo, qeIdentity]) checkFresh(signed, policy, now);
+  checkSignatures(quote, pck[0].key);
+  checkAttributes(report);
 
-  const platformStatus = await verifyQuote(evidence.quote, pck, collateral, policy, now);
-  for (const status of [platformStatus, moduleStatus(report, tcbInfo) ?? platformStatus]) {
-    demand(
-      policy.tcbStatuses.some((accepted) => accepted === status),
-      `The TCB status is ${status}, which the attestation policy does not accept.`,
-    );
-  }
-  demandListed('RTMR0', report.rtMr0, policy.rtmr0);
-  demandListed('RTMR1', report.rtMr1, policy.rtmr1);
-  demandListed('RTMR2', report.rtMr2, policy.rtmr2);
-  demandListed('RTMR3', report.rtMr3, policy.rtmr3);
+  const platform = platformOf(pck[0]);
+  const collateral = await chooseCollateral(policy, platform, evidence.collateral);
+  const [tcbInfo, qeIdentity] = [parseTcbInfo(collateral.tcb_info), parseQeIdentity(collateral.qe_identity)];
+  for (const statement of [tcbInfo, qeIdentity]) checkFresh(statement, policy, now);
+  await verifyCollateral(collateral, pck, policy, now);
+  const status = tcbStatus(quote, platform, tcbInfo, qeIdentity);
+  demand(
+    policy.tcbStatuses.some((accepted) => accepted === status),
+    `The TCB status is ${status}, which the attestation policy does not accept.`,
+  );
+
+  const pinned = [policy.rtmr0, policy.rtmr1, policy.rtmr2, policy.rtmr3];
+  for (const [index, rtmr] of report.rtmrs.entries()) demandListed(`RTMR${index}`, rtmr, pinned[index]);
   demandListed('MRCONFIGID', report.mrConfigId, policy.mrConfigId);
   return {
     measurement: `sha384:${demandListed('MRTD', report.mrTd, policy.measurements)}`,
@@ -62,7 +39,41 @@ export async function appraiseTdx(input: unknown, policy: TdxPolicy, now: number
   };
 }
 
-async function chooseCollateral(policy: TdxPolicy, pck: Certificate, carried?: Collateral): Promise<Collateral> {
+const isSigned = (key: KeyObject, bytes: Uint8Array, signature: Uint8Array): boolean =>
+  key.asymmetricKeyDetails?.namedCurve === 'prime256v1' &&
+  verify('sha256', bytes, { key, dsaEncoding: 'ieee-p1363' }, signature);
+
+function checkSignatures(quote: TdxQuote, pck: KeyObject): void {
+  const { qeReport, attestationKey } = quote;
+  const fault = 'The TDX quote does not verify:';
+  demand(
+    isSigned(pck, qeReport.bytes, quote.qeSignature),
+    `${fault} the PCK did not sign the quoting enclave's report.`,
+  );
+  const vouched = createHash('sha256').update(attestationKey).update(quote.qeAuthData).digest();
+  demand(
+    vouched.equals(qeReport.reportData.subarray(0, 32)),
+    `${fault} there is a hash mismatch in its attestation key.`,
+  );
+  const [x, y] = [attestationKey.toString('base64url', 0, 32), attestationKey.toString('base64url', 32)];
+  const key = createPublicKey({ key: { kty: 'EC', crv: 'P-256', x, y }, format: 'jwk' });
+  demand(isSigned(key, quote.signed, quote.signature), `${fault} its attestation key did not sign it.`);
+}
+
+const Attribute = { debug: 1n, profiling: 0xfffen, septVeDisable: 1n << 28n, migratable: 1n << 29n } as const;
+
+/** Intel's verifier leaves attributes to its user. Only those that open a guest to its host are judged here. */
+function checkAttributes({ attributes }: TdReport): void {
+  demand(!(attributes & Attribute.debug), 'The trust domain is in debug mode, so its host can read its memory.');
+  demand(!(attributes & Attribute.profiling), 'The trust domain lets its host profile it.');
+  demand(
+    attributes & Attribute.septVeDisable,
+    'The trust domain lacks SEPT_VE_DISABLE, so its host can inject faults.',
+  );
+  demand(!(attributes & Attribute.migratable), 'The trust domain is migratable, so its memory can be exported.');
+}
+
+async function chooseCollateral(policy: TdxPolicy, { fmspc }: Platform, carried?: Collateral): Promise<Collateral> {
   const own = await policy.collateral().catch((cause: unknown) => {
     throw refusal("The attestation policy's collateral cannot be read.", cause);
   });
@@ -70,20 +81,13 @@ async function chooseCollateral(policy: TdxPolicy, pck: Certificate, carried?: C
     demand(carried, 'Neither the TDX evidence nor the attestation policy has collateral.');
     return carried;
   }
-  const fmspc = parsing('The PCK certificate names no platform.', () =>
-    utils.getFmspc(utils.getIntelExtension(pck.der)),
-  );
-  const found = own.find((collateral) => readTcbInfo(collateral).fmspc.equals(fmspc));
+  const found = own.find((collateral) => parseTcbInfo(collateral.tcb_info).fmspc.equals(fmspc));
   demand(found, `The attestation policy has no collateral for the platform with FMSPC ${fmspc.toString('hex')}.`);
   return found;
 }
 
-function readTcbInfo(collateral: Collateral): TcbInfo {
-  return parsing('The TCB info is malformed.', () => tcbInfoSchema.parse(JSON.parse(collateral.tcb_info)));
-}
-
-function checkFresh(signed: z.output<typeof statement>, { minTcbEvaluation }: TdxPolicy, now: number): void {
-  const { issueDate, nextUpdate, tcbEvaluationDataNumber } = signed;
+function checkFresh(statement: Statement, { minTcbEvaluation }: TdxPolicy, now: number): void {
+  const { issueDate, nextUpdate, tcbEvaluationDataNumber } = statement;
   demand(now * 1000 >= issueDate.getTime(), `The TDX collateral is not valid before ${issueDate.toISOString()}.`);
   demand(now * 1000 <= nextUpdate.getTime(), `The TDX collateral lapsed at ${nextUpdate.toISOString()}. Renew it.`);
   demand(
@@ -92,57 +96,18 @@ function checkFresh(signed: z.output<typeof statement>, { minTcbEvaluation }: Td
   );
 }
 
-/** Returns the worse of the platform's and the quoting enclave's TCB status. */
-async function verifyQuote(
-  quote: Buffer,
-  pck: Path,
-  collateral: Collateral,
-  policy: TdxPolicy,
-  now: number,
-): Promise<string> {
-  const tcbSigner = collateralSigner(collateral.tcb_info_issuer_chain, policy, now);
-  const qeSigner = collateralSigner(collateral.qe_identity_issuer_chain, policy, now);
+async function verifyCollateral(collateral: Collateral, pck: Path, { roots }: TdxPolicy, now: number): Promise<void> {
   const crls = parseCrls([collateral.root_ca_crl, collateral.pck_crl].map((crl) => Buffer.from(crl, 'hex')));
   await checkRevocation('PCK', pck, crls, now, 'every');
-  for (const signer of [tcbSigner, qeSigner]) await checkRevocation('TCB signing', signer, crls, now, 'every');
-
-  const checked: DcapCollateral & { pck_certificate_chain: string } = {
-    ...collateral,
-    pck_certificate_chain: pemOf(pck),
-    pck_crl_issuer_chain: pemOf(pck.slice(1)),
-    tcb_info_issuer_chain: pemOf(tcbSigner),
-    qe_identity_issuer_chain: pemOf(qeSigner),
-  };
-  try {
-    return QuoteVerifier.newWithRootCa((pck.at(-1) as Certificate).der).verify(quote, checked, now).status;
-  } catch (cause) {
-    throw refusal(`The TDX quote does not verify: ${messageOf(cause)}.`, cause);
+  for (const name of ['tcb_info', 'qe_identity'] as const) {
+    const pem = Buffer.from(collateral[`${name}_issuer_chain`]);
+    const chain = parsing('The TCB signing chain is malformed.', () => derBlocks(pem, 'CERTIFICATE'));
+    // Only a key that the root itself certifies may sign collateral. A PCK has the same root, and could vouch for itself.
+    const signer = verifyChain('TCB signing', chain.slice(0, 1), roots, now);
+    await checkRevocation('TCB signing', signer, crls, now, 'every');
+    demand(
+      isSigned(signer[0].key, Buffer.from(collateral[name]), Buffer.from(collateral[`${name}_signature`], 'hex')),
+      `Signature is invalid for ${name} in the TDX collateral.`,
+    );
   }
-}
-
-/** Only a key that the root itself certifies may sign collateral. A PCK has the same root, and could vouch for itself. */
-function collateralSigner(pem: string, { roots }: TdxPolicy, now: number): Path {
-  const chain = parsing('The TCB signing chain is malformed.', () => derBlocks(Buffer.from(pem), 'CERTIFICATE'));
-  return verifyChain('TCB signing', chain.slice(0, 1), roots, now);
-}
-
-function pemOf(path: readonly Certificate[]): string {
-  return path.map(({ der }) => utils.derToPem(der, 'CERTIFICATE')).join('\n');
-}
-
-/** Checks who signed the TDX module. From major version 1 on, a module also has a TCB status of its own. */
-function moduleStatus({ teeTcbSvn, mrSignerSeam, seamAttributes }: TDReport10, tcbInfo: TcbInfo): string | undefined {
-  const [svn = 0, major = 0] = teeTcbSvn;
-  const id = `TDX_${major.toString(16).padStart(2, '0').toUpperCase()}`;
-  const identity = tcbInfo.tdxModuleIdentities.find((candidate) => candidate.id.toUpperCase() === id);
-  const expected = major === 0 ? tcbInfo.tdxModule : identity;
-  demand(
-    expected?.mrsigner.equals(mrSignerSeam) &&
-      expected.attributes.equals(seamAttributes.map((byte, at) => byte & (expected.attributesMask[at] ?? 0xff))),
-    'The TDX module is not one that the collateral describes.',
-  );
-  if (major === 0) return undefined;
-  const level = identity?.tcbLevels.find(({ tcb }) => svn >= tcb.isvsvn);
-  demand(level, 'The TDX module is older than any that the collateral lists.');
-  return level.tcbStatus;
 }
