@@ -1,23 +1,25 @@
 import { probe as probeDeployment } from '@tacet/client/probe';
-import { readAuthorities } from '@tacet/runtime/files';
-import { flag } from '@tacet/runtime/settings';
+import { type Finding, finding } from '@tacet/runtime/checks';
 import { parseAddress } from '@tacet/shared/directory';
-import { z } from 'zod';
 import type { Run } from '../command.ts';
+import { oneLine } from './answers.ts';
+import { calling, callSchema, sessionOf } from './calling.ts';
 import { report } from './findings.ts';
 
-const schema = z.object({
-  ca: z.string().optional(),
-  directory: z.string().optional(),
-  insecureHttp: flag.default(false),
-  json: flag.default(false),
-});
+export const probe: Run = async ({ args: [address = ''], settings: read }) => {
+  const settings = await read(callSchema);
+  const { ca, directory, insecureHttp, account = process.env.TACET_ACCOUNT } = sessionOf(settings, 'auto');
+  const { relay, gatewayKey, agent } = parseAddress(address);
+  const findings = await probeDeployment({ relays: [relay], gatewayKey, ca, directory, insecureHttp });
 
-export const probe: Run = async (invocation) => {
-  const { ca, json, ...options } = await invocation.settings(schema);
-  const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
-  return report(
-    await probeDeployment({ ...options, relays: [relay], gatewayKey, ca: ca && readAuthorities(ca) }),
-    json,
-  );
+  const card = (): Promise<Finding> =>
+    finding('card', async () => {
+      if (!agent) return { result: 'skipped', detail: 'The address names no agent.' };
+      if (findings.some(({ check, result }) => check === 'cover cell' && result !== 'ok')) {
+        return { result: 'skipped', detail: 'An earlier check failed.' };
+      }
+      const { name, version } = await calling(address, settings, (call) => call.agent().card());
+      return `The agent answers as "${oneLine(name)}" ${oneLine(version)}.`;
+    });
+  return report(account ? [...findings, await card()] : findings, settings.json);
 };
