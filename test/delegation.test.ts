@@ -63,6 +63,7 @@ describe('a verifier in the gateway', () => {
     const [{ headers, body }] = heard('sealed words') as any;
     expect(headers).toMatchObject({ 'tacet-capability': 'read', 'tacet-delegation': expect.stringMatching(/^v1\./) });
     expect(JSON.stringify(body)).not.toContain(Key.chain);
+    expect(JSON.stringify(body)).not.toContain('urn:tacet:ca2a');
   });
 
   it('guards streams, and returns the record with the first event', async () => {

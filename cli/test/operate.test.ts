@@ -1,14 +1,16 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { probe } from '@tacet/client/probe';
+import { checkSidecar, probe } from '@tacet/client/probe';
 import { startGateway } from '@tacet/gateway';
 import { checkGateway } from '@tacet/gateway/check';
+import { tryGateways } from '@tacet/relay';
+import { checkListeners } from '@tacet/runtime/checks';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { gatewaySchema } from '../../gateway/src/server/config.ts';
 import { runTacet } from '../../test/support/cli.ts';
 import { startRecorder } from '../../test/support/outer.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { startStack } from '../../test/support/stack.ts';
+import { freePort, startStack } from '../../test/support/stack.ts';
 
 let stack: Awaited<ReturnType<typeof startStack>>;
 beforeAll(async () => {
@@ -38,6 +40,17 @@ describe('tacet probe', () => {
     });
     expect(code).toBe(0);
   });
+
+  it("goes on to the agent's card with an account, and says so when the account or the agent is unknown", async () => {
+    const TACET_ACCOUNT = await stack.addAccount('prober');
+    const card = async (address: string, env = { TACET_ACCOUNT }) => {
+      const { code, stdout } = await runTacet(['probe', address, '--json'], env);
+      return [code, JSON.parse(stdout).checks.at(-1)];
+    };
+    const [good, lost] = await Promise.all([card(stack.address), card(stack.address.replace('=demo', '=dmeo'))]);
+    expect(good).toMatchObject([0, { check: 'card', result: 'ok' }]);
+    expect(lost).toMatchObject([1, { check: 'card', result: 'failed' }]);
+  }, 120_000);
 
   it('refuses a --ca that holds no certificate', async () => {
     const { code, stderr } = await runTacet(['probe', stack.address, '--ca', file('a key, by mistake')]);
@@ -78,11 +91,74 @@ describe('tacet check', () => {
     [{ mailbox: { url: 'http://mailboxes.example' } }, /The mailbox URL is plain HTTP/],
     [{ mailbox: { host: '0.0.0.0' } }, /Mailboxes on 0\.0\.0\.0 need an https/],
     [{ mailbox: { host: '0.0.0.0', url: 'http://127.0.0.1' } }, /Mailboxes on 0\.0\.0\.0 need an https/],
+    [{ tlsCert: file(''), tlsKey: file('') }, /holds no PEM certificate/],
+    [{ relaySecretFile: file('one\ntwo\n') }, /has more than one line/],
+    [{ relaySecretFile: file('Bearer one') }, /must be one word/],
+    [
+      { agents: { demo: { url: 'http://127.0.0.1:1', card: { file: file('{\n"name": "a",\n}') } } } },
+      /config\.yaml\. Line 2 has a comma/,
+    ],
     [{ agents: { demo: 'agent.example' } }, /The URL of agent demo is not a URL/],
   ])('refuses %j, as a start would', async (settings, message) => {
     const options = { data: scratchDir(), relayUrl: stack.relayUrl, agents: { demo: stack.agent.url }, ...settings };
     await expect(checkGateway(gatewaySchema.parse(options))).rejects.toThrow(message);
     await expect(startGateway(options)).rejects.toThrow(message);
+  });
+
+  it('fails a relay URL with a wrong path or another gateway behind it, and not one that is yet to start', async () => {
+    const relayCheck = async (settings: object) =>
+      (
+        await checkGateway(gatewaySchema.parse({ data: stack.data, agents: { demo: stack.agent.url }, ...settings }))
+      )[0];
+    const other = await startStack();
+    onTestFinished(() => other.close());
+    expect(await relayCheck({ relayUrl: stack.relayUrl })).toMatchObject({ result: 'ok' });
+    expect(await relayCheck({ relayUrl: `${stack.relayUrl}/acme` })).toMatchObject({
+      result: 'failed',
+      detail: expect.stringMatching(/404/),
+    });
+    expect(await relayCheck({ relayUrl: stack.agent.url })).toMatchObject({ result: 'failed' });
+    expect(await relayCheck({ relayUrl: other.relayUrl })).toMatchObject({
+      result: 'failed',
+      detail: expect.stringMatching(/another identity/),
+    });
+    expect(await relayCheck({ relayUrl: `http://127.0.0.1:${await freePort()}` })).toMatchObject({ result: 'skipped' });
+  });
+
+  it('fails a data folder that is a file, and a port that is named twice', async () => {
+    const config = gatewaySchema.parse({ data: file('a'), relayUrl: stack.relayUrl, agents: { a: stack.agent.url } });
+    await expect(checkGateway(config)).rejects.toThrow('is a file');
+    const [port, metricsPort] = ['0.0.0.0', '127.0.0.1'].map((host) => ({ host, port: 8080 }));
+    await expect(checkListeners({ port: metricsPort!, metricsPort: port! })).rejects.toThrow('are both 8080');
+  });
+
+  it("fails a relay's gateway at a wrong path", async () => {
+    const gateways = { right: stack.gateway.url, wrong: `${new URL(stack.gateway.url).origin}/ohttp` };
+    expect(results(await tryGateways({ gateways }))).toEqual({
+      'gateway /ohttp/right': 'ok',
+      'gateway /ohttp/wrong': 'failed',
+    });
+  });
+
+  it('fails a sidecar that could make no call', async () => {
+    const open = await startStack({ gateway: { minProfile: 'cover' } });
+    onTestFinished(() => open.close());
+    const outcome = (options: object) => checkSidecar({ data: join(scratchDir(), 'new'), ...options });
+    expect(await outcome({ address: open.address })).toMatchObject([{ result: 'ok' }]);
+    expect(await outcome({ address: open.address.replace('=demo', '=dmeo') })).toMatchObject([{ result: 'failed' }]);
+    expect(await outcome({ address: open.address.replace('/ohttp', '/http') })).toMatchObject([{ result: 'failed' }]);
+    expect(await outcome({ address: stack.address })).toMatchObject([
+      { result: 'failed', detail: expect.stringMatching(/no account/) },
+    ]);
+    await expect(outcome({ address: open.address, profile: 'interactive' })).rejects.toThrow(/cover/);
+    await expect(outcome({ address: open.address.replace('&agent=demo', '') })).rejects.toThrow(/names no agent/);
+    await expect(outcome({})).rejects.toThrow(/Give an address/);
+  });
+
+  it("reads the command's own variables", async () => {
+    const config = file(`agents: {demo: "${stack.agent.url}"}`);
+    const { code, stdout } = await runTacet(['check', '--config', config], { TACET_RELAY_URL: `${stack.relayUrl}/no` });
+    expect([code, stdout]).toEqual([1, expect.stringMatching(/failed +relay .*404/)]);
   });
 
   it('fails a scope that names no agent of the gateway', async () => {
@@ -93,7 +169,9 @@ describe('tacet check', () => {
 
   it("passes a sidecar's file, and leaves its data folder alone", async () => {
     const data = join(scratchDir(), 'data');
-    const { code, stdout } = await runTacet(['check', '--config', file(`address: ${stack.address}\ndata: ${data}`)]);
+    const { code, stdout } = await runTacet(['check', '--config', file(`address: ${stack.address}\ndata: ${data}`)], {
+      TACET_ACCOUNT: await stack.addAccount('checker'),
+    });
     expect([code, stdout, existsSync(data)]).toEqual([0, expect.stringContaining('Valid for tacet proxy'), false]);
   });
 

@@ -9,8 +9,15 @@ const authority = { key: saved(alice.toPem()), chain: saved(chain), capability: 
 async function prepare(options: object, headers: [string, string][] = []): Promise<any> {
   const { verifier } = await callee({ agentKey: bob.publicKey });
   const delegation = await openDelegation(delegationSchema.parse({ ...authority, ...options }));
-  return delegation!.prepare({ method: 'SendMessage', params: sendOf(), headers, gatewayKey: 'key', agent: 'a' }, (nonce) => verifier.offer(nonce));
+  return delegation!.prepare(
+    { method: 'SendMessage', params: sendOf(), headers, gatewayKey: 'key', agent: 'a' },
+    (nonce) => verifier.offer(nonce),
+  );
 }
+
+it('names the gateway and the agent that a send is meant for', async () => {
+  expect((await prepare({})).params.message.metadata['urn:tacet:ca2a:v1:audience']).toBe('tacet:key/a');
+});
 
 it('no settings mean no delegation, and a setting without a key is an error', async () => {
   expect(await openDelegation()).toBeUndefined();

@@ -17,15 +17,24 @@ import { createVerifiers, verifierSchema } from '../src/verifier/index.ts';
 
 const ca2a = verifierSchema.parse({ trustedRoots: [root.publicKey], allow: ['read'] });
 const guarded = { ...agentSchema.parse('http://127.0.0.1'), ca2a };
-const agents = { one: guarded, two: guarded, inside: { ...guarded, ca2a: verifierSchema.parse({ mode: 'passthrough' }) } };
-const identity = { publicKey: 'ours', derive: (label: string) => createHmac('sha256', 'identity').update(label).digest() };
+const agents = {
+  one: guarded,
+  two: guarded,
+  inside: { ...guarded, ca2a: verifierSchema.parse({ mode: 'passthrough' }) },
+};
+const identity = {
+  publicKey: 'ours',
+  derive: (label: string) => createHmac('sha256', 'identity').update(label).digest(),
+};
 
 /** Two nodes that share only a store and an identity. */
 async function fleet(keep = async () => {}) {
   const listeners: (() => void)[] = [];
   let periodKey = 'first';
   const ring: any = {
-    secrets: (label: string) => [{ start: 0, end: 4e12, secret: createHmac('sha256', periodKey).update(label).digest() }],
+    secrets: (label: string) => [
+      { start: 0, end: 4e12, secret: createHmac('sha256', periodKey).update(label).digest() },
+    ],
     onChange: (listener: () => void) => listeners.push(listener),
   };
   const retire = () => {
@@ -126,7 +135,7 @@ describeWith(['openssl'], 'in passthrough, an agent behind TLS that needs a cred
       ...agentSchema.parse({ url, ...settings(cert) }),
       ca2a: verifierSchema.parse({ mode: 'passthrough' }),
     };
-    const verifiers = await createVerifiers({ agents: { one }, logger: silentLogger } as any);
+    const verifiers = await createVerifiers({ identity, agents: { one }, logger: silentLogger } as any);
     onTestFinished(() => verifiers.close());
     const { body } = await verifiers.offer({ opening: { agent: 'one' }, path: '/?nonce=n' } as any);
     return body.toString();

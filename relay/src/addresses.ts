@@ -18,7 +18,9 @@ export function parseRange(text: string): Range {
   return [address, address.kind() === 'ipv4' ? 32 : 128];
 }
 
-export const isRange = (text: string): boolean => ipaddr.isValidCIDR(text) || isIP(text) !== 0;
+/** The parser alone would take `10/8` for 0.0.0.10/8, and `010.0.0.0/8` for octal. */
+export const isRange = (text: string): boolean =>
+  isIP(text.split('/')[0] ?? '') !== 0 && (!text.includes('/') || ipaddr.isValidCIDR(text));
 
 export function inRanges(text: string, ranges: readonly Range[]): boolean {
   if (ranges.length === 0 || !ipaddr.isValid(text)) return false;

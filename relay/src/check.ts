@@ -1,18 +1,17 @@
 import { type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
 import { silentLogger } from '@tacet/runtime/log';
-import { parseSettings } from '@tacet/runtime/settings';
 import { MediaType } from '@tacet/shared/http';
-import { type RelayOptions, relaySchema } from './config.ts';
+import type { RelayOptions } from './config.ts';
 import { Documents } from './documents.ts';
 import { type Fault, Faults } from './faults.ts';
-import { makePlan } from './plan.ts';
+import { checkRelay } from './relay.ts';
 
 /** A gateway may start after its relay. */
 const NOT_UP: readonly Fault[] = [Faults.refused, Faults.unreachable, Faults.connectTimeout];
 
 /** Checks settings and their files as a start would, then asks each gateway for its keys as a client's GET would. */
-export async function checkRelay(options: RelayOptions): Promise<Finding[]> {
-  const { gateways } = makePlan(parseSettings(relaySchema, options));
+export async function tryGateways(options: RelayOptions): Promise<Finding[]> {
+  const { gateways } = checkRelay(options);
   const documents = new Documents(silentLogger);
   documents.configure(gateways);
   const findings = gateways.map(({ path, url }) =>

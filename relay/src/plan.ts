@@ -1,9 +1,8 @@
 import { isIP } from 'node:net';
-import { createSecureContext } from 'node:tls';
-import { readAuthorities, readSecret, readText } from '@tacet/runtime/files';
-import { checkUrl, isLoopback, loadTls } from '@tacet/runtime/net';
+import { readAuthorities, readSecret } from '@tacet/runtime/files';
+import { checkUrl, isLoopback, loadTls, readKeyPair } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import { isPrivateAddress } from './addresses.ts';
 import { GATEWAY_DEFAULTS, type GatewayConfig, type RelayConfig } from './config.ts';
 
@@ -128,18 +127,10 @@ function gatewayTls(where: string, own: GatewayConfig, config: RelayConfig): Gat
   const ca = own.ca ?? config.ca;
   const { clientCert, clientKey } = own.clientCert || own.clientKey ? own : config;
   if (!clientCert !== !clientKey) throw configError(`${where} needs clientCert and clientKey together.`);
-  const tls = {
+  return {
     ...(ca && { ca: readAuthorities(ca, `CA file of ${where}`) }),
-    ...(clientCert && { cert: readText(clientCert, `client certificate of ${where}`) }),
-    ...(clientKey && { key: readText(clientKey, `client key of ${where}`) }),
+    ...(clientCert && clientKey && readKeyPair(clientCert, clientKey)),
   };
-  try {
-    if (tls.cert !== undefined) createSecureContext(tls);
-  } catch (error) {
-    const files = `${clientCert}, ${clientKey}`;
-    throw configError(`The TLS files of ${where} (${files}) are not PEM, or do not match: ${messageOf(error)}`);
-  }
-  return tls;
 }
 
 const ms = (text: string): number => duration().parse(text);

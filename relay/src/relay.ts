@@ -29,7 +29,7 @@ export async function startRelay(
   options: RelayOptions,
   { logger = silentLogger }: { logger?: Logger } = {},
 ): Promise<Relay> {
-  let plan = planOf(options);
+  let plan = checkRelay(options);
   const documents = new Documents(logger);
   documents.configure(plan.gateways);
   const start = plan.workers > 1 ? (await import('./workers.ts')).startWorkers : startServer;
@@ -51,7 +51,7 @@ export async function startRelay(
   return {
     url: server.url,
     reload(changed): void {
-      const next = planOf(changed);
+      const next = checkRelay(changed);
       if (listenerOf(next) !== listenerOf(plan)) {
         throw new TacetError('CONFIG_ERROR', 'A change to host, port or workers, or to or from TLS, needs a restart.');
       }
@@ -65,10 +65,8 @@ export async function startRelay(
 }
 
 /** Checks settings and the files that they name, as starting would, without listening or connecting. */
-export function checkRelay(options: RelayOptions): void {
-  planOf(options);
+export function checkRelay(options: RelayOptions): Plan {
+  return makePlan(parseSettings(relaySchema, options));
 }
-
-const planOf = (options: RelayOptions): Plan => makePlan(parseSettings(relaySchema, options));
 
 const listenerOf = ({ host, port, workers, tls }: Plan): string => JSON.stringify([host, port, workers, Boolean(tls)]);

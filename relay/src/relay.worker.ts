@@ -70,5 +70,6 @@ process.on('message', async (message: ToWorker) => {
 });
 
 // A terminal or a service manager signals the whole group. The parent decides what follows.
-for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'])
+  process.on(signal, () => {});
 send({ type: 'loaded' });

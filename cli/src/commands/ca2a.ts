@@ -71,7 +71,8 @@ export const ca2aCommands: readonly Command[] = [
   {
     name: 'verify-dag',
     summary: 'verify delegation records offline',
-    example: 'tacet verify-dag --dag b.json --dag c.json --trusted-root "$ROOT" --trusted-signer "$B" --trusted-signer "$C"',
+    example:
+      'tacet verify-dag --dag b.json --dag c.json --trusted-root "$ROOT" --trusted-signer "$B" --trusted-signer "$C"',
     flags: [
       { spec: '--dag <file>', help: "records; repeatable, for several operators' exports", repeat: true },
       { spec: '--chain <file>', help: 'a chain to cross-check the records with; repeatable', repeat: true },

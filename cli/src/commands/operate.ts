@@ -1,15 +1,20 @@
 import type { Command } from '../command.ts';
-import { CONFIG, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
+import { CONFIG, DATA, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
 
 export const operateCommands: readonly Command[] = [
   {
     name: 'probe',
     args: '<address>',
-    summary: 'check a deployment from outside, with no account',
+    summary: 'check a deployment from outside; with an account, as far as the agent',
     example: 'tacet probe "$ADDRESS"',
     flags: [
       { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
       { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
+      {
+        spec: '--account-file <file>',
+        help: "an account secret, in place of TACET_ACCOUNT: also fetch the agent's card",
+      },
+      DATA,
       INSECURE_HTTP,
       JSON_OUTPUT,
     ],
@@ -17,7 +22,7 @@ export const operateCommands: readonly Command[] = [
   },
   {
     name: 'check',
-    summary: 'validate a configuration file and try its agents',
+    summary: 'find what in a configuration file would stop a start or a call',
     example: 'tacet check --config gateway.yaml',
     flags: [
       CONFIG,

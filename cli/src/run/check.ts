@@ -50,12 +50,12 @@ const CHECKS = {
   },
 
   async relay(invocation: Invocation): Promise<Finding[]> {
-    const { checkRelay } = await import('@tacet/relay');
+    const { tryGateways } = await import('@tacet/relay');
     const { relayCommandSchema, relayOptions } = await import('./relay.ts');
     const settings = await invocation.settings(relayCommandSchema);
     return invocation.applying(async () => {
       await checkListeners({ port: settings, metricsPort: metricsOf(settings) });
-      return checkRelay(relayOptions(settings));
+      return tryGateways(relayOptions(settings));
     });
   },
 

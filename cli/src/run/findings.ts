@@ -1,4 +1,4 @@
-import type { Finding } from '@tacet/client/probe';
+import type { Finding } from '@tacet/runtime/checks';
 import { ExitCode } from '../exit-codes.ts';
 import { printJson, table } from '../output.ts';
 

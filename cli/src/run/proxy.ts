@@ -1,12 +1,12 @@
 import { servingShape } from '@tacet/client/serving';
-import { startSidecar } from '@tacet/client/sidecar';
+import { type SidecarOptions, startSidecar } from '@tacet/client/sidecar';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import type { Run } from '../command.ts';
-import { stopSignal } from '../signals.ts';
+import type { Invocation, Run } from '../command.ts';
+import { serverSignals, stopSignal } from '../signals.ts';
 import { clientSchema, sessionOf, sidecarSecret, targetOf } from './calling.ts';
 
-export const proxy: Run = async ({ args, settings: read, applying }) => {
+export async function sidecarOptions({ args, settings: read, applying }: Invocation): Promise<SidecarOptions> {
   const settings = await read(clientSchema);
   const agents = new Map<string, Awaited<ReturnType<typeof targetOf>>['agent']>();
   for (const name of Object.keys(settings.agents))
@@ -27,26 +27,29 @@ export const proxy: Run = async ({ args, settings: read, applying }) => {
   }
   const [address = settings.address] = byAgent.values();
 
-  const sidecar = await applying(() =>
-    startSidecar({
-      ...Object.fromEntries(Object.entries(settings).filter(([key]) => key in servingShape)),
-      ...sessionOf(settings, 'cover'),
-      secret: sidecarSecret(settings),
-      address,
-      agents: Object.fromEntries(agents),
-    }),
-  );
-  const stopping = stopSignal();
+  return applying(() => ({
+    ...Object.fromEntries(Object.entries(settings).filter(([key]) => key in servingShape)),
+    ...sessionOf(settings, 'cover'),
+    secret: sidecarSecret(settings),
+    address,
+    agents: Object.fromEntries(agents),
+  }));
+}
+
+export const proxy: Run = async (invocation) => {
+  const stopping = serverSignals({ say: (message) => console.error(message) });
+  const settings = await sidecarOptions(invocation);
+  const sidecar = await invocation.applying(() => startSidecar(settings));
   console.log(`Listening on ${settings.socket ?? sidecar.url}`);
-  for (const name of agents.keys()) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);
+  for (const name of Object.keys(settings.agents ?? {})) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);
 
   if (await Promise.race([stopping.then(() => true), sidecar.closed])) {
     const closing = sidecar.close();
     if (settings.profile === 'interactive') return closing;
-    const until = settings.stayFor ? '--stay-for is over' : 'this epoch ends';
+    const until = settings.stayForMs ? '--stay-for is over' : 'this epoch ends';
     console.error(`Keeping up cover until ${until}. A second signal stops at once, which shows when your work ended.`);
     await Promise.race([closing, stopSignal().then(() => sidecar.destroy())]);
-  } else if (!settings.stayFor) {
+  } else if (!settings.stayForMs) {
     throw new TacetError('LINK_CLOSED', 'A link to a gateway has stopped, and the sidecar with it. Start it again.');
   }
 };

@@ -10,16 +10,16 @@ import { serverSignals } from '../signals.ts';
 /** All that a relay's configuration file may hold. */
 export const relayFileSchema = relaySchema.extend({ ...telemetrySchema.shape, logLevel });
 
-const schema = relayFileSchema.extend({ gatewayFlags: z.array(z.string()).optional() });
+export const relayCommandSchema = relayFileSchema.extend({ gatewayFlags: z.array(z.string()).optional() });
 
 export const relay: Run = async (invocation) => {
-  const settings = await invocation.settings(schema);
+  const settings = await invocation.settings(relayCommandSchema);
   const logger = createLogger(settings.logLevel);
   let ready = false;
   let running: Awaited<ReturnType<typeof startRelay>> | undefined;
   const reload = async (): Promise<void> => {
     try {
-      const next = await invocation.settings(schema);
+      const next = await invocation.settings(relayCommandSchema);
       if (!ready) return logger.warn('SIGHUP is ignored while the relay starts or drains.');
       await invocation.applying(() => running?.reload(relayOptions(next)));
       logger.info('The configuration is reloaded.');
@@ -47,7 +47,7 @@ export const relay: Run = async (invocation) => {
 };
 
 /** The relay's own settings. A `--gateway` adds to the file's gateways, or moves the one of its name. */
-export function relayOptions(settings: z.output<typeof schema>): RelayOptions {
+export function relayOptions(settings: z.output<typeof relayCommandSchema>): RelayOptions {
   const flags = settings.gatewayFlags ?? [];
   const [unnamed, ...more] = flags.filter((value) => !/^[^=:/]+=/.test(value));
   if (more.length > 0) {

@@ -5,7 +5,15 @@ import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
 import { flag } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { chainRules, describeGaps, parseKey, printLine, printVerified, reportingFaults, rulesShape } from './verdict.ts';
+import {
+  chainRules,
+  describeGaps,
+  parseKey,
+  printLine,
+  printVerified,
+  reportingFaults,
+  rulesShape,
+} from './verdict.ts';
 
 const schema = z.strictObject({
   ...rulesShape,
@@ -30,7 +38,8 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     const { roots, notChecked, format } = report;
     // Anyone can make records that agree with themselves.
     const trusted = rules.trustedSigners !== undefined;
-    if (flags.tree) console.log(`${drawTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
+    if (flags.tree)
+      console.log(`${drawTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
     // The line for the reference's own files, which have no signatures, is the reference's.
     else if (trusted || format === 'reference') {
       printVerified(summarise(report), notChecked, flags.json || format !== 'reference');

@@ -171,8 +171,9 @@ export class PrivateAgent {
     return this.#gateway.paid(this.name, method, asking.signal, async () => {
       const signed =
         delegation && isSend(method)
-          ? await delegation.prepare({ method, params, headers: asking.headers ?? [] }, (nonce) =>
-              this.#offer(nonce, asking),
+          ? await delegation.prepare(
+              { method, params, headers: asking.headers ?? [], gatewayKey: this.#gateway.key, agent: this.name },
+              (nonce) => this.#offer(nonce, asking),
             )
           : undefined;
       const headers = new Map([...this.allowed(asking), ...(signed?.headers ?? [])]);

@@ -1,7 +1,8 @@
 /** Checks a deployment from outside, as a client with no account would meet it. */
+import { type Finding, finding } from '@tacet/runtime/checks';
 import { decodeCell, encodeCell, NO_BYTES } from '@tacet/shared/call';
 import { periodAt, verifyDirectory } from '@tacet/shared/directory';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import { REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
 import { Carrier } from '../link/carrier.ts';
 import { DirectoryKeeper } from '../link/directory-keeper.ts';
@@ -10,11 +11,7 @@ import { Relays } from '../link/relays.ts';
 import { unbuffered } from './buffering.ts';
 import { type Answer, probeCall } from './call.ts';
 
-export interface Finding {
-  readonly check: string;
-  readonly result: 'ok' | 'failed' | 'skipped';
-  readonly detail: string;
-}
+export { checkSidecar } from './sidecar.ts';
 
 const CHECKS = ['directory', 'signature', 'cover cell', 'clock', 'runs', 'tunnel'] as const;
 /** Well inside the five minutes after which a gateway refuses calls. */
@@ -27,11 +24,8 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
   const carrier = new Carrier(relays, keeper, Date.now, () => {});
   const findings = new Map<string, Finding>();
   const check = async (name: (typeof CHECKS)[number], work: () => Promise<string>): Promise<boolean> => {
-    const outcome = await work().then(
-      (detail) => ({ result: 'ok', detail }) as const,
-      (error: unknown) => ({ result: 'failed', detail: messageOf(error) }) as const,
-    );
-    findings.set(name, { check: name, ...outcome });
+    const outcome = await finding(name, work);
+    findings.set(name, outcome);
     return outcome.result === 'ok';
   };
   let skipped = 'An earlier check failed.';

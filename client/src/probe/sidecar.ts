@@ -32,6 +32,8 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
     const entries = agents.map(([, agent]) => agent);
     caller = await Caller.open(entries, { ...settings, data }, { oneShot: true });
     const open = caller;
+    // As at a start, an address that names no agent is a fault in the settings.
+    for (const { address } of entries) open.agent([address].flat()[0] ?? '');
     return await Promise.all(
       agents.map(([prefix, agent]) => finding(`agent ${prefix}/`, () => tryAgent(open, agent, settings))),
     );

@@ -1,8 +1,9 @@
 /** The sidecar's settings, apart from the sidecar, so that a command can check them without loading a server. */
 import { listenerSettings } from '@tacet/runtime/net';
 import { duration, flag } from '@tacet/runtime/settings';
+import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { addresses, agentSchema, sessionShape } from '../session/options.ts';
+import { type AgentSettings, addresses, agentSchema, sessionShape } from '../session/options.ts';
 
 const webUrl = z.url({ protocol: /^https?$/, error: 'must be an http(s) URL' });
 
@@ -46,3 +47,17 @@ export const sidecarSchema = z.strictObject({
 
 export type SidecarOptions = z.input<typeof sidecarSchema>;
 export type SidecarSettings = z.output<typeof sidecarSchema>;
+
+/** Each agent by the path under which it is served, longer paths first. Refuses settings that could serve nothing. */
+export function servedAgents(settings: SidecarSettings): Map<string, AgentSettings> {
+  if (settings.socket !== undefined && settings.port !== 0) {
+    throw new TacetError('CONFIG_ERROR', 'Give --socket or --port, not both.');
+  }
+  const agents = new Map<string, AgentSettings>();
+  for (const [name, entry] of Object.entries(settings.agents)) {
+    agents.set(`/agents/${name}`, typeof entry === 'string' || Array.isArray(entry) ? { address: entry } : entry);
+  }
+  if (settings.address) agents.set('', { address: settings.address });
+  if (agents.size === 0) throw new TacetError('CONFIG_ERROR', 'Give an address, or list agents in --config.');
+  return agents;
+}

@@ -4,10 +4,8 @@ import { createServer as createTlsServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { loadTls } from '@tacet/runtime/net';
 import { parseSettings } from '@tacet/runtime/settings';
-import { TacetError } from '@tacet/shared/errors';
-import { type SidecarOptions, sidecarSchema } from '../serving/index.ts';
+import { type SidecarOptions, servedAgents, sidecarSchema } from '../serving/index.ts';
 import { Caller, type GatewayStatus } from '../session/caller.ts';
-import type { AgentSettings } from '../session/options.ts';
 import { startListening } from './listener.ts';
 import { Routes } from './routes.ts';
 
@@ -30,12 +28,7 @@ const FAREWELL_MS = 250;
 
 export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   const settings = parseSettings(sidecarSchema, options);
-  const agents = new Map<string, AgentSettings>();
-  for (const [name, entry] of Object.entries(settings.agents)) {
-    agents.set(`/agents/${name}`, typeof entry === 'string' || Array.isArray(entry) ? { address: entry } : entry);
-  }
-  if (settings.address) agents.set('', { address: settings.address });
-  if (agents.size === 0) throw new TacetError('CONFIG_ERROR', 'Give an address, or list agents in --config.');
+  const agents = servedAgents(settings);
 
   // The port is taken first, so that a busy one is found before any link shows itself to an observer.
   const tls = loadTls(settings);

@@ -18,7 +18,6 @@ export interface Listening {
 export async function startListening(server: Server, settings: SidecarSettings): Promise<Listening> {
   const { secret, socket, host } = settings;
   if (socket !== undefined) {
-    if (settings.port !== 0) throw new TacetError('CONFIG_ERROR', 'Give --socket or --port, not both.');
     await listenOnSocket(server, socket, secret ? 0o666 : 0o600);
     return { url: `${settings.tlsCert ? 'https' : 'http'}://localhost`, secret };
   }

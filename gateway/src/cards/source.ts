@@ -1,4 +1,5 @@
 import type { KeyObject } from 'node:crypto';
+import { readJson } from '@tacet/runtime/config-file';
 import { readText } from '@tacet/runtime/files';
 import type { Agent } from '../agents/agent.ts';
 import { type Card, readCard } from './read.ts';
@@ -18,6 +19,8 @@ export async function openCardSource({ name, config }: Agent): Promise<CardSourc
   const keys: KeyObject[] | undefined = verifyKeys === undefined ? undefined : loadVerifyKeys(verifyKeys);
   const verified = async (card: Card): Promise<Card> =>
     keys ? { ...card, fields: await verifyCard(name, card, keys) } : card;
+  // A card from an agent is refused without detail. The operator's own file can be quoted by line.
+  if (file !== undefined) readJson(file, `card of agent ${name}`);
   const text = file === undefined ? undefined : readText(file, `card of agent ${name}`);
   return {
     file: text === undefined ? undefined : await verified(await readCard(name, Buffer.from(text))),

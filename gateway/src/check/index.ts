@@ -1,3 +1,7 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { checkDataFolder, type Finding, finding } from '@tacet/runtime/checks';
+import { defaultDataDir } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
 import { Agent } from '../agents/agent.ts';
 import { auditTargetOf } from '../audit/settings.ts';
@@ -5,14 +9,21 @@ import { openCardSource } from '../cards/source.ts';
 import { mailboxUrlOf } from '../mailboxes/index.ts';
 import { edgeSettingsOf, type GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
+import { openRedisStore } from '../store/index.ts';
 import { parseRedisUrl } from '../store/redis-url.ts';
 import { createVerifiers } from '../verifier/index.ts';
+import { checkRelayUrl } from './relay.ts';
 
-/** Reads the files that a configuration names, as starting would, without listening or touching the store. */
-export async function checkGateway(config: GatewayConfig): Promise<void> {
-  const { identityFile, redis, mailbox, agents, insecureHttp } = config;
+/**
+ * Puts a configuration through the steps of a start, short of listening and of taking over the store, since a gateway
+ * may be running on it. A fault in the settings or their files is thrown, and one of a peer is a finding.
+ */
+export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
+  const { data = defaultDataDir(), identityFile, redis, mailbox, agents, insecureHttp } = config;
   edgeSettingsOf(config);
-  if (identityFile) readIdentity(identityFile);
+  const file = identityFile ?? join(data, 'identity.pem');
+  const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
+  if (!redis || !identity) checkDataFolder(data);
   if (redis) parseRedisUrl(redis);
   mailboxUrlOf(mailbox, insecureHttp);
   auditTargetOf(config);
@@ -29,4 +40,22 @@ export async function checkGateway(config: GatewayConfig): Promise<void> {
     ring: { secrets: () => [], onChange: () => () => {} },
   };
   await (await createVerifiers({ agents, ...state, logger: silentLogger })).close();
+
+  const peers = [checkRelayUrl(config.relayUrl, identity?.publicKey)];
+  if (redis) peers.push(finding('store', () => tryRedis(redis)));
+  return [...strayAgents(config), ...(await Promise.all(peers))];
+}
+
+async function tryRedis(url: string): Promise<string> {
+  await (await openRedisStore(url, silentLogger)).close();
+  return 'Redis answers, and is fit to hold the store.';
+}
+
+/** A gateway starts with a scope that names no agent of its own, whose tokens then reach nothing by that name. */
+function strayAgents({ scopes, agents }: GatewayConfig): Finding[] {
+  return Object.entries(scopes).flatMap(([name, scope]): Finding[] => {
+    const unknown = scope.agents?.filter((agent) => !Object.hasOwn(agents, agent)) ?? [];
+    const detail = `It names ${unknown.join(', ')}, but the agents are ${Object.keys(agents).join(', ')}.`;
+    return unknown.length > 0 ? [{ check: `scope ${name}`, result: 'failed', detail }] : [];
+  });
 }

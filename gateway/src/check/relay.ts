@@ -36,13 +36,16 @@ export function checkRelayUrl(relayUrl: string, gatewayKey: string | undefined):
     // A relay may take only POST. An empty request is refused for its size, and a wrong path for being that.
     const { status, type } = await ask({ method: 'POST', headers: { 'content-type': MediaType.request }, body: '' });
     if ([400, 411, 422, 429, 502, 503, 504].includes(status)) return `${url} takes requests, and serves no directory.`;
-    throw new Error(`${url} answers ${status}${type && ` with ${type}`}, so no relay forwards from there. Check its path.`);
+    throw new Error(
+      `${url} answers ${status}${type && ` with ${type}`}, so no relay forwards from there. Check its path.`,
+    );
   }
 
   return finding('relay', async () => {
     if (isPlaceholder(relayUrl)) return { result: 'skipped', detail: `${url.hostname} is a name for examples.` };
     return judge().catch((error) => {
-      if (!error.code || /^(ENOTFOUND|ERR_SSL_|HPE_|CERT_HAS_EXPIRED|ERR_TLS_CERT_ALTNAME)/.test(error.code)) throw error;
+      if (!error.code || /^(ENOTFOUND|ERR_SSL_|HPE_|CERT_HAS_EXPIRED|ERR_TLS_CERT_ALTNAME)/.test(error.code))
+        throw error;
       return { result: 'skipped', detail: `${url} cannot be tried from here: ${messageOf(error) || error.code}.` };
     });
   }).finally(() => client.destroy());

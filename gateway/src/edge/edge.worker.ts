@@ -33,7 +33,8 @@ const edge: Edge = {
 /** As a child process, the edge lives and dies with its parent, which also hands it the listening socket. */
 function parentProcess(): Channel {
   process.on('disconnect', () => process.exit());
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'])
+    process.on(signal, () => {});
   return {
     post: (message) => process.send?.(message),
     listen: (listener) =>

@@ -47,10 +47,15 @@ export function edgeSettingsOf(config: GatewayConfig): EdgeSettings {
   const tls = loadTls(config);
   if (relayCa && !tls)
     throw new TacetError('CONFIG_ERROR', 'A client certificate can be required only with --tls-cert.');
+  const relaySecret = relaySecretFile && readSecret(relaySecretFile, 'relay secret');
+  if (relaySecret && !/^\S{1,1024}$/.test(relaySecret)) {
+    const fault = 'must be one word of up to 1,024 characters, with no "Bearer" before it. No relay could send it';
+    throw new TacetError('CONFIG_ERROR', `The relay secret ${relaySecretFile} ${fault}.`);
+  }
   return {
     minProfile,
     tls,
-    relaySecret: relaySecretFile && readSecret(relaySecretFile, 'relay secret'),
+    relaySecret,
     relayCa: relayCa && readAuthorities(relayCa, "relay's authority"),
   };
 }
@@ -83,7 +88,7 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
 
     const ring = own(await openRing(config, state, logger));
     const records = own(await openRecordBook({ store, redis: config.redis, config, logger }));
-    const { guards, offer } = own(await createVerifiers({ agents, store, identity, records, logger }));
+    const { guards, offer } = own(await createVerifiers({ agents, store, identity, ring, records, logger }));
     const service = own(
       await createAgentService({ agents, store, logger, address, binding, mailbox, guards, insecureHttp }),
     );

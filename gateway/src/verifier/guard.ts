@@ -1,5 +1,12 @@
 import { metrics } from '@opentelemetry/api';
-import { CAPABILITY_HEADER, checkAudience, declareExtension, EXTENSION_URI, HANDLE_HEADER, withRecord } from '@tacet/ca2a/extension';
+import {
+  CAPABILITY_HEADER,
+  checkAudience,
+  declareExtension,
+  EXTENSION_URI,
+  HANDLE_HEADER,
+  withRecord,
+} from '@tacet/ca2a/extension';
 import { type Allowed, Refusal, type Verifier } from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
 import { a2aError, errorObject, isObject, type JsonObject, RpcError } from '@tacet/shared/a2a';

@@ -26,7 +26,8 @@ export const isPlaceholder = (url: string): boolean => /(^|\.)example(\.(com|net
 export async function checkListeners(listeners: Record<string, { host: string; port: number }>): Promise<void> {
   const earlier: [string, { host: string; port: number }][] = [];
   for (const [key, at] of Object.entries(listeners)) {
-    const meets = (host: string): boolean => host === at.host || [host, at.host].some((h) => /^(0\.0\.0\.0|::)$/.test(h));
+    const meets = (host: string): boolean =>
+      host === at.host || [host, at.host].some((h) => /^(0\.0\.0\.0|::)$/.test(h));
     const [other] = earlier.find(([, { host, port }]) => port !== 0 && port === at.port && meets(host)) ?? [];
     if (other) throw new TacetError('CONFIG_ERROR', `${other} and ${key} are both ${at.port}. Change one.`);
     earlier.push([key, at]);
