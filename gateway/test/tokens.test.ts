@@ -184,8 +184,8 @@ describe('issuance', () => {
 
   it('charges nothing when signing fails', async () => {
     const live = { key: keyOf(), period: desk.ring.periods[0] };
-    const quota = new Quota(desk.store, { id: 'unlucky', quota: 5 } as any, live as any);
-    await expect(quota.draw([randomBytes(256)], () => Promise.reject(new Error('down')))).rejects.toThrow('down');
+    const quota = new Quota(desk.store, { id: 'unlucky', quota: 5 } as any, { plain: live } as any);
+    await expect(quota.draw(randomBytes(256), 1, () => Promise.reject(new Error('down')))).rejects.toThrow('down');
     expect(await quota.remaining()).toBe(5);
   });
 
@@ -235,7 +235,7 @@ describe('issuance', () => {
     await desk.spend(token);
     const atIssuance = [...issued].filter((line) => !before.has(line));
     const atRedemption = [...(await dump())].filter((line) => !issued.has(line));
-    expect([atIssuance.length, atRedemption.length]).toEqual([4, 1]);
+    expect([atIssuance.length, atRedemption.length]).toEqual([3, 1]);
     expect(atIssuance.join()).not.toContain(secret.toString().slice(6));
 
     const forms = (bytes: Uint8Array) =>

@@ -45,6 +45,12 @@ export function routesOf(
       maxBytes: LARGE,
       maxOpen: 2000,
     },
+    ChangeVoucher: {
+      admit: tokens?.admit ?? tokensOff,
+      handle: tokens?.change ?? tokensOff,
+      maxBytes: 2 * TINY,
+      maxOpen: 2000,
+    },
     GetChannelOffer: { admit: atMostPerSecond(1000), handle: offer, maxBytes: TINY, maxOpen: 2000 },
     ReadMailbox: mailbox(handlers.ReadMailbox),
     AckMailbox: mailbox(handlers.AckMailbox),

@@ -1,6 +1,7 @@
 /**
- * Admits callers without knowing them. An account shows its secret to draw blindly signed tokens within a quota,
- * and each call spends one. A token admits one call, even across nodes and restarts, and nothing that is kept or
+ * Admits callers without knowing them. An account shows its secret to draw blindly signed vouchers or tokens within
+ * a quota. Anyone can change a voucher into smaller ones, down to tokens, and each call spends one token.
+ * A token admits one call, even across nodes and restarts, and nothing that is kept or
  * logged at issuance recurs when it is spent.
  */
 export { credentialFromHeader } from '@tacet/shared/tokens';

@@ -1,8 +1,7 @@
-import type { KeyObject } from 'node:crypto';
 import { field } from '@tacet/shared/bhttp';
-import { utf8 } from '@tacet/shared/bytes';
+import { concat, utf8 } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
-import { MediaType, mediaTypeOf } from '@tacet/shared/http';
+import { mediaTypeOf } from '@tacet/shared/http';
 import {
   decodeBatchRequest,
   decodeTokenRequest,
@@ -11,29 +10,18 @@ import {
   TOKEN_TYPE,
   TokenMediaType,
   type TokenRequest,
+  VOUCHERS_PATH,
 } from '@tacet/shared/tokens';
 import type { Reply, ServedCall } from '../calls/service.ts';
-import type { Store } from '../store/store.ts';
 import { type AccountRecord, authenticate } from './accounts.ts';
-import type { LiveKey } from './keys.ts';
+import { fits, type Issuer, type LiveKey, type OwnKey } from './keys.ts';
 import { Quota } from './quota.ts';
-import { refusal, tokenErrorStatus } from './refusals.ts';
-import type { Signer } from './signer.ts';
+import { parseRequest, problem, refusal, reply, tokenErrorStatus } from './refusals.ts';
+import { drawVouchers, listOffers } from './vouchers.ts';
 
 const PATH = '/tokens';
 
-export interface Issuer {
-  readonly store: Store;
-  readonly keys: readonly LiveKey[];
-  readonly signer: Signer;
-  readonly batch: number;
-  readonly overlapMs: number;
-  onIssued(tokens: number): void;
-}
-
-type OwnKey = LiveKey & { readonly privateKey: KeyObject };
-
-/** An account's visit, with the keys that it may draw under. */
+/** An account's visit, with the keys that it may draw plain tokens under. */
 interface Visit extends Issuer {
   readonly account: AccountRecord;
   readonly keys: readonly OwnKey[];
@@ -42,8 +30,12 @@ interface Visit extends Issuer {
 /** Answers `IssueTokens`. Refusals are HTTP replies, since a standard Privacy Pass client goes by the status. */
 export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
   try {
-    if (call.path !== PATH || !['GET', 'POST'].includes(call.method)) throw refusal('TOKEN_PATH_UNKNOWN');
     const account = await authenticate(issuer.store, call.opening.credential);
+    if (call.method === 'GET' && call.path === VOUCHERS_PATH) return await listOffers(issuer, account);
+    if (call.method === 'POST' && call.path.startsWith(`${VOUCHERS_PATH}/`)) {
+      return await drawVouchers(issuer, account, call.path.slice(VOUCHERS_PATH.length + 1), call.body);
+    }
+    if (call.path !== PATH || !['GET', 'POST'].includes(call.method)) throw refusal('TOKEN_PATH_UNKNOWN');
     const now = Date.now();
     // A key signs for as long as its tokens work, since a client's clock may be behind.
     const unexpired = issuer.keys.filter(({ period }) => now < period.end + issuer.overlapMs);
@@ -55,8 +47,9 @@ export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
     if (call.method === 'GET') return await listKeys(visit);
 
     const type = mediaTypeOf(field(call.headers, 'content-type'));
-    if (type === TokenMediaType.request) return await issueOne(visit, parse(decodeTokenRequest, call.body));
-    if (type === TokenMediaType.batchRequest) return await issueBatch(visit, parse(decodeBatchRequest, call.body));
+    if (type === TokenMediaType.request) return await issueOne(visit, parseRequest(decodeTokenRequest, call.body));
+    if (type === TokenMediaType.batchRequest)
+      return await issueBatch(visit, parseRequest(decodeBatchRequest, call.body));
     throw refusal('TOKEN_MEDIA_TYPE');
   } catch (error) {
     const status = error instanceof TacetError && tokenErrorStatus(error.code);
@@ -66,7 +59,8 @@ export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
 }
 
 /** An issuer directory (RFC 9578 §4), with what the account needs to know about each key. */
-async function listKeys({ store, account, keys, batch }: Visit): Promise<Reply> {
+async function listKeys(visit: Visit): Promise<Reply> {
+  const { keys, batch } = visit;
   const entries = keys.map(async (live) => ({
     'token-type': TOKEN_TYPE,
     'token-key': paddedBase64url(live.key.spki),
@@ -75,7 +69,7 @@ async function listKeys({ store, account, keys, batch }: Visit): Promise<Reply> 
     scope: live.scope,
     agents: live.agents,
     operations: live.operations,
-    remaining: await new Quota(store, account, live).remaining(),
+    remaining: await quotaFor(visit, live).remaining(),
   }));
   const directory = { 'issuer-request-uri': PATH, batch, 'token-keys': await Promise.all(entries) };
   return reply(200, TokenMediaType.directory, utf8(JSON.stringify(directory)));
@@ -95,25 +89,30 @@ async function issueBatch(visit: Visit, requests: readonly (TokenRequest | undef
 }
 
 async function signAll(
-  { store, account, keys, signer, onIssued }: Visit,
+  visit: Visit,
   requests: readonly (TokenRequest | undefined)[],
 ): Promise<(Uint8Array | undefined)[]> {
-  const signatures = new Map<TokenRequest | undefined, Uint8Array | undefined>();
-  for (const live of keys) {
+  const answers = new Map<TokenRequest | undefined, Uint8Array | undefined>();
+  for (const live of visit.keys) {
     const mine = requests.filter((request) => fits(live, request));
     if (mine.length === 0) continue;
-    const signed = await new Quota(store, account, live).draw(
-      mine.map((request) => request.blindedMessage),
-      (messages) => signer.sign(account.id, live.privateKey, messages),
+    const messages = mine.map((request) => request.blindedMessage);
+    const { granted, signatures } = await quotaFor(visit, live).draw(
+      concat([live.key.id, ...messages]),
+      mine.length,
+      (count) => visit.signer.sign(visit.account.id, live.privateKey, messages.slice(0, count)),
     );
-    for (const [index, request] of mine.entries()) signatures.set(request, signed[index]);
-    onIssued(signed.length);
+    for (const [index, request] of mine.slice(0, granted).entries()) answers.set(request, signatures[index]);
+    visit.onIssued(granted);
   }
-  return requests.map((request) => signatures.get(request));
+  return requests.map((request) => answers.get(request));
 }
 
-function fits({ key }: LiveKey, request: TokenRequest | undefined): request is TokenRequest {
-  return request?.truncatedKeyId === key.truncatedId && key.canSign(request.blindedMessage);
+/** Plain tokens count against the voucher period in which their key period ends. */
+function quotaFor({ store, account, vouchers }: Visit, plain: LiveKey): Quota {
+  const { end } = plain.period;
+  const set = vouchers.find(({ scope, period }) => scope === plain.scope && period.start < end && end <= period.end);
+  return new Quota(store, account, { plain, vouchers: set });
 }
 
 function whyRefused({ keys }: Visit, requests: readonly (TokenRequest | undefined)[]): TacetError {
@@ -122,20 +121,4 @@ function whyRefused({ keys }: Visit, requests: readonly (TokenRequest | undefine
     (request) => request && keys.every(({ key }) => key.truncatedId !== request.truncatedKeyId),
   );
   return refusal(unknown ? 'TOKEN_KEY_UNKNOWN' : 'TOKEN_REQUEST_INVALID');
-}
-
-function parse<T>(decode: (bytes: Uint8Array) => T, body: Uint8Array): T {
-  try {
-    return decode(body);
-  } catch {
-    throw refusal('TOKEN_REQUEST_INVALID');
-  }
-}
-
-function problem(status: number, { code, message }: TacetError): Reply {
-  return reply(status, MediaType.problem, utf8(JSON.stringify({ status, title: code, detail: message })));
-}
-
-function reply(status: number, contentType: string, body: Uint8Array): Reply {
-  return { status, headers: [['content-type', contentType]], body };
 }

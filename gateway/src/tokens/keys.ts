@@ -8,12 +8,15 @@ import {
   periodChallenge,
   type Scope,
   TokenKey,
+  type TokenRequest,
   VOUCHER_VALUES,
   widestFirst,
 } from '@tacet/shared/tokens';
 import type { RingSettings } from '../keys/ring.ts';
-import type { HeldTokenKey } from '../keys/schedule.ts';
+import type { HeldTokenKey, HeldVoucherPeriod } from '../keys/schedule.ts';
+import type { Store } from '../store/store.ts';
 import { scopesOf, type TokenSettings } from './settings.ts';
+import type { Signer } from './signer.ts';
 
 /** Leaves one of the thread pool's four threads to the store and DNS. */
 const KEYS_AT_ONCE = 3;
@@ -21,6 +24,7 @@ const KEYS_AT_ONCE = 3;
 /** What tokens need of the key ring. */
 export interface TokenRing {
   readonly periods: readonly (PeriodName & { readonly tokenKeys: readonly HeldTokenKey[] })[];
+  readonly voucherPeriods: readonly HeldVoucherPeriod[];
   readonly overlapMs: number;
   onChange(listener: () => void): () => void;
 }
@@ -33,6 +37,34 @@ export interface LiveKey extends Scope {
   readonly privateKey: KeyObject | undefined;
   readonly challenge: Uint8Array;
   readonly challengeDigest: Uint8Array;
+}
+
+export type OwnKey = LiveKey & { readonly privateKey: KeyObject };
+export type VoucherKey = OwnKey & { readonly value: number };
+
+/** One scope's keys in one voucher period, from the value 1 up. A voucher of value 1 is a token, and pays for a call. */
+export interface VoucherSet {
+  readonly scope: string;
+  readonly period: PeriodName;
+  readonly keyPeriods: number;
+  readonly keys: readonly [VoucherKey, ...VoucherKey[]];
+}
+
+/** All that signing needs. */
+export interface Issuer {
+  readonly store: Store;
+  /** The keys of plain tokens. */
+  readonly keys: readonly LiveKey[];
+  readonly vouchers: readonly VoucherSet[];
+  readonly signer: Signer;
+  readonly batch: number;
+  readonly overlapMs: number;
+  /** Told what each draw is worth, in calls. */
+  onIssued(calls: number): void;
+}
+
+export function fits({ key }: LiveKey, request: TokenRequest | undefined): request is TokenRequest {
+  return request?.truncatedKeyId === key.truncatedId && key.canSign(request.blindedMessage);
 }
 
 /** Gives the function that fills a new period with one key for each scope, or with its outside issuer's keys. */
@@ -119,4 +151,22 @@ export function liveKeys(
     }),
   );
   return keys.sort((a, b) => b.period.start - a.period.start || widestFirst(a, b));
+}
+
+/** The ring's voucher keys, less those of a scope that has left the settings. */
+export function voucherSets(
+  config: Pick<TokenSettings, 'scopes'>,
+  ring: Pick<TokenRing, 'voucherPeriods'>,
+  gatewayKey: string,
+): VoucherSet[] {
+  return ring.voucherPeriods.flatMap((held) =>
+    [...scopesOf(config).keys()].flatMap((scope): VoucherSet[] => {
+      const tokenKeys = held.tokenKeys.filter((key) => key.scope === scope);
+      // The sort in `liveKeys` is stable, so the keys of one scope stay in the order of their values.
+      const [token, ...higher] = liveKeys(config, { periods: [{ ...held, tokenKeys }] }, gatewayKey).map(
+        (live, index) => ({ ...live, value: VOUCHER_VALUES[index] }) as VoucherKey,
+      );
+      return token ? [{ scope, period: token.period, keyPeriods: held.keyPeriods, keys: [token, ...higher] }] : [];
+    }),
+  );
 }

@@ -72,7 +72,7 @@ export const tokenSettings = {
   voucherPeriod: duration('s', 1000, 7 * 86_400_000)
     .prefault('24h')
     .describe('How long vouchers last, and so how often a wallet shows its account. Rounded up to whole key periods'),
-  tokenBatch: integer(1, MAX_BATCH).default(32).describe('The most tokens signed for one request'),
+  tokenBatch: integer(1, MAX_BATCH).default(32).describe('The most plain tokens signed for one request'),
 };
 
 export type TokenSettings = z.output<z.ZodObject<typeof tokenSettings>>;

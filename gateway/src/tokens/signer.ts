@@ -8,10 +8,12 @@ import type { SigningTask } from './sign.worker.ts';
 /** Batches that may wait or be in hand. One account cannot fill the queue for the others. */
 const MAX_BATCHES = 512;
 const MAX_BATCHES_PER_ACCOUNT = 64;
+/** Changes name no account, so they share one part, and leave the rest to draws. */
+const MAX_CHANGES = 384;
 
 /** Signs on worker threads. */
 export class Signer {
-  readonly #waiting = new Map<string, number>();
+  readonly #waiting = new Map<string | undefined, number>();
   readonly #onError: (error: unknown) => void;
   #total = 0;
   #closed = false;
@@ -27,8 +29,13 @@ export class Signer {
     this.#pool.on('error', onError);
   }
 
-  async sign(accountId: string, privateKey: KeyObject, messages: readonly Uint8Array[]): Promise<Uint8Array[]> {
-    if (this.#total >= MAX_BATCHES || (this.#waiting.get(accountId) ?? 0) >= MAX_BATCHES_PER_ACCOUNT) {
+  async sign(
+    accountId: string | undefined,
+    privateKey: KeyObject,
+    messages: readonly Uint8Array[],
+  ): Promise<Uint8Array[]> {
+    const most = accountId === undefined ? MAX_CHANGES : MAX_BATCHES_PER_ACCOUNT;
+    if (this.#total >= MAX_BATCHES || (this.#waiting.get(accountId) ?? 0) >= most) {
       throw refusal('TOKEN_ISSUER_BUSY');
     }
     this.#count(accountId, 1);
@@ -49,7 +56,7 @@ export class Signer {
     return this.#pool.destroy();
   }
 
-  #count(accountId: string, change: number): void {
+  #count(accountId: string | undefined, change: number): void {
     const waiting = (this.#waiting.get(accountId) ?? 0) + change;
     this.#total += change;
     if (waiting === 0) this.#waiting.delete(accountId);

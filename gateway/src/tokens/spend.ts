@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { concat, equalBytes } from '@tacet/shared/bytes';
 import type { Opening } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import { covers, decodeToken } from '@tacet/shared/tokens';
+import { covers, decodeToken, type Token } from '@tacet/shared/tokens';
 import type { Store } from '../store/store.ts';
 import type { LiveKey } from './keys.ts';
 import { refusal } from './refusals.ts';
@@ -17,11 +17,16 @@ export interface Till {
   readonly overlapMs: number;
 }
 
+/** A token's or a voucher's key in the table of what is spent. */
+export function spentName({ nonce, challengeDigest }: Token): string {
+  return Buffer.from(concat([nonce, challengeDigest.subarray(0, 8)])).toString('base64url');
+}
+
 /** Checks the opening's token and spends it on this call, durably. Asked again for the same call, it agrees again. */
 export async function spend({ store, keys, overlapMs }: Till, opening: Opening, callKey: Uint8Array): Promise<void> {
   if (opening.credential.length === 0) throw refusal('TOKEN_MISSING');
   const token = decodeToken(opening.credential);
-  const name = Buffer.from(concat([token.nonce, token.challengeDigest.subarray(0, 8)])).toString('base64url');
+  const name = spentName(token);
   const purchase = createHash('sha256').update(callKey).update(` ${opening.agent} ${opening.operation}`).digest();
   const entry = concat([VERSION, purchase.subarray(0, 16)]);
 

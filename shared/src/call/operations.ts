@@ -22,6 +22,7 @@ export const OPERATIONS = [
   'ReadMailbox',
   'AckMailbox',
   'Probe',
+  'ChangeVoucher',
 ] as const;
 
 export type A2AMethod = (typeof A2A_METHODS)[number];

@@ -28,7 +28,7 @@ export interface Blinded {
 }
 
 export const os2ip = (bytes: Uint8Array): bigint => BigInt(`0x${Buffer.from(bytes).toString('hex')}`);
-const i2osp = (value: bigint): Uint8Array => Buffer.from(value.toString(16).padStart(2 * NK, '0'), 'hex');
+export const i2osp = (value: bigint): Uint8Array => Buffer.from(value.toString(16).padStart(2 * NK, '0'), 'hex');
 const sha384 = (...parts: Uint8Array[]): Uint8Array => createHash('sha384').update(concat(parts)).digest();
 const rsavp1 = (key: KeyObject, value: Uint8Array): Uint8Array =>
   publicEncrypt({ key, padding: constants.RSA_NO_PADDING }, value);

@@ -1,8 +1,17 @@
-import { createHash, createPublicKey, generateKeyPair, type KeyObject, randomBytes } from 'node:crypto';
+import { createHash, createPublicKey, generateKeyPair, hkdfSync, type KeyObject, randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import { concat, equalBytes } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { type BlindInput, blindAll, NK, os2ip, type RsaPublicKey, SALT_LENGTH, verifySignature } from './blind-rsa.ts';
+import {
+  type BlindInput,
+  blindAll,
+  i2osp,
+  NK,
+  os2ip,
+  type RsaPublicKey,
+  SALT_LENGTH,
+  verifySignature,
+} from './blind-rsa.ts';
 import { digestChallenge } from './challenge.ts';
 import type { TokenRequest } from './issuance.ts';
 import { encodeTokenInput, NONCE_LENGTH, type Token } from './token.ts';
@@ -70,6 +79,18 @@ export class TokenKey {
         );
       },
     }));
+  }
+
+  /** As `blind`, with all randomness expanded from a secret seed, so that a request can be made again after a crash. */
+  blindFrom(seed: Uint8Array, challenge: Uint8Array, count: number): PendingToken[] {
+    const randomness = Array.from({ length: count }, (_, index) => {
+      const expand = (use: string, length: number): Uint8Array =>
+        new Uint8Array(hkdfSync('sha256', seed, this.id, `tacet ${use} ${index}`, length));
+      // 256 bits more than the modulus has, so the remainder is as good as uniform.
+      const blind = i2osp(os2ip(expand('blind', NK + 32)) % this.#rsa.n);
+      return { nonce: expand('nonce', NONCE_LENGTH), salt: expand('salt', SALT_LENGTH), blind };
+    });
+    return this.blind(challenge, randomness);
   }
 
   /** Whether a blinded message is below the modulus, as it must be to be signed. */
