@@ -132,7 +132,7 @@ describe.each(Object.entries(PACERS))('under %s', (_, pacer) => {
 
   it('a dead path ends the call with an error', () => {
     const [result] = new World(pacer(), { loss: 1 }).play([{ at: 0, up: 10, down: [] }]);
-    expect(result).toMatchObject({ error: 'RELAY_UNREACHABLE', requests: [] });
+    expect(result).toMatchObject({ error: 'OUTCOME_UNKNOWN', requests: [] });
   });
 });
 

@@ -81,14 +81,13 @@ async function forward(
     const { postKey } = await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
     params = withWebhook(method, params, postUrl(mailboxUrl, postKey, mailbox));
   }
-  const seat = agent.room.seat(call.signal);
-  respond.seat = seat;
+  respond.forwarded = true;
   const answer = await agent.call(description.route, {
     method,
     params,
     headers: [...headers, ...(verdict?.headers ?? []).map(([name, value]) => [name.toLowerCase(), value] as const)],
     signal: call.signal,
-    seat,
+    reserve: call.reserve,
   });
 
   let annotate = verdict?.annotate.bind(verdict);

@@ -12,10 +12,10 @@ import {
   stringifyJson,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
+import { MAY_HAVE_RUN, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import type { Agent } from '../agents/agent.ts';
 import { Refusal, statusOf } from '../agents/faults.ts';
-import { type Seat, SMALL_BYTES } from '../agents/room.ts';
 import type { Reply } from '../calls/service.ts';
 
 export function jsonReply(body: Reply['body'], headers: Fields = [], status = 200): Reply {
@@ -26,8 +26,8 @@ export function jsonReply(body: Reply['body'], headers: Fields = [], status = 20
 export class Responder {
   id: RpcId = null;
   agent: Agent | undefined;
-  /** Left when the answer has gone to the caller. */
-  seat: Seat | undefined;
+  /** Set from the moment at which the agent may have the request. */
+  forwarded = false;
   readonly #logger: Logger;
 
   constructor(logger: Logger) {
@@ -35,10 +35,7 @@ export class Responder {
   }
 
   result(result: Json, headers: Fields): Reply {
-    const body = encodeJson(resultResponse(this.id, result));
-    if (body.length > SMALL_BYTES) return jsonReply(this.#seated(body), this.#clean(headers));
-    this.seat?.leave();
-    return jsonReply(body, this.#clean(headers));
+    return jsonReply(encodeJson(resultResponse(this.id, result)), this.#clean(headers));
   }
 
   stream(events: AsyncIterable<Json>, headers: Fields): Reply {
@@ -46,7 +43,6 @@ export class Responder {
   }
 
   error(error: unknown): Reply {
-    this.seat?.leave();
     const headers = error instanceof Refusal ? this.#clean(error.headers) : [];
     return jsonReply(encodeJson(this.#failure(error)), headers, statusOf(error));
   }
@@ -54,21 +50,9 @@ export class Responder {
   // The failure is the stream's last event, so it follows all that the agent did send and says why.
   async *#encode(events: AsyncIterable<Json>): AsyncGenerator<Uint8Array, void> {
     try {
-      for await (const event of events) yield* this.#seated(encodeSse(stringifyJson(resultResponse(this.id, event))));
+      for await (const event of events) yield encodeSse(stringifyJson(resultResponse(this.id, event)));
     } catch (error) {
       yield encodeSse(stringifyJson(this.#failure(error)), 'error');
-    } finally {
-      this.seat?.leave();
-    }
-  }
-
-  // A body is asked for its next piece once the caller has taken most of the last.
-  async *#seated(piece: Uint8Array): AsyncGenerator<Uint8Array, void> {
-    this.seat?.holding(piece.length);
-    try {
-      yield piece;
-    } finally {
-      this.seat?.leave();
     }
   }
 
@@ -78,7 +62,7 @@ export class Responder {
     // An unforeseen error's message may quote content, so only where it arose is logged.
     else if (!(error instanceof RpcError))
       this.#logger.error({ agent, at: framesOf(error) }, 'A call failed unexpectedly.');
-    const response = errorResponse(this.id, error);
+    const response = errorResponse(this.id, this.forwarded ? afterForwarding(error) : error);
     // A guard's refusal may carry a signed record, which no edit would leave valid.
     if (error instanceof RpcError && !(error instanceof Refusal)) return response;
     return { ...response, error: this.agent?.addresses.withholdAny(response.error) ?? response.error };
@@ -91,6 +75,15 @@ export class Responder {
       name === 'www-authenticate' && addresses ? addresses.withholdAny(value) : value,
     ]);
   }
+}
+
+/** Once the agent may have the request, no fault of the gateway's may pass for one that kept the call from running. */
+function afterForwarding(error: unknown): unknown {
+  if (error instanceof RpcError) return error;
+  if (!(error instanceof TacetError)) return outcomeUnknown('The call failed inside the gateway.');
+  if (error.code === 'AGENT_BAD_RESPONSE') return new TacetError(error.code, `${error.message} ${MAY_HAVE_RUN}`);
+  // The other faults of an agent say for themselves how far the request got.
+  return error.code.startsWith('AGENT_') ? error : outcomeUnknown(error);
 }
 
 function framesOf(error: unknown): string[] {

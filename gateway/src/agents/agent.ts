@@ -9,7 +9,6 @@ import type { AgentConfig } from './config.ts';
 import { loadAuthorities, loadHeaders } from './credentials.ts';
 import { refusalOf } from './faults.ts';
 import { callJsonRpc } from './jsonrpc.ts';
-import { Room } from './room.ts';
 import { chooseRoute, findRoute, type Route, type RouteSettings } from './route.ts';
 import { type AgentCall, type Answer, replyHeaders, Upstream } from './upstream.ts';
 
@@ -40,7 +39,6 @@ export class Agent {
   /** The names of the callers' headers that reach it. */
   readonly allowedHeaders: readonly string[];
   readonly addresses: InternalAddresses;
-  readonly room = new Room();
   readonly #settings: RouteSettings;
   readonly #upstream: Upstream;
   readonly #options: AgentOptions;

@@ -20,9 +20,9 @@ export async function callJsonRpc(upstream: Upstream, endpoint: URL, call: Agent
   });
   const headers = replyHeaders(response);
   if (streaming && isEventStream(response)) {
-    return { headers, events: upstream.whole(response, resultsOf(upstream, upstream.events(response, call.seat))) };
+    return { headers, events: upstream.whole(response, resultsOf(upstream, upstream.events(response, call.reserve))) };
   }
-  return { headers, result: resultOf(upstream, await upstream.json(response, call.seat)) };
+  return { headers, result: resultOf(upstream, await upstream.json(response, call.reserve)) };
 }
 
 async function* resultsOf(upstream: Upstream, responses: AsyncIterable<Json>): AsyncGenerator<Json, void> {

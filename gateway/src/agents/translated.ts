@@ -97,7 +97,7 @@ class FetchBridge {
       this.#onAnswer();
       return new Response(this.#reframe(response), { headers: { 'content-type': SSE_TYPE } });
     }
-    const document = await this.#upstream.json(response, this.#call.seat, this.#dialect);
+    const document = await this.#upstream.json(response, this.#call.reserve, this.#dialect);
     return document === undefined ? new Response(null, { status: 204 }) : new Response(encodeJson(document));
   };
 
@@ -124,7 +124,7 @@ class FetchBridge {
 
   // A web stream that fails drops what it holds, so this one closes and `rest` throws after the last whole event.
   #reframe(response: AgentResponse): ReadableStream<Uint8Array> {
-    const events = this.#upstream.events(response, this.#call.seat);
+    const events = this.#upstream.events(response, this.#call.reserve);
     return new ReadableStream({
       pull: async (controller): Promise<void> => {
         const next = await events.next().catch((error) => {

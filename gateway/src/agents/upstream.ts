@@ -18,9 +18,9 @@ import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { mediaTypeOf } from '@tacet/shared/http';
 import { type Dispatcher, Pool } from 'undici';
+import type { Reserve } from '../calls/service.ts';
 import { type AgentResponse, Exchange } from './exchange.ts';
 import { badResponse, refusalOf } from './faults.ts';
-import type { Seat } from './room.ts';
 
 /** A request that has been checked, in 1.0 JSON-RPC's terms. */
 export interface AgentCall {
@@ -28,7 +28,7 @@ export interface AgentCall {
   readonly params: JsonObject;
   readonly headers: Fields;
   readonly signal: AbortSignal;
-  readonly seat: Seat;
+  readonly reserve: Reserve;
 }
 
 /** An agent's answer in 1.0 ProtoJSON. Its errors are thrown. */
@@ -85,8 +85,8 @@ export class Upstream {
   }
 
   /** The JSON of a successful answer, or nothing if it is empty. Throws what the caller is to see of any other. */
-  async json(response: AgentResponse, seat: Seat, dialect?: Dialect): Promise<Json | undefined> {
-    const bytes = await this.bytes(metered(response.body, seat), REPLY_LIMITS.bytes);
+  async json(response: AgentResponse, reserve: Reserve, dialect?: Dialect): Promise<Json | undefined> {
+    const bytes = await this.bytes(metered(response, reserve), REPLY_LIMITS.bytes);
     if (response.status < 300 && bytes.length === 0) return undefined;
     return this.#document(response, bytes, response.status >= 300, dialect);
   }
@@ -98,9 +98,9 @@ export class Upstream {
   }
 
   /** The JSON of each event of a stream. An error event is thrown. */
-  async *events(response: AgentResponse, seat: Seat): AsyncGenerator<Json, void> {
+  async *events(response: AgentResponse, reserve: Reserve): AsyncGenerator<Json, void> {
     try {
-      for await (const { type, data } of readSse(response.body, REPLY_LIMITS.bytes, seat.reading)) {
+      for await (const { type, data } of readSse(response.body, REPLY_LIMITS.bytes, reserve)) {
         if (type === 'message' || type === 'error') yield this.#document(response, data, type === 'error');
       }
     } catch (error) {
@@ -163,12 +163,13 @@ export function replyHeaders(response: AgentResponse): Fields {
   return pickHeaders(Object.entries(response.headers), REPLY_HEADERS);
 }
 
-async function* metered(body: AsyncIterable<Uint8Array>, seat: Seat): AsyncGenerator<Uint8Array, void> {
+async function* metered({ headers, body }: AgentResponse, reserve: Reserve): AsyncGenerator<Uint8Array, void> {
+  const expected = Math.min(Number(headers['content-length']) || 0, REPLY_LIMITS.bytes);
   let bytes = 0;
   for await (const chunk of body) {
-    yield chunk;
     bytes += chunk.length;
-    await seat.reading(bytes);
+    await reserve(bytes, expected);
+    yield chunk;
   }
 }
 

@@ -10,15 +10,17 @@ export interface Ask {
   readonly until: number;
   /**
    * `held` waits for a full cell, and `prompt` for any bytes. `run` starts drawing at the frame's gap, and `resume`
-   * goes on from there; both answer nothing when that run has no more to do.
+   * goes on from there; both answer nothing when that run has no more to do. `store` keeps the frame and draws nothing.
    */
-  readonly mode: 'held' | 'prompt' | 'run' | 'resume';
+  readonly mode: 'held' | 'prompt' | 'run' | 'resume' | 'store';
 }
 
 /** A standard OHTTP request, opened. */
 export interface BareRequest {
   readonly enc: Uint8Array;
   readonly plaintext: Uint8Array;
+  /** Set unless the exchange is chunked: many standard clients read only known-length Binary HTTP. */
+  readonly knownLength: boolean;
 }
 
 /** The call whose down stream is the answer, or the BHTTP response that refuses it. */

@@ -2,19 +2,20 @@ import { createHmac } from 'node:crypto';
 import { errorResponse, parseRequest, RpcError, salvageId } from '@tacet/shared/a2a';
 import { decodeRequest, encodeResponse, field, type Request } from '@tacet/shared/bhttp';
 import { utf8 } from '@tacet/shared/bytes';
-import { AGENT_NAME, CALL_ID_BYTES, NO_BYTES, type Opening, type Operation } from '@tacet/shared/call';
+import { AGENT_NAME, CALL_ID_BYTES, NO_BYTES, type Opening, type Operation, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { credentialFromHeader } from '../tokens/index.ts';
+import type { Admissions } from './admissions.ts';
 import type { BareOutcome, BareRequest } from './ask.ts';
-import { callName, isTimely, markerExpiry } from './markers.ts';
+import { callName, markerExpiry } from './markers.ts';
 import { problemResponse, statusOf } from './problem.ts';
 import type { CallTable } from './table.ts';
 
 export interface BareOptions {
   readonly table: CallTable;
+  readonly admissions: Admissions;
   /** Keys the call id, since the relay sees `enc` and could otherwise draw the reply. */
   readonly idKey: Uint8Array;
-  draining(): boolean;
   /** When the last key now in use stops working. */
   keysEndAt(): number;
   /** The `Proxy-Authenticate` value, where tokens are required. */
@@ -27,21 +28,31 @@ const AGENT_PAGES: Readonly<Record<string, Operation>> = {
 };
 
 /** Makes a call of a standard OHTTP request. Its id comes from `enc`, so a replay meets the first one's marker. */
-export async function openBare({ enc, plaintext }: BareRequest, options: BareOptions): Promise<BareOutcome> {
-  const { table, challenge } = options;
+export async function openBare(
+  { enc, plaintext, knownLength }: BareRequest,
+  options: BareOptions,
+): Promise<BareOutcome> {
+  const { table, admissions, challenge } = options;
   let request: Request | undefined;
   try {
-    if (options.draining()) throw new TacetError('GATEWAY_STOPPING', 'The gateway is stopping. Make the call again.');
     request = decodeRequest(plaintext);
     const opening = openingOf(request, plaintext.length);
     const callId = new Uint8Array(createHmac('sha256', options.idKey).update(enc).digest().subarray(0, CALL_ID_BYTES));
     const name = callName(callId);
     // With no date to bound it, a replay works for as long as the key does.
-    const markUntil = markerExpiry(opening.minute || Math.ceil(options.keysEndAt() / 60_000));
-    const place = table.find(name) || table.admission(name) ? undefined : await table.open(callId, opening, markUntil);
-    if (!place || !('call' in place))
-      throw new TacetError('REPLAYED', 'This request has been seen before, and was not run again.');
-    place.call.receive({ callId, poll: 0, ack: 0, abort: false, prompt: true, offset: 0, data: plaintext });
+    const undatedUntil = opening.minute === 0 ? markerExpiry(Math.ceil(options.keysEndAt() / 60_000)) : undefined;
+    const seen = table.find(name) ?? admissions.pending(name);
+    const decision = seen ? undefined : await admissions.decide(callId, opening, { undatedUntil });
+    if (!decision || 'holder' in decision) {
+      throw new TacetError(
+        'REPLAYED',
+        'This request has been seen before. It may have run then, and was not run again.',
+      );
+    }
+    if ('deferred' in decision) throw outcomeUnknown(decision.deferred);
+    if ('refused' in decision) throw decision.refused;
+    const frame = { callId, poll: 0, ack: 0, abort: false, prompt: true, offset: 0, data: plaintext };
+    decision.call.receiveWhole(frame, knownLength);
     return { callId };
   } catch (error) {
     if (error instanceof RpcError && request) {
@@ -66,9 +77,7 @@ function openingOf(request: Request, length: number): Opening {
     throw new TacetError('EXPECTATION_FAILED', 'An encapsulated request cannot carry Expect.');
   const date = field(headers, 'date');
   const minute = date === undefined ? 0 : Math.floor(Date.parse(date) / 60_000);
-  if (date !== undefined && !isTimely(minute, Date.now())) {
-    throw new TacetError('CLOCK_SKEW', "The request's date is outside the range that the gateway accepts.");
-  }
+  if (date !== undefined && !(minute > 0)) throw new TacetError('CLOCK_SKEW', "The request's date cannot be read.");
   const target = targetOf(request);
   const credential =
     target.operation === 'IssueTokens'

@@ -3,98 +3,83 @@ import {
   encodeReplyFrame,
   type Frame,
   NO_BYTES,
-  type Opening,
   outcomeUnknown,
+  type ReplyFrame,
   refusal,
 } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
+import type { Admissions, Decision } from './admissions.ts';
 import type { Ask } from './ask.ts';
 import type { Fleet } from './fleet.ts';
-import type { LiveCall } from './live-call.ts';
-import { CLOCK_WINDOW_MS, callName, isTimely, type Markers, markerExpiry } from './markers.ts';
-import type { CallTable, Placement } from './table.ts';
+import { callName, isForgotten, type Markers } from './markers.ts';
+import type { CallTable } from './table.ts';
 
-const RETRY = encodeReplyFrame({ kind: 'retry' });
-const CLOSED = encodeReplyFrame({ kind: 'error', offset: 0, code: 'CALL_ABORTED', message: '' });
-const UNKNOWN = encodeReplyFrame(refusal(outcomeUnknown('The gateway restarted or gave up on this call.')));
+const RETRY: ReplyFrame = { kind: 'retry' };
+const CLOSED = refusal({ code: 'CALL_ABORTED', message: '' });
+const UNKNOWN = refusal(outcomeUnknown('The gateway restarted or gave up on this call.'));
 
-/** Answers frames: finds each one's call here or on another node, or opens it. */
+export interface ExchangeParts {
+  readonly table: CallTable;
+  readonly admissions: Admissions;
+  readonly markers: Markers;
+  readonly fleet: Fleet | undefined;
+}
+
+/** Answers frames: finds each one's call here or on another node, or has it admitted. */
 export class Exchange {
-  /** While set, a first frame is told to retry, and so finds another node or the restarted one. */
-  draining = false;
-  readonly #table: CallTable;
-  readonly #markers: Markers;
-  readonly #fleet: Fleet | undefined;
+  readonly #parts: ExchangeParts;
 
-  constructor(table: CallTable, markers: Markers, fleet: Fleet | undefined) {
-    this.#table = table;
-    this.#markers = markers;
-    this.#fleet = fleet;
+  constructor(parts: ExchangeParts) {
+    this.#parts = parts;
   }
 
   /** Never rejects: every outcome is a reply frame. A frame that another node forwarded goes no further. */
   async answer(ask: Ask, forwarded = false): Promise<Uint8Array> {
+    const { table, markers, fleet } = this.#parts;
+    const encode = (reply: ReplyFrame | undefined): Uint8Array => encodeReplyFrame(reply, ask.capacity);
     try {
       const frame = decodeFrame(ask.frame);
       if (!frame) return NO_BYTES;
       const name = callName(frame.callId);
-      const call = this.#table.find(name);
+      const call = table.find(name);
       const place = call ? { call } : await this.#place(name, frame, forwarded);
-      if (place === 'nowhere') return RETRY;
       if (place === 'unsure') return NO_BYTES;
-      if ('call' in place) return await this.#answerHere(name, place.call, frame, ask);
-      if (!this.#fleet || forwarded || place.holder === this.#markers.node) return UNKNOWN;
+      if (place === 'nowhere') return encode(RETRY);
+      if ('call' in place) {
+        if (!frame.abort) return encode(await place.call.exchange(frame, ask));
+        table.drop(name);
+        return encode(CLOSED);
+      }
+      if (!('holder' in place)) return encode(turnAway(place, frame));
+      if (!fleet || forwarded || place.holder === markers.node) return encode(UNKNOWN);
       // The call may well be alive, so a store that is down only costs it this frame.
-      return (await this.#fleet.ask(place.holder, ask).catch(() => NO_BYTES)) ?? UNKNOWN;
+      return (await fleet.ask(place.holder, ask).catch(() => NO_BYTES)) ?? encode(UNKNOWN);
     } catch (error) {
-      return encodeReplyFrame(refusal(this.#table.explain(error)), ask.capacity);
+      const fault = table.explain(error);
+      return encode(refusal(fault.code === 'INTERNAL' ? outcomeUnknown(fault) : fault));
     }
   }
 
-  async #answerHere(name: string, call: LiveCall, frame: Frame, ask: Ask): Promise<Uint8Array> {
-    if (frame.abort) {
-      this.#table.drop(name);
-      return CLOSED;
-    }
-    return call.receive(frame) ? encodeReplyFrame(await call.answer(frame, ask), ask.capacity) : NO_BYTES;
+  async #place(name: string, frame: Frame, forwarded: boolean): Promise<Decision | 'nowhere' | 'unsure'> {
+    const { table, admissions, markers } = this.#parts;
+    const pending = admissions.pending(name);
+    if (pending) return pending;
+    if (frame.opening && !frame.abort && !forwarded) return admissions.decide(frame.callId, frame.opening);
+    const marker = await markers.read(name).catch(() => 'unsure' as const);
+    // The call may have been opened here while its marker was being read.
+    const call = table.find(name);
+    return call ? { call } : (admissions.pending(name) ?? marker ?? 'nowhere');
   }
+}
 
-  async #place(name: string, frame: Frame, forwarded: boolean): Promise<Placement | 'nowhere' | 'unsure'> {
-    const { opening } = frame;
-    const opens = opening && !frame.abort && !forwarded && !this.draining && !this.#table.swamped;
-    try {
-      const admission = this.#table.admission(name) ?? (opens ? this.#open(frame.callId, opening) : undefined);
-      if (admission) return await admission;
-    } catch (refused) {
-      // An earlier copy of this frame may have been admitted, before a key expired or on another node.
-      // If the store cannot say, its fault is the answer: a firm refusal could be of a call that ran.
-      const holder = await this.#markers.holder(name).catch((fault: unknown) => {
-        if (opening) throw fault;
-      });
-      if (holder) return this.#heldBy(name, holder);
-      if (opening) throw refused;
-      return 'nowhere';
-    }
-    return this.#markers.holder(name).then(
-      (holder) => (holder ? this.#heldBy(name, holder) : 'nowhere'),
-      () => 'unsure',
-    );
+/** The answer to a frame whose call is not taken on. An error frame ends the call, and `retry` does not. */
+function turnAway(decision: Exclude<Decision, { call: unknown } | { holder: unknown }>, frame: Frame): ReplyFrame {
+  if (!frame.opening) return RETRY;
+  if ('deferred' in decision) {
+    const { deferred } = decision;
+    // Waiting does not mend a clock.
+    return deferred.code === 'CLOCK_SKEW' ? refusal(outcomeUnknown(deferred)) : { kind: 'retry', cause: deferred };
   }
-
-  /** The call may have been opened here while its marker was being read. */
-  #heldBy(name: string, holder: string): Placement | Promise<Placement> {
-    const call = this.#table.find(name);
-    return call ? { call } : (this.#table.admission(name) ?? { holder });
-  }
-
-  #open(callId: Uint8Array, opening: Opening): Promise<Placement> {
-    if (!isTimely(opening.minute, Date.now())) {
-      const minutes = CLOCK_WINDOW_MS / 60_000;
-      throw new TacetError(
-        'CLOCK_SKEW',
-        `This machine's clock is over ${minutes} minutes from the gateway's. Set it right.`,
-      );
-    }
-    return this.#table.open(callId, opening, markerExpiry(opening.minute));
-  }
+  // With its marker gone, only a call's very first frame is known to follow no copy that got in.
+  const doubtful = frame.poll > 1 && isForgotten(frame.opening.minute, Date.now());
+  return refusal(doubtful ? outcomeUnknown(decision.refused) : decision.refused);
 }

@@ -9,7 +9,7 @@ const RENEW_MS = 1000;
 const HOP_MS = 3;
 /** How long past its wait an answer is still expected. */
 const GRACE_MS = 2000;
-const MODES = ['held', 'prompt', 'run', 'resume'] as const;
+const MODES = ['held', 'prompt', 'run', 'resume', 'store'] as const;
 const ANSWER = 0xff;
 
 /**

@@ -8,6 +8,6 @@ export function atMostPerSecond(limit: number, now: () => number = Date.now): Ad
     const current = Math.floor(now() / 1000);
     count = current === second ? count + 1 : 1;
     second = current;
-    if (count > limit) throw new TacetError('OVERLOADED', 'The gateway is asked this too often. Try again shortly.');
+    if (count > limit) throw new TacetError('OVERLOADED', 'The gateway is asked this too often.');
   };
 }

@@ -15,7 +15,14 @@ export interface ServedCall {
   readonly body: Uint8Array;
   /** Fires when the caller aborts or is gone, or the gateway stops. */
   readonly signal: AbortSignal;
+  readonly reserve: Reserve;
 }
+
+/**
+ * Resolves once the call may hold this many bytes of the answer, or event, that it is reading. Until then the rest
+ * waits in the agent's socket. `expected` is the whole length, if that is known. Rejects if the call ends first.
+ */
+export type Reserve = (bytes: number, expected?: number) => Promise<void>;
 
 export interface Reply {
   readonly status: number;
@@ -41,4 +48,6 @@ export interface Route {
   readonly maxBytes: number;
   /** Calls of this operation that one node holds at a time. */
   readonly maxOpen: number;
+  /** Set if it takes no token. It then has memory apart from paying calls, and must be safe to drop and make again. */
+  readonly free?: true;
 }

@@ -1,9 +1,9 @@
 import { concat } from '@tacet/shared/bytes';
+import { outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import { Limits } from '@tacet/shared/http';
 import type { BareRequest } from '../calls/ask.ts';
 import { problemResponse } from '../calls/problem.ts';
-import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
+import type { EdgeContext } from './context.ts';
 import { abortCall, drawReply } from './draw.ts';
 
 const DRAW_BYTES = 1024 * 1024;
@@ -11,17 +11,17 @@ const DRAW_BYTES = 1024 * 1024;
 /** The BHTTP response to a standard OHTTP request, as it comes. It throws only if it breaks after its first bytes. */
 export async function* streamBare(
   { core }: EdgeContext,
-  request: BareRequest,
+  { enc, plaintext, knownLength }: BareRequest,
   gone?: AbortSignal,
 ): AsyncGenerator<Uint8Array> {
-  const outcome = await core.openBare({ enc: new Uint8Array(request.enc), plaintext: request.plaintext });
+  const outcome = await core.openBare({ enc: new Uint8Array(enc), plaintext, knownLength });
   if ('response' in outcome) return yield outcome.response;
   const { callId } = outcome;
   const abort = (): void => abortCall(core, callId);
   gone?.addEventListener('abort', abort);
   try {
     if (gone?.aborted) abort();
-    let fault = { code: 'CALL_ABORTED', message: 'The gateway gave up on the call.' };
+    let fault: { code: string; message: string } = outcomeUnknown('The gateway gave up on this call.');
     let started = false;
     for await (const reply of drawReply(core, {
       callId,
@@ -45,26 +45,17 @@ export async function* streamBare(
   }
 }
 
-/** The whole response, for a request that is not chunked. */
-export async function collectBare(context: EdgeContext, request: BareRequest, gone?: AbortSignal): Promise<Uint8Array> {
+/** The whole response, for a request that is not chunked. The core holds it until it is complete, so this is brief. */
+export async function collectBare(
+  context: EdgeContext,
+  { enc, plaintext }: Omit<BareRequest, 'knownLength'>,
+  gone?: AbortSignal,
+): Promise<Uint8Array> {
   const parts: Uint8Array[] = [];
-  let length = 0;
   try {
-    for await (const part of streamBare(context, request, gone)) {
-      length += part.length;
-      context.reading += part.length;
-      if (length > Limits.replyBytes || context.reading > MAX_READING_BYTES) {
-        return problemResponse({
-          code: 'REPLY_TOO_LARGE',
-          message: 'The reply is too long for one message. Use chunked OHTTP.',
-        });
-      }
-      parts.push(part);
-    }
+    for await (const part of streamBare(context, { enc, plaintext, knownLength: true }, gone)) parts.push(part);
     return concat(parts);
   } catch (error) {
     return problemResponse(error as TacetError);
-  } finally {
-    context.reading -= length;
   }
 }

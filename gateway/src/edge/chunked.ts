@@ -1,10 +1,11 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { concat } from '@tacet/shared/bytes';
-import { isRun, NO_BYTES, RUN_END, refusal } from '@tacet/shared/call';
+import { isRun, NO_BYTES, outcomeUnknown, RUN_END, refusal } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType } from '@tacet/shared/http';
 import { type ChunkSealer, openChunked } from '@tacet/shared/ohttp';
+import { ceilingFor, SMALL_BYTES } from '../calls/budget.ts';
 import { problemResponse } from '../calls/problem.ts';
 import { streamBare } from './bare.ts';
 import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
@@ -40,8 +41,9 @@ export async function serveChunked(
     context.reading += bytes;
     if (held > Limits.outerRequestBytes)
       throw new TacetError('TOO_LARGE', 'The request is larger than this gateway takes.');
-    if (context.reading > MAX_READING_BYTES)
-      throw new TacetError('OVERLOADED', 'The gateway has no room for this request now.');
+    // No marker records a refusal made here, so a relay could still have another copy of the request run.
+    if (held > SMALL_BYTES && context.reading > ceilingFor(held, MAX_READING_BYTES))
+      throw outcomeUnknown('The gateway has no room for this request now.');
     plain.push(...chunks);
   };
 
@@ -64,7 +66,7 @@ export async function serveChunked(
   } catch (error) {
     if (!opened) return respond(response, refusalFor(error));
     if (run) run.cut();
-    else fault = error as TacetError;
+    else fault ??= outcomeUnknown('The request was cut or garbled on its way.');
   } finally {
     context.reading -= held;
   }
@@ -77,7 +79,9 @@ export async function serveChunked(
     : sealAll(
         sealer,
         each(
-          fault ? [problemResponse(fault)] : streamBare(context, { enc: opener.enc, plaintext: concat(plain) }, gone),
+          fault
+            ? [problemResponse(fault)]
+            : streamBare(context, { enc: opener.enc, plaintext: concat(plain), knownLength: false }, gone),
         ),
         NO_BYTES,
       );

@@ -37,7 +37,7 @@ export class Run {
     this.#core = core;
   }
 
-  /** Whether the call was refused, so that the rest of the request is of no use. */
+  /** Whether the call was refused or told to wait, so that the rest of the request is of no use. */
   get refused(): boolean {
     return this.#answer !== undefined && this.#answer.kind !== 'data';
   }
@@ -90,12 +90,7 @@ export class Run {
   }
 
   async #store(frame: Frame): Promise<ReplyFrame | undefined> {
-    const ask = {
-      frame: encodeFrame({ ...frame, poll: 0 }),
-      capacity: RUN_CAPACITY,
-      until: 0,
-      mode: 'prompt',
-    } as const;
+    const ask = { frame: encodeFrame(frame), capacity: RUN_CAPACITY, until: 0, mode: 'store' } as const;
     return decodeReplyFrame(await this.#core.ask(ask));
   }
 

@@ -6,6 +6,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { GATEWAY_PATH } from '@tacet/shared/http';
 import { createAgentService } from '../a2a/index.ts';
 import { openRecordBook } from '../audit/index.ts';
+import { Admissions } from '../calls/admissions.ts';
 import { openBare } from '../calls/bare.ts';
 import { Exchange } from '../calls/exchange.ts';
 import { Fleet } from '../calls/fleet.ts';
@@ -96,14 +97,16 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
       config.tokens === 'off' ? undefined : own(createTokenService({ config, store, ring, gatewayKey, logger }));
 
     const markers = new Markers(store);
-    const table = own(new CallTable({ routes: routesOf(service, tokens, offer), markers, fleet: store.fleet, logger }));
+    const routes = routesOf(service, tokens, offer);
+    const callersBackAt = (): number => ring.callersBackAt;
+    const table = own(new CallTable({ routes, markers, fleet: store.fleet, logger, callersBackAt }));
+    const admissions = new Admissions(table, markers);
     const fleet = store.fleet ? own(new Fleet(state, markers.node)) : undefined;
-    const exchange = new Exchange(table, markers, fleet);
+    const exchange = new Exchange({ table, admissions, markers, fleet });
     await fleet?.join((ask) => exchange.answer(ask, true));
 
     const keysEndAt = (): number => (ring.periods.at(-1)?.end ?? Date.now()) + ring.overlapMs;
-    const draining = (): boolean => exchange.draining;
-    const bare = { table, draining, idKey: identity.derive('bare call id'), keysEndAt, challenge: tokens?.challenge };
+    const bare = { table, admissions, idKey: identity.derive('bare call id'), keysEndAt, challenge: tokens?.challenge };
     const core: Core = { ask: (ask) => exchange.answer(ask), openBare: (request) => openBare(request, bare) };
     const edgeKeys = (): EdgeKeys => ({
       directory: publishDirectory(ring, config, identity),
@@ -123,17 +126,18 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
       url: origin + GATEWAY_PATH,
       address,
       ready: async () =>
-        !exchange.draining &&
+        !admissions.draining &&
+        !table.full &&
         ring.current !== undefined &&
         (await store.ping().then(
           () => true,
           () => false,
         )),
       async drain(): Promise<void> {
-        exchange.draining = true;
+        admissions.draining = true;
         // An edge that is gone, as after `close`, has nothing left to send.
         await edges.drain().catch(() => {});
-        await drainCalls(table, config.drainTimeout);
+        await drainCalls(table, admissions, config.drainTimeout);
         await edges.settle().catch(() => {});
         await close();
       },

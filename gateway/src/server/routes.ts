@@ -18,7 +18,7 @@ async function tokensOff(): Promise<never> {
   throw new TacetError('TOKEN_NOT_NEEDED', 'This gateway takes calls without tokens, and issues none.');
 }
 
-/** Each operation has a count of its own, so that those which cost no token cannot crowd out the rest. */
+/** Each operation has places of its own, so that none can crowd out another. */
 export function routesOf(
   agents: AgentService,
   tokens: TokenService | undefined,
@@ -30,7 +30,13 @@ export function routesOf(
     maxBytes,
     maxOpen: 10_000,
   });
-  const mailbox = (handle: Handler): Route => ({ admit: agents.admitMailbox, handle, maxBytes: TINY, maxOpen: 10_000 });
+  const free = (admit: Admission, handle: Handler, maxOpen: number, maxBytes = TINY): Route => ({
+    admit,
+    handle,
+    maxBytes,
+    maxOpen,
+    free: true,
+  });
   const { handlers } = agents;
   return {
     ...(Object.fromEntries(A2A_METHODS.map((method) => [method, paid(handlers[method], LARGE)])) as Record<
@@ -39,21 +45,11 @@ export function routesOf(
     >),
     GetAgentCard: paid(handlers.GetAgentCard, SMALL),
     ListAgents: paid(handlers.ListAgents, SMALL),
-    IssueTokens: {
-      admit: tokens?.admit ?? tokensOff,
-      handle: tokens?.issue ?? tokensOff,
-      maxBytes: LARGE,
-      maxOpen: 2000,
-    },
-    ChangeVoucher: {
-      admit: tokens?.admit ?? tokensOff,
-      handle: tokens?.change ?? tokensOff,
-      maxBytes: 2 * TINY,
-      maxOpen: 2000,
-    },
-    GetChannelOffer: { admit: atMostPerSecond(1000), handle: offer, maxBytes: TINY, maxOpen: 2000 },
-    ReadMailbox: mailbox(handlers.ReadMailbox),
-    AckMailbox: mailbox(handlers.AckMailbox),
-    Probe: { admit: atMostPerSecond(20), handle: probe, maxBytes: TINY, maxOpen: 100 },
+    IssueTokens: free(tokens?.admit ?? tokensOff, tokens?.issue ?? tokensOff, 2000, LARGE),
+    ChangeVoucher: free(tokens?.admit ?? tokensOff, tokens?.change ?? tokensOff, 2000, 2 * TINY),
+    GetChannelOffer: free(atMostPerSecond(1000), offer, 2000),
+    ReadMailbox: free(agents.admitMailbox, handlers.ReadMailbox, 10_000),
+    AckMailbox: free(agents.admitMailbox, handlers.AckMailbox, 10_000),
+    Probe: free(atMostPerSecond(20), probe, 100),
   };
 }

@@ -88,6 +88,7 @@ export async function startService(agents: Record<string, any>, { data = scratch
       headers: Object.entries({ ...headers, ...(claim && { 'tacet-claim': claim }) }),
       body: typeof body === 'string' ? Buffer.from(body) : body,
       signal: call.signal ?? new AbortController().signal,
+      reserve: async () => {},
     });
   };
   const request = (method: string, params: any, call: any = {}) =>

@@ -4,6 +4,7 @@ import { Download } from './download.ts';
 import { encodeFrame, type Frame, NO_BYTES, type Range } from './frame.ts';
 import { REPLY_WINDOW } from './gateway-call.ts';
 import type { Opening } from './opening.ts';
+import { outcomeUnknown, Patience } from './patience.ts';
 import { DATA_FRAME_OVERHEAD, type ErrorFrame, type ReplyFrame } from './reply-frame.ts';
 import { Upload } from './upload.ts';
 
@@ -47,17 +48,14 @@ interface Pending {
   answered: boolean;
 }
 
-/** How long a call goes unanswered before it fails: before the gateway has confirmed it, and after. */
-const PATIENCE_MS = { opening: 10_000, opened: 60_000 };
-const MIN_FAILURES = 3;
 const CLOSE_ATTEMPTS = 3;
 /**
  * Under `cover`, bytes are acknowledged only this long after the cell that fetched them was sent. Acknowledging on
  * arrival would let the gateway measure this client's round trip, and join its calls by it.
  */
 const ACK_LAG_MS = 1000;
-/** Refusals that an earlier copy of the first frame need not have met. */
-const PASSING_REFUSALS = new Set(['STORE_UNAVAILABLE', 'OVERLOADED', 'INTERNAL']);
+/** An opening that is older than this may be refused for its age, by a gateway that no longer remembers the call. */
+const OPENING_MS = 4 * 60_000;
 
 /** The client's end of one call. It makes frames when a pacer asks, and has no I/O and no clock of its own. */
 export class ClientCall {
@@ -86,7 +84,9 @@ export class ClientCall {
   #ackSent = 0;
   #ackHeard = 0;
   #slowestReplyMs = 0;
-  #silence: { since: number; failures: number; cause?: TacetError } | undefined;
+  readonly #patience = new Patience();
+  #firstSentAt = Number.POSITIVE_INFINITY;
+  #deferred = false;
   #closeAttempts = CLOSE_ATTEMPTS;
   #aborted = false;
 
@@ -175,14 +175,17 @@ export class ClientCall {
     return this.#launch([polls ? this.#fill(header, capacity.up) : header], false, now);
   }
 
-  /** The frames for one run: what is unconfirmed of the request, then a poll for all the rest of the reply. */
+  /**
+   * The frames for one run: what is unconfirmed of the request, then a poll for all the rest of the reply.
+   * A call that was told to wait sends one frame, to ask again.
+   */
   run(now: number): Flight {
     this.#up.rewind();
     const poll = ++this.#polls;
     const from = { offset: this.#down.contiguous, length: 0 };
     const frames: Frame[] = [];
     do frames.push(this.#fill(this.#header(now, poll, from, true), RUN_CAPACITY));
-    while (this.#up.unsent > 0 && frames.length < RUN_BURST.up);
+    while (this.#up.unsent > 0 && frames.length < (this.#deferred ? 1 : RUN_BURST.up));
     return this.#launch(frames, true, now);
   }
 
@@ -191,8 +194,9 @@ export class ClientCall {
     const abort = this.outcome !== undefined;
     const offset = poll > 0 && this.#up.unsent > 0 ? this.#up.nextOffset : 0;
     const opens = poll > 0 && !this.#opened && this.#up.unsent > 0 && offset === 0;
-    if (opens) this.#opening ??= { ...target, minute: Math.floor(now / 60_000), length: this.#up.length };
-    const opening = opens ? this.#opening : undefined;
+    const opening = opens
+      ? (this.#opening ?? { ...target, minute: Math.floor(now / 60_000), length: this.#up.length })
+      : undefined;
     return { callId: id, poll, ack: this.#ack(now, prompt), gap, opening, abort, prompt, offset, data: NO_BYTES };
   }
 
@@ -244,7 +248,9 @@ export class ClientCall {
     this.#pending.add(pending);
     this.lastSentAt = now;
     this.#ackSent = first.ack;
-    if (pending.opens) this.#openings++;
+    // The minute is that of the first copy to leave, however long the call was held back before.
+    this.#opening ??= first.opening;
+    if (pending.opens && this.#openings++ === 0) this.#firstSentAt = now;
     if (pending.aborts) this.#closeAttempts--;
     if (pending.slice.length > 0) this.activeAt = now;
     return {
@@ -258,9 +264,16 @@ export class ClientCall {
     if (!pending.run) this.#slowestReplyMs = Math.max(this.#slowestReplyMs, now - pending.sentAt, 1);
     // An abort that overtook the first frame has ended nothing.
     if (pending.aborts && (reply.kind !== 'retry' || this.#opened)) this.#closeAttempts = 0;
-    if (this.outcome || (reply.kind === 'retry' && !pending.afterOpened)) return;
+    if (this.outcome) return;
+    if (reply.kind === 'retry' && reply.cause) {
+      this.#deferred = true;
+      this.#patience.deferred(reply.cause, this.#opened);
+      return;
+    }
+    if (reply.kind === 'retry' && !pending.afterOpened) return;
     pending.answered = true;
-    this.#silence = undefined;
+    this.#deferred = false;
+    this.#patience.answered();
     if (reply.kind === 'data') {
       this.#opened = true;
       this.#ackHeard = Math.max(this.#ackHeard, pending.ack);
@@ -273,7 +286,7 @@ export class ClientCall {
         this.#fetched.push({ sentAt: pending.sentAt, reach: reply.offset + reply.data.length });
       }
     } else if (reply.kind === 'error') {
-      this.#down.endAt(reply.offset, this.#errorOf(reply));
+      this.#down.endAt(reply.offset, this.#errorOf(reply, now));
       if (!this.#opened && pending.opens && this.#openings === 1) this.#closeAttempts = 0;
     } else {
       this.#down.endAt(0, outcomeUnknown('The gateway no longer knows this call.'));
@@ -281,30 +294,19 @@ export class ClientCall {
     this.onProgress();
   }
 
-  #errorOf({ code, message }: ErrorFrame): TacetError {
-    const doubtful = !this.#opened && this.#openings > 1 && PASSING_REFUSALS.has(code);
-    return doubtful ? outcomeUnknown(message) : new TacetError(code, message);
+  #errorOf({ code, message }: ErrorFrame, now: number): TacetError {
+    const late = code === 'CLOCK_SKEW' && now - this.#firstSentAt > OPENING_MS;
+    return late ? outcomeUnknown('The call took too long to reach the gateway.') : new TacetError(code, message);
   }
 
   #end(pending: Pending, now: number, cause?: TacetError): void {
+    const first = this.#pending.delete(pending);
     // A run's reply confirms only as much as it says was received.
-    if (this.#pending.delete(pending) && (pending.run || !pending.answered)) this.#up.lose(pending.slice);
-    else if (!cause) return;
-    if (pending.answered || this.outcome) return;
-    this.#silence ??= { since: now, failures: 0 };
-    if (cause) this.#silence.cause = cause;
-    const patience = this.#opened ? PATIENCE_MS.opened : PATIENCE_MS.opening;
-    if (++this.#silence.failures < MIN_FAILURES || now - this.#silence.since < patience) return;
-    const why = this.#silence.cause?.message ?? 'The gateway did not answer in time.';
-    const code = this.#silence.cause?.code;
-    // An outer 503, which anyone on the path can send, must not pass for the gateway's sealed word that nothing ran.
-    const unknown = this.#opened || !code || PASSING_REFUSALS.has(code);
-    this.abort(unknown ? outcomeUnknown(why) : new TacetError(code, `${why} ${MAY_HAVE_RUN}`));
+    if (first && (pending.run || !pending.answered)) this.#up.lose(pending.slice);
+    // While the gateway's keys are replaced nothing can get through, and whoever keeps the directory bounds that wait.
+    if (pending.answered || this.outcome || cause?.code === 'STALE_KEY') return;
+    if (cause) this.#patience.blame(cause);
+    const error = first && this.#patience.failed(pending, now, this.#opened);
+    if (error) this.abort(error);
   }
-}
-
-export const MAY_HAVE_RUN = 'The call may or may not have run, and will not be run again.';
-
-export function outcomeUnknown(why: string): TacetError {
-  return new TacetError('OUTCOME_UNKNOWN', `${why} ${MAY_HAVE_RUN}`);
 }

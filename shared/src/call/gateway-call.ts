@@ -16,7 +16,7 @@ const POLL_MASK = (1n << BigInt(POLL_MEMORY)) - 1n;
 const PIECE_COST = 256;
 
 /** A request that is served is in memory as bytes, as parsed, and as written for the agent. */
-const REQUEST_COPIES = 3;
+export const REQUEST_COPIES = 3;
 
 /** The gateway's end of one call: the request coming together, and the reply waiting to be drawn. No I/O, no clock. */
 export class GatewayCall {
@@ -39,6 +39,11 @@ export class GatewayCall {
   /** The bytes that this call is taken to keep in memory. */
   get held(): number {
     return REQUEST_COPIES * this.#upHeld + this.#down.held;
+  }
+
+  /** Rises whenever the caller sends a new byte or acknowledges one. */
+  get moved(): number {
+    return this.#up.contiguous + this.#acked;
   }
 
   get unacknowledged(): number {

@@ -1,0 +1,105 @@
+/** Work up to this size may fill the whole budget, and never waits. */
+export const SMALL_BYTES = 16 * 1024;
+/** The part of the budget that work loses the use of each time its size doubles. */
+const STEP = 1 / 32;
+
+/** How full a budget of `total` bytes may be with work of this size in it. The rest is kept for smaller work. */
+export function ceilingFor(size: number, total: number): number {
+  return total * (1 - STEP * Math.log2(Math.max(1, size / SMALL_BYTES)));
+}
+
+interface Growth {
+  readonly bytes: number;
+  readonly expected: number;
+  done(granted: boolean): void;
+}
+
+/**
+ * Shares memory among holders without knowing whose they are: the larger a holder is, the emptier the budget must be
+ * for it to grow. So the large wait and the small go on.
+ *
+ * A message is of use only when whole, and several half-read ones could wait on each other for ever. So one holder at
+ * a time grows outside the budget, and the memory in use is at most the budget and the largest message.
+ */
+export class Budget<Holder = object> {
+  readonly #total: number;
+  readonly #held = new Map<Holder, number>();
+  readonly #waiting = new Map<Holder, Growth>();
+  #used = 0;
+  #outside: Holder | undefined;
+
+  constructor(total: number) {
+    this.#total = total;
+  }
+
+  get used(): number {
+    return this.#used;
+  }
+
+  /** Whether not even small work fits. */
+  get full(): boolean {
+    return this.#inside >= this.#total;
+  }
+
+  /** Whether any holder waits for room. */
+  get contended(): boolean {
+    return this.#waiting.size > 0;
+  }
+
+  heldBy(holder: Holder): number {
+    return this.#held.get(holder) ?? 0;
+  }
+
+  waits(holder: Holder): boolean {
+    return this.#waiting.has(holder);
+  }
+
+  /** Whether there is room for a holder to have `bytes`, on its way to `expected`. */
+  fits(holder: Holder, bytes: number, expected = bytes): boolean {
+    const size = Math.max(bytes, expected);
+    const others = this.#inside - (holder === this.#outside ? 0 : this.heldBy(holder));
+    return size <= SMALL_BYTES || others + bytes <= ceilingFor(size, this.#total);
+  }
+
+  /** Notes what a holder has in memory, whether or not it fits. */
+  hold(holder: Holder, bytes: number): void {
+    const change = bytes - this.heldBy(holder);
+    this.#used += change;
+    if (bytes > 0) this.#held.set(holder, bytes);
+    else this.#held.delete(holder);
+    if (change >= 0) return;
+    if (this.#outside !== undefined && this.fits(this.#outside, this.heldBy(this.#outside))) this.#outside = undefined;
+    for (const [waiter, growth] of this.#waiting) {
+      if (!this.tryGrow(waiter, growth.bytes, growth.expected)) continue;
+      this.#waiting.delete(waiter);
+      growth.done(true);
+    }
+  }
+
+  /** Lets a holder have `bytes` if it may now. */
+  tryGrow(holder: Holder, bytes: number, expected = bytes): boolean {
+    if (bytes <= this.heldBy(holder)) return true;
+    if (!this.fits(holder, bytes, expected)) {
+      this.#outside ??= holder;
+      if (this.#outside !== holder) return false;
+    }
+    this.hold(holder, bytes);
+    return true;
+  }
+
+  /** Resolves to true once the holder has `bytes`, or to false if it left first. A holder waits for one thing at a time. */
+  grow(holder: Holder, bytes: number, expected = bytes): Promise<boolean> {
+    if (this.tryGrow(holder, bytes, expected)) return Promise.resolve(true);
+    return new Promise((done) => this.#waiting.set(holder, { bytes, expected, done }));
+  }
+
+  /** Ends a holder's wait, if it has one. */
+  stopWaiting(holder: Holder): void {
+    this.#waiting.get(holder)?.done(false);
+    this.#waiting.delete(holder);
+  }
+
+  get #inside(): number {
+    return this.#used - (this.#outside === undefined ? 0 : this.heldBy(this.#outside));
+  }
+}
