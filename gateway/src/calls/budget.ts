@@ -10,6 +10,7 @@ export function ceilingFor(size: number, total: number): number {
 
 interface Growth {
   readonly bytes: number;
+  /** The length that it will reach, as far as that is known. */
   readonly expected: number;
   done(granted: boolean): void;
 }
@@ -87,10 +88,10 @@ export class Budget<Holder = object> {
     return true;
   }
 
-  /** Resolves to true once the holder has `bytes`, or to false if it left first. A holder waits for one thing at a time. */
-  grow(holder: Holder, bytes: number, expected = bytes): Promise<boolean> {
-    if (this.tryGrow(holder, bytes, expected)) return Promise.resolve(true);
-    return new Promise((done) => this.#waiting.set(holder, { bytes, expected, done }));
+  /** Calls `done` at the moment at which the holder has `bytes`, or stops waiting. It waits for one thing at a time. */
+  grow(holder: Holder, growth: Growth): void {
+    if (this.tryGrow(holder, growth.bytes, growth.expected)) growth.done(true);
+    else this.#waiting.set(holder, growth);
   }
 
   /** Ends a holder's wait, if it has one. */

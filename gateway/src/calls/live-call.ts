@@ -193,14 +193,17 @@ export class LiveCall {
     }
   }
 
-  async #reserve(bytes: number, expected = bytes): Promise<void> {
-    const more = bytes - this.#reading;
-    if (more <= 0 || this.#ended) return;
-    const granted = await this.#host.budget.grow(this, this.#held + more, expected);
-    if (!granted || this.#ended)
-      throw new TacetError('ABORTED', 'The call was given up before the agent had finished.');
-    this.#reading = bytes;
-    this.movedAt = this.#clock.now();
+  #reserve(bytes: number, expected = bytes): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (bytes <= this.#reading || this.#ended) return resolve();
+      const done = (granted: boolean): void => {
+        if (!granted) return reject(new TacetError('ABORTED', 'The call was given up before the agent had finished.'));
+        this.#reading = bytes;
+        this.movedAt = this.#clock.now();
+        resolve();
+      };
+      this.#host.budget.grow(this, { bytes: this.#held - this.#reading + bytes, expected, done });
+    });
   }
 
   async #stream(head: Uint8Array, body: AsyncIterable<Uint8Array>): Promise<void> {
