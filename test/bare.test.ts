@@ -54,7 +54,7 @@ async function encapsulate(plaintext: Buffer, keys = keyList) {
       crypto.subtle.deriveBits({ name: 'HKDF', hash: 'SHA-256', salt, info: Buffer.from(info) }, secret, bits);
     const aead = suite.aead.createEncryptionContext(await expand('key', 128));
     const inner = Buffer.from(await aead.open(await expand('nonce', 96), sealed.subarray(16), new Uint8Array(0)));
-    return { status: inner.readUInt16BE(1) & 0x3fff, text: inner.toString() };
+    return { framing: inner[0], status: inner.readUInt16BE(1) & 0x3fff, text: inner.toString() };
   };
 }
 const call = async (plaintext: Buffer) => (await encapsulate(plaintext))();
@@ -64,14 +64,14 @@ it.each([
   ['no date', []],
 ])('a standard client calls the agent, and the replay of a request with %s does not run', async (name, headers) => {
   const exchange = await encapsulate(bhttp('demo', send(name).body!, headers));
-  expect(await exchange()).toEqual({ status: 200, text: expect.stringContaining('TASK_STATE_COMPLETED') });
-  expect(await exchange()).toEqual({ status: 409, text: expect.stringContaining('REPLAYED') });
+  expect(await exchange()).toMatchObject({ status: 200, text: expect.stringContaining('TASK_STATE_COMPLETED') });
+  expect(await exchange()).toMatchObject({ status: 409, text: expect.stringContaining('REPLAYED') });
   expect(sends(stack.agent, name)).toBe(1);
 });
 
 it('faults found after decrypting are sealed, with the status that RFC 9458 names', async () => {
   const body = send('refused').body!;
-  expect(await call(bhttp('demo', body, ['date', 'Mon, 07 Feb 2022 00:28:05 GMT']))).toEqual({
+  expect(await call(bhttp('demo', body, ['date', 'Mon, 07 Feb 2022 00:28:05 GMT']))).toMatchObject({
     status: 400,
     text: expect.stringMatching(/no-store.*date.*GMT.*http-problem-types#date/s),
   });
@@ -79,7 +79,7 @@ it('faults found after decrypting are sealed, with the status that RFC 9458 name
   expect(await call(bhttp('demo', body, ['expect', '100-continue']))).toMatchObject({ status: 417 });
   expect(await call(bhttp('demo', body).subarray(0, 30))).toMatchObject({ status: 400 });
   expect(await call(Buffer.from('00ffffffffffffffff', 'hex'))).toMatchObject({ status: expect.toBeOneOf([400, 413]) });
-  expect(await call(bhttp('demo', Buffer.from('{"id":7,')))).toEqual({
+  expect(await call(bhttp('demo', Buffer.from('{"id":7,')))).toMatchObject({
     status: 200,
     text: expect.stringContaining('-32700'),
   });
@@ -135,4 +135,13 @@ it('a gateway at the default profile runs no standard request, even one of the s
   const exchange = await encapsulate(padded, await keysAt(strict.relayUrl));
   expect((await exchange(strict.relayUrl)).text).toContain('PROFILE_REFUSED');
   expect(sends(strict.agent, 'bare')).toBe(0);
+});
+
+it.each([
+  ['a stream', send('stream 3 20', 'SendStreamingMessage'), /(artifactUpdate.*){3}COMPLETED/s],
+  ['a large answer', send('bytes 1500000'), /COMPLETED/],
+])('%s to a request that is not chunked is known-length Binary HTTP', async (_, { body }, expected) => {
+  const { framing, text } = await call(bhttp('demo', body!));
+  expect(framing).toBe(1);
+  expect(expected.test(text)).toBe(true);
 });

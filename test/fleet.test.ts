@@ -132,14 +132,11 @@ describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis, one with tw
     expect(sends(stack.agent, 'hold')).toBe(1);
   });
 
-  it('while Redis is down no call runs and cover goes on, and afterwards calls work', async () => {
+  it('while Redis is down no call runs and cover goes on, and a call that waited runs afterwards', async () => {
     const link = await linkTo(stack, 'cover');
     const client = await cellClient(stack.relayUrl, stack.link.gatewayKey);
     await redis.kill();
-    const refused = await textOf(link.call(send('no store'))).catch((error) => error);
-    // The second, if the first refusal missed its cell.
-    expect(refused.code).toMatch(/^(STORE_UNAVAILABLE|OUTCOME_UNKNOWN)$/);
-    expect(sends(stack.agent, 'no store')).toBe(0);
+    const waiting = textOf(link.call(send('no store')));
     expect(await stack.gateway.ready()).toBe(false);
     expect(await client.exchange(client.seal())).toBeUndefined();
 
@@ -155,12 +152,14 @@ describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis, one with tw
       data: NO_BYTES,
     };
     expect(await client.exchange(client.seal(encodeFrame({ ...stale, opening })))).toMatchObject({
-      code: 'STORE_UNAVAILABLE',
+      code: 'OUTCOME_UNKNOWN',
     });
+    expect(sends(stack.agent, 'no store')).toBe(0);
 
     await redis.restart();
     await vi.waitFor(async () => expect(await stack.gateway.ready()).toBe(true), 20_000);
-    expect(await textOf(link.call(send('reply back')))).toContain('back');
+    expect(await waiting).toContain('TASK_STATE_COMPLETED');
+    expect(sends(stack.agent, 'no store')).toBe(1);
   });
 });
 

@@ -102,7 +102,7 @@ it('a call runs at most once, and never if it was refused, whatever a relay drop
     expect(world.runs, `${refusals}`).toBeLessThanOrEqual(refusals.length > 0 ? 0 : 1);
     for (const code of [...refusals, `ran ${world.runs}`]) seen.add(code!);
   });
-  await fc.assert(scenario, { numRuns: 600, seed: 1 });
+  await fc.assert(scenario, { numRuns: 600 });
   expect([...seen].sort()).toEqual(['CLOCK_SKEW', 'TOKEN_EARLY', 'TOKEN_EXPIRED', 'TOKEN_SCOPE', 'ran 0', 'ran 1']);
 });
 
@@ -136,7 +136,7 @@ it('a standard request runs at most once, and never if it was refused, whatever 
     expect(world.runs, `${refusals}`).toBeLessThanOrEqual(refusals.length > 0 ? 0 : 1);
     for (const code of [...refusals, `ran ${world.runs}`]) seen.add(code);
   });
-  await fc.assert(scenario, { numRuns: 400, seed: 1 });
+  await fc.assert(scenario, { numRuns: 400 });
   expect([...seen]).toEqual(expect.arrayContaining(['CLOCK_SKEW', 'GATEWAY_STOPPING', 'OVERLOADED', 'ran 1']));
 });
 

@@ -197,10 +197,10 @@ export class LiveCall {
     return new Promise((resolve, reject) => {
       if (bytes <= this.#reading || this.#ended) return resolve();
       const done = (granted: boolean): void => {
-        if (!granted) return reject(new TacetError('ABORTED', 'The call was given up before the agent had finished.'));
-        this.#reading = bytes;
-        this.movedAt = this.#clock.now();
-        resolve();
+        if (granted) {
+          [this.#reading, this.movedAt] = [bytes, this.#clock.now()];
+          resolve();
+        } else reject(new TacetError('ABORTED', 'The call was given up before the agent had finished.'));
       };
       this.#host.budget.grow(this, { bytes: this.#held - this.#reading + bytes, expected, done });
     });
