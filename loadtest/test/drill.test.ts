@@ -7,6 +7,11 @@ const journal = [{ ran: 'a', token: 't' }, { ran: 'b', delegated: true, record: 
 const sound = {
   journal,
   reusedTokens: new Set(['t']),
+  failures: new Map([
+    ['a', 'OUTCOME_UNKNOWN'],
+    ['never', 'TOKEN_SPENT'],
+  ]),
+  stoppedByOthers: { count: 0, of: 1 },
   streams: [
     { chunks: STREAM_CHUNKS, completed: true, threw: false },
     { chunks: ['0'], completed: false, threw: true },
@@ -19,6 +24,8 @@ const sound = {
 it.each([
   ['callsRunTwice', { journal: [...journal, journal[0]] }],
   ['tokensSpentTwice', { journal: [...journal, { ran: 'c', token: 't' }] }],
+  ['callsRunThoughRefused', { failures: new Map([['a', 'STORE_UNAVAILABLE']]) }],
+  ['stoppedByOthers', { stoppedByOthers: { count: 1, of: 1 } }],
   ['eventsLost', { eventsReceived: new Set() }],
   ['recordsLost', { recordsStored: new Set() }],
   ['recordsLost', { recordsDelivered: new Set() }],
@@ -38,10 +45,16 @@ it('a drill in which no stream broke does not pass', () => {
 });
 
 describeWith(['redis-server'], 'tacet drill', () => {
-  it('loses nothing and repeats nothing while each part is killed in turn', { timeout: 240_000 }, async () => {
+  it('loses nothing and repeats nothing beside a heavy caller, and while each part is killed in turn', {
+    timeout: 240_000,
+  }, async () => {
     const drill = startTacet(['drill', '--calls', '100', '--json']);
     onTestFinished(() => drill.stop('SIGTERM'));
     const { stdout, stderr } = await drill.exited;
-    expect(stdout && JSON.parse(stdout), stderr + stdout).toMatchObject({ passed: true, phases: { length: 7 } });
+    expect(stdout && JSON.parse(stdout), stderr + stdout).toMatchObject({
+      passed: true,
+      phases: { length: 8 },
+      slowdowns: { length: 5 },
+    });
   });
 });

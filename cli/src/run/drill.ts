@@ -33,6 +33,12 @@ export const drill: Run = async (invocation) => {
     const figures = Object.entries(report.figures).map(([name, { count, of }]) => {
       return [FIGURES[name as keyof typeof FIGURES], `${count}`, `${of}`];
     });
+    const slowdowns = report.slowdowns.map(({ beside, usual, during, onTarget }) => {
+      const times = [usual, during].map(({ medianMs, p95Ms }) => `${medianMs}, ${p95Ms}`);
+      return [beside, ...times, onTarget ? 'yes' : 'no'];
+    });
+    const heads = ['SMALL CALLS BESIDE', 'USUAL MS (MEDIAN, P95)', 'DURING', 'WITHIN 3 TIMES'];
+    console.log(`${table([heads, ...slowdowns])}\n`);
     console.log(table([['AFTER', 'ANSWERED', 'FAILED'], ...phases]));
     console.log(`\n${table([['FIGURE', 'COUNT', 'OUT OF'], ...figures])}\n`);
     console.log(`${report.passed ? 'Passed' : 'Failed'}: ${report.answered} calls answered in ${report.seconds} s.`);

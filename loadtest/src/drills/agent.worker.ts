@@ -6,7 +6,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { decodeHandle, HANDLE_HEADER } from '@tacet/ca2a/extension';
-import { type JournalEntry, STREAM_CHUNKS } from './tally.ts';
+import { type JournalEntry, type Order, STREAM_CHUNKS } from './tally.ts';
 
 const CHUNK_GAP_MS = 40;
 const PUSH_TRIES = 100;
@@ -41,6 +41,14 @@ async function push(url: string, events: readonly object[], call: string): Promi
   }
 }
 
+/** Parsing millions of numbers would stall this agent, and the drill would blame the gateway for it. */
+function withoutNumbers(body: string): string {
+  const start = body.indexOf('"data":[');
+  return start < 0 ? body : `${body.slice(0, start)}"data":[${body.slice(body.indexOf(']', start))}`;
+}
+
+const released = (): Promise<void> => new Promise((release) => held.push(release));
+
 async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
   response.setHeader('content-type', 'application/json');
   if (request.method === 'GET') return void response.end(JSON.stringify(card));
@@ -48,20 +56,24 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
     for (const release of held.splice(0)) release();
     return void response.writeHead(204, { connection: 'close' }).end();
   }
-  const { id, method, params } = JSON.parse(await text(request));
-  const order = JSON.parse(params.message.parts[0].text);
+  const { id, method, params } = JSON.parse(withoutNumbers(await text(request)));
+  const order: Order = JSON.parse(params.message.parts[0].text);
   const handle = request.headers[HANDLE_HEADER];
   note({ ...order, record: handle && decodeHandle(String(handle)).records.at(-1)?.record_id });
 
   const ids = { taskId: randomUUID(), contextId: params.message.contextId ?? randomUUID() };
   const working = { ...ids, status: { state: 'TASK_STATE_WORKING' } };
   const completed = { ...ids, status: { state: 'TASK_STATE_COMPLETED' } };
-  const task = ({ status }: typeof working): object => ({ task: { id: ids.taskId, contextId: ids.contextId, status } });
+  const task = ({ status }: typeof working, artifacts: object[] = []): object => ({
+    task: { id: ids.taskId, contextId: ids.contextId, status, artifacts },
+  });
+  const artifactOf = (artifactId: string): object => ({ artifactId, parts: [{ text: 'x'.repeat(order.bytes ?? 1) }] });
   const answer = (result: object): string => JSON.stringify({ jsonrpc: '2.0', id, result });
 
   if (method === 'SendMessage') {
     const webhook = params.configuration?.taskPushNotificationConfig?.url;
-    response.end(answer(task(webhook ? working : completed)));
+    if (order.held) await released();
+    response.end(answer(task(webhook ? working : completed, [artifactOf('answer')])));
     if (webhook) await push(webhook, [working, working, completed], order.ran);
     return;
   }
@@ -69,9 +81,9 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
   response.write(`data: ${answer(task(working))}\n\n`);
   for (const artifactId of STREAM_CHUNKS) {
     await sleep(CHUNK_GAP_MS);
-    const artifactUpdate = { ...ids, artifact: { artifactId, parts: [{ text: artifactId }] } };
+    const artifactUpdate = { ...ids, artifact: artifactOf(artifactId) };
     response.write(`data: ${answer({ artifactUpdate })}\n\n`);
-    if (order.held && artifactId === STREAM_CHUNKS[0]) await new Promise<void>((release) => held.push(release));
+    if (order.held && artifactId === STREAM_CHUNKS[0]) await released();
   }
   response.end(`data: ${answer({ statusUpdate: completed })}\n\n`);
 }

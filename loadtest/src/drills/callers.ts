@@ -4,45 +4,36 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
 import { type ClientOptions, connect, INBOX, type Session } from '@tacet/client';
-import { openLink } from '@tacet/client/link';
-import { openWallet } from '@tacet/client/tokens';
-import { readBody } from '@tacet/runtime/net';
-import {
-  CLAIM_HEADER,
-  encodeJson,
-  type JsonObject,
-  newClaim,
-  parseResponse,
-  RpcError,
-  requestOf,
-} from '@tacet/shared/a2a';
-import { parseAddress } from '@tacet/shared/directory';
+import type { JsonObject } from '@tacet/shared/a2a';
 import type { Defer, Deployment } from './deployment.ts';
-import type { SeenStream } from './tally.ts';
+import { reasonFor } from './load.ts';
+import { until } from './processes.ts';
+import { CALL_TIMEOUT_MS, openRawCaller, paramsOf, type RawCaller, resultOf } from './raw-caller.ts';
+import type { Order, SeenStream } from './tally.ts';
 
-const CALL_TIMEOUT_MS = 30_000;
 const TOKENS_BEFORE_FAULT = 8;
 
 /** Makes one call, and rejects if it fails. */
 export type Lane = () => Promise<unknown>;
 
+/** Gives an order a name, has `call` send it, and notes how that fails. */
+type Ordered = <T>(order: Omit<Order, 'ran'>, call: (order: Order) => Promise<T>) => Promise<T>;
+
 export interface Callers {
   /** Each is called over and over, at the same time as the others. */
   readonly lanes: readonly Lane[];
   /**
-   * Leaves streams half done, for a fault to strike. Resolves to the function to call after the fault, which lets
+   * Leaves sends and streams half done, for a fault to strike. Resolves to the function to call after the fault, which lets
    * them finish and offers once more each token that was spent around it.
    */
   straddle(): Promise<() => Promise<unknown>>;
+  readonly delegatedSend: Lane;
+  readonly raw: RawCaller;
+  readonly ordered: Ordered;
+  readonly failures: ReadonlyMap<string, string>;
   readonly reusedTokens: ReadonlySet<string>;
   readonly streams: readonly SeenStream[];
   readonly eventsReceived: ReadonlySet<string>;
-}
-
-/** The text of a message is what the agent is to note in its journal. */
-function params(order: object = {}, configuration: JsonObject = {}): JsonObject {
-  const text = JSON.stringify({ ran: randomUUID(), ...order });
-  return { message: { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text }] }, configuration };
 }
 
 const limited = (): { signal: AbortSignal } => ({ signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
@@ -51,6 +42,16 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
   const { addresses, account, delegation } = deployment;
   const streams: SeenStream[] = [];
   const eventsReceived = new Set<string>();
+
+  const failures = new Map<string, string>();
+
+  const ordered: Ordered = (order, call) => {
+    const ran = randomUUID();
+    return call({ ran, ...order }).catch((error: unknown) => {
+      failures.set(ran, reasonFor(error));
+      throw error;
+    });
+  };
 
   async function listen(session: Session): Promise<void> {
     for await (const notification of session.notifications()) {
@@ -67,14 +68,16 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
   }
 
   const send =
-    (client: Client, order?: object, configuration?: JsonObject): Lane =>
+    (client: Client, order: Omit<Order, 'ran'> = {}, configuration?: JsonObject): Lane =>
     () =>
-      client.sendMessage(SendMessageRequest.fromJSON(params(order, configuration)), limited());
+      ordered(order, (each) =>
+        client.sendMessage(SendMessageRequest.fromJSON(paramsOf(each, configuration)), limited()),
+      );
   const push = (client: Client): Lane => send(client, {}, { taskPushNotificationConfig: { url: INBOX } });
 
-  async function watch(client: Client, order: object, signal: AbortSignal, onChunk?: () => void): Promise<void> {
+  async function watch(client: Client, order: Order, signal: AbortSignal, onChunk?: () => void): Promise<void> {
     const seen = { chunks: [] as string[], completed: false, threw: true };
-    const request = SendMessageRequest.fromJSON(params(order));
+    const request = SendMessageRequest.fromJSON(paramsOf(order));
     try {
       for await (const { payload } of client.sendMessageStream(request, { signal })) {
         if (payload?.$case === 'artifactUpdate') {
@@ -93,71 +96,77 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
   const stream =
     (client: Client): Lane =>
     () =>
-      watch(client, {}, limited().signal);
+      ordered({}, (order) => watch(client, order, limited().signal));
 
-  async function holdStreams(clients: readonly Client[]): Promise<() => Promise<unknown>> {
+  async function holdCalls(clients: readonly Client[]): Promise<() => Promise<unknown>> {
     const cut = new AbortController();
     const ends: Promise<unknown>[] = [];
     const hold = (client: Client): Promise<void> =>
-      new Promise((begun) => ends.push(watch(client, { held: true }, cut.signal, begun).then(begun, () => begun())));
+      new Promise((begun) => {
+        const watched = ordered({ held: true }, (order) => watch(client, order, cut.signal, begun));
+        ends.push(watched.then(begun, () => begun()));
+      });
+    const holdSend = (): Promise<void> =>
+      new Promise((begun) => {
+        const sent = ordered({ held: true }, (order) => {
+          const noted = (): boolean => deployment.journal().some((entry) => 'ran' in entry && entry.ran === order.ran);
+          void until(noted, CALL_TIMEOUT_MS).then(() => begun());
+          return resultOf(raw.call({ order, signal: cut.signal }));
+        });
+        ends.push(sent.then(begun, () => begun()));
+      });
     const within = (all: Promise<unknown>[]): Promise<unknown> =>
       Promise.race([Promise.all(all), sleep(CALL_TIMEOUT_MS, undefined, { ref: false })]);
-    await within(clients.map(hold));
+    await within([...clients.map(hold), holdSend(), holdSend()]);
     return async () => {
-      await deployment.releaseStreams();
+      await deployment.releaseAnswers();
       await within(ends);
       cut.abort();
     };
   }
 
-  const [runs, cells, cover, delegated, spender] = await Promise.all([
+  const [runs, cells, cover, delegated, raw] = await Promise.all([
     open(addresses.plain, { profile: 'interactive' }),
     open(addresses.plain, { profile: 'interactive', runs: false }),
     open(addresses.plain, { profile: 'cover', rate: 3 }),
     open(addresses.guarded, { profile: 'interactive', delegation }),
-    openDoubleSpender(join(dir, randomUUID()), deployment, defer),
+    openRawCaller(join(dir, randomUUID()), deployment, defer),
   ]);
-  const twice = [send(runs), stream(runs), send(delegated, { delegated: true })];
+  const spender = doubleSpender(raw, ordered);
+  const delegatedSend = send(delegated, { delegated: true });
+  const twice = [send(runs), stream(runs), delegatedSend];
   const lanes = [...twice, ...twice, push(runs), push(cells), stream(cells), stream(cover), push(cover), spender.lane];
   return {
     lanes,
     async straddle(): Promise<() => Promise<unknown>> {
-      const release = await holdStreams([runs, runs, cells, cells, cover]);
+      const release = await holdCalls([runs, runs, cells, cells, cover]);
       const spendAgain = spender.remember();
       return () => Promise.all([release(), spendAgain()]);
     },
+    delegatedSend,
+    raw,
+    ordered,
+    failures,
     reusedTokens: spender.reusedTokens,
     streams,
     eventsReceived,
   };
 }
 
-/** A caller that offers each token for two calls at once. The library would not, so this one drives a link itself. */
-async function openDoubleSpender(
-  data: string,
-  { addresses, account }: Deployment,
-  defer: Defer,
-): Promise<{ lane: Lane; remember(): () => Promise<unknown>; reusedTokens: ReadonlySet<string> }> {
-  const { relay, gatewayKey, agent } = parseAddress(addresses.plain);
-  const link = await openLink({ relays: [relay], gatewayKey, profile: 'interactive' });
-  defer(() => link.destroy());
-  const wallet = await openWallet(link, { data, gatewayKey, account });
-  defer(() => wallet.close());
+/** A caller that offers each token for two calls at once. */
+function doubleSpender(
+  raw: RawCaller,
+  ordered: Ordered,
+): { lane: Lane; remember(): () => Promise<unknown>; reusedTokens: ReadonlySet<string> } {
   const reusedTokens = new Set<string>();
   const offers: Lane[] = [];
-
-  async function spend(credential: Uint8Array | undefined, token: string): Promise<void> {
-    const body = encodeJson(requestOf(1, 'SendMessage', params({ token })));
-    const request = { agent, operation: 'SendMessage', credential, method: 'POST', path: '/', body } as const;
-    const reply = await link.call({ ...request, headers: [[CLAIM_HEADER, newClaim()]], ...limited() });
-    const response = parseResponse(await readBody(reply.body, 64 * 1024));
-    if ('error' in response) throw new RpcError(response.error);
-  }
+  const spend = (credential: Uint8Array | undefined, token: string): Promise<void> =>
+    ordered({ token }, (order) => resultOf(raw.call({ order, credential, ...limited() })));
 
   return {
     reusedTokens,
     async lane(): Promise<void> {
-      const credential = await wallet.take(agent, 'SendMessage', limited().signal);
+      const credential = await raw.token();
       const token = randomUUID();
       const offer = (): Promise<void> => spend(credential, token);
       reusedTokens.add(token);

@@ -33,8 +33,8 @@ export interface Deployment {
   /** The records that the audit webhook has taken. */
   readonly delivered: ReadonlySet<string>;
   journal(): JournalEntry[];
-  /** Has the agent finish the streams that it was told to hold. */
-  releaseStreams(): Promise<unknown>;
+  /** Has the agent finish the answers that it was told to hold. */
+  releaseAnswers(): Promise<unknown>;
   /** Runs a `tacet` command on the fleet's store. */
   administer(...args: string[]): Promise<string>;
 }
@@ -109,7 +109,7 @@ export async function deploy(
     delegation: { key: file('caller.pem', caller.toPem()), chain: file('chain.json', chain), capability: CAPABILITY },
     delivered,
     journal: () => JSON.parse(`[${readFileSync(journal, 'utf8').split('\n').slice(0, -1)}]`),
-    releaseStreams: () => fetch(origin(agentPort), { method: 'DELETE' }),
+    releaseAnswers: () => fetch(origin(agentPort), { method: 'DELETE' }),
     administer,
   };
 }

@@ -1,6 +1,6 @@
 /**
- * Fault drills: real processes on loopback are killed under steady load, and what must never happen is counted from
- * outside, by the agent, the callers and the audit webhook.
+ * Fault drills: real processes on loopback are crowded by one heavy caller, and then killed under steady load.
+ * What must never happen is counted from outside, by the agent, the callers and the audit webhook.
  */
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -12,8 +12,9 @@ import { type Callers, openCallers } from './callers.ts';
 import { type Defer, type Deployment, deploy } from './deployment.ts';
 import { faultsOf } from './faults.ts';
 import { Load, type Phase } from './load.ts';
+import { Nuisances, type Slowdown } from './nuisances.ts';
 import { until } from './processes.ts';
-import { type Figures, passes, tally } from './tally.ts';
+import { type Figure, type Figures, passes, tally } from './tally.ts';
 
 export { FIGURES } from './tally.ts';
 
@@ -41,6 +42,7 @@ export interface DrillReport {
   readonly seconds: number;
   readonly figures: Figures;
   readonly phases: readonly Phase[];
+  readonly slowdowns: readonly Slowdown[];
 }
 
 export async function runDrill({
@@ -55,9 +57,15 @@ export async function runDrill({
   const undo: (() => unknown)[] = [() => rm(dir, { recursive: true, force: true })];
   const defer: Defer = (step) => undo.unshift(step);
   try {
-    const { callEveryMs, keyPeriod } = PACE[calls < CALLS_PER_ROUND ? 'short' : 'full'];
+    const length = calls < CALLS_PER_ROUND ? 'short' : 'full';
+    const { callEveryMs, keyPeriod } = PACE[length];
     const deployment = await deploy(dir, tacet, keyPeriod, defer);
     const callers = await openCallers(dir, deployment, defer);
+    const nuisances = new Nuisances(callers, deployment, length);
+    const slowdowns = await nuisances.stage((name) => {
+      signal?.throwIfAborted();
+      onFault?.(name, 0);
+    });
     const load = new Load(callers.lanes, callEveryMs, signal);
     defer(() => void load.stop());
     const rounds = Array.from({ length: Math.ceil(calls / CALLS_PER_ROUND) }, (_, round) => round);
@@ -76,16 +84,21 @@ export async function runDrill({
     await load.reach(calls);
     await load.stop();
 
-    const figures = await settle(deployment, callers, signal);
+    const figures = await settle(deployment, callers, nuisances.stopped, signal);
     const seconds = Math.round((performance.now() - began) / 1000);
-    return { passed: passes(figures), answered: load.answered, seconds, figures, phases: load.phases };
+    return { passed: passes(figures), answered: load.answered, seconds, figures, phases: load.phases, slowdowns };
   } finally {
     for (const step of undo) await Promise.allSettled([step()]);
   }
 }
 
 /** Counts once nothing is missing, or once what is missing has had its time. */
-async function settle(deployment: Deployment, callers: Callers, signal?: AbortSignal): Promise<Figures> {
+async function settle(
+  deployment: Deployment,
+  callers: Callers,
+  stoppedByOthers: Figure,
+  signal?: AbortSignal,
+): Promise<Figures> {
   const recordsStored = new Set<string>();
   const store = await openRedisStore(deployment.redis.url, silentLogger);
   try {
@@ -94,7 +107,13 @@ async function settle(deployment: Deployment, callers: Callers, signal?: AbortSi
     await store.close();
   }
   const count = (): Figures =>
-    tally({ ...callers, journal: deployment.journal(), recordsStored, recordsDelivered: deployment.delivered });
+    tally({
+      ...callers,
+      stoppedByOthers,
+      journal: deployment.journal(),
+      recordsStored,
+      recordsDelivered: deployment.delivered,
+    });
   let figures = count();
   await until(() => {
     figures = count();

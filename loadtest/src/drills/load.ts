@@ -14,6 +14,12 @@ export interface Phase {
   readonly failed: Record<string, number>;
 }
 
+/** The code with which a call failed. */
+export function reasonFor(error: unknown): string {
+  const { code, name } = error as NodeJS.ErrnoException;
+  return typeof code === 'string' ? code : (reasonOf(errorObject(error)) ?? name);
+}
+
 /** Keeps every lane busy, and counts how its calls end. */
 export class Load {
   readonly phases: Phase[];
@@ -76,8 +82,7 @@ export class Load {
         this.#phase.answered++;
         this.answered++;
       } catch (error) {
-        const { code, name } = error as NodeJS.ErrnoException;
-        const reason = typeof code === 'string' ? code : (reasonOf(errorObject(error)) ?? name);
+        const reason = reasonFor(error);
         this.#phase.failed[reason] = (this.#phase.failed[reason] ?? 0) + 1;
       }
       await sleep(Math.max(0, began + this.#everyMs - performance.now()));

@@ -72,6 +72,10 @@ export class Service {
     throw new TacetError('DRILL_SETUP', `${this.#command.join(' ')} did not start:\n${this.output}`);
   }
 
+  signal(signal: NodeJS.Signals): void {
+    this.#child?.kill(signal);
+  }
+
   async stop(signal: NodeJS.Signals = 'SIGKILL'): Promise<void> {
     if (!this.#child || !this.running) return;
     const closed = once(this.#child, 'close');

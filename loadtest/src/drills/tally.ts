@@ -1,7 +1,29 @@
+/** What a caller tells the agent. */
+export interface Order {
+  /** Names the call. */
+  readonly ran: string;
+  readonly token?: string;
+  readonly delegated?: boolean;
+  /** The answer, or all of a stream after its first chunk, waits until the drill releases it. */
+  readonly held?: boolean;
+  /** The size of the answer, or of each chunk. */
+  readonly bytes?: number;
+}
+
 /** What the agent writes down before it acts, or once the gateway has acknowledged an event. */
-export type JournalEntry =
-  | { readonly ran: string; readonly token?: string; readonly delegated?: boolean; readonly record?: string }
-  | { readonly acknowledged: string };
+export type JournalEntry = (Order & { readonly record?: string }) | { readonly acknowledged: string };
+
+/** The errors that admit that a call may have run, and the drill's own ways to stop one. Any other denies it. */
+const MAY_HAVE_RUN = new Set([
+  'OUTCOME_UNKNOWN',
+  'AGENT_DISCONNECTED',
+  'AGENT_TIMEOUT',
+  'AGENT_BAD_RESPONSE',
+  'STREAM_BROKEN',
+  'CALL_ABORTED',
+  'AbortError',
+  'TimeoutError',
+]);
 
 export interface SeenStream {
   readonly chunks: readonly string[];
@@ -15,6 +37,9 @@ export interface Evidence {
   readonly journal: readonly JournalEntry[];
   /** The labels of the tokens that were offered for more than one call. */
   readonly reusedTokens: ReadonlySet<string>;
+  /** The code with which each failed call ended. */
+  readonly failures: ReadonlyMap<string, string>;
+  readonly stoppedByOthers: Figure;
   readonly streams: readonly SeenStream[];
   readonly eventsReceived: ReadonlySet<string>;
   readonly recordsStored: ReadonlySet<string>;
@@ -29,6 +54,8 @@ export interface Figure {
 
 export const FIGURES = {
   callsRunTwice: 'calls run twice',
+  callsRunThoughRefused: 'failed calls that ran, though their error said not',
+  stoppedByOthers: "calls stopped by another caller's heavy use",
   tokensSpentTwice: 'tokens spent twice',
   eventsLost: 'acknowledged mailbox events lost',
   recordsLost: 'records lost',
@@ -46,6 +73,11 @@ export function tally(evidence: Evidence): Figures {
   const isWhole = ({ chunks, completed }: SeenStream): boolean => completed && `${chunks}` === `${STREAM_CHUNKS}`;
   return {
     callsRunTwice: { count: repeated(runs.map(({ ran }) => ran)), of: tokenOfCall.size },
+    callsRunThoughRefused: figure(
+      [...evidence.failures],
+      ([ran, code]) => tokenOfCall.has(ran) && !MAY_HAVE_RUN.has(code),
+    ),
+    stoppedByOthers: evidence.stoppedByOthers,
     tokensSpentTwice: { count: repeated([...tokenOfCall.values()].filter(Boolean)), of: reusedTokens.size },
     eventsLost: figure(events, ({ acknowledged }) => !eventsReceived.has(acknowledged)),
     recordsLost: figure(
