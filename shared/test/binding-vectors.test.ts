@@ -77,6 +77,7 @@ const replies: Record<string, ReplyFrame> = {
   more: { kind: 'data', received: up.length, offset: 0, data: down.subarray(0, 9), end: false, more: true },
   nothingYet: { kind: 'data', received: up.length, offset: 0, data: NO_BYTES, end: false, more: false },
   retry: { kind: 'retry' },
+  wait: { kind: 'retry', cause: { code: 'OVERLOADED', message: 'Full.' } },
   error: { kind: 'error', offset: 0, code: 'TOKEN_SPENT', message: 'Spent.' },
 };
 const runChunks = {

@@ -13,16 +13,24 @@ import {
   SSE_TYPE,
 } from '@tacet/shared/a2a';
 import { field } from '@tacet/shared/bhttp';
+import { outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, mediaTypeOf } from '@tacet/shared/http';
 import type { CallReply } from '../link/link.ts';
 
+/** Said of a request, these mean that it did not run. So an answer that cannot be read is not reported by them. */
+const UNREADABLE = new Set(['TOO_LARGE', 'TOO_DEEP', 'INVALID_JSON', 'DUPLICATE_MEMBER', 'MALFORMED']);
+
 /** The JSON-RPC responses in a reply: one, or one for each event of a stream. Faults come so under any status. */
 export async function* responsesOf(reply: CallReply): AsyncGenerator<RpcResponse> {
-  if (mediaTypeOf(field(reply.headers, 'content-type')) === SSE_TYPE) {
-    for await (const event of readSse(reply.body, Limits.replyBytes)) yield parseResponse(event.data);
-  } else {
-    yield parseResponse(await readBody(reply.body, Limits.replyBytes));
+  try {
+    if (mediaTypeOf(field(reply.headers, 'content-type')) === SSE_TYPE) {
+      for await (const event of readSse(reply.body, Limits.replyBytes)) yield parseResponse(event.data);
+    } else {
+      yield parseResponse(await readBody(reply.body, Limits.replyBytes));
+    }
+  } catch (error) {
+    throw error instanceof TacetError && UNREADABLE.has(error.code) ? outcomeUnknown(error) : error;
   }
 }
 

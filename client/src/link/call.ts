@@ -1,8 +1,8 @@
-import { encodeRequest, ResponseDecoder, type ResponseHead } from '@tacet/shared/bhttp';
-import { MAX_CREDENTIAL_BYTES, NO_BYTES } from '@tacet/shared/call';
+import { type Event, encodeRequest, ResponseDecoder, type ResponseHead } from '@tacet/shared/bhttp';
+import { MAX_CREDENTIAL_BYTES, NO_BYTES, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
-import type { Engine } from './engine.ts';
+import type { Engine, Progress } from './engine.ts';
 import type { CallReply, CallRequest } from './link.ts';
 
 /** Makes one call: a BHTTP request down the up stream, and the down stream read as a BHTTP response. */
@@ -49,12 +49,10 @@ async function* readResponse(
   try {
     while (!done) {
       signal?.throwIfAborted();
-      const progress = await engine.read(handle);
+      const progress = await engine.read(handle).catch(throwUnknown);
       signal?.throwIfAborted();
       done = progress.done;
-      const events = decoder.push(progress.bytes);
-      if (done && !progress.error) events.push(...decoder.end());
-      for (const event of events) {
+      for (const event of decode(decoder, progress)) {
         if (event.type === 'head') yield event.head;
         else if (event.type === 'content') yield event.bytes;
       }
@@ -64,4 +62,17 @@ async function* readResponse(
     signal?.removeEventListener('abort', abort);
     if (!done) abort();
   }
+}
+
+function decode(decoder: ResponseDecoder, { bytes, done, error }: Progress): Event[] {
+  try {
+    return [...decoder.push(bytes), ...(done && !error ? decoder.end() : [])];
+  } catch (fault) {
+    return throwUnknown(fault);
+  }
+}
+
+/** For a fault on this side after the call was handed to the pacer, which must not pass for a refusal. */
+function throwUnknown(fault: unknown): never {
+  throw outcomeUnknown(fault instanceof TacetError ? fault : 'The link failed.');
 }

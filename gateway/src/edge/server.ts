@@ -6,6 +6,7 @@ import { getRequestListener } from '@hono/node-server';
 import { WebSocketsOnly } from '@tacet/runtime/net';
 import { GATEWAY_PATH, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Hono } from 'hono';
+import { ceilingFor } from '../calls/budget.ts';
 import { Cells } from './cells.ts';
 import { serveChunked } from './chunked.ts';
 import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
@@ -102,7 +103,8 @@ export class EdgeServer {
       context.reading += part.length;
       // Cells are never crowded out by large requests.
       if (length > limit) respond(response, Refusal.tooLarge);
-      else if (length > Limits.cellBytes && context.reading > MAX_READING_BYTES) respond(response, Refusal.overloaded);
+      else if (length > Limits.cellBytes && context.reading > ceilingFor(length, MAX_READING_BYTES))
+        respond(response, Refusal.overloaded);
       else parts.push(part);
     });
     request.on('end', () => response.headersSent || then(Buffer.concat(parts.splice(0), length)));
