@@ -6,23 +6,25 @@ import { send, sends } from './support/calls.ts';
 import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
 
-const PERIOD_MS = 5000;
+const PERIOD_MS = 4000;
 
 // A search for primes has no upper bound and can outlast a short period, so the keys are made beforehand.
-// No more than three are live at once, and those must differ in the last byte of their ids.
+// No more than 21 are live at once, and those must differ in the last byte of their ids.
 vi.mock('@tacet/shared/tokens', async (original) => {
   const tokens = await original<typeof import('@tacet/shared/tokens')>();
   const pairs = new Map();
-  while (pairs.size < 3) {
+  while (pairs.size < 21) {
     const pair = await tokens.generateTokenKey();
     pairs.set(new tokens.TokenKey(pair.publicKey).truncatedId, pair);
   }
   let made = 0;
-  return { ...tokens, generateTokenKey: vi.fn(async () => [...pairs.values()][made++ % 3]) };
+  return { ...tokens, generateTokenKey: vi.fn(async () => [...pairs.values()][made++ % 21]) };
 });
 
-it('a client that runs across several key periods never lacks a token', async () => {
-  const stack = await startStack({ gateway: { tokens: 'required', keyPeriod: `${PERIOD_MS}ms` } });
+it('a client that runs across several key and voucher periods never lacks a token', async () => {
+  const stack = await startStack({
+    gateway: { tokens: 'required', keyPeriod: `${PERIOD_MS / 2}ms`, voucherPeriod: `${PERIOD_MS}ms` },
+  });
   onTestFinished(() => stack.close());
   const [data, account] = [scratchDir(), await stack.addAccount('alice')];
   const sidecar = await startSidecar({ address: stack.address, profile: 'interactive', data, account, onWarning() {} });
@@ -38,5 +40,5 @@ it('a client that runs across several key periods never lacks a token', async ()
     await sleep(20);
   }
   expect(sends(stack.agent, 'on and on')).toBe(calls);
-  expect(vi.mocked(generateTokenKey).mock.calls.length).toBeGreaterThanOrEqual(3);
+  expect(vi.mocked(generateTokenKey).mock.calls.length).toBeGreaterThan(21);
 });

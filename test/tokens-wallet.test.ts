@@ -1,13 +1,11 @@
-import { readdirSync, statSync, writeFileSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { TacetError } from '@tacet/shared/errors';
-import { blindSign, generateTokenKey } from '@tacet/shared/tokens';
+import { blindSign, generateTokenKey, TokenKey } from '@tacet/shared/tokens';
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { fetchFromIssuer, listWallets, openWallet, readBalance } from '../client/src/tokens/index.ts';
-import { Shelves } from '../client/src/tokens/shelves.ts';
-import { Demand, Floor, MAX_STOCK, nextRound } from '../client/src/tokens/stock.ts';
+import { ChangeSchedule, shareOf, vouchersFor } from '../client/src/tokens/plan.ts';
 import { addAccount, revokeAccount } from '../gateway/src/tokens/index.ts';
 import { outcomeUnknown } from '../shared/src/call/client-call.ts';
 import { startOutsideIssuer } from './support/outside-issuer.ts';
@@ -22,10 +20,31 @@ vi.mock('../gateway/src/tokens/signer.ts', () => ({
   },
 }));
 
-afterEach(() => vi.useRealTimers());
+// A dead process does nothing more to its files, and a full disk takes no new ones.
+const disk = vi.hoisted(() => ({ stepsLeft: Number.POSITIVE_INFINITY, full: false }));
+vi.mock('node:fs/promises', async (original) => {
+  const fs: any = { ...(await original<object>()) };
+  for (const name of ['mkdir', 'open', 'rename', 'rm', 'unlink', 'writeFile']) {
+    const real = fs[name];
+    fs[name] = async (path: string, mode: any, ...rest: any[]) => {
+      const creates = name === 'writeFile' || (name === 'open' && mode === 'wx');
+      if (disk.full && creates) throw Object.assign(new Error('full'), { code: 'ENOSPC', syscall: name });
+      if ((creates || name !== 'open') && disk.stepsLeft-- <= 0) throw new Error('killed');
+      return real(path, mode, ...rest);
+    };
+  }
+  return fs;
+});
 
-async function setUp({ settings = {}, terms = {}, periodMs = 3_600_000 } = {}) {
-  const desk = await openDesk(settings, periodMs);
+afterEach(() => {
+  vi.useRealTimers();
+  Object.assign(disk, { stepsLeft: Number.POSITIVE_INFINITY, full: false });
+});
+
+const HOUR = 3_600_000;
+
+async function setUp({ settings = {}, terms = {} } = {}) {
+  const desk = await openDesk(settings, HOUR);
   onTestFinished(() => desk.close());
   const account = await addAccount(desk.store, 'alice', terms);
   const data = scratchDir();
@@ -43,62 +62,271 @@ async function setUp({ settings = {}, terms = {}, periodMs = 3_600_000 } = {}) {
     onTestFinished(() => wallet.close());
     return { wallet, take: (agent = 'echo', operation: any = 'SendMessage') => wallet.take(agent, operation) };
   };
-  const counts = async () => (await readBalance(data, desk.gatewayKey)).map(({ tokens }) => tokens);
+  const counts = async (folder = data) => (await readBalance(folder, desk.gatewayKey)).map(({ tokens }) => tokens);
   const files = () => readdirSync(data, { recursive: true, encoding: 'utf8' }).map((name) => join(data, name));
-  return { desk, account, data, warnings, open, counts, files };
+  /** Spends until the wallet fails. Every token must be admitted. */
+  const drain = async (take: () => Promise<Uint8Array | undefined>) => {
+    for (let calls = 0; ; calls++) {
+      const token = await take().catch((error) => error);
+      if (token instanceof Error) return { calls, code: (token as TacetError).code };
+      await desk.spend(token);
+    }
+  };
+  return { desk, account, data, warnings, open, counts, files, drain };
+}
+
+/** Virtual time for a running wallet. The gateway reads the same clock. */
+function virtualTime(now: number, seed = 1) {
+  vi.useFakeTimers({ toFake: ['Date'], now });
+  const stream = (own: number) => {
+    const numbers = fc.sample(fc.noBias(fc.nat(2 ** 30 - 1)), { seed: own, numRuns: 5000 });
+    return () => numbers.pop()! / 2 ** 30;
+  };
+  let timer: { time: number; work: () => Promise<void> } | undefined;
+  const timing = {
+    now: () => Date.now(),
+    at(time: number, work: () => Promise<void>) {
+      timer = { time, work };
+      return () => {};
+    },
+    drawRandom: stream(seed),
+    changeRandom: stream(seed + 1),
+  };
+  const runTo = async (until: number) => {
+    while (timer && timer.time <= until) {
+      const { time, work } = timer;
+      timer = undefined;
+      vi.setSystemTime(Math.max(Date.now(), Math.ceil(time)));
+      await work();
+    }
+    vi.setSystemTime(until);
+  };
+  return { timing, runTo };
 }
 
 const refused = (work: Promise<unknown>, code: string) => expect(work).rejects.toMatchObject({ code });
 const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 20 });
 
-describe('the wallet', () => {
-  it('warns when it spends a token that it has just drawn, and not when it drew ahead', async () => {
+describe('what names the account', () => {
+  it('is the same in two runs that differ only in their calls', async () => {
+    const run = async (seed: number, bursts: [number, number][]) => {
+      const start = 2_000_000_000_000;
+      const { timing, runTo } = virtualTime(start, seed);
+      const { desk, open } = await setUp();
+      await (await open()).wallet.refill();
+      const seen: unknown[] = [];
+      desk.before = async ({ operation, method, body, urgent }) => {
+        if (operation === 'IssueTokens') seen.push([Date.now(), method, body?.length, urgent]);
+      };
+      const { take, wallet } = await open({ oneShot: false, timing });
+      const calls = (count: number) => async () => {
+        await Promise.all(Array.from({ length: count }, async () => desk.spend(await take())));
+      };
+      const events: [number, () => Promise<void>][] = [
+        [0.5, () => desk.rotate()],
+        ...bursts.map(([percent, count]): [number, () => Promise<void>] => [0.014 * percent, calls(count)]),
+      ];
+      for (const [hours, event] of events.sort((a, b) => a[0] - b[0])) {
+        await runTo(start + Math.round(hours * HOUR));
+        await event();
+      }
+      await runTo(start + 1.45 * HOUR);
+      await wallet.close();
+      return seen;
+    };
+    const workload = fc.array(fc.tuple(fc.nat(100), fc.integer({ min: 10, max: 70 })), { minLength: 2, maxLength: 4 });
+    await fc.assert(
+      fc.asyncProperty(fc.nat(), workload, async (seed, bursts) => {
+        const idle = await run(seed, []);
+        expect(idle).toEqual([
+          [expect.any(Number), 'GET', undefined, false],
+          [expect.any(Number), 'POST', expect.any(Number), false],
+        ]);
+        expect(await run(seed, bursts)).toEqual(idle);
+      }),
+      { seed: 7, numRuns: 3, endOnFailure: true },
+    );
+  });
+
+  it('is two requests for an empty wallet, which says so, and nothing for the calls after it', async () => {
     const { desk, open, warnings } = await setUp();
     await desk.spend(await (await open()).take());
-    expect(warnings).toEqual([expect.stringContaining('just drawn')]);
-
-    const visits = desk.calls.length;
-    await desk.spend(await (await open()).take());
-    await desk.spend(await (await open({ account: undefined })).take());
-    expect([warnings.length, desk.calls.length]).toEqual([1, visits]);
+    expect(desk.calls.map(({ method, urgent }) => [method, urgent])).toEqual([
+      ['GET', true],
+      ['POST', true],
+    ]);
+    for (let call = 0; call < 40; call++)
+      await desk.spend(await (await open(call % 2 ? { account: undefined } : {})).take());
+    expect([warnings, desk.named().length]).toEqual([[expect.stringContaining('just drawn')], 2]);
   });
 
-  it('hands each token out once to two wallets on one folder, up to the last of the quota', async () => {
-    const { desk, open } = await setUp({ terms: { quota: 150 } });
-    const wallets = [await open(), await open()];
-    await wallets[0]!.wallet.refill(150);
-    const tokens = await Promise.all(Array.from({ length: 150 }, (_, index) => wallets[index % 2]!.take()));
-    await Promise.all(tokens.map((token) => desk.spend(token)));
-    await expect(wallets[1]!.take()).rejects.toThrow(/No tokens left for scope all until 20\d\d-.* UTC/);
-  });
-
-  it('serves a burst from empty, up to the last of the quota', async () => {
-    const { desk, open } = await setUp({ terms: { quota: 300 } });
-    const { take } = await open({ oneShot: false });
-    await Promise.all(Array.from({ length: 300 }, async () => desk.spend(await take())));
-    await refused(take(), 'QUOTA_EXCEEDED');
-  });
-
-  it('never fails within its quota across key periods and a retirement', async () => {
-    const { desk, open, files } = await setUp({ terms: { quota: 5 } });
-    const { take, wallet } = await open();
-    const useUp = async () => {
-      for (let call = 0; call < 5; call++) await desk.spend(await take());
-      await refused(take(), 'QUOTA_EXCEEDED');
-    };
-    vi.useFakeTimers({ toFake: ['Date'] });
-    for (let period = 0; period < 3; period++) {
-      await useUp();
-      if (period === 0) await wallet.refill();
-      vi.setSystemTime(desk.ring.periods.at(-1).start + OVERLAP_MS + 1);
-      await desk.rotate();
-    }
-    await wallet.refill();
+  it('comes at a random time after a retirement, and calls wait until all clients have had theirs', async () => {
+    const { timing, runTo } = virtualTime(Date.now());
+    const { desk, open, counts } = await setUp({ terms: { quota: 20 } });
+    await (await open()).wallet.refill();
+    const { take } = await open({ oneShot: false, timing });
+    const [before, retiredAt] = [desk.named().length, Date.now()];
     await desk.retire();
-    await useUp();
-    await open();
-    expect(files().filter((file) => file.endsWith('label.json'))).toHaveLength(2);
-    expect(files().filter((file) => file.endsWith('.token'))).toEqual([]);
+
+    const call = take();
+    await runTo(retiredAt);
+    expect([desk.named().length, await counts()]).toEqual([before, []]);
+    await runTo(retiredAt + 64);
+    await desk.spend(await call);
+    expect(
+      desk
+        .named()
+        .slice(before)
+        .map(({ method }) => method),
+    ).toEqual(['GET', 'POST']);
+  });
+
+  it('comes at once when a running client starts empty', async () => {
+    const { open, counts } = await setUp({ terms: { quota: 20 } });
+    await open({ oneShot: false });
+    await eventually(async () => expect((await counts())[0]).toBe(20));
+  });
+
+  it("never follows from the gateway's word that tokens are spent or expired", async () => {
+    for (const code of ['TOKEN_SPENT', 'TOKEN_EXPIRED']) {
+      const { desk, open, drain } = await setUp();
+      await (await open()).take();
+      const { take } = await open();
+      desk.before = () => Promise.reject(new TacetError(code, 'So it says.'));
+      expect(await drain(take)).toEqual({ calls: 7, code });
+      await refused(take(), code);
+      expect(desk.named()).toHaveLength(2);
+    }
+  });
+});
+
+describe('a wallet that is cut short', () => {
+  it('loses nothing and gains nothing, wherever requests, answers or the process die', async () => {
+    const { desk, open, drain } = await setUp();
+    const fault = fc.oneof(fc.constantFrom('request', 'answer'), fc.nat(45));
+    let accounts = 0;
+    await fc.assert(
+      fc.asyncProperty(fc.array(fault, { minLength: 4, maxLength: 9 }), async (faults) => {
+        const quota = 45;
+        const own = {
+          account: await addAccount(desk.store, `cut ${accounts++}`, { quota }),
+          data: scratchDir(),
+          quotaShare: 100,
+        };
+        for (const fault of faults) {
+          const cutPost = async ({ method }: any) => {
+            if (method === 'POST') throw new TacetError('WALLET_CLOSED', 'Cut.');
+          };
+          desk.before = fault === 'request' ? cutPost : async () => {};
+          desk.tamper = async (request, reply) => (fault === 'answer' ? cutPost(request).then(() => reply) : reply);
+          if (typeof fault === 'number') disk.stepsLeft = fault;
+          // Two processes, which race for the same orders.
+          await Promise.allSettled([1, 2].map(async () => (await open(own)).wallet.refill(quota)));
+          disk.stepsLeft = Number.POSITIVE_INFINITY;
+        }
+        Object.assign(desk, { before: async () => {}, tamper: async (_request: any, reply: any) => reply });
+        expect(await drain((await open(own)).take)).toEqual({ calls: quota, code: 'QUOTA_EXCEEDED' });
+      }),
+      { seed: 3, numRuns: 8, endOnFailure: true },
+    );
+  });
+
+  it('spends what it holds on a full disk, then fails before the call, and loses nothing', async () => {
+    const { open, drain } = await setUp({ terms: { quota: 24 } });
+    await (await open()).wallet.refill(1);
+    disk.full = true;
+    const { take } = await open();
+    expect(await drain(take)).toEqual({ calls: 8, code: 'WALLET_UNAVAILABLE' });
+    await expect(take()).rejects.toThrow('the disk is full');
+    disk.full = false;
+    expect(await drain(take)).toEqual({ calls: 16, code: 'QUOTA_EXCEEDED' });
+  });
+});
+
+describe("a wallet's folder", () => {
+  it('is private, and shows no token or scope without its key', async () => {
+    const { desk, data, open, files } = await setUp({
+      settings: { scopes: { billing: {} } },
+      terms: { scopes: ['billing'] },
+    });
+    const { take } = await open();
+    await take();
+    expect(await listWallets(data)).toEqual([desk.gatewayKey]);
+    for (const file of files()) expect(statSync(file).mode & 0o077).toBe(0);
+    const stored = Buffer.concat(files().flatMap((file) => (statSync(file).isFile() ? [readFileSync(file)] : [])));
+    expect([stored.includes(Buffer.from((await take())!).subarray(2, 34)), stored.includes('billing')]).toEqual([
+      false,
+      false,
+    ]);
+
+    const key = readFileSync(join(data, 'data.key'));
+    writeFileSync(join(data, 'data.key'), Buffer.alloc(32).toString('base64'));
+    await expect(open()).rejects.toThrow('another data key');
+    writeFileSync(join(data, 'data.key'), key);
+    await desk.spend(await (await open({ account: undefined })).take());
+  });
+
+  it('is emptied if it is a copy, and goes on working if it was moved', async () => {
+    const { desk, data, open, counts, warnings } = await setUp({ terms: { quota: 20 } });
+    await (await open()).wallet.refill();
+    const [copy, moved, elsewhere] = [scratchDir(), join(scratchDir(), 'moved'), scratchDir()];
+    cpSync(data, copy, { recursive: true });
+    expect(await counts(copy)).toEqual([]);
+    await refused((await open({ data: copy, account: undefined })).take(), 'TOKEN_MISSING');
+    expect(warnings).toEqual([expect.stringContaining('is a copy')]);
+
+    renameSync(data, moved);
+    await desk.spend(await (await open({ data: moved, account: undefined })).take());
+    cpSync(moved, elsewhere, { recursive: true });
+    rmSync(moved, { recursive: true });
+    await desk.spend(await (await open({ data: elsewhere, account: undefined })).take());
+    expect(await counts(elsewhere)).toEqual([18, 20]);
+  });
+
+  it('shows one spent token at most if it is a copy that passes for a move', async () => {
+    const { desk, data, open, drain } = await setUp({ terms: { quota: 24 } });
+    const original = await open();
+    await original.wallet.refill(1);
+    const copy = scratchDir();
+    cpSync(data, copy, { recursive: true });
+    for (let call = 0; call < 8; call++) await desk.spend(await original.take());
+    rmSync(data, { recursive: true });
+
+    const { wallet, take } = await open({ data: copy });
+    const token = (await take())!;
+    await refused(desk.spend(token), 'TOKEN_SPENT');
+    await wallet.reportSpent(token);
+    expect(await drain(take)).toEqual({ calls: 16, code: 'TOKEN_SPENT' });
+  });
+});
+
+describe('the wallet', () => {
+  it.each([1, 5, 100])('can use all of a quota of %i, summed over the voucher period', async (quota) => {
+    const { desk, open, drain } = await setUp({ settings: { voucherPeriod: '2h' }, terms: { quota } });
+    const { take } = await open();
+    await desk.spend(await take());
+    vi.useFakeTimers({ toFake: ['Date'], now: desk.ring.periods[1].start + OVERLAP_MS + 1 });
+    await desk.rotate();
+    expect(await drain(take)).toEqual({ calls: 2 * quota - 1, code: 'QUOTA_EXCEEDED' });
+    await expect(take()).rejects.toThrow(/No tokens left for scope all until 20\d\d-.* UTC/);
+  });
+
+  it('hands each token out once to two wallets on one folder, from empty up to the last of the quota', async () => {
+    const { desk, open } = await setUp({ terms: { quota: 300 } });
+    const wallets = [await open(), await open({ oneShot: false })];
+    await Promise.all(Array.from({ length: 300 }, async (_, index) => desk.spend(await wallets[index % 2]!.take())));
+    await refused(wallets[1]!.take(), 'QUOTA_EXCEEDED');
+  });
+
+  it('makes change by itself, so that the next period starts with tokens at hand', async () => {
+    const { timing, runTo } = virtualTime(Date.now());
+    const { desk, open } = await setUp();
+    await (await open()).take();
+    const { take } = await open({ oneShot: false, timing });
+    await runTo(desk.ring.periods[1].start);
+    const requests = desk.calls.length;
+    for (let call = 0; call < 24; call++) await desk.spend(await take());
+    expect(desk.calls).toHaveLength(requests);
   });
 
   it('draws again when the keys are retired under a draw', async () => {
@@ -108,46 +336,6 @@ describe('the wallet', () => {
       return reply;
     };
     await desk.spend(await (await open()).take());
-  });
-
-  it('stocks itself at a first start and after a retirement, and a spend sets off no draw', async () => {
-    const { desk, open, counts } = await setUp();
-    const { take } = await open({ oneShot: false });
-    await eventually(async () => expect(await counts()).toEqual([64, 0]));
-    await desk.retire();
-    await eventually(async () => expect([desk.calls.length, await counts()]).toEqual([6, [64, 0]]));
-    for (let call = 0; call < 64; call++) await take();
-    expect(desk.calls).toHaveLength(6);
-  });
-
-  it('is ready for the next key period before it begins', async () => {
-    // A short period makes for short rounds, and the stopped clock keeps it from ending.
-    vi.useFakeTimers({ toFake: ['Date'] });
-    const { open, counts } = await setUp({ periodMs: 400 });
-    await open({ oneShot: false });
-    while ((await counts())[1] !== 64) await sleep(20);
-    expect(await counts()).toEqual([64, 64]);
-  });
-
-  it('does not show its account in the rounds after a start and a call, if it is stocked', async () => {
-    vi.useFakeTimers({ toFake: ['Date'] });
-    const { desk, open } = await setUp({ periodMs: 80 });
-    await (await open()).wallet.refill();
-    const visits = desk.calls.length;
-    // Each top-up begins by pruning.
-    const prune = vi.spyOn(Shelves.prototype, 'prune');
-    onTestFinished(() => prune.mockRestore());
-    await (await open({ oneShot: false })).take();
-    const rounds = prune.mock.calls.length;
-    while (prune.mock.calls.length < rounds + 3) await sleep(10);
-    expect(desk.calls).toHaveLength(visits);
-  });
-
-  it('stocks itself at a start when an earlier run left its shelf empty', async () => {
-    const { open, counts } = await setUp();
-    await (await open()).wallet.refill(0);
-    await open({ oneShot: false });
-    await eventually(async () => expect(await counts()).toEqual([64, 0]));
   });
 
   it('warns when a false scope made it show its account just before a call', async () => {
@@ -178,54 +366,23 @@ describe('the wallet', () => {
     await desk.spend(await (await open()).take());
   });
 
-  it('follows an operator who lowers the size of a batch', async () => {
-    const { desk, open, counts } = await setUp();
-    const { wallet, take } = await open();
-    await wallet.refill(0);
-    desk.config.tokenBatch = 4;
-    await desk.spend(await take());
-    expect(await counts()).toEqual([3, 0]);
-  });
-
-  it('keeps to small batches under cover', async () => {
-    const { desk, open, counts } = await setUp();
-    desk.link.profile = 'cover';
-    await (await open()).take();
-    expect(await counts()).toEqual([7, 0]);
-  });
-
-  it('loses no quota when an answer is lost', async () => {
-    const { desk, open, counts } = await setUp({ terms: { quota: 4 } });
-    desk.tamper = async (_request, reply) => {
-      if (desk.calls.length === 2) throw new TacetError('OUTCOME_UNKNOWN', 'Lost.');
-      return reply;
-    };
-    await desk.spend(await (await open()).take());
-    expect(await counts()).toEqual([3, 0]);
-  });
-
   it('draws under no key that the signed directory does not list', async () => {
     const { desk, open } = await setUp();
-    const marked = Buffer.from((await generateTokenKey()).publicKey).toString('base64url');
-    desk.tamper = async (_request, reply) => ({
-      ...reply,
-      body: Buffer.from(String(reply.body).replace(/"token-key":"[^"]+"/g, `"token-key":"${marked}"`)),
-    });
-    await refused((await open()).wallet.refill(), 'TOKEN_KEY_UNLISTED');
-    expect(desk.calls.map(({ method }) => method)).toEqual(['GET']);
+    const marked = Buffer.from(new TokenKey((await generateTokenKey()).publicKey).id).toString('base64url');
+    desk.tamper = async (_request, reply) => {
+      if (desk.calls.length > 1) throw new TacetError('STOP', 'It has asked again, and has drawn nothing.');
+      return { ...reply, body: Buffer.from(String(reply.body).replace(/"id":"[^"]+"/g, `"id":"${marked}"`)) };
+    };
+    await refused((await open()).wallet.refill(), 'STOP');
+    expect(desk.calls.map(({ method }) => method)).toEqual(['GET', 'GET']);
   });
 
-  it("ignores a challenge of the issuer's choosing, and refuses a bad signature", async () => {
+  it('refuses a bad signature', async () => {
     const { desk, open, counts } = await setUp();
     desk.tamper = async ({ method }, reply) =>
-      method === 'GET'
-        ? { ...reply, body: Buffer.from(String(reply.body).replace(/"challenge":"[^"]+"/g, '"challenge":"AAIA"')) }
-        : reply;
-    await desk.spend(await (await open()).take());
-    desk.tamper = async ({ method }, reply) =>
       method === 'GET' ? reply : { ...reply, body: reply.body.fill(1, 50, 60) };
-    await refused((await open()).wallet.refill(), 'TOKEN_RESPONSE_INVALID');
-    expect(await counts()).toEqual([31, 0]);
+    await refused((await open()).take(), 'TOKEN_RESPONSE_INVALID');
+    expect(await counts()).toEqual([0]);
   });
 
   it('spends the widest scope that fits, and says so when none does', async () => {
@@ -236,7 +393,7 @@ describe('the wallet', () => {
     await refused(take('b'), 'QUOTA_EXCEEDED');
     await refused(take('c'), 'TOKEN_SCOPE');
     await desk.spend(await take('c', 'GetAgentCard'), 'c', 'GetAgentCard');
-    expect(await counts()).toEqual([0, 0, 0, 0]);
+    expect(await counts()).toEqual([0, 0]);
   });
 
   it('says what to do without an account, with a revoked one, or with a folder that it cannot use', async () => {
@@ -269,21 +426,6 @@ describe('the wallet', () => {
     await expect(wallet.take('echo', 'SendMessage', caller.signal)).rejects.toThrow('gone');
     await desk.spend(await take());
   });
-
-  it('keeps its files private, and steps over those that a crash has torn', async () => {
-    const { desk, data, open, files } = await setUp();
-    await (await open()).take();
-    expect(await listWallets(data)).toEqual([desk.gatewayKey]);
-    for (const file of files()) expect(statSync(file).mode & 0o077).toBe(0);
-    const [, ...torn] = files().filter((file) => file.endsWith('.token'));
-    for (const [index, file] of torn.entries()) writeFileSync(file, Buffer.alloc(index % 2 ? 0 : 354));
-    const { take } = await open({ account: undefined });
-    await desk.spend(await take());
-    await refused(take(), 'TOKEN_MISSING');
-
-    for (const label of files().filter((file) => file.endsWith('label.json'))) writeFileSync(label, '{');
-    await desk.spend(await (await open()).take());
-  });
 });
 
 describe("an outside issuer that runs Cloudflare's library", () => {
@@ -315,39 +457,34 @@ describe("an outside issuer that runs Cloudflare's library", () => {
   });
 });
 
-describe('the stock', () => {
-  it('lasts the longest round at the busiest recent rate, within its bounds', () => {
+describe('the plan', () => {
+  it('draws few vouchers, worth no more than it may and no less than it must', () => {
     fc.assert(
-      fc.property(fc.array(fc.nat(3000), { minLength: 1, maxLength: 10 }), (rounds) => {
-        const demand = new Demand();
-        for (const spends of rounds) {
-          for (let spend = 0; spend < spends; spend++) demand.spend();
-          demand.endRound();
-          expect(demand.target).toBeGreaterThanOrEqual(Math.min(MAX_STOCK, Math.max(64, 3 * spends)));
-          expect(demand.target).toBeLessThanOrEqual(MAX_STOCK);
-        }
+      fc.property(fc.nat(2 ** 18), fc.nat(100), (most, percent) => {
+        const least = Math.floor((most * percent) / 100);
+        const values = vouchersFor(most, least);
+        const worth = values.reduce((sum, value) => sum + value, 0);
+        expect(worth).toBeLessThanOrEqual(most);
+        expect(worth).toBeGreaterThanOrEqual(Math.max(least, (most * 15) / 16));
+        expect(vouchersFor(most, 0).length).toBeLessThanOrEqual(11 + 2 * 15);
       }),
+      { seed: 1 },
     );
   });
 
-  it('makes light use good only in a routine round, and the first 16 calls not at all', () => {
-    const demand = new Demand();
-    const orders = { [Floor.urgent]: [] as number[], [Floor.routine]: [] as number[] };
-    for (let held = 63; held >= 0; held--) {
-      demand.spend();
-      demand.endRound();
-      for (const floor of [Floor.urgent, Floor.routine]) if (demand.order(held, floor) > 0) orders[floor].push(held);
-    }
-    expect([orders[Floor.routine][0], orders[Floor.urgent][0]]).toEqual([47, 15]);
+  it('leaves room in the default quota for over a hundred wallets', () => {
+    const offer = { id: '', scope: 'all', allowance: 4_000_000, remaining: 4_000_000 };
+    for (let wallet = 0; wallet < 130; wallet++) offer.remaining -= shareOf(offer, undefined);
+    expect(shareOf(offer, undefined)).toBe(4096);
   });
 
-  it('has one routine round in 45 when a key period lasts six hours', () => {
-    const floors = Array.from({ length: 450 }, (_, at) => nextRound(6 * 3_600_000, () => (at + 0.5) / 450).floor);
-    expect(floors.filter((floor) => floor === Floor.routine)).toHaveLength(10);
-  });
-
-  it('is topped up at least five times in any key period', () => {
-    for (const periodMs of [1000, 60_000, 86_400_000])
-      expect(nextRound(periodMs, () => 1).waitMs).toBeLessThan(periodMs / 5);
+  it('changes a rarer value in a longer window, and does not move a change closer with each call', () => {
+    const schedule = new ChangeSchedule<string>(() => 0.5);
+    const hold = (tokens: number, now: number) =>
+      schedule.update('shelf', { counts: [tokens, 1, 1, 1, 0], reserve: 24, deadline: 1e12 }, now, 1);
+    hold(23, 0);
+    hold(22, 10);
+    expect(schedule.nextAt).toBe(32);
+    expect([32, 512, 8192].map((now) => schedule.due(now).map(({ value }) => value))).toEqual([[16], [256], [4096]]);
   });
 });

@@ -177,7 +177,7 @@ describe('a gateway that requires tokens', () => {
     cpSync(data, copy, { recursive: true });
     const call = await sidecarOn(stack.address, { data });
     expect(await Promise.all([1, 2].map(() => call('drawn before')))).toEqual(['drawn before', 'drawn before']);
-    expect(await (await sidecarOn(stack.address, { data: copy }))('copied')).toBe('TOKEN_SPENT');
+    expect(await (await sidecarOn(stack.address, { data: copy }))('copied')).toBe('TOKEN_MISSING');
   });
 
   it('lets a client go on calling through `keys retire`, which kills the tokens drawn before', async () => {

@@ -6,6 +6,7 @@ const LINK: readonly Flag[] = [
   CONFIG,
   DATA,
   { spec: '--account-file <file>', help: 'the account secret, in place of TACET_ACCOUNT' },
+  { spec: '--quota-share <percent>', help: "how much of the account's quota this wallet draws" },
   { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
   { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
   { spec: '--no-runs', help: 'use only cells, for a relay that cannot pass chunked messages on' },

@@ -8,7 +8,11 @@ export const tokensCommands: readonly Command[] = [
     summary: 'draw tokens ahead of need, as the account in TACET_ACCOUNT',
     example: 'tacet tokens fetch "$ADDRESS" --count 500',
     flags: [
-      { spec: '--count <n>', help: 'tokens to hold for each scope, in this key period and in the next (default: 128)' },
+      {
+        spec: '--count <n>',
+        help: 'the fewest tokens to hold for each scope, in this period and in the next (default: 128)',
+      },
+      { spec: '--quota-share <percent>', help: "how much of the account's quota this wallet draws" },
       { spec: '--account-file <file>', help: 'read the account secret from this file' },
       { spec: '--issuer <url>', help: 'draw from this outside issuer, with the secret in TACET_ISSUER_SECRET if any' },
       {

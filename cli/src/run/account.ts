@@ -45,7 +45,7 @@ export async function revoke(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   await withState(invocation, ({ store }) => revokeAccount(store, name), EXISTING);
   console.error(
-    'Revoked. Tokens that the account has drawn work until their key periods end: this one and the next.\n' +
+    'Revoked. What the account has drawn works until its voucher periods end: this one and the next.\n' +
       "`tacet keys retire` ends them now, along with everyone else's.",
   );
 }

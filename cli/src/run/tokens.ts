@@ -1,5 +1,5 @@
 import { openLink } from '@tacet/client/link';
-import { fetchFromIssuer, MAX_STOCK, openWallet, readBalance } from '@tacet/client/tokens';
+import { fetchFromIssuer, openWallet, readBalance } from '@tacet/client/tokens';
 import { defaultDataDir, readAuthorities, readSecret } from '@tacet/runtime/files';
 import { flag, integer } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
@@ -10,7 +10,8 @@ import { printable, printJson, table } from '../output.ts';
 
 /** Not strict, since `--config` may name the sidecar's file. */
 const schema = z.object({
-  count: integer(1, MAX_STOCK).default(128),
+  count: integer(1, 8192).default(128),
+  quotaShare: integer(1, 100).optional(),
   account: z.string().optional(),
   accountFile: z.string().optional(),
   issuer: z.string().optional(),
@@ -24,7 +25,7 @@ const schema = z.object({
 
 export async function fetchTokens(invocation: Invocation): Promise<void> {
   const settings = await invocation.settings(schema);
-  const { count, issuer, profile, directory, insecureHttp, data, accountFile } = settings;
+  const { count, issuer, profile, directory, insecureHttp, data, accountFile, quotaShare } = settings;
   const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
   const account = accountFile
     ? readSecret(accountFile, 'account secret')
@@ -40,7 +41,7 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
       const secret = process.env.TACET_ISSUER_SECRET;
       await fetchFromIssuer(link.directory, { issuer, secret, data, gatewayKey, count, insecureHttp });
     } else if (account?.trim()) {
-      const wallet = await openWallet(link, { data, gatewayKey, account, oneShot: true, onWarning });
+      const wallet = await openWallet(link, { data, gatewayKey, account, quotaShare, oneShot: true, onWarning });
       await wallet.refill(count).finally(() => wallet.close());
     } else {
       throw new TacetError('ACCOUNT_MISSING', "Set TACET_ACCOUNT to an account secret from the gateway's operator.");
@@ -58,7 +59,12 @@ async function printBalance(data: string, gatewayKey: string, { json, count }: z
   const rows = balance.map((line) => [line.scope, String(line.tokens), time(line.validFrom), time(line.validUntil)]);
   if (json) printJson(balance);
   else if (rows.length > 0) console.log(table([['SCOPE', 'TOKENS', 'FROM', 'UNTIL'], ...rows]));
-  if (balance.some(({ tokens }) => tokens < count)) {
+  // Plain tokens and vouchers of one scope have a line each.
+  const heldAt = (at: number, scope: string): number =>
+    balance
+      .filter((line) => line.scope === scope && line.validFrom <= at && at < line.validUntil)
+      .reduce((sum, { tokens }) => sum + tokens, 0);
+  if (balance.some(({ scope, validFrom }) => heldAt(validFrom, scope) < count)) {
     console.error(
       `Some lines hold fewer than ${count} tokens. Ask the operator to raise the quota, or check the scope.`,
     );

@@ -63,7 +63,14 @@ export class Caller {
       const accounts = accountsFor(links, settings.account ?? (process.env.TACET_ACCOUNT?.trim() || undefined));
       for (const { plan, link } of links) {
         const { key } = plan;
-        const purse = { data: settings.data, gatewayKey: key, account: accounts.get(key), onWarning: warn, oneShot };
+        const purse = {
+          ...settings,
+          ...plan.own,
+          gatewayKey: key,
+          account: accounts.get(key),
+          onWarning: warn,
+          oneShot,
+        };
         const policy = (name: string): AgentPolicy => policies.get(`${key} ${name}`) ?? common;
         gateways.set(key, new Gateway(key, link, await openWallet(link, purse), shared, policy));
       }

@@ -57,7 +57,10 @@ export class Gateway implements Shared {
     const attempt = async (): Promise<CallReply> => {
       signal?.throwIfAborted();
       const credential = await this.wallet.take(agent, operation, signal);
-      return this.link.call({ ...(await compose()), agent, operation, credential, signal });
+      return this.link.call({ ...(await compose()), agent, operation, credential, signal }).catch(async (error) => {
+        if (credential && error?.code === 'TOKEN_SPENT') await this.wallet.reportSpent(credential);
+        throw error;
+      });
     };
     try {
       return await attempt();

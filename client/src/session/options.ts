@@ -10,6 +10,7 @@ const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string',
 /** What belongs to a gateway, and so must agree between its agents. */
 export const gatewayShape = {
   account: z.string().trim().min(1).optional().describe('The account secret with which tokens are drawn.'),
+  quotaShare: integer(1, 100).optional().describe("The percentage of the account's quota that this wallet draws."),
   directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
   ca: z.string().optional().describe("PEM certificates to trust for the relay, in place of the system's."),
   rate: integer(1, 1000).optional().describe('Under cover: cells per tick.'),

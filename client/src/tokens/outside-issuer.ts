@@ -1,9 +1,11 @@
-import { checkUrl, readBody } from '@tacet/runtime/net';
+import type { DataKeyPlace } from '@tacet/runtime/files';
+import { checkUrl, connectOption, readBody } from '@tacet/runtime/net';
 import { decodeUtf8 } from '@tacet/shared/bytes';
 import type { Directory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import { encodeTokenRequest, periodChallenge, TOKEN_TYPE, TokenKey, TokenMediaType } from '@tacet/shared/tokens';
+import { fetch, Pool, type RequestInit } from 'undici';
 import { z } from 'zod';
 import { Shelves, walletFault } from './shelves.ts';
 
@@ -18,12 +20,11 @@ const issuerDirectory = z.object({
   ),
 });
 
-export interface IssuerOptions {
+export interface IssuerOptions extends DataKeyPlace {
   /** The issuer's origin. Its host is the issuer's name, and must be the one that the gateway trusts. */
   readonly issuer: string;
   /** Sent as `Authorization: Bearer`. */
   readonly secret?: string | undefined;
-  readonly data: string;
   readonly gatewayKey: string;
   /** How many tokens to hold for each period in the directory. */
   readonly count: number;
@@ -58,18 +59,18 @@ export async function fetchFromIssuer(directory: Directory, options: IssuerOptio
     throw new TacetError('TOKEN_KEY_UNLISTED', message);
   }
 
-  const shelves = new Shelves(options.data, options.gatewayKey);
+  const shelves = new Shelves(options, options.gatewayKey);
   await shelves.prune(directory, Date.now()).catch(walletFault);
   for (const { period, tokenKey } of supplies) {
     const { start, end, generation } = period;
-    const label = { version: 1 as const, start, end, generation, tokenKey, scope: origin.host, outside: true };
+    const label = { start, end, generation, keys: [tokenKey], scope: origin.host, outside: true };
     const shelf = await shelves.stock(label).catch(walletFault);
-    const missing = Math.max(0, options.count - (await shelf.count()));
+    const missing = Math.max(0, options.count - shelf.worth);
     const key = new TokenKey(Buffer.from(tokenKey, 'base64url'));
     // Singly, since that is the one form that every issuer takes.
     for (const { request, finalize } of key.blind(periodChallenge(options.gatewayKey, period, origin.host), missing)) {
       const response = await ask(requestUrl, { method: 'POST', headers, body: encodeTokenRequest(request) });
-      await shelf.put([finalize(response)]).catch(walletFault);
+      await shelf.add([finalize(response)]).catch(walletFault);
     }
   }
 }
@@ -91,8 +92,10 @@ async function readIssuer(url: URL): Promise<{ requestUrl: URL; keys: string[] }
 }
 
 async function ask(url: URL, request: RequestInit): Promise<Uint8Array> {
+  const dispatcher = new Pool(url.origin, { connect: connectOption(url) });
   try {
-    const response = await fetch(url, { ...request, redirect: 'manual', signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
+    const response = await fetch(url, { ...request, dispatcher, redirect: 'manual', signal });
     if (response.status === 200 && response.body) return await readBody(response.body, Limits.directoryBytes);
     await response.body?.cancel();
     const advice = "Check the issuer's URL and TACET_ISSUER_SECRET, and your quota there.";
@@ -101,5 +104,7 @@ async function ask(url: URL, request: RequestInit): Promise<Uint8Array> {
     if (error instanceof TacetError) throw error;
     const reason = messageOf((error as Error).cause ?? error);
     throw new TacetError('ISSUER_UNREACHABLE', `Cannot reach the issuer ${url.host} (${reason}). Check its URL.`);
+  } finally {
+    await dispatcher.destroy();
   }
 }

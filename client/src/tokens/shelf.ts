@@ -1,25 +1,33 @@
-import { randomUUID } from 'node:crypto';
-import { open, readdir, readFile, rename, unlink, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
-import { decodeToken, TokenKey } from '@tacet/shared/tokens';
-import { z } from 'zod';
+import { createHmac, randomUUID } from 'node:crypto';
+import { mkdir, open, readdir, readFile, rename, rm, unlink, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { type DataKey, writePrivate } from '@tacet/runtime/files';
+import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { CHANGE_COUNT, type PeriodName, type Scope, VOUCHER_VALUES } from '@tacet/shared/tokens';
 
-const SUFFIX = '.token';
-
-export const labelSchema = z.object({
-  version: z.literal(1),
-  start: z.number(),
-  end: z.number(),
-  generation: z.number(),
-  /** As in the directory. */
-  tokenKey: z.string(),
-  scope: z.string(),
-  agents: z.array(z.string()).optional(),
-  operations: z.array(z.string()).optional(),
+/** Which keys a shelf is for, and what they pay for. */
+export interface Label extends PeriodName, Scope {
+  /** As in the directory: one for each voucher value, or one alone for plain tokens. */
+  readonly keys: readonly string[];
+  readonly scope: string;
   /** Set for an outside issuer, whose scope only the gateway knows. */
-  outside: z.boolean().optional(),
-});
-export type Label = z.output<typeof labelSchema>;
+  readonly outside?: boolean | undefined;
+}
+
+/** A request that is on disk, and so can be made again, byte for byte, until its answer is on disk too. */
+export interface Order {
+  readonly file: string;
+  readonly seed: Uint8Array;
+  /** What it asks for. */
+  readonly values: readonly number[];
+  /** What pays for a change. A draw has none. */
+  readonly voucher?: Uint8Array;
+}
+
+/** In a batch, the order that it answers. A batch without one was never finished, and does not count. */
+const PAID = 'paid';
+const DRAWN = 'drawn';
+const CONTEXT = 'wallet';
 
 /** For a file that another process may have taken, or a folder that it may have cleared away. */
 export function unlessGone(error: unknown): undefined {
@@ -27,86 +35,213 @@ export function unlessGone(error: unknown): undefined {
   return undefined;
 }
 
+/** Every file's name starts with its value: that of a voucher, of the voucher in a change, or 0 for a draw. */
+const valueIn = (file: string): number => Number.parseInt(file, 10);
+
 /**
- * The tokens under one key in one period: a folder with a file for each. Whoever removes a file owns its token,
- * so processes need no lock and a crash leaves none behind.
+ * The vouchers of one scope in one period. Each step is one rename or unlink, which only one process can win. So there
+ * is no lock, and a crash leaves every voucher in exactly one place:
+ *
+ *     ID.batch/VALUE-N    a voucher; whoever unlinks a token owns it
+ *     VALUE-ID.order      a voucher that is being changed, renamed from its batch; or a draw
+ *     ID.batch/paid       an order, renamed into the batch that answers it once that is written
  */
 export class Shelf {
-  readonly label: Label;
+  label: Label;
   readonly #folder: string;
-  readonly #key: TokenKey;
-  /** Files last seen here. Some may be gone. */
-  #names: string[] = [];
-  #listing: Promise<number> | undefined;
+  readonly #key: DataKey;
+  /** The files last seen in each finished batch. A batch only shrinks, so it is read once. */
+  readonly #batches = new Map<string, Set<string>>();
+  /** By value, those that this process has not tried to take. Another may have. */
+  readonly #held = new Map<number, { batch: string; file: string }[]>(VOUCHER_VALUES.map((value) => [value, []]));
+  #root: string[] = [];
+  #scans: Promise<unknown> = Promise.resolve();
+  #nextScan: Promise<void> | undefined;
 
-  constructor(folder: string, label: Label) {
+  constructor(folder: string, label: Label, key: DataKey) {
     this.label = label;
     this.#folder = folder;
-    this.#key = new TokenKey(Buffer.from(label.tokenKey, 'base64url'));
+    this.#key = key;
   }
 
-  async count(): Promise<number> {
-    return (await this.#list()).length;
+  /** In the order of `VOUCHER_VALUES`. A voucher that is being changed still counts. */
+  get counts(): number[] {
+    return VOUCHER_VALUES.map((value) => (this.#held.get(value)?.length ?? 0) + this.#orders(value).length);
   }
 
-  /** Not synced: a power cut can cost these tokens, and `take` drops any that it has torn. */
-  async put(tokens: readonly Uint8Array[]): Promise<void> {
-    const writes = tokens.map(async (token) => {
-      const name = randomUUID();
-      await writeFile(join(this.#folder, name), token, { mode: 0o600 });
-      await rename(join(this.#folder, name), join(this.#folder, name + SUFFIX));
-      this.#names.push(name + SUFFIX);
+  /** In calls. */
+  get worth(): number {
+    return this.counts.reduce((sum, count, index) => sum + count * (VOUCHER_VALUES[index] ?? 0), 0);
+  }
+
+  /** Whether the period's share has been drawn. */
+  get drawn(): boolean {
+    return this.#root.includes(DRAWN);
+  }
+
+  async markDrawn(): Promise<void> {
+    await writeFile(join(this.#folder, DRAWN), '', { mode: 0o600 });
+    await this.scan();
+  }
+
+  /** Takes in what has been written since the last scan. Callers that ask together share one. */
+  scan(): Promise<void> {
+    this.#nextScan ??= this.#scans.then(() => {
+      this.#nextScan = undefined;
+      return this.#scan();
     });
-    await Promise.all(writes.map((write) => write.catch(unlessGone)));
+    this.#scans = this.#nextScan.catch(() => {});
+    return this.#nextScan;
   }
 
   async take(): Promise<Uint8Array | undefined> {
     for (;;) {
-      const name = this.#names.pop();
-      if (name === undefined) {
-        if ((await this.#relist()) === 0) return undefined;
-      } else {
-        const token = await this.#claim(join(this.#folder, name)).catch(unlessGone);
-        if (token && this.#isWhole(token)) return token;
-      }
-    }
-  }
-
-  async #claim(path: string): Promise<Uint8Array> {
-    const token = await readFile(path);
-    await unlink(path);
-    // A token that came back after a power cut would be shown twice, and tie two calls together.
-    // Windows cannot open a folder.
-    if (process.platform !== 'win32') {
-      const folder = await open(this.#folder, 'r');
-      await folder.sync().finally(() => folder.close());
-    }
-    return token;
-  }
-
-  #isWhole(token: Uint8Array): boolean {
-    try {
-      return this.#key.verify(decodeToken(token));
-    } catch {
-      return false;
-    }
-  }
-
-  /** Callers that find the list empty together share one look at the folder. */
-  #relist(): Promise<number> {
-    this.#listing ??= this.#list()
-      .then((names) => {
-        this.#names = [...new Set([...this.#names, ...names])];
-        return this.#names.length;
-      })
-      .finally(() => {
-        this.#listing = undefined;
+      const sealed = await this.#claim(1, async (path) => {
+        const bytes = await readFile(path);
+        await unlink(path);
+        return bytes;
       });
-    return this.#listing;
+      const token = sealed && this.#key.open(sealed, CONTEXT);
+      if (token || !sealed) return token;
+    }
   }
 
-  async #list(): Promise<string[]> {
-    const names = await readdir(this.#folder).catch(unlessGone);
-    return names?.filter((name) => name.endsWith(SUFFIX)) ?? [];
+  async orderDraw(values: readonly number[]): Promise<void> {
+    const sealed = this.#key.seal(utf8(JSON.stringify(values)), CONTEXT);
+    await writePrivate(join(this.#folder, `0-${randomUUID()}.order`), sealed);
+    await this.scan();
   }
+
+  /** The open orders for changing this value, with vouchers added to make `count` if there are so many. 0 gives the draws. */
+  async orders(value: number, count = 0): Promise<Order[]> {
+    for (let open = this.#orders(value).length; open < count; open++) {
+      await this.#claim(value, (path) =>
+        rename(path, join(this.#folder, `${value}-${randomUUID()}.order`)).then(() => true),
+      );
+    }
+    // An order that a power cut turned back into a voucher would be made again with another seed, and refused.
+    if (count > 0) await syncFolder(this.#folder);
+    await this.scan();
+    const orders = await Promise.all(this.#orders(value).map((file) => this.#read(file)));
+    return orders.filter((order) => order !== undefined);
+  }
+
+  /** Keeps an order's answer, unless another process has done so. */
+  complete(order: Order, vouchers: readonly Uint8Array[]): Promise<void> {
+    return this.#write(vouchers, order.values, (paid) => rename(join(this.#folder, order.file), paid));
+  }
+
+  /** Keeps tokens from elsewhere. If `source` is given, they count only as that file goes, and so only once. */
+  add(tokens: readonly Uint8Array[], source?: string): Promise<void> {
+    return this.#write(tokens, [], (paid) => (source ? rename(source, paid) : writeFile(paid, '', { mode: 0o600 })));
+  }
+
+  async cancel({ file }: Pick<Order, 'file'>): Promise<void> {
+    await rm(join(this.#folder, file), { force: true });
+    await this.scan();
+  }
+
+  /** Drops the tokens, and the orders that could bring the same tokens back. */
+  async dropTokens(): Promise<void> {
+    await this.scan();
+    for (const file of this.#orders(CHANGE_COUNT)) await this.cancel({ file });
+    while (await this.take());
+  }
+
+  async dropAll(): Promise<void> {
+    await this.scan();
+    const contents = this.#root.filter((name) => name === DRAWN || /\.(batch|order)$/.test(name));
+    for (const name of contents) await rm(join(this.#folder, name), { recursive: true, force: true, maxRetries: 3 });
+    for (const held of this.#held.values()) held.length = 0;
+    await this.scan();
+  }
+
+  #orders(value: number): string[] {
+    return this.#root.filter((file) => file.endsWith('.order') && valueIn(file) === value);
+  }
+
+  async #read(file: string): Promise<Order | undefined> {
+    const sealed = await readFile(join(this.#folder, file)).catch(unlessGone);
+    const content = sealed && this.#key.open(sealed, CONTEXT);
+    if (!content) return void (await this.cancel({ file }));
+    const seed = createHmac('sha256', this.#key.derive('wallet blinding')).update(file).digest();
+    if (valueIn(file) === 0) return { file, seed, values: JSON.parse(decodeUtf8(content)) };
+    return { file, seed, values: new Array(CHANGE_COUNT).fill(valueIn(file) / CHANGE_COUNT), voucher: content };
+  }
+
+  /** Removes one voucher of this value with `remove`, trying the next whenever another process came first. */
+  async #claim<T>(value: number, remove: (path: string) => Promise<T>): Promise<T | undefined> {
+    const held = this.#held.get(value) ?? [];
+    for (let item = held.pop(); item; item = held.pop()) {
+      const folder = join(this.#folder, item.batch);
+      let result: T | undefined;
+      try {
+        result = await remove(join(folder, item.file)).catch(unlessGone);
+      } catch (error) {
+        held.push(item);
+        throw error;
+      }
+      // A token that came back after a power cut would be shown twice, and tie two calls together.
+      if (result) await syncFolder(folder);
+      const files = this.#batches.get(item.batch);
+      if (files?.delete(item.file) && files.size === 0) await rm(folder, { recursive: true, force: true });
+      if (result) return result;
+    }
+    return undefined;
+  }
+
+  async #write(
+    vouchers: readonly Uint8Array[],
+    values: readonly number[],
+    finish: (paid: string) => Promise<void>,
+  ): Promise<void> {
+    const folder = join(this.#folder, `${randomUUID()}.batch`);
+    try {
+      await mkdir(folder, { mode: 0o700 });
+      const writes = vouchers.map(async (voucher, index) => {
+        const file = await open(join(folder, `${values[index] ?? 1}-${index}`), 'wx', 0o600);
+        await file
+          .writeFile(this.#key.seal(voucher, CONTEXT))
+          .then(() => file.sync())
+          .finally(() => file.close());
+      });
+      await Promise.allSettled(writes);
+      await Promise.all([...writes, syncFolder(folder), syncFolder(dirname(folder))]);
+      await finish(join(folder, PAID));
+    } catch (error) {
+      await rm(folder, { recursive: true, force: true });
+      unlessGone(error);
+    }
+    // Were the order to come back after a power cut, so would tokens that have been spent.
+    await Promise.all([syncFolder(folder), syncFolder(this.#folder)]);
+    await this.scan();
+  }
+
+  /** Reads until the folder holds still, since a voucher that another process is moving could be missed in both places. */
+  async #scan(): Promise<void> {
+    let root = await this.#list('');
+    for (let before: string[] = [], reads = 0; root.join() !== before.join() && reads < 8; reads++) {
+      for (const batch of root.filter((name) => name.endsWith('.batch') && !this.#batches.has(name))) {
+        // Listed once it is known to be finished: a listing made meanwhile could show `paid` and miss the rest.
+        if (!(await this.#list(batch)).includes(PAID)) continue;
+        const files = (await this.#list(batch)).filter((file) => this.#held.has(valueIn(file)));
+        this.#batches.set(batch, new Set(files));
+        for (const file of files) this.#held.get(valueIn(file))?.push({ batch, file });
+      }
+      [before, root] = [root, await this.#list('')];
+    }
+    this.#root = root;
+    const present = new Set(root);
+    for (const batch of this.#batches.keys()) if (!present.has(batch)) this.#batches.delete(batch);
+  }
+
+  async #list(name: string): Promise<string[]> {
+    return (await readdir(join(this.#folder, name)).catch(unlessGone)) ?? [];
+  }
+}
+
+async function syncFolder(path: string): Promise<void> {
+  // Windows cannot open a folder, and makes a new name durable by itself.
+  const folder = process.platform === 'win32' ? undefined : await open(path, 'r').catch(unlessGone);
+  await folder?.sync().finally(() => folder.close());
 }

@@ -1,15 +1,25 @@
 import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { writePrivate } from '@tacet/runtime/files';
-import type { Directory, KeyPeriod } from '@tacet/shared/directory';
+import {
+  type DataKey,
+  type DataKeyPlace,
+  folderOrigin,
+  markOrigin,
+  openDataKey,
+  writePrivate,
+} from '@tacet/runtime/files';
+import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { type Directory, periodAt } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { type PeriodName, widestFirst } from '@tacet/shared/tokens';
-import { type Label, labelSchema, Shelf, unlessGone } from './shelf.ts';
+import { decodeToken, type PeriodName, TokenKey, widestFirst } from '@tacet/shared/tokens';
+import { type Label, Shelf, unlessGone } from './shelf.ts';
 
-const LABEL = 'label.json';
+const LABEL = 'label';
+const LABEL_V1 = 'label.json';
 
-/** A line for each scope and key period. Times are Unix milliseconds. */
+/** A line for each scope and period. `tokens` is the calls that it pays for. Times are Unix milliseconds. */
 export type Balance = readonly {
   readonly scope: string;
   readonly tokens: number;
@@ -17,99 +27,223 @@ export type Balance = readonly {
   readonly validUntil: number;
 }[];
 
-type ShelfName = PeriodName & Pick<Label, 'tokenKey'>;
+/** Keys that the directory lists for a period. */
+export type KeySet = PeriodName & Pick<Label, 'keys'>;
 
-export function nameOf({ start, end, generation, tokenKey }: ShelfName): string {
-  return `${start}-${end}-${generation}-${createHash('sha256').update(tokenKey).digest('hex').slice(0, 16)}`;
+/** The keys of each scope in each published voucher period. */
+export function voucherSets({ voucherPeriods = [] }: Directory): KeySet[] {
+  return voucherPeriods.flatMap((period) => period.keys.map((keys) => ({ ...period, keys })));
 }
 
-/** One gateway's tokens, in `DATA/wallet/GATEWAY KEY/`. */
-export class Shelves {
-  readonly #root: string;
-  readonly #known = new Map<string, Shelf>();
+/** The keys in use now: of vouchers, and of plain tokens. For a clock just outside the directory, those that overlap. */
+export function currentSets(directory: Directory, now: number): { vouchers: KeySet[]; all: KeySet[] } {
+  const { periods, voucherPeriods = [], overlapMs } = directory;
+  const current = <P extends PeriodName>(each: readonly P[]): P | undefined =>
+    periodAt(each, now) ?? each.find(({ start, end }) => start - overlapMs <= now && now < end + overlapMs);
+  const vouchers = voucherSets(directory).filter(({ start }) => start === current(voucherPeriods)?.start);
+  const period = current(periods);
+  return { vouchers, all: [...vouchers, ...(period?.tokenKeys.map((key) => ({ ...period, keys: [key] })) ?? [])] };
+}
 
-  constructor(data: string, gatewayKey: string) {
-    this.#root = join(data, 'wallet', Buffer.from(gatewayKey, 'base64url').toString('hex'));
+function nameOf({ start, end, generation, keys }: KeySet): string {
+  return `${start}-${end}-${generation}-${createHash('sha256').update(keys.join()).digest('hex').slice(0, 16)}`;
+}
+
+const rootOf = (data: string, gatewayKey: string): string =>
+  join(data, 'wallet', Buffer.from(gatewayKey, 'base64url').toString('hex'));
+
+async function shelvesIn(root: string): Promise<string[]> {
+  const names = (await readdir(root).catch(unlessGone)) ?? [];
+  return names.filter((name) => /^\d+-\d+-\d+-[0-9a-f]{16}$/.test(name));
+}
+
+const remove = (path: string): Promise<void> => rm(path, { recursive: true, force: true, maxRetries: 3 });
+
+/** One gateway's vouchers, in `DATA/wallet/GATEWAY KEY/`, sealed under the folder's data key. */
+export class Shelves {
+  readonly #place: DataKeyPlace;
+  readonly #root: string;
+  readonly #onCopy: () => void;
+  readonly #known = new Map<string, Shelf>();
+  #opened: Promise<DataKey> | undefined;
+
+  /** Touches no file before it is needed. A folder that proves to be a copy is emptied, since its original may be spent. */
+  constructor(place: DataKeyPlace, gatewayKey: string, onCopy = (): void => {}) {
+    this.#place = place;
+    this.#root = rootOf(place.data, gatewayKey);
+    this.#onCopy = onCopy;
   }
 
-  /** The shelves for a period's published keys, in the order of spending. No other key's tokens are ever seen. */
-  async of(period: KeyPeriod): Promise<Shelf[]> {
-    const shelves = await Promise.all(period.tokenKeys.map((tokenKey) => this.#load(nameOf({ ...period, tokenKey }))));
+  /** Lets a backup from before now be noticed. On a full disk the old mark stands. */
+  async close(): Promise<void> {
+    if (existsSync(this.#root)) await this.#opened?.then(() => markOrigin(this.#root)).catch(() => {});
+  }
+
+  /** The shelves for these keys, in the order of spending. No other key's tokens are ever seen. */
+  async of(sets: readonly KeySet[]): Promise<Shelf[]> {
+    const shelves = await Promise.all(sets.map((set) => this.#load(nameOf(set))));
     return shelves
       .filter((shelf) => shelf !== undefined)
-      .sort((a, b) => Number(!!a.label.outside) - Number(!!b.label.outside) || widestFirst(a.label, b.label));
+      .sort(
+        ({ label: a }, { label: b }) => Number(!!a.outside) - Number(!!b.outside) || widestFirst(a, b) || a.end - b.end,
+      );
+  }
+
+  async all(): Promise<Shelf[]> {
+    await this.#open();
+    const shelves = await Promise.all((await shelvesIn(this.#root)).map((name) => this.#load(name)));
+    return shelves.filter((shelf) => shelf !== undefined);
   }
 
   /** The shelf with this label, made or relabelled as need be. */
   async stock(label: Label): Promise<Shelf> {
-    const name = nameOf(label);
-    const text = JSON.stringify(labelSchema.parse(label));
-    const path = join(this.#root, name, LABEL);
-    const written = await readFile(path, 'utf8').catch(unlessGone);
-    if (written !== text) await writePrivate(path, text);
-    const shelf = (written === text && this.#known.get(name)) || new Shelf(join(this.#root, name), label);
-    this.#known.set(name, shelf);
+    const shelf = this.#keep(await this.#writeLabel(label, await this.#open()));
+    shelf.label = label;
+    await shelf.scan();
     return shelf;
   }
 
-  /** Removes tokens that have expired or been retired. Another process may know of later keys, so those stay. */
+  /**
+   * Removes what has been retired, or has expired by both this machine's clock and the gateway's.
+   * Another process may know of later keys, so those stay.
+   */
   async prune({ periods, overlapMs }: Directory, now: number): Promise<void> {
-    for (const name of await this.#names()) {
-      const [start = Number.NaN, end = Number.NaN, generation = Number.NaN] = name.split('-').map(Number);
-      if (end + overlapMs < now || periods.some((period) => period.start === start && period.generation > generation)) {
-        this.#known.delete(name);
-        await rm(join(this.#root, name), { recursive: true, force: true, maxRetries: 3 });
-      }
+    await this.#open();
+    for (const name of await shelvesIn(this.#root)) {
+      const [, end = 0, generation = 0] = name.split('-').map(Number);
+      const expired = end + overlapMs < Math.min(now, periods[0]?.start ?? 0);
+      if (!expired && periods.every((period) => period.generation <= generation)) continue;
+      this.#known.delete(name);
+      await remove(join(this.#root, name));
     }
   }
 
+  /** Read afresh, since other processes spend too. */
   async balance(now: number): Promise<Balance> {
-    const shelves = (await Promise.all((await this.#names()).map((name) => this.#load(name)))).filter((s) => !!s);
-    const live = shelves
-      .filter(({ label }) => label.end > now)
-      .filter(
-        ({ label }) => !shelves.some((s) => s.label.start === label.start && s.label.generation > label.generation),
-      )
-      .sort((a, b) => a.label.start - b.label.start || widestFirst(a.label, b.label));
-    return Promise.all(
-      live.map(async (shelf) => {
-        const { scope, start, end } = shelf.label;
-        return { scope, tokens: await shelf.count(), validFrom: start, validUntil: end };
-      }),
+    const key = await this.#open();
+    const read = await Promise.all((await shelvesIn(this.#root)).map((name) => this.#read(name, key)));
+    const shelves = read.filter((shelf) => shelf !== undefined);
+    const generation = Math.max(...shelves.map(({ label }) => label.generation));
+    return shelves
+      .filter(({ label }) => label.end > now && label.generation === generation)
+      .sort((a, b) => a.label.start - b.label.start || widestFirst(a.label, b.label))
+      .map(({ label: { scope, start, end }, worth }) => ({ scope, tokens: worth, validFrom: start, validUntil: end }));
+  }
+
+  #open(): Promise<DataKey> {
+    const open = async (): Promise<DataKey> => {
+      const root = this.#root;
+      const origin = await folderOrigin(root);
+      if (origin === 'copy') {
+        for (const name of await shelvesIn(root)) await remove(join(root, name));
+        this.#onCopy();
+      }
+      const names = await shelvesIn(root);
+      const key = await openDataKey(this.#place, {
+        create: !names.some((name) => existsSync(join(root, name, LABEL))),
+      });
+      // A wallet that has a true mark can be spent on a full disk.
+      await markOrigin(root).catch((error) =>
+        origin === 'copy' || origin === 'unmarked' ? Promise.reject(error) : undefined,
+      );
+      for (const name of names) await this.#migrate(name, key);
+      return key;
+    };
+    this.#opened ??= open().catch((error) => {
+      this.#opened = undefined;
+      throw error;
+    });
+    return this.#opened;
+  }
+
+  #keep(shelf: Shelf): Shelf {
+    const name = nameOf(shelf.label);
+    if (!this.#known.has(name)) this.#known.set(name, shelf);
+    return this.#known.get(name) as Shelf;
+  }
+
+  async #load(name: string): Promise<Shelf | undefined> {
+    const shelf = this.#known.get(name) ?? (await this.#read(name, await this.#open()));
+    return shelf && (this.#known.get(name) ?? this.#keep(shelf));
+  }
+
+  async #read(name: string, key: DataKey): Promise<Shelf | undefined> {
+    const text = await this.#readLabel(name, key);
+    if (text === undefined) return undefined;
+    const { version, ...label } = JSON.parse(text);
+    if (version !== 2)
+      throw new TacetError('WALLET_UNAVAILABLE', 'The wallet comes from a later tacet. Upgrade this one.');
+    const shelf = new Shelf(join(this.#root, name), label, key);
+    await shelf.scan();
+    return shelf;
+  }
+
+  async #writeLabel(label: Label, key: DataKey): Promise<Shelf> {
+    const [name, text] = [nameOf(label), JSON.stringify({ version: 2, ...label })];
+    if ((await this.#readLabel(name, key)) !== text) {
+      await writePrivate(join(this.#root, name, LABEL), key.seal(utf8(text), `wallet/${name}`));
+    }
+    return new Shelf(join(this.#root, name), label, key);
+  }
+
+  async #readLabel(name: string, key: DataKey): Promise<string | undefined> {
+    const sealed = await readFile(join(this.#root, name, LABEL)).catch(unlessGone);
+    if (!sealed) return undefined;
+    const text = key.open(sealed, `wallet/${name}`);
+    if (text) return decodeUtf8(text);
+    throw new TacetError(
+      'WALLET_UNAVAILABLE',
+      `The wallet ${this.#root} is damaged, or sealed under another data key. Put its key back, or delete it.`,
     );
   }
 
-  async #names(): Promise<string[]> {
-    const names = (await readdir(this.#root).catch(unlessGone)) ?? [];
-    return names.filter((name) => /^\d+-\d+-\d+-[0-9a-f]{16}$/.test(name));
-  }
-
-  /** A label that cannot be read counts as none: the next draw under its key writes it again. */
-  async #load(name: string): Promise<Shelf | undefined> {
-    if (this.#known.has(name)) return this.#known.get(name);
-    const text = await readFile(join(this.#root, name, LABEL), 'utf8').catch(unlessGone);
-    if (text === undefined) return undefined;
-    try {
-      if (!this.#known.has(name)) {
-        this.#known.set(name, new Shelf(join(this.#root, name), labelSchema.parse(JSON.parse(text))));
-      }
-    } catch {
-      return undefined;
+  /** Seals a shelf of version 1, which has a plain label and a plain file for each token. */
+  async #migrate(name: string, dataKey: DataKey): Promise<void> {
+    const folder = join(this.#root, name);
+    const files = ((await readdir(folder).catch(unlessGone)) ?? []).filter((file) => file.endsWith('.token'));
+    const contents = await Promise.all(files.map((file) => readFile(join(folder, file)).catch(unlessGone)));
+    const text = await readFile(join(folder, LABEL_V1), 'utf8').catch(unlessGone);
+    const old = text === undefined ? undefined : unlessTorn(() => JSON.parse(text));
+    if (old?.version === 1) {
+      const { version: _, tokenKey, ...rest } = old;
+      const key = new TokenKey(Buffer.from(tokenKey, 'base64url'));
+      const tokens = contents.filter(
+        (token): token is NonNullable<typeof token> => !!unlessTorn(() => token && key.verify(decodeToken(token))),
+      );
+      await (await this.#writeLabel({ ...rest, keys: [tokenKey] }, dataKey)).add(tokens, join(folder, LABEL_V1));
     }
-    return this.#known.get(name);
+    for (const file of files) await remove(join(folder, file));
+  }
+}
+
+/** Version 1 did not sync its files, so a power cut may have torn some. */
+function unlessTorn<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
   }
 }
 
 /** Gives a fault of the file system a code, and passes any other on. */
 export function walletFault(error: unknown): never {
   if (!(error instanceof Error && 'syscall' in error)) throw error;
-  const message = `The wallet cannot be used (${messageOf(error)}). Give a --data folder that you can write to.`;
+  const message = ['ENOSPC', 'EDQUOT'].includes((error as NodeJS.ErrnoException).code ?? '')
+    ? 'The wallet cannot be written, since the disk is full. Nothing is lost and no call was made. Free some space.'
+    : `The wallet cannot be used (${messageOf(error)}). Give a --data folder that you can write to.`;
   throw new TacetError('WALLET_UNAVAILABLE', message, { cause: error });
 }
 
-/** The tokens held for a gateway, read without any connection. */
-export function readBalance(data: string, gatewayKey: string): Promise<Balance> {
-  return new Shelves(data, gatewayKey).balance(Date.now()).catch(walletFault);
+/** What is held for a gateway, read without any connection. A copied wallet holds nothing, and is left as it is. */
+export async function readBalance(place: string | DataKeyPlace, gatewayKey: string): Promise<Balance> {
+  const at = typeof place === 'string' ? { data: place } : place;
+  const root = rootOf(at.data, gatewayKey);
+  try {
+    if ((await shelvesIn(root)).length === 0 || (await folderOrigin(root)) === 'copy') return [];
+    return await new Shelves(at, gatewayKey).balance(Date.now());
+  } catch (error) {
+    return walletFault(error);
+  }
 }
 
 /** The keys of the gateways for which the folder holds a wallet. */

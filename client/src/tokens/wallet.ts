@@ -1,191 +1,271 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Operation } from '@tacet/shared/call';
-import { MAY_HAVE_RUN } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
+import type { DataKeyPlace } from '@tacet/runtime/files';
+import { MAY_HAVE_RUN, type Operation } from '@tacet/shared/call';
+import { periodAt } from '@tacet/shared/directory';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
 import type { Link } from '../link/link.ts';
-import { Drawer } from './drawer.ts';
-import { spendingPeriod } from './period.ts';
-import { Restocker } from './restocker.ts';
-import { type Balance, nameOf, Shelves, walletFault } from './shelves.ts';
-import { Demand, Floor } from './stock.ts';
-import { Supplier } from './supplier.ts';
+import { Issuer } from './issuer.ts';
+import { TOKEN_RESERVE } from './plan.ts';
+import type { Shelf } from './shelf.ts';
+import { type Balance, currentSets, type KeySet, Shelves, voucherSets, walletFault } from './shelves.ts';
+import { hasCode, Teller } from './teller.ts';
+import { realTiming, type Timing, Upkeep } from './upkeep.ts';
 
 /** A spend this soon after a draw for an empty wallet is told to the user. */
 const FRESH_MS = 10_000;
 /** A gateway can give each of its keys to other accounts. Past this many, the user is told. */
 const MANY_KEYS = 8;
-const CLOSE_GRACE_MS = 2000;
-/** Pauses before a draw is tried again. Keys that change under a draw are the usual cause. */
+/** Pauses before a draw or a change that someone waits for is tried again. Keys that change under it are the usual cause. */
 const RETRY_MS = [100, 500, 1500, 3000];
-const PASSING_FAULTS = /^(TOKEN_(KEY_UNKNOWN|KEY_UNLISTED|ISSUER_BUSY|REQUEST_TOO_LARGE)|OUTCOME_UNKNOWN)$/;
+const PASSING_FAULTS = ['TOKEN_KEY_UNLISTED', 'TOKEN_ISSUER_BUSY', 'OUTCOME_UNKNOWN'];
 
 const JUST_DRAWN =
   'This call spends a token that was just drawn, so the gateway could tie it to your account by timing. ' +
   'Draw ahead with `tacet tokens fetch`, or keep the client running.';
+const COPIED =
+  'The wallet is a copy or a restored backup. Its tokens were dropped, since showing one twice would join two calls.';
+const SPENT_ELSEWHERE =
+  "The gateway says that this wallet's tokens were spent elsewhere, so they were dropped. If the wallet was never copied " +
+  'or restored, the gateway may want to see which account draws next. `tacet tokens fetch` draws now.';
 const manyKeys = (count: number): string =>
   `The gateway publishes ${count} token keys, and a call hides only among the accounts that share its key. ` +
   'Ask the operator how many share yours.';
 
-export interface WalletOptions {
-  /** The client's data folder. */
-  readonly data: string;
+export interface WalletOptions extends DataKeyPlace {
   /** The gateway's Ed25519 public key, base64url. */
   readonly gatewayKey: string;
   /** Without it the wallet spends only what it holds. */
   readonly account?: string | undefined;
-  /** For a process that makes a call and ends. Any draw would be next to that call, so it draws only when empty. */
+  /** The percentage of the account's quota that this wallet draws. */
+  readonly quotaShare?: number | undefined;
+  /** For a process that makes a call and ends. Anything it did by the clock would be next to that call, so it does none. */
   readonly oneShot?: boolean;
   readonly onWarning?: ((message: string) => void) | undefined;
-}
-
-export interface Wallet {
-  /** Removes a token that is good for this call, drawing first if it must. Nothing if the gateway takes no tokens. */
-  take(agent: string, operation: Operation, signal?: AbortSignal): Promise<Uint8Array | undefined>;
-  balance(): Promise<Balance>;
-  /** Tops up each of the account's scopes now, for this key period and the next, as far as the quota allows. */
-  refill(count?: number): Promise<void>;
-  /** Call it before the link's own `close`. */
-  close(): Promise<void>;
+  readonly timing?: Timing;
 }
 
 /**
- * Opens the wallet for a link's gateway and, given an account, keeps it stocked until it is closed.
+ * Opens the wallet for a link's gateway, and keeps it stocked until it is closed.
  * @example
  * const wallet = await openWallet(link, { data, gatewayKey, account });
  * const credential = await wallet.take('billing', 'SendMessage');
  */
 export async function openWallet(link: Link, options: WalletOptions): Promise<Wallet> {
-  const shelves = new Shelves(options.data, options.gatewayKey);
-  await shelves.prune(link.directory, Date.now()).catch(walletFault);
-  return new OpenWallet(link, shelves, options);
+  const wallet = new Wallet(link, options);
+  await wallet.start().catch((error) => wallet.close().then(() => walletFault(error)));
+  return wallet;
 }
 
-class OpenWallet implements Wallet {
+export class Wallet {
   readonly #link: Link;
+  readonly #options: WalletOptions;
+  readonly #timing: Timing;
+  readonly #hasAccount: boolean;
   readonly #shelves: Shelves;
-  readonly #onWarning: WalletOptions['onWarning'];
-  readonly #drawer: Drawer | undefined;
-  readonly #restocker: Restocker | undefined;
+  readonly #teller: Teller;
+  readonly #upkeep: Upkeep | undefined;
   readonly #closing = new AbortController();
   /** When each warning may be given again. */
   readonly #quietUntil = new Map<string, number>();
+  /** The tokens handed out since tokens were last dropped. */
+  #handedOut = new WeakSet<Uint8Array>();
+  /** The draw for an empty wallet, and the kind of call that it is for. */
+  #emptyDraw: { readonly need: string; readonly done: Promise<void> } | undefined;
+  #emptyDrawAt = Number.NEGATIVE_INFINITY;
+  /** Until then the wallet may be empty only on the gateway's word, and no call sets off a draw. */
+  #doubtUntil = 0;
   #waiting = 0;
+  #closed: Promise<void> | undefined;
 
-  constructor(link: Link, shelves: Shelves, { gatewayKey, account, oneShot, onWarning }: WalletOptions) {
+  constructor(link: Link, options: WalletOptions) {
+    const { gatewayKey, quotaShare, timing = realTiming } = options;
+    const account = options.account?.trim() ?? '';
+    setMaxListeners(0, this.#closing.signal);
+    const shelves = new Shelves(options, gatewayKey, () => this.#warn(COPIED));
+    const teller = new Teller({
+      issuer: new Issuer(link, gatewayKey, account, this.#closing.signal),
+      shelves,
+      quotaShare,
+      parallel: link.profile === 'cover' ? 1 : 4,
+      onSpent: async () => {
+        await this.#drop((shelf) => shelf.dropAll());
+        throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
+      },
+    });
+    const onFault = (error: unknown): void =>
+      this.#warn(`Could not get tokens ahead of need: ${messageOf(error)}`, 3_600_000);
     this.#link = link;
+    this.#options = options;
+    this.#timing = timing;
+    this.#hasAccount = account !== '';
     this.#shelves = shelves;
-    this.#onWarning = onWarning;
-    const closed = this.#closing.signal;
-    setMaxListeners(0, closed);
-    const secret = account?.trim();
-    if (!secret) return;
-    this.#drawer = new Drawer(link, new Supplier(link, gatewayKey, secret), shelves, closed);
-    if (oneShot) return;
-    this.#restocker = new Restocker({ link, shelves, drawer: this.#drawer, closed, onWarning });
-    void link.closed.then(() => this.#stop());
+    this.#teller = teller;
+    if (options.oneShot) return;
+    this.#upkeep = new Upkeep({ link, shelves, teller, timing, hasAccount: this.#hasAccount, onFault });
+    void link.closed.then(() => this.close());
   }
 
+  async start(): Promise<void> {
+    const [{ directory }, now] = [this.#link, this.#timing.now()];
+    if (directory.tokens === 'off') return;
+    await this.#shelves.prune(directory, now);
+    await this.#upkeep?.followDirectory();
+    const { vouchers, all } = currentSets(directory, now);
+    const empty = (await this.#shelves.of(all)).every(({ worth }) => worth === 0);
+    // Before any call, so that the first ones are as far from it as they can be.
+    if (empty && this.#hasAccount && vouchers.length > 0) {
+      void this.#upkeep?.run(() => this.#drawForEmpty('', () => this.#teller.drawShares(vouchers, true, 1)));
+    }
+  }
+
+  /** Removes a token that is good for this call, making change or drawing first if it must. Nothing if the gateway takes none. */
   async take(agent: string, operation: Operation, signal?: AbortSignal): Promise<Uint8Array | undefined> {
-    for (let faults = 0, waited = false; ; waited = true) {
+    this.#waiting++;
+    try {
+      for (let drew = false; ; drew = true) {
+        const paid = await this.#persist(() => this.#pay(agent, operation, signal), signal);
+        if (paid === 'drew') continue;
+        if (paid && (drew || this.#timing.now() - this.#emptyDrawAt <= FRESH_MS)) this.#warn(JUST_DRAWN);
+        return paid;
+      }
+    } finally {
+      this.#waiting--;
+    }
+  }
+
+  /**
+   * Takes note that the gateway called a token spent. The wallet is then a copy that could not be told from its
+   * original, so all its tokens go. Its vouchers may stay, since showing one twice joins no calls.
+   */
+  async reportSpent(token: Uint8Array): Promise<void> {
+    if (this.#handedOut.has(token)) await this.#drop((shelf) => shelf.dropTokens()).catch(walletFault);
+  }
+
+  async balance(): Promise<Balance> {
+    return this.#link.directory.tokens === 'off' ? [] : this.#shelves.balance(this.#timing.now()).catch(walletFault);
+  }
+
+  /** Draws now for this voucher period and the next, and has `count` tokens at hand for each, as far as the quota allows. */
+  async refill(count = TOKEN_RESERVE): Promise<void> {
+    if (this.#link.directory.tokens === 'off') return;
+    await this.#persist(async () => {
+      const sets = this.#drawable(voucherSets(this.#link.directory).filter(({ end }) => this.#timing.now() < end));
+      await this.#teller.drawShares(sets, true, count);
+      for (const shelf of await this.#shelves.of(sets)) await this.#teller.haveTokens(shelf, count);
+    });
+  }
+
+  /** Call it before the link's own `close`. What is under way is on disk, and the next run finishes it. */
+  close(): Promise<void> {
+    this.#closing.abort(new TacetError('WALLET_CLOSED', 'The wallet is closed. Connect again to make more calls.'));
+    this.#closed ??= Promise.allSettled([this.#upkeep?.stop(), this.#emptyDraw?.done]).then(() =>
+      this.#shelves.close(),
+    );
+    return this.#closed;
+  }
+
+  async #pay(
+    agent: string,
+    operation: Operation,
+    signal: AbortSignal | undefined,
+  ): Promise<Uint8Array | 'drew' | undefined> {
+    if (this.#link.directory.tokens === 'off') return undefined;
+    const waitMs = (this.#upkeep?.draws.callsWaitUntil ?? 0) - this.#timing.now();
+    if (waitMs > 0) await unlessAborted(sleep(waitMs), signal);
+    const { vouchers, all } = currentSets(this.#link.directory, this.#timing.now());
+    let refused: unknown;
+    for (const shelf of (await this.#shelves.of(all)).filter(({ label }) => covers(label, agent, operation))) {
+      try {
+        const token = await this.#takeFrom(shelf, signal);
+        if (token) return token;
+      } catch (error) {
+        // A scope may have left the gateway's settings. Another may serve, but no draw follows from the gateway's word.
+        if (!hasCode(error, 'TOKEN_EXPIRED')) throw error;
+        refused = error;
+      }
+    }
+    if (refused) throw refused;
+    if (this.#timing.now() < this.#doubtUntil) throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
+    const sets = this.#drawable(vouchers);
+    const draw = (): Promise<void> => this.#teller.drawFor(sets, agent, operation, !this.#upkeep);
+    await unlessAborted(this.#drawForEmpty(`${agent} ${operation}`, draw), signal);
+    return 'drew';
+  }
+
+  async #takeFrom(shelf: Shelf, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
+    for (let waited = false; ; waited = true) {
+      const token = (await shelf.take()) ?? (await shelf.scan().then(() => shelf.take()));
+      if (token) {
+        this.#handedOut.add(token);
+        this.#upkeep?.spent(shelf, waited);
+        const keys = periodAt(this.#link.directory.periods, this.#timing.now())?.tokenKeys.length ?? 0;
+        if (keys > MANY_KEYS) this.#warn(manyKeys(keys), shelf.label.end - this.#timing.now());
+        return token;
+      }
+      const changed = await unlessAborted(this.#teller.changeDown(shelf, this.#waiting), signal);
+      if (!changed && shelf.worth === 0) return undefined;
+    }
+  }
+
+  /** One at a time. A call of another kind waits for it and then looks again. */
+  #drawForEmpty(need: string, draw: () => Promise<void>): Promise<void> {
+    if (this.#emptyDraw)
+      return this.#emptyDraw.need === need ? this.#emptyDraw.done : this.#emptyDraw.done.catch(() => {});
+    const done = draw().finally(() => {
+      this.#emptyDraw = undefined;
+      this.#emptyDrawAt = this.#timing.now();
+    });
+    this.#emptyDraw = { need, done };
+    return done;
+  }
+
+  /** A gateway can call any token spent. Were the wallet then to draw, it would name the account behind any call. */
+  async #drop(drop: (shelf: Shelf) => Promise<void>): Promise<void> {
+    this.#handedOut = new WeakSet();
+    this.#doubtUntil = currentSets(this.#link.directory, this.#timing.now()).vouchers[0]?.end ?? 0;
+    this.#warn(SPENT_ELSEWHERE);
+    for (const shelf of await this.#shelves.all()) await drop(shelf);
+  }
+
+  /** Tries again after a fault that may pass. What it throws never reads as though a call might have reached the agent. */
+  async #persist<T>(work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    for (let faults = 0; ; faults++) {
       signal?.throwIfAborted();
       this.#closing.signal.throwIfAborted();
-      if (this.#link.directory.tokens === 'off') return undefined;
-      const token = await this.#takeHeld(agent, operation, waited).catch(walletFault);
-      if (token) return token;
-
-      const drawer = this.#needDrawer();
-      const directory = this.#link.directory;
-      this.#waiting++;
+      const { directory } = this.#link;
       try {
-        const drawn = await unlessAborted(
-          drawer.drawFor(agent, operation, () => this.#waiting),
-          signal,
-        );
-        if (drawn === 0 && faults++ > RETRY_MS.length) {
-          throw new TacetError(
-            'QUOTA_EXCEEDED',
-            'The issuer gives no more tokens. Ask the operator to raise the quota.',
-          );
-        }
-        // The gateway has seen this wallet run dry, so filling it now tells it nothing more.
-        if (drawn > 0) void this.#restocker?.topUp({ floor: Floor.routine, ahead: false });
+        return await work();
       } catch (error) {
         signal?.throwIfAborted();
-        // A top-up or another process may have drawn the last of the quota meanwhile.
-        await unlessAborted(drawer.settled(), signal);
-        const late = await this.#takeHeld(agent, operation, true).catch(walletFault);
-        if (late) return late;
-        const passing =
-          directory !== this.#link.directory || (error instanceof TacetError && PASSING_FAULTS.test(error.code));
-        const pause = RETRY_MS[faults++];
-        if (!passing || pause === undefined) throw drawFault(error);
+        const passing = directory !== this.#link.directory || hasCode(error, ...PASSING_FAULTS);
+        const pause = RETRY_MS[faults];
+        if (!passing || pause === undefined) throw beforeTheCall(error);
         await sleep(pause);
-      } finally {
-        this.#waiting--;
       }
     }
   }
 
-  balance(): Promise<Balance> {
-    return this.#shelves.balance(Date.now()).catch(walletFault);
-  }
-
-  async refill(count?: number): Promise<void> {
-    if (this.#link.directory.tokens === 'off') return;
-    const target = (scope: string): number => count ?? (this.#restocker?.demandFor(scope) ?? new Demand()).target;
-    await this.#needDrawer()
-      .topUp((scope, held) => target(scope) - held, { eager: true })
-      .catch((error) => Promise.reject(drawFault(error)));
-  }
-
-  async close(): Promise<void> {
-    // A batch in flight is paid for. But under `cover` the time of closing must not depend on one.
-    if (this.#link.profile !== 'cover') {
-      await Promise.race([this.#drawer?.settled(), sleep(CLOSE_GRACE_MS, undefined, { ref: false })]);
-    }
-    this.#stop();
-  }
-
-  #stop(): void {
-    this.#closing.abort(new TacetError('WALLET_CLOSED', 'The wallet is closed. Connect again to make more calls.'));
-  }
-
-  /** `waited` says that the account's secret was shown for this very call. */
-  async #takeHeld(agent: string, operation: Operation, waited: boolean): Promise<Uint8Array | undefined> {
-    const period = spendingPeriod(this.#link.directory);
-    if (!period) return undefined;
-    for (const shelf of await this.#shelves.of(period)) {
-      const token = covers(shelf.label, agent, operation) && (await shelf.take());
-      if (!token) continue;
-      this.#restocker?.demandFor(shelf.label.scope).spend();
-      const drawnAt = this.#drawer?.restockedAt(nameOf(shelf.label)) ?? 0;
-      if (waited || (drawnAt >= period.start && Date.now() - drawnAt <= FRESH_MS)) this.#warn(JUST_DRAWN);
-      if (period.tokenKeys.length > MANY_KEYS) this.#warn(manyKeys(period.tokenKeys.length), period.end - Date.now());
-      return token;
-    }
-    return undefined;
+  #drawable(sets: KeySet[]): KeySet[] {
+    if (this.#hasAccount && sets.length > 0) return sets;
+    const cure = this.#hasAccount
+      ? 'It offers no vouchers: check the clock, and ask its operator whether it uses an outside issuer or needs an upgrade.'
+      : 'Set TACET_ACCOUNT to an account secret from its operator.';
+    throw new TacetError(
+      'TOKEN_MISSING',
+      `This gateway takes a token for each call, and the wallet has none that fits. ${cure}`,
+    );
   }
 
   #warn(message: string, quietMs = FRESH_MS): void {
-    if (Date.now() < (this.#quietUntil.get(message) ?? 0)) return;
-    this.#quietUntil.set(message, Date.now() + quietMs);
-    this.#onWarning?.(message);
-  }
-
-  #needDrawer(): Drawer {
-    if (this.#drawer) return this.#drawer;
-    throw new TacetError(
-      'TOKEN_MISSING',
-      'This gateway takes a token for each call, and the wallet has none that fits. ' +
-        'Set TACET_ACCOUNT to an account secret from its operator.',
-    );
+    if (this.#timing.now() < (this.#quietUntil.get(message) ?? 0)) return;
+    this.#quietUntil.set(message, this.#timing.now() + quietMs);
+    this.#options.onWarning?.(message);
   }
 }
 
-/** A draw's fault must not read as though the call that waited for it might have reached the agent. */
-function drawFault(error: unknown): unknown {
+function beforeTheCall(error: unknown): unknown {
   if (!(error instanceof TacetError)) return walletFault(error);
   if (error.code === 'OUTCOME_UNKNOWN') {
     return new TacetError('TOKEN_ISSUER_BUSY', 'The gateway keeps losing the request for tokens. Try again later.');

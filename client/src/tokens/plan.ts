@@ -1,0 +1,165 @@
+/** How much a wallet draws, and when it draws and makes change. No I/O: time and randomness come in as arguments. */
+import type { Random } from '@tacet/shared/pacing';
+import { CHANGE_COUNT, type PeriodName, VOUCHER_VALUES, type VoucherOffer } from '@tacet/shared/tokens';
+
+const HOUR_MS = 3_600_000;
+/** The usual span for something to happen at a random time in. */
+const WINDOW_TICKS = 64;
+/** After a retirement's window, the time that the last draws need to finish. */
+const SETTLE_TICKS = 16;
+
+/** Every draw begins with these, so calls can start at once and the common values have many holders. */
+const SMALL_CHANGE = [1, 1, 1, 1, 1, 1, 1, 1, 16, 256, 4096];
+/** What a process that makes one call draws for a new wallet, which may never be used again. */
+export const FIRST_DRAW = 8 + 16 + 256;
+/** About 256 vouchers. */
+const MAX_SHARE = 2 ** 24;
+
+/**
+ * The calls that one wallet draws for a voucher period. It follows the quota and what has been drawn from it, never use.
+ * Unless `percent` sets it, it leaves room for the account's other wallets, and is most of a small quota.
+ */
+export function shareOf({ allowance, remaining }: VoucherOffer, percent: number | undefined): number {
+  const usual = Math.max(Math.min(remaining / 32, 2 ** 18), Math.min(remaining / 2, 4096), 32);
+  return Math.min(remaining, MAX_SHARE, Math.ceil(percent === undefined ? usual : (allowance * percent) / 100));
+}
+
+/** The values that make up `most` calls, or up to a sixteenth fewer if that saves vouchers and still gives `least`. */
+export function vouchersFor(most: number, least: number): number[] {
+  const values: number[] = [];
+  let left = most;
+  for (const value of SMALL_CHANGE) {
+    if (value > left) break;
+    values.push(value);
+    left -= value;
+  }
+  const spare = Math.max(0, Math.min(most / 16, most - least));
+  for (const value of VOUCHER_VALUES.toReversed()) {
+    for (; left >= value && left > spare; left -= value) values.push(value);
+  }
+  return values;
+}
+
+export interface PlannedDraw {
+  readonly period: PeriodName;
+  at: number;
+  failures: number;
+  /** Whether it replaces retired vouchers, so that no call can be made before it. */
+  readonly replaces: boolean;
+}
+
+/** When the account is shown: once for each voucher period. It is told nothing of calls or of what the wallet holds. */
+export class DrawSchedule {
+  /** After a retirement calls wait until then, when all clients have drawn, or each would follow its own draw. */
+  callsWaitUntil = 0;
+  readonly #random: Random;
+  #draws: PlannedDraw[] = [];
+
+  constructor(random: Random) {
+    this.#random = random;
+  }
+
+  get nextAt(): number {
+    return Math.min(...this.#draws.map(({ at }) => at));
+  }
+
+  /** Takes in the published voucher periods. One that has begun is drawn for soon, in case an earlier run did not. */
+  learn(periods: readonly PeriodName[], now: number, tickMs: number): void {
+    const known = this.#draws;
+    this.#draws = periods
+      .filter(({ end }) => now < end)
+      .map((period) => {
+        const { start, generation } = period;
+        const planned = known.find((draw) => draw.period.start === start && draw.period.generation === generation);
+        if (planned) return planned;
+        const replaces = start <= now && known.some((draw) => draw.period.generation < generation);
+        if (replaces) this.callsWaitUntil = now + (WINDOW_TICKS + SETTLE_TICKS) * tickMs;
+        const lateMs = Math.min(WINDOW_TICKS * tickMs * 16, (period.end - now) / 8);
+        const windowMs = replaces
+          ? WINDOW_TICKS * tickMs
+          : start <= now
+            ? lateMs
+            : Math.min(HOUR_MS, (start - now) / 2);
+        return { period, at: now + this.#random() * windowMs, failures: 0, replaces };
+      });
+  }
+
+  /** The draws whose time has come. None comes again unless it has `failed`. */
+  due(now: number): PlannedDraw[] {
+    const due = this.#draws.filter(({ at }) => at <= now);
+    for (const draw of due) draw.at = Number.POSITIVE_INFINITY;
+    return due.filter(({ period }) => now < period.end);
+  }
+
+  failed(draw: PlannedDraw, now: number, tickMs: number): void {
+    draw.at = now + (0.5 + this.#random()) * Math.min(HOUR_MS, WINDOW_TICKS * tickMs * 2 ** draw.failures++);
+  }
+}
+
+/** What one shelf holds. */
+export interface Holding {
+  /** How many of each value, in the order of `VOUCHER_VALUES`. */
+  readonly counts: readonly number[];
+  /** How many tokens it keeps at hand. */
+  readonly reserve: number;
+  /** When its period starts, or once that is past, when it ends. */
+  readonly deadline: number;
+}
+
+export const TOKEN_RESERVE = 24;
+export const MAX_TOKEN_RESERVE = 1024;
+const VOUCHER_RESERVE = 2;
+
+/**
+ * When change is made, to keep a reserve of each value. A voucher hides only among the holders of its value, and the
+ * higher values have fewer. So each is changed at a random time in a window sixteen times that of the value below.
+ */
+export class ChangeSchedule<Shelf> {
+  readonly #random: Random;
+  /** For each shelf and value, when it is changed and the window that this was drawn from. */
+  readonly #planned = new Map<Shelf, ({ at: number; windowMs: number } | undefined)[]>();
+  #pausedUntil = 0;
+
+  constructor(random: Random) {
+    this.#random = random;
+  }
+
+  get nextAt(): number {
+    const times = [...this.#planned.values()].flat().flatMap((change) => change?.at ?? []);
+    return Math.max(this.#pausedUntil, Math.min(...times));
+  }
+
+  update(shelf: Shelf, { counts, reserve, deadline }: Holding, now: number, tickMs: number): void {
+    const before = this.#planned.get(shelf) ?? [];
+    const planned = counts.map((count, index) => {
+      const [lower, wanted] = [counts[index - 1], index === 1 ? reserve : VOUCHER_RESERVE];
+      if (count === 0 || lower === undefined || lower >= wanted) return undefined;
+      const steps = index - (lower < wanted / 4 ? 2 : 1);
+      const windowMs = Math.min(WINDOW_TICKS * tickMs * CHANGE_COUNT ** steps, Math.max(tickMs, (deadline - now) / 8));
+      const earlier = before[index];
+      // A new time is drawn only when the reserve has fallen low, or each call would bring the change closer.
+      if (earlier && earlier.windowMs < 4 * windowMs) return earlier;
+      return { at: Math.min(earlier?.at ?? Number.POSITIVE_INFINITY, now + this.#random() * windowMs), windowMs };
+    });
+    if (planned.some(Boolean)) this.#planned.set(shelf, planned);
+    else this.#planned.delete(shelf);
+  }
+
+  /** The changes whose time has come. They are forgotten, until an `update` finds them still wanted. */
+  due(now: number): { shelf: Shelf; value: number }[] {
+    const due: { shelf: Shelf; value: number }[] = [];
+    for (const [shelf, planned] of now < this.#pausedUntil ? [] : this.#planned) {
+      for (const [index, value] of VOUCHER_VALUES.entries()) {
+        if ((planned[index]?.at ?? Number.POSITIVE_INFINITY) > now) continue;
+        planned[index] = undefined;
+        due.push({ shelf, value });
+      }
+      if (!planned.some(Boolean)) this.#planned.delete(shelf);
+    }
+    return due;
+  }
+
+  failed(now: number, tickMs: number): void {
+    this.#pausedUntil = now + (0.5 + this.#random()) * WINDOW_TICKS * tickMs;
+  }
+}

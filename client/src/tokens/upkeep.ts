@@ -1,0 +1,150 @@
+import { type Random, secureRandom } from '@tacet/shared/pacing';
+import { CHANGE_COUNT } from '@tacet/shared/tokens';
+import type { Link } from '../link/link.ts';
+import { ChangeSchedule, DrawSchedule, MAX_TOKEN_RESERVE, type PlannedDraw, TOKEN_RESERVE } from './plan.ts';
+import type { Shelf } from './shelf.ts';
+import { type Shelves, voucherSets, walletFault } from './shelves.ts';
+import type { Teller } from './teller.ts';
+
+/** All that decides when a wallet acts. Draws have randomness of their own, so that no change can shift one. */
+export interface Timing {
+  now(): number;
+  /** Runs `work` at that time, unless the returned function is called first. */
+  at(time: number, work: () => Promise<void>): () => void;
+  readonly drawRandom: Random;
+  readonly changeRandom: Random;
+}
+
+export const realTiming: Timing = {
+  now: () => Date.now(),
+  at(time, work): () => void {
+    // A timer stands still while the machine sleeps. Waking early does no harm.
+    const timer = setTimeout(work, Math.max(0, Math.min(60_000, time - Date.now()))).unref();
+    return () => clearTimeout(timer);
+  },
+  drawRandom: secureRandom,
+  changeRandom: secureRandom,
+};
+
+export interface UpkeepOptions {
+  readonly link: Link;
+  readonly shelves: Shelves;
+  readonly teller: Teller;
+  readonly timing: Timing;
+  /** Without an account it only makes change. */
+  readonly hasAccount: boolean;
+  onFault(error: unknown): void;
+}
+
+/** What a running wallet does by the clock: it carries out the two schedules. */
+export class Upkeep {
+  readonly draws: DrawSchedule;
+  readonly #changes: ChangeSchedule<Shelf>;
+  readonly #options: UpkeepOptions;
+  readonly #working = new Set<Promise<void>>();
+  /** Tokens to keep at hand, where calls have outrun the usual reserve. */
+  readonly #reserves = new WeakMap<Shelf, number>();
+  readonly #stopWatching: () => void;
+  #cancelTimer = (): void => {};
+  #stopped = false;
+
+  constructor(options: UpkeepOptions) {
+    this.#options = options;
+    this.draws = new DrawSchedule(options.timing.drawRandom);
+    this.#changes = new ChangeSchedule(options.timing.changeRandom);
+    this.#stopWatching = options.link.onDirectory(() => this.followDirectory());
+  }
+
+  followDirectory(): Promise<void> {
+    const { link, shelves, timing, hasAccount } = this.#options;
+    const { directory } = link;
+    if (directory.tokens === 'off') return Promise.resolve();
+    if (hasAccount) this.draws.learn(directory.voucherPeriods ?? [], timing.now(), this.#tickMs);
+    return this.run(() => shelves.prune(directory, timing.now()));
+  }
+
+  /** Takes note of a spend. `waited` says that the call had to wait for change. */
+  spent(shelf: Shelf, waited: boolean): void {
+    // Under `cover` the lane bounds the rate of calls, and more change would only take their cells.
+    if (waited && this.#options.link.profile !== 'cover') {
+      this.#reserves.set(shelf, Math.min(MAX_TOKEN_RESERVE, this.#reserveOf(shelf) + 1));
+    }
+    this.#plan([shelf]);
+  }
+
+  /** Does some work in the background, reports its fault, and then plans the next changes. */
+  run(work: () => Promise<void>): Promise<void> {
+    const { link, shelves, onFault } = this.#options;
+    const done = work()
+      .catch(walletFault)
+      .catch((error) => (this.#stopped ? undefined : onFault(error)))
+      .then(() => shelves.of(voucherSets(link.directory)))
+      .then(
+        (held) => this.#plan(held),
+        () => this.#plan([]),
+      )
+      .finally(() => this.#working.delete(done));
+    this.#working.add(done);
+    return done;
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    this.#stopWatching();
+    this.#cancelTimer();
+    await Promise.all(this.#working);
+  }
+
+  /** Tells the schedule what these shelves hold, and sets the timer for whatever comes next. */
+  #plan(held: readonly Shelf[]): void {
+    const { timing } = this.#options;
+    const now = timing.now();
+    for (const shelf of held.filter(({ label }) => now < label.end)) {
+      const { start, end } = shelf.label;
+      const holding = { counts: shelf.counts, reserve: this.#reserveOf(shelf), deadline: now < start ? start : end };
+      this.#changes.update(shelf, holding, now, this.#tickMs);
+    }
+    this.#cancelTimer();
+    if (!this.#stopped)
+      this.#cancelTimer = timing.at(Math.min(this.draws.nextAt, this.#changes.nextAt), () => this.#onTime());
+  }
+
+  async #onTime(): Promise<void> {
+    const now = this.#options.timing.now();
+    const work = [
+      ...this.draws.due(now).map((draw) => this.run(() => this.#draw(draw))),
+      ...this.#changes.due(now).map(({ shelf, value }) => this.run(() => this.#change(shelf, value))),
+    ];
+    this.#plan([]);
+    await Promise.all(work);
+  }
+
+  async #draw(draw: PlannedDraw): Promise<void> {
+    const { link, teller, timing } = this.#options;
+    const sets = voucherSets(link.directory).filter(({ start }) => start === draw.period.start);
+    await teller.drawShares(sets, draw.replaces).catch((error) => {
+      this.draws.failed(draw, timing.now(), this.#tickMs);
+      throw error;
+    });
+  }
+
+  async #change(shelf: Shelf, value: number): Promise<void> {
+    const { link, shelves, teller, timing } = this.#options;
+    if (shelf.label.end <= timing.now() || !(await shelves.of(voucherSets(link.directory))).includes(shelf)) return;
+    // Higher values wait for their own time.
+    const [tokens = 0, smallest = 0] = shelf.counts;
+    const wanted = Math.min(this.#reserveOf(shelf), tokens + CHANGE_COUNT * smallest);
+    await (value === CHANGE_COUNT ? teller.haveTokens(shelf, wanted) : teller.change(shelf, value)).catch((error) => {
+      this.#changes.failed(timing.now(), this.#tickMs);
+      throw error;
+    });
+  }
+
+  get #tickMs(): number {
+    return this.#options.link.directory.periods[0]?.cell.tickMs ?? 0;
+  }
+
+  #reserveOf(shelf: Shelf): number {
+    return this.#reserves.get(shelf) ?? TOKEN_RESERVE;
+  }
+}
