@@ -1,10 +1,13 @@
-import { generateKeyPairSync } from 'node:crypto';
+import { generateKeyPairSync, sign as signBytes, verify } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { AgentCard, generateAgentCardSignature, verifyAgentCardSignature } from '@a2a-js/sdk';
-import { describe, expect, it } from 'vitest';
+import canonicalize from 'canonicalize';
+import { describe, expect, it, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { exportCard } from '../src/a2a/index.ts';
+import { agentSchema, exportCard } from '../src/a2a/index.ts';
+import { Agent } from '../src/agents/agent.ts';
+import { forCallers } from '../src/cards/rewrite.ts';
 import {
   addressOf,
   BINDING,
@@ -14,6 +17,7 @@ import {
   plainCard,
   read,
   reason,
+  recordingLogger,
   startService,
 } from './support/agent-service.ts';
 
@@ -94,7 +98,50 @@ describe('a rewritten card', () => {
     expect(one.capabilities.extendedAgentCard).toBe(false);
     expect((await rpc('GetExtendedAgentCard', {})).error.code).toBe(-32004);
     const { result } = await rpc('GetExtendedAgentCard', {}, { agent: 'both' });
-    expect([result.securitySchemes, result.securityRequirements, result.skills.length]).toEqual([{}, undefined, 2]);
+    expect([result.securitySchemes, result.securityRequirements, result.skills.length]).toEqual([
+      undefined,
+      undefined,
+      2,
+    ]);
+  });
+
+  const oauth = (tokenUrl: string) => ({
+    o: { oauth2SecurityScheme: { flows: { clientCredentials: { tokenUrl, scopes: { read: 'Read' } } } } },
+  });
+
+  it.each([
+    { security: [{ o: ['read'] }] },
+    { securityRequirements: [{ schemes: { o: ['read'] } }] },
+    { securityRequirements: [{ o: ['read'] }] },
+  ])('keeps the requirements %j', async (written) => {
+    const securitySchemes = oauth('https://auth.example/token');
+    const { card } = await startService({
+      mock: await serving((url) => plainCard(url, { securitySchemes, ...written })),
+    });
+    expect(await card()).toMatchObject({
+      securitySchemes,
+      securityRequirements: [{ schemes: { o: { list: ['read'] } } }],
+    });
+  });
+
+  it("keeps a public token URL on the agent's own host, and no other mention of that host", () => {
+    const securitySchemes = oauth('https://agent.example/token');
+    const agent = new Agent('mock', agentSchema.parse('https://agent.example'), { logger: recordingLogger().logger });
+    const served = forCallers(plainCard('', { securitySchemes, description: 'At agent.example.' }), agent);
+    expect(served).toMatchObject({ securitySchemes, description: 'At [address withheld].' });
+  });
+
+  it('tells the operator at the start of what callers will miss', async () => {
+    const { logger, lines } = recordingLogger();
+    const securitySchemes = (url: string) => ({ ...oauth(`${url}/token`), x: { type: 'magic' } });
+    const url = await serving((own) => plainCard(own, { securitySchemes: securitySchemes(own) }));
+    const { card } = await startService({ mock: url }, { logger });
+    await vi.waitFor(() => expect(lines).toHaveLength(2));
+    expect((await card()).text).not.toContain('127.0.0.1');
+    expect(lines).toEqual([
+      expect.stringContaining('securitySchemes.x'),
+      expect.stringContaining('clientCredentials.tokenUrl'),
+    ]);
   });
 
   it('leads to an agent that is mounted under a path and lists its public address', async () => {
@@ -141,6 +188,40 @@ describe('a signed card', () => {
     await expect(
       startService({ mock: { url, card: { verifyKeys, file: saved(JSON.stringify(altered)) } } }),
     ).rejects.toThrow(/no valid signature/);
+  });
+
+  describe('with empty fields', () => {
+    const keys = generateKeyPairSync('ed25519');
+    const pem = (key: any, type: string) => saved(key.export({ format: 'pem', type }));
+    const input = (header: string, card: object) =>
+      Buffer.from(`${header}.${Buffer.from(canonicalize(card)!).toString('base64url')}`);
+    // As A2A §8.4.1 has it: what is required or optional stays, and other empty fields go.
+    const canonical = plainCard('https://agent.example', {
+      description: '',
+      skills: [],
+      capabilities: { streaming: false },
+    });
+
+    it.each([
+      ['with its other empty fields', { capabilities: { streaming: false, extensions: [] }, securitySchemes: {} }],
+      ['without its empty required fields', { description: undefined, skills: undefined }],
+    ])('verifies as the specification signs it, when served %s', async (_, served) => {
+      const header = Buffer.from('{"alg":"EdDSA","kid":"o","typ":"JOSE"}').toString('base64url');
+      const signature = signBytes(null, input(header, canonical), keys.privateKey).toString('base64url');
+      const url = await serving(() => ({ ...canonical, ...served, signatures: [{ protected: header, signature }] }));
+      const { card } = await startService({ mock: { url, card: { verifyKeys: pem(keys.publicKey, 'spki') } } });
+      expect((await card()).name).toBe('Mock');
+    });
+
+    it("is signed for the specification's verifiers and for the SDKs'", async () => {
+      const settings = { url: await serving(() => canonical), card: { signingKey: pem(keys.privateKey, 'pkcs8') } };
+      const { json } = await (await startService({ mock: settings })).card();
+      const [{ protected: header, signature }] = json.signatures;
+      const signed = input(header, { ...canonical, supportedInterfaces: [ours('mock')] });
+      expect(verify(null, signed, keys.publicKey, Buffer.from(signature, 'base64url'))).toBe(true);
+      vi.spyOn(console, 'debug').mockImplementation(() => {});
+      await expect(verifyAgentCardSignature(async () => keys.publicKey)(json)).resolves.toBeUndefined();
+    });
   });
 
   it('does not lend its signature to what the signature leaves out', async () => {

@@ -9,7 +9,6 @@ afterEach(() => void vi.useRealTimers());
 /** Every way in which a request can name a task or a context. */
 const tries = (id: string, contextId: string): [string, any][] => [
   ['GetTask', { id }],
-  ['GetTask', { id, tenant: 'other' }],
   ['CancelTask', { id }],
   ['SubscribeToTask', { id }],
   ['ListTasks', { contextId }],
@@ -45,9 +44,10 @@ describe.each(DIALECTS)('a second caller of a %s agent', (dialect) => {
     const contexts = [contextId, contextId.toUpperCase(), `${contextId} `, `{${contextId.replaceAll('-', '')}}`];
     const all: [string, any][] = [
       ...tries(id, contextId),
-      ...tries('none', 'none'),
+      // A message may refer to a task that the agent does not have.
+      ...tries('none', 'none').filter(([, params]) => !/reference/.test(JSON.stringify(params))),
       ...contexts.map((each): [string, any] => ['SendMessage', message('x', { contextId: each })]),
-      ['SendMessage', { ...message('x', { context_id: contextId }), tenant: 'other' }],
+      ['SendMessage', message('x', { context_id: contextId })],
       ['SendMessage', message('x', { taskId: own.id, referenceTaskIds: [own.id, id] })],
     ];
     for (const call of [second, {}, { ...second, agent: 'alias' }]) {

@@ -10,11 +10,11 @@ import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { agentSchema, checkAgent } from '../src/a2a/index.ts';
 import { InternalAddresses } from '../src/agents/addresses.ts';
-import { findRoute } from '../src/agents/route.ts';
+import { findRoutes } from '../src/agents/route.ts';
 import { demoAgent, eventsOf, message, mockAgent, plainCard, reason, startService } from './support/agent-service.ts';
 
 describe('only configured agents are reached', () => {
-  it('an unlisted name gets 403, and a redirect is not followed', async () => {
+  it('an unlisted name gets 403, and a redirect to another origin is not followed', async () => {
     const unlisted = await mockAgent((_, response) => response.end('{}'));
     const redirect = (_: any, response: any) => response.writeHead(307, { location: unlisted.url }).end(unlisted.url);
     const { rpc, card } = await startService({
@@ -54,7 +54,10 @@ describe('only configured agents are reached', () => {
     ['/', 'https://public.example//other.example/x', '/other.example/x'],
     ['/a/', 'rpc', '/a/rpc'],
   ])('mounted at %s and listed as %s, an agent is called at %s', (base, listed, path) => {
-    const route = findRoute(plainCard(listed), { base: new URL(`http://agent.test${base}`) });
+    const [route] = findRoutes(
+      { fields: plainCard(listed), legacyForm: false },
+      { base: new URL(`http://agent.test${base}`) },
+    );
     expect(route!.endpoint.href).toBe(`http://agent.test${path}`);
   });
 });

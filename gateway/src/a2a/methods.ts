@@ -1,5 +1,6 @@
 import type { Logger } from '@tacet/runtime/log';
 import {
+  A2A_ERRORS,
   a2aError,
   CLAIM_HEADER,
   claimHash,
@@ -19,8 +20,11 @@ import {
 import { type Fields, field } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
+import type { AgentCall } from '../agents/adapter.ts';
 import type { Agent, Description } from '../agents/agent.ts';
-import { badResponse } from '../agents/faults.ts';
+import { isRefusal, UnreadableAnswer } from '../agents/faults.ts';
+import type { Route } from '../agents/route.ts';
+import { chooseTenant } from '../agents/tenants.ts';
 import type { Reply, ServedCall } from '../calls/service.ts';
 import { ClaimedCall, type Ledger } from '../claims/index.ts';
 import { type Mailboxes, mailboxInParams, postUrl, restoreWebhooks, withWebhook } from '../mailboxes/index.ts';
@@ -53,25 +57,30 @@ export async function serveMethod(context: MethodContext, call: ServedCall): Pro
 }
 
 async function forward(
-  { ledger, mailboxes, mailboxUrl, logger }: MethodContext,
+  { agents, ledger, mailboxes, mailboxUrl, logger }: MethodContext,
   { agent, cards, guard, realm }: Hosted,
   call: ServedCall,
   request: RpcRequest,
   respond: Responder,
 ): Promise<Reply> {
   const { method } = request;
-  const description = await agent.describe();
+  const headers = pickHeaders(call.headers, agent.allowedHeaders);
+  const description = await agent.describe(headers);
   checkOffered(agent, description, method);
-  const tenant = tenantOf(description, request.params);
+  const all = [...agents.values()].map((hosted) => hosted.agent);
+  const tenant = chooseTenant(agent, description.route, all, request.params.tenant as string | undefined);
 
   const claimed =
     agent.config.taskAccess === 'claims'
       ? new ClaimedCall(ledger, { agent: realm, tenant, hashes: claimHashes(call.headers) }, request, logger)
       : undefined;
-  await claimed?.admit();
+  await claimed?.admit((id) => {
+    const params = { ...(tenant && { tenant }), id, historyLength: 0 };
+    const { signal, reserve } = call;
+    return hasTask(agent, description.route, { method: 'GetTask', params, headers, signal, reserve });
+  });
   const mailbox = mailboxInParams(method, request.params);
 
-  const headers = pickHeaders(call.headers, agent.allowedHeaders);
   const verdict = isSend(method)
     ? await guard?.check({ method, params: request.params, headers, openedAt: call.openedAt })
     : undefined;
@@ -93,7 +102,6 @@ async function forward(
   let annotate = verdict?.annotate.bind(verdict);
   const release = async (result: Json): Promise<Json> => {
     if (method === 'DeleteTaskPushNotificationConfig') return result;
-    if (!isObject(result)) throw badResponse(agent.name, 'answered with a result that is not an object');
     if (method === 'GetExtendedAgentCard') return cards.extended(result);
     restoreWebhooks(method, result, claimed !== undefined);
     const released = ((await claimed?.release(result)) ?? result) as JsonObject;
@@ -134,11 +142,19 @@ function checkOffered(agent: Agent, { card }: Description, method: A2AMethod): v
   }
 }
 
-/** Where the card names a tenant, any other would be another agent on the same host. */
-function tenantOf({ route }: Description, params: JsonObject): string {
-  const { tenant = route.tenant ?? '' } = params as { tenant?: string };
-  if (route.tenant === undefined || tenant === route.tenant) return tenant;
-  throw a2aError('INVALID_PARAMS', "Invalid params: params.tenant must be the one in the agent's card.");
+/** Whether the agent has a task that no claim is bound to, such as a direct caller's. */
+async function hasTask(agent: Agent, route: Route, call: AgentCall): Promise<boolean> {
+  try {
+    const answer = await agent.call(route, call);
+    return 'result' in answer && (answer.result as JsonObject).id === call.params.id;
+  } catch (error) {
+    // An agent that keeps no tasks, or only ids of another form, has none either.
+    const { TASK_NOT_FOUND, UNSUPPORTED_OPERATION, METHOD_NOT_FOUND, INVALID_PARAMS } = A2A_ERRORS;
+    const codes = [TASK_NOT_FOUND, UNSUPPORTED_OPERATION, METHOD_NOT_FOUND, INVALID_PARAMS].map(({ code }) => code);
+    if (isRefusal(error, codes) || (error instanceof UnreadableAnswer && error.cause.path === 'result.id'))
+      return false;
+    throw error;
+  }
 }
 
 /** A caller without a claim gets one that nobody keeps, so that its new ids are not left for others to take. */

@@ -5,6 +5,8 @@ import type { AgentConfig } from '../agents/config.ts';
 import type { Admission, Handler } from '../calls/service.ts';
 import { exportSaver } from '../cards/export.ts';
 import { CardPublisher } from '../cards/publisher.ts';
+import type { Card } from '../cards/read.ts';
+import { cardWarnings } from '../cards/rewrite.ts';
 import { openCardSource } from '../cards/source.ts';
 import { Ledger } from '../claims/index.ts';
 import {
@@ -83,7 +85,16 @@ async function hostAgents(options: AgentServiceOptions): Promise<Map<string, Hos
   for (const [name, config] of Object.entries(options.agents)) {
     const guard = options.guards?.get(name);
     const publication = { address: () => address(name), binding, declare: guard?.declare.bind(guard) };
-    const agent = new Agent(name, config, { logger, insecureHttp, onCard: exportSaver(store, publication) });
+    const save = exportSaver(store, publication);
+    const warn = (card: Card): void => {
+      for (const warning of cardWarnings(card, agent)) agent.warn(warning);
+    };
+    const onCard = (_: Agent, card: Card): Promise<void> => {
+      if (!agent.cardFile) warn(card);
+      return save(agent, card);
+    };
+    const agent: Agent = new Agent(name, config, { logger, insecureHttp, onCard });
+    if (agent.cardFile) warn(agent.cardFile);
     const cards = new CardPublisher(agent, await openCardSource(agent), publication);
     const realm = realms.get(agent.location) ?? name;
     realms.set(agent.location, realm);

@@ -22,6 +22,8 @@ const headerValue = z.union([
     .refine(({ file, env }) => (file === undefined) !== (env === undefined), { error: 'needs one of file and env' }),
 ]);
 
+const tenant = z.string().min(1, { error: 'is empty. Remove it, or name a tenant' });
+
 const cardSchema = z
   .strictObject({
     file: z.string().optional().describe("A card to serve in place of the agent's own."),
@@ -37,9 +39,11 @@ const cardSchema = z
   });
 
 const agentFields = {
-  url: z.string().describe("The base URL that holds the agent's card."),
+  url: z.string().describe("The base URL that holds the agent's card, or the card's own URL."),
   endpoint: z.string().optional().describe('Where to send calls, if not where the card says.'),
   dialect: z.enum(DIALECTS).optional().describe('What to speak to the agent. By default the first of these it offers.'),
+  tenant: tenant.optional().describe('The tenant of a call that names none, if not the one that the card gives.'),
+  tenants: z.array(tenant).default([]).describe("Further tenants that callers may name, besides the card's."),
   headers: z.record(headerName, headerValue).default({}).describe('Headers to add to every request to the agent.'),
   forwardHeaders: z
     .array(headerName)

@@ -1,15 +1,11 @@
 import {
-  A2A_ERRORS,
-  type A2AReason,
-  a2aError,
   type Dialect,
   errorObject,
-  isErrorObject,
-  isObject,
+  type FieldError,
   type Json,
   RpcError,
   type RpcErrorObject,
-  reasonOf,
+  readError,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
@@ -28,20 +24,6 @@ export class Refusal extends RpcError {
 
 /** Statuses that a caller can act on. Any other failure of an agent is the gateway's 502. */
 const PASSED_ON = new Set([401, 403, 413, 429, 503]);
-
-const OWN_REASONS = new Map<number, A2AReason>(
-  Object.entries(A2A_ERRORS).flatMap(([reason, { code }]) => (code > -32100 ? [[code, reason as A2AReason]] : [])),
-);
-
-const LEGACY_REASONS = new Map<number, A2AReason>([
-  [400, 'INVALID_REQUEST'],
-  [404, 'TASK_NOT_FOUND'],
-  [409, 'TASK_NOT_CANCELABLE'],
-  [415, 'CONTENT_TYPE_NOT_SUPPORTED'],
-  [422, 'INVALID_PARAMS'],
-  [500, 'INTERNAL_ERROR'],
-  [501, 'UNSUPPORTED_OPERATION'],
-]);
 
 const STATUSES = new Map([
   ['UNKNOWN_AGENT', 403],
@@ -65,46 +47,37 @@ export function badResponse(agent: string, what: string): TacetError {
   return new TacetError('AGENT_BAD_RESPONSE', `The agent "${agent}" ${what}. Tell the gateway's operator.`);
 }
 
+/** An answer in the right dialect, one field of which makes no sense. */
+export class UnreadableAnswer extends TacetError {
+  override readonly cause: FieldError;
+
+  constructor(agent: string, cause: FieldError) {
+    super('AGENT_BAD_RESPONSE', badResponse(agent, `sent an answer that is not A2A: ${cause.message}`).message);
+    this.cause = cause;
+  }
+}
+
+/** Whether the agent itself refused, with one of these JSON-RPC codes if any are given. */
+export function isRefusal(error: unknown, codes?: readonly number[]): error is Refusal {
+  return error instanceof Refusal && (codes?.includes(error.error.code) ?? true);
+}
+
+export function needsCredentials(error: unknown): boolean {
+  return error instanceof Refusal && (error.status === 401 || error.status === 403);
+}
+
 /** What a caller is told of an agent's answer that is no result. Of a body that is no A2A error, nothing. */
 export function refusalOf(agent: string, status: number, headers: Fields, body?: Json, dialect?: Dialect): Error {
-  const error = errorIn(body, status) ?? (dialect === 'rest-0.3' ? errorByStatus(body, status) : undefined);
+  const error = dialect && readError(dialect, status, body);
   if (error) return new Refusal(error, PASSED_ON.has(status) ? status : 200, headers);
   if (PASSED_ON.has(status)) {
     const reason = status === 413 ? 'as too large' : status < 413 ? 'for want of valid credentials' : 'for now';
     const message = `The agent "${agent}" refused the request ${reason} (HTTP ${status}).`;
     return new Refusal(errorObject(new TacetError('AGENT_REFUSED', message)), status, headers);
   }
-  if (status >= 300 && status < 400) return badResponse(agent, 'answered with a redirect, which is never followed');
+  if (status >= 300 && status < 400) {
+    const followed = 'Only those within its origin are followed, and for a POST only 307 and 308';
+    return badResponse(agent, `answered with a redirect (HTTP ${status}). ${followed}`);
+  }
   return badResponse(agent, `answered with HTTP ${status} and something that is not A2A`);
-}
-
-/** Over 0.3 HTTP+JSON the Python SDK sends only a message, and says which error it is by the status. */
-function errorByStatus(body: Json | undefined, status: number): RpcErrorObject | undefined {
-  const reason = LEGACY_REASONS.get(status);
-  return reason && isObject(body) && typeof body.message === 'string'
-    ? a2aError(reason, body.message).error
-    : undefined;
-}
-
-/** Reads the error of any of the four dialects as 1.0 JSON-RPC would put it, keeping its details. */
-function errorIn(body: Json | undefined, status: number): RpcErrorObject | undefined {
-  if (!isObject(body)) return undefined;
-  const error = body.error ?? body;
-  if (!isErrorObject(error)) return undefined;
-  const { code, message, data } = error;
-  if (code < 0 || body.jsonrpc !== undefined) {
-    // 0.3 has no ErrorInfo, which 1.0 requires of A2A's own errors.
-    const own = OWN_REASONS.get(code);
-    return own && data == null ? a2aError(own, message).error : { code, message, data };
-  }
-
-  // A google.rpc.Status, whose code is the HTTP status.
-  const details = (error as { details?: Json }).details;
-  const reason = reasonOf({ data: details });
-  if (reason !== undefined && Object.hasOwn(A2A_ERRORS, reason)) {
-    return { code: A2A_ERRORS[reason as A2AReason].code, message, data: details };
-  }
-  if (PASSED_ON.has(status)) return undefined;
-  const nearest = code === 400 ? 'INVALID_PARAMS' : 'INTERNAL_ERROR';
-  return { ...a2aError(nearest, message).error, ...(Array.isArray(details) && { data: details }) };
 }

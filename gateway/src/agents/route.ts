@@ -1,18 +1,22 @@
-import { DIALECTS, type Dialect, type JsonObject, objectsIn } from '@tacet/shared/a2a';
-import { TacetError } from '@tacet/shared/errors';
+import { DIALECTS, type Dialect, isLegacy, type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
+import type { Card } from '../cards/read.ts';
+import { isPrivateUrl } from './addresses.ts';
 
 /** Where and how an agent is called. */
 export interface Route {
   readonly dialect: Dialect;
   readonly endpoint: URL;
-  /** The tenant that the card gives for this interface, if any. */
-  readonly tenant?: string;
+  /** The tenant of a call that names none, or empty. */
+  readonly tenant: string;
+  /** The other tenants that the card lists at the same interface. */
+  readonly listedTenants: readonly string[];
 }
 
 export interface RouteSettings {
   readonly base: URL;
   readonly endpoint?: URL;
   readonly dialect?: Dialect;
+  readonly tenant?: string;
 }
 
 const BINDINGS = new Map([
@@ -20,48 +24,66 @@ const BINDINGS = new Map([
   ['HTTP+JSON', 'rest'],
 ]);
 
-/** Takes the dialect and the path from a card. The host is always one that the operator wrote. */
-export function findRoute(card: JsonObject, settings: RouteSettings): Route | undefined {
-  const offered = objectsIn(card.supportedInterfaces);
+/**
+ * The routes that a card may mean, likeliest first: several where it leaves the path or the version in doubt.
+ * The card gives the dialect and the path. The host is always one that the operator wrote.
+ */
+export function findRoutes(card: Pick<Card, 'fields' | 'legacyForm'> | undefined, settings: RouteSettings): Route[] {
+  const offered = objectsIn(card?.fields.supportedInterfaces).flatMap((entry) => {
+    const url = urlOf(textOf(entry.url), settings.base);
+    return url ? [{ url, dialect: dialectOf(entry), tenant: textOf(entry.tenant) }] : [];
+  });
+  const binding = (dialect: string): string | undefined => dialect.split('-')[0];
   for (const dialect of settings.dialect ? [settings.dialect] : DIALECTS) {
-    const entries = offered.filter(
-      (entry) => dialectOf(entry) === dialect && URL.canParse(`${entry.url}`, settings.base.href),
-    );
-    const entry =
-      entries.find(({ url }) => new URL(`${url}`, settings.base).origin === settings.base.origin) ?? entries[0];
+    const exact = offered.filter((entry) => entry.dialect === dialect);
+    // An operator who sets the dialect knows the version better than the card does.
+    const near = settings.dialect ? offered.filter((entry) => binding(entry.dialect) === binding(dialect)) : [];
+    const entries = exact.length > 0 ? exact : near;
+    const entry = entries.find(({ url }) => url.origin === settings.base.origin) ?? entries[0];
     if (!entry) continue;
-    const endpoint = settings.endpoint ?? rebase(new URL(`${entry.url}`, settings.base), settings.base);
-    return { dialect, endpoint, tenant: entry.tenant as string | undefined };
-  }
-  return settings.endpoint && settings.dialect && { dialect: settings.dialect, endpoint: settings.endpoint };
-}
 
-export function chooseRoute(agent: string, card: JsonObject, settings: RouteSettings): Route {
-  const route = findRoute(card, settings);
-  if (route) return route;
-  throw new TacetError(
-    'AGENT_BAD_CARD',
-    `The card of agent "${agent}" offers no ${settings.dialect ?? 'JSON-RPC or HTTP+JSON'} interface. ` +
-      "The gateway's operator can set the agent's endpoint and dialect.",
-  );
+    const tenant = settings.tenant ?? entry.tenant;
+    const others = settings.tenant === undefined ? entries.filter(({ url }) => url.href === entry.url.href) : [];
+    const listedTenants = others.map((other) => other.tenant).filter((other) => other !== '' && other !== tenant);
+    // Cards in 0.3's form often give the agent's own version, or the newest they know of, as `protocolVersion`.
+    const doubtful = card?.legacyForm && !settings.dialect && !isLegacy(dialect);
+    const dialects = doubtful ? [dialect, dialect.replace('1.0', '0.3') as Dialect] : [dialect];
+    const endpoints = settings.endpoint ? [settings.endpoint] : rebased(entry.url, settings.base);
+    return endpoints.flatMap((endpoint) =>
+      dialects.map((each) => ({ dialect: each, endpoint, tenant, listedTenants })),
+    );
+  }
+  const { endpoint, dialect, tenant = '' } = settings;
+  return endpoint && dialect ? [{ dialect, endpoint, tenant, listedTenants: [] }] : [];
 }
 
 function dialectOf({ protocolBinding = 'JSONRPC', protocolVersion = '1.0' }: JsonObject): string {
-  const version = /^0\./.test(`${protocolVersion}`) ? '0.3' : /^1(\.|$)/.test(`${protocolVersion}`) ? '1.0' : '';
-  return `${BINDINGS.get(`${protocolBinding}`.toUpperCase())}-${version}`;
+  const version = /^v?0\./.test(`${protocolVersion}`) ? '0.3' : /^v?1(\.|$)/.test(`${protocolVersion}`) ? '1.0' : '';
+  return `${BINDINGS.get(`${protocolBinding}`)}-${version}`;
+}
+
+/** A card may give a path alone, or leave the scheme off a host. */
+function urlOf(written: string, base: URL): URL | undefined {
+  const text = /^(localhost|[\d.]+\.\d+|[\w.-]+:\d+)(\/|$)/i.test(written) ? `http://${written}` : written;
+  return URL.canParse(text, base.href) ? new URL(text, base) : undefined;
 }
 
 /**
- * A card often lists a public address, or `localhost` as seen from inside a container. That address is taken to be the
- * configured base under another name: the base's path stands for as many leading segments, and the rest is kept.
+ * A card often lists a public address, or `localhost` as seen from inside a container. Its path then lies under the
+ * configured base in one of two ways: a proxy strips the base's path, or that path stands for as many leading segments.
  */
-function rebase(listed: URL, base: URL): URL {
-  const endpoint = new URL(base.origin);
-  const prefix = base.pathname.split('/').filter(Boolean);
-  const segments = listed.pathname.split('/').slice(1);
-  const rest =
-    segments.filter(Boolean).length < prefix.length ? segments.filter(Boolean) : segments.slice(prefix.length);
-  endpoint.pathname = listed.origin === base.origin ? listed.pathname : [...prefix, ...rest].join('/');
-  endpoint.search = listed.search;
-  return endpoint;
+function rebased(listed: URL, base: URL): URL[] {
+  const at = (path: string): URL => new URL(base.origin + path + listed.search);
+  if (listed.origin === base.origin) return [at(listed.pathname)];
+  const path = listed.pathname.replace(/^\/+/, '/');
+  const prefix = base.pathname.replace(/\/$/, '');
+  if (`${path}/`.startsWith(base.pathname)) return [at(path)];
+  if (path === '/') return [at(prefix), at(base.pathname)];
+
+  const stripped = at(prefix + path);
+  const depth = prefix.split('/').length - 1;
+  if (path.split('/').filter(Boolean).length < depth) return [stripped];
+  const renamed = at([prefix, ...path.split('/').slice(1 + depth)].join('/'));
+  // An agent that names a private address does not know of any proxy before it.
+  return isPrivateUrl(listed.href) ? [stripped, renamed] : [renamed, stripped];
 }

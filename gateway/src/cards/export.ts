@@ -17,13 +17,14 @@ export function exportSaver(
   { binding, declare }: Omit<Publication, 'address'>,
 ): (agent: Agent, card: Card) => Promise<void> {
   let saved: string | undefined;
-  return async (agent, { fields }) => {
+  return async (agent, read) => {
+    const { fields } = read;
     const direct = objectsIn(fields.supportedInterfaces).filter(
       ({ url, protocolBinding }) => protocolBinding !== binding && isPublic(`${url}`),
     );
     const card = {
       ...(direct.length > 0 ? forEveryone(fields) : forCallers(fields, agent)),
-      supportedInterfaces: [privateInterface('', binding, agent.tenantIn(fields)), ...direct],
+      supportedInterfaces: [privateInterface('', binding, agent.tenantIn(read)), ...direct],
     };
     const text = JSON.stringify({ version: 1, card: declare?.(card) ?? card });
     if (text === saved) return;

@@ -18,7 +18,7 @@ export class CardPublisher {
   readonly #agent: Agent;
   readonly #source: CardSource;
   readonly #publication: Publication;
-  readonly #served = new WeakMap<Card, Promise<Uint8Array>>();
+  readonly #served = new WeakMap<Card, { tenant: string | undefined; served: Promise<Uint8Array> }>();
 
   constructor(agent: Agent, source: CardSource, publication: Publication) {
     this.#agent = agent;
@@ -39,12 +39,15 @@ export class CardPublisher {
 
   /** Always rewritten, since its owner has not prepared it for publication. */
   async extended(result: Json): Promise<JsonObject> {
-    return this.#rewrite(await this.#source.verified(await readCard(this.#agent.name, encodeJson(result))));
+    return this.#rewrite(await this.#source.verified(readCard(this.#agent.name, encodeJson(result))));
   }
 
   #serve(card: Card): Promise<Uint8Array> {
-    const served = this.#served.get(card) ?? this.#prepare(card);
-    this.#served.set(card, served);
+    // A file outlives the route whose tenant it is served with.
+    const tenant = this.#agent.tenantIn(card);
+    const kept = this.#served.get(card);
+    const served = kept && kept.tenant === tenant ? kept.served : this.#prepare(card);
+    this.#served.set(card, { tenant, served });
     served.catch(() => this.#served.delete(card));
     return served;
   }
@@ -54,10 +57,10 @@ export class CardPublisher {
     return this.#agent.config.card.unchanged ? card.bytes : encodeJson(await this.#rewrite(verified));
   }
 
-  async #rewrite({ fields }: Card): Promise<JsonObject> {
+  async #rewrite(card: Card): Promise<JsonObject> {
     const { address, binding, declare } = this.#publication;
-    const supportedInterfaces = [privateInterface(address(), binding, this.#agent.tenantIn(fields))];
-    const rewritten = { ...forCallers(fields, this.#agent), supportedInterfaces };
+    const supportedInterfaces = [privateInterface(address(), binding, this.#agent.tenantIn(card))];
+    const rewritten = { ...forCallers(card.fields, this.#agent), supportedInterfaces };
     const declared = declare?.(rewritten) ?? rewritten;
     return this.#source.signingKey ? signCard(declared, this.#source.signingKey) : declared;
   }

@@ -1,10 +1,9 @@
 import { createPrivateKey, createPublicKey, type JsonWebKey, type KeyObject } from 'node:crypto';
-import { type AgentCard, canonicalizeAgentCard } from '@a2a-js/sdk';
 import { readText } from '@tacet/runtime/files';
-import { type JsonObject, parseJson, signedCoverage } from '@tacet/shared/a2a';
+import { type JsonObject, parseJson, readAgentCard, signedCoverage, signedPayloads } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { calculateJwkThumbprint, FlattenedSign } from 'jose';
-import { type Card, definedFields } from './read.ts';
+import type { Card } from './read.ts';
 
 export interface SigningKey {
   readonly key: KeyObject;
@@ -35,13 +34,18 @@ export function loadSigningKey(path: string): SigningKey {
   return first as SigningKey;
 }
 
-/** Signs as A2A §8.4 says. A key without a `kid` is named by its RFC 7638 thumbprint. */
+/**
+ * Signs as A2A §8.4 says. The official SDKs leave empty required fields out of what they verify, so a card that has
+ * any gets a second signature for them. A key without a `kid` is named by its RFC 7638 thumbprint.
+ */
 export async function signCard(card: JsonObject, { key, alg, kid }: SigningKey): Promise<JsonObject> {
   const header = { alg, typ: 'JOSE', kid: kid ?? (await calculateJwkThumbprint(createPublicKey(key))) };
-  const jws = await new FlattenedSign(Buffer.from(canonicalizeAgentCard(card as unknown as AgentCard)))
-    .setProtectedHeader(header)
-    .sign(key);
-  return { ...card, signatures: [{ protected: jws.protected, signature: jws.signature }] };
+  const { specified, defined } = await signedPayloads(card);
+  const signatures = [...new Set([specified, defined])].map(async (payload) => {
+    const jws = await new FlattenedSign(Buffer.from(payload)).setProtectedHeader(header).sign(key);
+    return { protected: jws.protected, signature: jws.signature };
+  });
+  return { ...card, signatures: await Promise.all(signatures) };
 }
 
 /** Resolves to the fields that one of the keys has signed. */
@@ -53,7 +57,7 @@ export async function verifyCard(agent: string, card: Card, keys: readonly KeyOb
     coverage === 'written' || (await signedCoverage({ ...card.fields, signatures: written.signatures }, keys));
   if (whole) return card.fields;
   // What a signature leaves out is not served, lest the gateway's own signature vouch for it.
-  if (coverage) return definedFields(written);
+  if (coverage) return readAgentCard(parseJson((await signedPayloads(written)).defined)).fields;
   throw new TacetError(
     'CARD_SIGNATURE',
     `The card of agent "${agent}" has no valid signature by a key that the gateway trusts. Its owner must sign it again.`,

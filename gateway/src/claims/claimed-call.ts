@@ -9,6 +9,7 @@ import {
   type Json,
   type JsonObject,
   objectsIn,
+  pushConfigInParams,
   type RpcError,
   textOf,
 } from '@tacet/shared/a2a';
@@ -18,6 +19,8 @@ import { contextKey, type Ledger, messageKey, type Realm, taskKey } from './ledg
 
 /** Enough for a page of any list. */
 const MAX_IDS = 1000;
+/** Each costs a request to the agent. */
+const MAX_FOREIGN = 100;
 
 /** Who a call speaks for. New ids are bound to the first hash. */
 export interface Claimant extends Realm {
@@ -58,8 +61,11 @@ export class ClaimedCall {
     this.#logger = logger;
   }
 
-  /** Refuses a request that names an id without its claim, and binds a context that a send has newly chosen. */
-  async admit(): Promise<void> {
+  /**
+   * Refuses a request that names an id without its claim, and binds a context that a send has newly chosen.
+   * A message may also refer to tasks of other agents, which are those that this one, by `agentHas`, does not have.
+   */
+  async admit(agentHas: (taskId: string) => Promise<boolean>): Promise<void> {
     const { claimant } = this;
     const { tasks, contexts } = idsInParams(this.#method, this.#params);
     if (tasks.length > MAX_IDS) throw a2aError('INVALID_PARAMS', `A message may refer to at most ${MAX_IDS} tasks.`);
@@ -67,12 +73,17 @@ export class ClaimedCall {
       throw a2aError('TASK_NOT_FOUND', 'Task not found. Callers are anonymous here, so ListTasks needs a contextId.');
     }
     const held = await Promise.all(tasks.map((id) => this.#ledger.holds(taskKey(claimant, id), claimant.hashes)));
-    if (!held.every(Boolean)) throw notFound();
+    const foreign = tasks.filter((_, index) => held[index] === undefined);
+    if (held.includes(false) || !foreign.every((id) => this.#onlyRefersTo(id))) throw notFound();
+    if (foreign.length > MAX_FOREIGN) {
+      throw a2aError('INVALID_PARAMS', `A message may refer to at most ${MAX_FOREIGN} tasks of other agents.`);
+    }
+    for (const id of foreign) if (await agentHas(id)) throw notFound();
     for (const id of contexts) {
       const check = isSend(this.#method) ? 'take' : 'holds';
       if (!(await this.#ledger[check](contextKey(claimant, id), claimant.hashes))) throw notFound();
     }
-    this.#unseen({ tasks, contexts });
+    this.#unseen({ tasks: tasks.filter((_, index) => held[index]), contexts });
     const messageId = isObject(this.#params.message) && textOf(this.#params.message.messageId);
     if (messageId) {
       // Written while the agent works. `release` waits for it, and throws if it failed.
@@ -97,13 +108,18 @@ export class ClaimedCall {
     return result;
   }
 
+  #onlyRefersTo(taskId: string): boolean {
+    const { message } = this.#params;
+    const hook = pushConfigInParams(this.#method, this.#params);
+    return isObject(message) && message.taskId !== taskId && hook?.taskId !== taskId;
+  }
+
   /** A task whose send was cut before its id came back is still free, and is bound here. */
   async #ownTasks(page: Json): Promise<Json> {
     if (!isObject(page)) return page;
     const tasks = objectsIn(page.tasks);
     const { contexts } = idsInResult('ListTasks', page);
-    const filtered =
-      tasks.every((task) => task.contextId ?? task.context_id) && contexts.every((id) => this.#contexts.has(id));
+    const filtered = tasks.every((task) => task.contextId) && contexts.every((id) => this.#contexts.has(id));
     if (!filtered || tasks.length > MAX_IDS)
       throw badResponse(this.claimant.agent, 'listed tasks that were not asked for');
     const own = await Promise.all(

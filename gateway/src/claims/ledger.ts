@@ -43,10 +43,10 @@ export class Ledger {
     this.#store = store;
   }
 
-  /** Whether the id is bound to one of these claim hashes. */
-  async holds(key: string, hashes: readonly string[]): Promise<boolean> {
+  /** Whether the id is bound to one of these claim hashes. Undefined if it is bound to none at all. */
+  async holds(key: string, hashes: readonly string[]): Promise<boolean | undefined> {
     const entry = await this.#store.get('claims', key);
-    return entry !== undefined && this.#matches(key, entry, hashes);
+    return entry && this.#matches(key, entry, hashes);
   }
 
   /** The same, after binding the id to the first of them if it was free. */

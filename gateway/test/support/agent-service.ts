@@ -10,8 +10,9 @@ import { scratchDir } from '../../../test/support/scratch.ts';
 import { agentSchema, createAgentService } from '../../src/a2a/index.ts';
 import { openEmbeddedStore } from '../../src/store/index.ts';
 
-// The agent's SDK prints each push that it sends or fails to send, and each stream that it refuses.
+// The agent's SDK prints each push that it sends or fails to send, each stream that it refuses, and each unknown reference.
 vi.spyOn(console, 'info').mockImplementation(() => {});
+vi.spyOn(console, 'warn').mockImplementation(() => {});
 vi.spyOn(console, 'error').mockImplementation(() => {});
 
 export const BINDING = 'https://binding.example/v1';
@@ -124,6 +125,13 @@ export async function read(reply: any) {
   const events: any[] = [];
   for await (const event of eventsOf(reply)) events.push(event);
   return { ...events.at(-1), ...head, events, text: JSON.stringify(events) };
+}
+
+/** A logger that keeps the text of each warning. */
+export function recordingLogger() {
+  const lines: string[] = [];
+  const logger = Object.assign(Object.create(silentLogger), { warn: (_: unknown, text: string) => lines.push(text) });
+  return { logger, lines };
 }
 
 export const reason = (reply: any) => reply.error?.data?.[0]?.reason;

@@ -159,8 +159,8 @@ function cardReader(lenient: (read: Reader) => Reader): MessageReader {
   // `{schemes: {o: {list: [...]}}}` in ProtoJSON, `{schemes: {o: [...]}}` from Go, `{o: [...]}` in OpenAPI and 0.3.
   const scopes: Reader = (value, path) => defined({ list: texts((isObject(value) ? value.list : value) ?? [], path) });
   const requirement: Reader = (value, path) => {
-    const { schemes } = struct(value, path);
-    const nested = isObject(schemes) || schemes === null;
+    const { schemes, ...others } = struct(value, path);
+    const nested = (isObject(schemes) || schemes === null) && Object.keys(others).length === 0;
     return defined({ schemes: unlessEmpty(mapOf(scopes))(nested ? (schemes ?? {}) : value, path) });
   };
   const requirements: Reader = (value, path) => list(requirement)(isObject(value) ? [value] : value, path);

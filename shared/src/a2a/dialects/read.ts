@@ -203,17 +203,21 @@ function readersOf(dialect: Dialect): Readers {
   };
   const webhookFields = { id: anyString, url: anyString, token: anyString, authentication };
   const webhook = messageOf(webhookFields);
-  const flat = object({ ...webhookFields, taskId: anyString });
+  // Only known members, since the gateway must find and replace every address in a webhook.
+  const flat = messageOf({ ...webhookFields, taskId: anyString, tenant: anyString });
   const nested = messageOf(
     { taskId: string, name: string, pushNotificationConfig: webhook },
-    { required: ['pushNotificationConfig'] },
+    { required: ['pushNotificationConfig'], aliases: { pushNotificationConfig: ['config'] } },
   );
   const taskWebhook: MessageReader = (value, path) => {
-    if (keepUnknown && isObject(value) && (value.url ?? value.id) != null) return flat(value, path);
+    // Drafts of 1.0, which some SDKs follow, nest the webhook as 0.3 does.
+    const given = struct(value, path);
+    const isNested = (given.pushNotificationConfig ?? given.push_notification_config ?? given.config) != null;
+    if (keepUnknown && !isNested && (given.url ?? given.id) != null) return flat(value, path);
     const { taskId, name, pushNotificationConfig } = nested(value, path);
     const [, task, id] = /^tasks\/(.+?)\/pushNotificationConfigs\/(.+)?$/.exec(textOf(name)) ?? [];
     const config = pushNotificationConfig as JsonObject;
-    return defined({ ...config, id: config.id || id, taskId: taskId ?? task });
+    return defined({ ...config, id: config.id || id || textOf(given.id) || undefined, taskId: taskId ?? task });
   };
 
   const taskPage = object({ tasks: anyListOf(task), nextPageToken: anyString, pageSize: int32, totalSize: int32 });

@@ -1,5 +1,5 @@
 import { defined } from '../fields.ts';
-import { isObject, type Json, type JsonObject, textOf } from '../json.ts';
+import { isObject, type Json, type JsonObject, RawData, textOf } from '../json.ts';
 import { isTerminal } from '../protocol.ts';
 import { FINAL, WRAPPED_DATA } from './read.ts';
 
@@ -46,10 +46,12 @@ function writersOf(dialect: LegacyDialect): Writers {
       return tagged('file', { file, metadata });
     }
     if (data === undefined) return tagged('text', { text: text ?? '', metadata });
-    const object = isObject(data) ? data : { value: data };
+    // The data of a large message is still bytes.
+    const fits = isObject(data) || (data instanceof RawData && data.bytes[0] === '{'.charCodeAt(0));
+    const object = fits ? data : { value: data };
     return tagged('data', {
       data: proto ? { data: object } : object,
-      metadata: isObject(data) ? metadata : { ...(metadata as JsonObject), [WRAPPED_DATA]: true },
+      metadata: fits ? metadata : { ...(metadata as JsonObject), [WRAPPED_DATA]: true },
     });
   };
 
