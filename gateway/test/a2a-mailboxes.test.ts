@@ -37,7 +37,7 @@ async function start(options = {}) {
   const hooks: string[] = [];
   const agent = await mockAgent((_, response, body) => {
     hooks.push(JSON.parse(body).params.configuration?.taskPushNotificationConfig.url);
-    response.end('{"result":{"message":{}}}');
+    response.end(body.includes('"GetTask"') ? '{"result":{"id":"pushed"}}' : '{"result":{"message":{"parts":[]}}}');
   });
   const gateway = await startService({ mock: agent.url }, options);
   const credential = newMailbox();

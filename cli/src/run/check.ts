@@ -38,10 +38,10 @@ const CHECKS = {
     const agents = Object.entries(config.agents).map(async ([name, agent]) => {
       const check = `agent ${name}`;
       try {
-        const { dialect, endpoint, card } = await checkAgent(name, agent, config);
+        const { dialect, endpoint, card, warnings } = await checkAgent(name, agent, config);
         const skills = [card.skills].flat().flatMap((skill) => (isObject(skill) ? [skill.id] : []));
         const detail = `${dialect} at ${endpoint}: "${card.name}" ${card.version}, with the skills ${skills.join(', ') || '(none)'}.`;
-        return { check, result: 'ok', detail, dialect, card } as const;
+        return { check, result: 'ok', detail: [detail, ...warnings].join(' '), dialect, card } as const;
       } catch (error) {
         return { check, result: 'failed', detail: messageOf(error) } as const;
       }

@@ -17,19 +17,17 @@ const LEGACY_REASONS = new Map<number, A2AReason>([
 ]);
 
 /** The `google.rpc.Code` of each error (A2A §5.4). Any other is INTERNAL. */
-const STATUS_NAMES: Partial<Record<A2AReason, string>> = {
-  TASK_NOT_FOUND: 'NOT_FOUND',
-  METHOD_NOT_FOUND: 'NOT_FOUND',
-  TASK_NOT_CANCELABLE: 'FAILED_PRECONDITION',
-  PUSH_NOTIFICATION_NOT_SUPPORTED: 'FAILED_PRECONDITION',
-  UNSUPPORTED_OPERATION: 'FAILED_PRECONDITION',
-  EXTENDED_AGENT_CARD_NOT_CONFIGURED: 'FAILED_PRECONDITION',
-  EXTENSION_SUPPORT_REQUIRED: 'FAILED_PRECONDITION',
-  VERSION_NOT_SUPPORTED: 'FAILED_PRECONDITION',
-  CONTENT_TYPE_NOT_SUPPORTED: 'INVALID_ARGUMENT',
-  INVALID_REQUEST: 'INVALID_ARGUMENT',
-  INVALID_PARAMS: 'INVALID_ARGUMENT',
-  PARSE_ERROR: 'INVALID_ARGUMENT',
+const STATUS_NAMES: Record<string, readonly A2AReason[]> = {
+  NOT_FOUND: ['TASK_NOT_FOUND', 'METHOD_NOT_FOUND'],
+  FAILED_PRECONDITION: [
+    'TASK_NOT_CANCELABLE',
+    'PUSH_NOTIFICATION_NOT_SUPPORTED',
+    'UNSUPPORTED_OPERATION',
+    'EXTENDED_AGENT_CARD_NOT_CONFIGURED',
+    'EXTENSION_SUPPORT_REQUIRED',
+    'VERSION_NOT_SUPPORTED',
+  ],
+  INVALID_ARGUMENT: ['CONTENT_TYPE_NOT_SUPPORTED', 'INVALID_REQUEST', 'INVALID_PARAMS', 'PARSE_ERROR'],
 };
 
 /** The error in an answer with this HTTP status, as 1.0 JSON-RPC would put it. Nothing if it holds no A2A error. */
@@ -81,8 +79,9 @@ export function writeError(dialect: Dialect, error: RpcErrorObject): { status: n
     const given = Array.isArray(data) ? data : [];
     const own = reasonOf(error) === undefined ? (a2aError(reason, message).error.data as Json[]) : [];
     const other = isObject(data) ? [{ '@type': 'type.googleapis.com/google.protobuf.Struct', value: data }] : [];
+    const name = Object.keys(STATUS_NAMES).find((each) => STATUS_NAMES[each]?.includes(reason)) ?? 'INTERNAL';
     const details = [...own, ...given, ...other];
-    return { status, body: { error: { code: status, status: STATUS_NAMES[reason] ?? 'INTERNAL', message, details } } };
+    return { status, body: { error: { code: status, status: name, message, details } } };
   }
   return { status: dialect === 'rest-0.3' ? status : 200, body: defined({ code, message, data: legacyData(error) }) };
 }
