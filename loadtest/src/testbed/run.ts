@@ -94,7 +94,8 @@ class Experiment {
         part === 'gateway' ? ['Watching as the gateway', watchAsGateway] : ['Probing as the relay', probeAsRelay];
       const progress = (done: number): void => onProgress?.(step, done);
       progress(0);
-      this.#results.insiders.push(...(await observe({ settings, quick, signal, onProgress: progress })));
+      const note = (text: string): void => void this.#results.notes.push(text);
+      this.#results.insiders.push(...(await observe({ settings, quick, signal, note, onProgress: progress })));
       progress(1);
     }
   }

@@ -7,6 +7,7 @@ import type { Session } from '@tacet/client';
 import { openLocalLink } from '@tacet/client/link';
 import { openSessionWith } from '@tacet/client/sdk';
 import { cardAt } from '../live/content.ts';
+import { watchLateness } from '../live/lateness.ts';
 import { serveRemote } from '../live/remote.ts';
 
 /** The clients share this thread, so its clocks are set off by the offset of whichever client is running. */
@@ -35,6 +36,7 @@ function saying(text: string): SendMessageRequest {
 
 export class Clients {
   readonly #clients = new Map<number, Client>();
+  #lateness: (() => number) | undefined;
 
   async join(index: number, member: Member): Promise<void> {
     const { address, account, data, clockOffsetMs } = member;
@@ -53,14 +55,17 @@ export class Clients {
 
   /** A stream on which the agent is silent for this long. */
   async wait(index: number, ms: number): Promise<void> {
+    this.#lateness ??= watchLateness();
     await this.#as(index, async ({ transport }) => {
       for await (const _ of transport.sendMessageStream(saying(`delay ${ms}`)));
     });
   }
 
-  async leave(): Promise<void> {
+  /** Resolves to how late this thread has run on average since the first `wait`, in milliseconds. */
+  async leave(): Promise<number> {
+    const lateMs = this.#lateness?.() ?? 0;
     await Promise.all([...this.#clients.keys()].map((index) => this.#as(index, ({ session }) => session.destroy())));
-    this.#clients.clear();
+    return lateMs;
   }
 
   #as<T>(index: number, act: (client: Client) => Promise<T>): Promise<T> {

@@ -16,10 +16,10 @@ import type { CuriousOperator, Operated } from './operator.worker.ts';
 import { type RecordedCell, startRecorder } from './recorder.ts';
 
 /** Each client's way to the relay takes a time in this range, and its clock is off by up to the other, either way. */
-export const DELAY_MS = { min: 5, max: 80 };
-export const CLOCK_OFFSET_MS = 2000;
-/** More often than the shortest key period, so that no key is erased unread. */
-const KEYS_EVERY_MS = 5000;
+const DELAY_MS = { min: 5, max: 80 };
+const CLOCK_OFFSET_MS = 2000;
+/** Far more often than keys change, so that none is erased unread. */
+const KEYS_EVERY_MS = 30_000;
 
 export interface OpenedCell extends RecordedCell {
   /** Cover has none. */
@@ -32,7 +32,7 @@ export interface Crowd extends Operated {
   /** Each client calls an agent of its own. That is the truth by which guesses are scored; no observer is told it. */
   readonly names: readonly string[];
   /** Stops the clients, and opens all that they sent with the gateway's keys. The gateway goes on. */
-  disperse(): Promise<OpenedCell[]>;
+  disperse(): Promise<{ cells: OpenedCell[]; lateMs: number }>;
 }
 
 export interface CrowdOptions {
@@ -82,13 +82,14 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
     // A call from an empty wallet is next to its draw under any design, so each client's first is left out.
     await Promise.all(members.map((_, index) => clients.call('send', index)));
 
-    const disperse = async (): Promise<OpenedCell[]> => {
-      await clients.call('leave');
+    const disperse: Crowd['disperse'] = async () => {
+      const lateMs = await clients.call('leave');
       await readKeys();
-      return recorder.cells.map(({ at, sealed }) => {
+      const cells = recorder.cells.map(({ at, sealed }) => {
         const { plaintext } = (keys.get(sealed[0]) as GatewayKey).open(sealed);
         return { at, sealed, frame: decodeFrame(decodeCell('up', plaintext)) };
       });
+      return { cells, lateMs };
     };
     return await experiment({ ...operated, clients, names, disperse });
   } catch (error) {

@@ -1,4 +1,5 @@
 /** Observers who are not on the wire but part of the system: a gateway that guesses, and a relay that probes. */
+import { OVERLOADED_MS } from '../live/lateness.ts';
 import { mean } from '../numbers.ts';
 import {
   accountFromBurst,
@@ -15,7 +16,7 @@ import { leakyCrowd } from './leaky-crowd.ts';
 import { type Probed, probeGateway } from './probe.ts';
 import { SCRIPT, watchCrowd } from './watch.ts';
 
-const CROWD_SIZE = 64;
+const CROWD_SIZE = 48;
 /** A full run makes this many times the trials of a quick one. */
 const FULL_FACTOR = 3;
 const PROBING = { pairs: 80, controlPairs: 40, repeats: 3, copies: 400 };
@@ -35,17 +36,26 @@ export interface InsiderOptions {
   readonly quick: boolean | undefined;
   readonly signal: AbortSignal | undefined;
   onProgress(done: number): void;
+  note(text: string): void;
 }
 
-export async function watchAsGateway({ settings, quick, signal, onProgress }: InsiderOptions): Promise<Insider[]> {
+export async function watchAsGateway(options: InsiderOptions): Promise<Insider[]> {
+  const { settings, quick, signal, onProgress, note } = options;
   const { cell, seed } = settings;
   const random = seededRandom(seed, 'crowd');
   const crowds = quick ? 1 : FULL_FACTOR;
   const [live, leaky]: [GatewayLog[], GatewayLog[]] = [[], []];
   for (let done = 0; done < crowds; done++) {
     leaky.push(leakyCrowd(CROWD_SIZE, cell.tickMs, SCRIPT, random));
-    const options = { size: CROWD_SIZE, cell, random, signal };
-    live.push(await watchCrowd(options, SCRIPT, (share) => onProgress((done + share) / crowds)));
+    const crowd = { size: CROWD_SIZE, cell, random, signal };
+    const log = await watchCrowd(crowd, SCRIPT, (share) => onProgress((done + share) / crowds));
+    live.push(log);
+    if (log.lateMs > OVERLOADED_MS) {
+      note(
+        `The machine was overloaded: the gateway’s clients ran ${log.lateMs} ms late on average. That blurs their ` +
+          'timing, and can hide a leak of phase. Run again on a quiet machine.',
+      );
+    }
   }
   return scoreGateway(live, leaky, random);
 }

@@ -8,6 +8,19 @@ import { type CellShape, parseAddress } from '@tacet/shared/directory';
 import { startDemoAgent } from '../../agent/index.ts';
 import { serveRemote } from '../live/remote.ts';
 
+/** A wallet draws in the first half of a period, so with this one every wallet does so while its long calls are open. */
+const PERIOD_MS = 180_000;
+
+/**
+ * A period of about that length which has just begun. In one that was nearly over, wallets would have no time to draw
+ * for the next, and would start it empty.
+ */
+function freshPeriod(now: number): string {
+  let periodMs = PERIOD_MS;
+  while (now % periodMs > 1000) periodMs++;
+  return `${periodMs}ms`;
+}
+
 export interface OperatorOptions {
   readonly data: string;
   readonly cell: CellShape;
@@ -28,12 +41,15 @@ export class CuriousOperator {
   async start({ data, cell, names }: OperatorOptions): Promise<Operated> {
     const agent = await startDemoAgent({ dialects: ['jsonrpc-1.0'], record: false });
     this.#parts.push(agent);
+    const period = freshPeriod(Date.now());
     const gateway = await startGateway({
       data,
       port: 0,
       agents: Object.fromEntries(names.map((name) => [name, agent.url])),
       // Each client reaches the relay through a tap of its own, so no one address is right.
       relayUrl: 'https://relay.invalid/ohttp',
+      keyPeriod: period,
+      voucherPeriod: period,
       tick: cell.tickMs,
       cellUp: cell.up,
       cellDown: cell.down,

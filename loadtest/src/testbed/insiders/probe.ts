@@ -28,7 +28,7 @@ export interface Probed {
 }
 
 /** The control makes one cell of a pair cost as much more as opening this share of its copies again. */
-export const PLANTED_COST = 0.1;
+const PLANTED_COST = 0.1;
 /** A request's key id and suite, which are all that a gateway reads before it starts to decrypt. */
 const HEADER_BYTES = 7;
 const PATIENCE_MS = 60_000;
@@ -45,7 +45,7 @@ export function probeGateway(
     const busy = size / 2;
     const callMs = Math.ceil((2 * cell.tickMs * (pairs + controlPairs)) / busy);
     await Promise.all(range(busy).map((index) => crowd.clients.call('wait', index, callMs)));
-    const recorded = shuffled(random, await crowd.disperse());
+    const recorded = shuffled(random, (await crowd.disperse()).cells);
     const real = recorded.filter(({ frame }) => frame).map(({ sealed }) => sealed);
     const cover = recorded.filter(({ frame }) => !frame).map(({ sealed }) => sealed);
     const next = (cells: Uint8Array[]): Uint8Array => {

@@ -25,7 +25,7 @@ export function watchCrowd(
   options: CrowdOptions,
   script: Script,
   onProgress: (done: number) => void,
-): Promise<GatewayLog> {
+): Promise<GatewayLog & { lateMs: number }> {
   const { size, random, signal, cell } = options;
   if (signal) setMaxListeners(0, signal);
   const everyone = range(size);
@@ -44,7 +44,8 @@ export function watchCrowd(
     };
     const bursts = burst.clients.flatMap((index) => range(BURST_WIDTH).map(() => spend(index)));
     await Promise.all([...bursts, sleep(script.watchMs, undefined, { signal })]);
-    return { tickMs: cell.tickMs, burst, ...sortOut(await crowd.disperse(), crowd) };
+    const { cells, lateMs } = await crowd.disperse();
+    return { tickMs: cell.tickMs, burst, lateMs, ...sortOut(cells, crowd) };
   });
 }
 

@@ -17,6 +17,8 @@ export interface Setting {
   readonly rig: Rig;
   readonly workflow: Workflow;
   readonly profile: ProfileName;
+  /** The client's data folder, with a token for each call. */
+  readonly data: string;
   readonly meddled: boolean;
   readonly epochMs: number;
   /** Resolves to a URL that leads to `target` through a tap. */
@@ -69,7 +71,7 @@ async function bare(setting: Setting): Promise<Caller> {
   const relayUrl = await setting.tapped(rig.relayUrl);
   await warm(relayUrl);
   const agents = workflow.calls.map(({ peer }) => rig.agentOf(peer));
-  const tokens = await rig.operator.call('tokens', agents);
+  const tokens = await rig.operator.call('tokens', setting.data, agents);
   const { keyConfig } = periodAt(rig.directory.periods, Date.now()) as KeyPeriod;
   const key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
   const factory = new JsonRpcTransportFactory({
@@ -80,11 +82,10 @@ async function bare(setting: Setting): Promise<Caller> {
 }
 
 async function paced(
-  { rig, workflow, meddled, epochMs, tapped, defer }: Setting,
+  { rig, data, meddled, epochMs, tapped, defer }: Setting,
   profile: 'interactive' | 'cover',
 ): Promise<Caller> {
   const { gatewayKey, ca } = rig;
-  const data = await rig.operator.call('deal', workflow.calls.length);
   const relay = await tapped(meddled ? rig.meddlerUrl : rig.relayUrl);
   const session = await openSessionWith(
     [formatAddress({ relay, gatewayKey, agent: '' })],

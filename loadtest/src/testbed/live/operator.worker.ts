@@ -1,16 +1,17 @@
 /** The operator's side of a live run: the agents, the gateway, and the drawing of everyone's tokens. */
-import { join } from 'node:path';
-import { openLocalLink } from '@tacet/client/link';
-import { openWallet, type Wallet } from '@tacet/client/tokens';
+import { mkdtemp } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { type Link, openLocalLink } from '@tacet/client/link';
+import { openWallet } from '@tacet/client/tokens';
 import { startGateway } from '@tacet/gateway';
 import { openState } from '@tacet/gateway/state';
+import type { Store } from '@tacet/gateway/store';
 import { addAccount } from '@tacet/gateway/tokens';
 import { silentLogger } from '@tacet/runtime/log';
 import { type CellShape, type Directory, parseAddress } from '@tacet/shared/directory';
 import type { Call, SeenCall } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
 import type { Certificate } from './certificate.ts';
-import { type Deal, openDealer } from './dealer.ts';
 import { serveRemote } from './remote.ts';
 
 export interface OperatorOptions {
@@ -18,8 +19,6 @@ export interface OperatorOptions {
   readonly certificate: Certificate;
   readonly agents: readonly string[];
   readonly cell: CellShape;
-  /** How many the clients will spend. */
-  readonly tokens: number;
 }
 
 export interface Operated {
@@ -29,15 +28,19 @@ export interface Operated {
   readonly directory: Directory;
 }
 
-type OpenWallet = (data: string) => Promise<Wallet>;
+interface Running {
+  readonly folder: string;
+  readonly store: Store;
+  readonly link: Link;
+  readonly gatewayKey: string;
+}
 
 export class Operator {
   readonly #agents = new ScriptedAgents();
   readonly #closers: (() => Promise<void>)[] = [];
-  #open: OpenWallet | undefined;
-  #deal: Deal | undefined;
+  #running: Running | undefined;
 
-  async start({ folder, certificate, agents, cell, tokens }: OperatorOptions): Promise<Operated> {
+  async start({ folder, certificate, agents, cell }: OperatorOptions): Promise<Operated> {
     const { inner, outer } = await this.#agents.listen(certificate);
     const data = join(folder, 'gateway');
     const gateway = await startGateway(
@@ -58,27 +61,29 @@ export class Operator {
     this.#closers.push(() => gateway.close());
     const state = await openState({ data }, silentLogger);
     this.#closers.push(() => state.close());
-    const account = await addAccount(state.store, 'testbed', { quota: Number.MAX_SAFE_INTEGER });
 
     const { gatewayKey } = parseAddress(gateway.address(agents[0] as string));
     const link = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive' });
     this.#closers.push(() => link.destroy());
-    const wallet = join(folder, 'client');
-    const opened = await openWallet(link, { data: wallet, gatewayKey, account, oneShot: true });
-    this.#closers.push(() => opened.close());
-    await opened.refill(tokens);
-    this.#open = (own) => openWallet(link, { data: own, gatewayKey });
-    this.#deal = await openDealer(wallet);
+    this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
   }
 
-  async deal(count: number): Promise<string> {
-    return (this.#deal as Deal)(count);
+  /** Resolves to a new client's data folder, with `count` tokens drawn on its own account as `tacet tokens fetch` does. */
+  async stock(count: number): Promise<string> {
+    const { folder, store, link, gatewayKey } = this.#running as Running;
+    const data = await mkdtemp(join(folder, 'client-'));
+    if (count === 0) return data;
+    const account = await addAccount(store, basename(data), { quota: count });
+    const wallet = await openWallet(link, { data, gatewayKey, account, oneShot: true });
+    await wallet.refill(count).finally(() => wallet.close());
+    return data;
   }
 
-  /** For a client that has no wallet. */
-  async tokens(agents: readonly string[]): Promise<(Uint8Array | undefined)[]> {
-    const wallet = await (this.#open as OpenWallet)(await this.deal(agents.length));
+  /** Takes tokens from a stocked folder, for a client that has no wallet. */
+  async tokens(data: string, agents: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    const { link, gatewayKey } = this.#running as Running;
+    const wallet = await openWallet(link, { data, gatewayKey, oneShot: true });
     return Promise.all(agents.map((agent) => wallet.take(agent, 'SendMessage'))).finally(() => wallet.close());
   }
 

@@ -1,18 +1,17 @@
 import { setMaxListeners } from 'node:events';
-import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { PROFILE_NAMES, type ProfileName, type Recording, type Sample } from '../model.ts';
-import { sum } from '../numbers.ts';
+import { range } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
+import { OVERLOADED_MS, watchLateness } from './lateness.ts';
 import { play } from './play.ts';
-import { startRig } from './rig.ts';
+import { type Rig, startRig } from './rig.ts';
 import { type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
 const HOPELESS = 10;
-/** If the clients' thread keeps an event waiting this long on average, the run measures the machine more than the product. */
-const OVERLOADED_MS = 15;
+const DRAWS_AT_ONCE = 16;
 
 export interface LiveOptions {
   readonly signal: AbortSignal | undefined;
@@ -35,19 +34,23 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   const recordings = new Map<Start, Recording>();
   const failures: string[] = [];
   const peers = new Set(starts.flatMap(({ workflow }) => workflow.calls.map(({ peer }) => peer)));
-  const tokens = sum(starts.map(({ profile, workflow }) => (profile === 'direct' ? 0 : workflow.calls.length)));
 
   // A client counts half when it starts, since a covered one takes an epoch to finish.
   let steps = 0;
   const step = (): void => options.onProgress(++steps / (2 * starts.length));
   options.onProgress(0);
-  const rig = await startRig(settings, [...peers], tokens);
+  const rig = await startRig(settings, [...peers]);
+  const folders = await stockAll(rig, starts, signal).catch(async (error: unknown) => {
+    await rig.close();
+    throw error;
+  });
   const run = async (start: Start): Promise<void> => {
     const { profile, group, workflow, startMs } = start;
     try {
       await sleep(startMs, undefined, { signal });
       step();
-      const part = { rig, workflow, profile, meddled: group === 'meddled', epochMs: settings.epochMs };
+      const data = folders.get(start) as string;
+      const part = { rig, workflow, profile, data, meddled: group === 'meddled', epochMs: settings.epochMs };
       const recording = await play(part, signal);
       recordings.set(start, recording);
       options.onRecording(profile, group, recording);
@@ -58,10 +61,9 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     }
     step();
   };
-  const lateness = monitorEventLoopDelay({ resolution: 5 });
-  lateness.enable();
+  const lateness = watchLateness();
   await Promise.all(starts.map(run));
-  lateness.disable();
+  const lateMs = lateness();
   await rig.close();
 
   const notes: string[] = [];
@@ -70,8 +72,6 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     if (recordings.size === 0) throw new TacetError('TESTBED_FAILED', note);
     notes.push(note);
   }
-  // An event is the likelier to fall in a stall the longer that is, and then waits half of it.
-  const lateMs = Math.round((lateness.mean + lateness.stddev ** 2 / lateness.mean) / 2e6);
   if (lateMs > OVERLOADED_MS) {
     notes.push(
       `The machine was overloaded: the clients ran ${lateMs} ms late on average. That raises the price, and ` +
@@ -79,6 +79,20 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     );
   }
   return { samples: sortOut(plan, recordings), notes };
+}
+
+/** Each client's data folder. All tokens are drawn before the run, so that signing them disturbs no timing. */
+async function stockAll(rig: Rig, starts: readonly Start[], signal: AbortSignal): Promise<Map<Start, string>> {
+  const folders = new Map<Start, string>();
+  const waiting = [...starts];
+  const stock = async (): Promise<void> => {
+    for (let start = waiting.pop(); start && !signal.aborted; start = waiting.pop()) {
+      const count = start.profile === 'direct' ? 0 : start.workflow.calls.length;
+      folders.set(start, await rig.operator.call('stock', count));
+    }
+  };
+  await Promise.all(range(DRAWS_AT_ONCE).map(stock));
+  return folders;
 }
 
 /** By profile and group, in the plan's order. */

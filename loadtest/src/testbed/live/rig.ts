@@ -27,7 +27,7 @@ export interface Rig extends Operated {
   close(): Promise<void>;
 }
 
-export async function startRig(settings: RunSettings, peers: readonly string[], tokens: number): Promise<Rig> {
+export async function startRig(settings: RunSettings, peers: readonly string[]): Promise<Rig> {
   const folder = await mkdtemp(join(tmpdir(), 'tacet-testbed-'));
   const operator = startRemote<Operator>(workerUrl('./operator.worker', import.meta.url));
   const paths = startRemote<Paths>(workerUrl('./network.worker', import.meta.url));
@@ -42,7 +42,7 @@ export async function startRig(settings: RunSettings, peers: readonly string[], 
     const names = new Map(peers.map((peer, i) => [peer, `agent-${i % MAX_AGENTS}`]));
     const certificate = await loopbackCertificate();
     const agents = [...new Set(names.values())];
-    const operated = await operator.call('start', { folder, certificate, agents, cell: settings.cell, tokens });
+    const operated = await operator.call('start', { folder, certificate, agents, cell: settings.cell });
     const relays = await paths.call('start', { ...settings, folder, certificate, gatewayUrl: operated.gatewayUrl });
     const ca = certificate.cert;
     const agentOf = (peer: string): string => names.get(peer) as string;
