@@ -26,6 +26,7 @@ test('the gateway’s guesses make no use of the truth that scores them', () => 
     const log = leakyCrowd(64, DEFAULT_CELL.tickMs, SCRIPT, random);
     const names = range(SCRIPT.calls).map(() => shuffled(random, range(64)));
     const calls = log.calls.map(({ client, frames }, i) => ({ frames, client: names[i % SCRIPT.calls]![client]! }));
+    calls.sort((a, b) => a.frames[0]! - b.frames[0]!);
     return { ...log, calls, draws: shuffled(random, log.draws) };
   });
   for (const { name, live } of scoreGateway(logs, [], random) as any[]) {
@@ -68,13 +69,10 @@ test('the recording gateway sees every long call, and every account’s own draw
 
 test('the probing relay is served as any relay is', { timeout: 180_000 }, async () => {
   const options = { cell, random: seededRandom('probe'), signal: undefined };
-  const { live, control } = await probeGateway(
-    options,
-    { pairs: 4, controlPairs: 2, repeats: 1, copies: 20 },
-    () => {},
-  );
-  expect(live.labels).toEqual(['first', 'second', 'first', 'second']);
-  expect(control.features).toHaveLength(2);
-  expect(mean(live.features.map((row) => Math.abs(row['refusal, least']!)))).toBeGreaterThan(0);
-  expect(live.features.map((row) => row['not served, mean'])).toEqual([0, 0, 0, 0]);
+  const probing = { pairs: { repeated: 2, heldBack: 2, planted: 2 }, repeats: 1, copies: 20 };
+  for (const { features, labels } of Object.values(await probeGateway(options, probing, () => {}))) {
+    expect(labels).toEqual(['first', 'second']);
+    expect(mean(features.map((row) => Math.abs(row['refusal, least']!)))).toBeGreaterThan(0);
+    expect(features.map((row) => row['not served, mean'])).toEqual([0, 0]);
+  }
 });

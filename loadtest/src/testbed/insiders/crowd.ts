@@ -6,7 +6,7 @@ import { silentLogger } from '@tacet/runtime/log';
 import { workerUrl } from '@tacet/runtime/threads';
 import { decodeCell, decodeFrame, type Frame } from '@tacet/shared/call';
 import { type CellShape, formatAddress } from '@tacet/shared/directory';
-import { GatewayKey } from '@tacet/shared/ohttp';
+import { ClientKey, GatewayKey } from '@tacet/shared/ohttp';
 import { startTap } from '../../tap/index.ts';
 import { type Remote, startRemote } from '../live/remote.ts';
 import { range } from '../numbers.ts';
@@ -21,9 +21,16 @@ const CLOCK_OFFSET_MS = 2000;
 /** Far more often than keys change, so that none is erased unread. */
 const KEYS_EVERY_MS = 30_000;
 
+interface KeyPair {
+  readonly opener: GatewayKey;
+  readonly sealer: ClientKey;
+}
+
 export interface OpenedCell extends RecordedCell {
   /** Cover has none. */
   readonly frame: Frame | undefined;
+  /** Another cell with the same content, which the gateway has never seen. */
+  reseal(): Uint8Array;
 }
 
 /** Running clients, each stocked by its own draw, with a relay and a gateway. */
@@ -54,9 +61,12 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
   try {
     const names = range(size).map((index) => `client-${index}`);
     const operated = await operator.call('start', { data: join(folder, 'gateway'), cell, names });
-    const keys = new Map<number | undefined, GatewayKey>();
+    const keys = new Map<number | undefined, KeyPair>();
     const readKeys = async (): Promise<void> => {
-      for (const { keyId, secretKey } of await operator.call('keys')) keys.set(keyId, new GatewayKey(keyId, secretKey));
+      for (const { keyId, secretKey } of await operator.call('keys')) {
+        const opener = new GatewayKey(keyId, secretKey);
+        keys.set(keyId, { opener, sealer: new ClientKey(opener.config) });
+      }
     };
     const reading = setInterval(() => readKeys().catch(interrupt), KEYS_EVERY_MS);
     parts.push({ close: () => clearInterval(reading) });
@@ -86,8 +96,10 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
       const lateMs = await clients.call('leave');
       await readKeys();
       const cells = recorder.cells.map(({ at, sealed }) => {
-        const { plaintext } = (keys.get(sealed[0]) as GatewayKey).open(sealed);
-        return { at, sealed, frame: decodeFrame(decodeCell('up', plaintext)) };
+        const { opener, sealer } = keys.get(sealed[0]) as KeyPair;
+        const { plaintext } = opener.open(sealed);
+        const reseal = (): Uint8Array => sealer.seal(plaintext).bytes;
+        return { at, sealed, reseal, frame: decodeFrame(decodeCell('up', plaintext)) };
       });
       return { cells, lateMs };
     };

@@ -19,7 +19,7 @@ import { SCRIPT, watchCrowd } from './watch.ts';
 const CROWD_SIZE = 48;
 /** A full run makes this many times the trials of a quick one. */
 const FULL_FACTOR = 3;
-const PROBING = { pairs: 80, controlPairs: 40, repeats: 3, copies: 400 };
+const PROBING = { pairs: 64, repeats: 3, copies: 400 };
 const FOLDS = 5;
 
 const GATEWAY_OBSERVERS = [
@@ -29,7 +29,7 @@ const GATEWAY_OBSERVERS = [
   { name: 'gateway: client, without phase', guess: clientWithoutPhase, leaks: false },
 ];
 /** The gateway's intervals and the relay's all hold at once. */
-const FAMILY = GATEWAY_OBSERVERS.length + 1;
+const FAMILY = GATEWAY_OBSERVERS.length + 2;
 
 export interface InsiderOptions {
   readonly settings: RunSettings;
@@ -78,12 +78,16 @@ export function scoreGateway(live: readonly GatewayLog[], leaky: readonly Gatewa
 export async function probeAsRelay({ settings, quick, signal, onProgress }: InsiderOptions): Promise<Insider[]> {
   const { cell, seed, trees } = settings;
   const random = seededRandom(seed, 'probing');
-  const probing = { ...PROBING, pairs: PROBING.pairs * (quick ? 1 : FULL_FACTOR) };
-  const { live, control } = await probeGateway({ cell, random, signal }, probing, onProgress);
+  const pairs = PROBING.pairs * (quick ? 1 : FULL_FACTOR);
+  const probing = { ...PROBING, pairs: { repeated: pairs, heldBack: pairs, planted: MIN_WORKFLOWS } };
+  const { repeated, heldBack, planted } = await probeGateway({ cell, random, signal }, probing, onProgress);
   const scoreOn = ({ features, labels }: Probed): Score | Unscored => {
     // Labels alternate, so each fold gets both alike.
     const folds = labels.map((_, i) => Math.floor(i / 2) % FOLDS);
     return score({ features, labels, folds }, { trees, random, family: FAMILY });
   };
-  return [{ name: 'relay: real cell or cover, by repeating it', live: scoreOn(live), control: scoreOn(control) }];
+  return [
+    { name: 'relay: real or cover, by repeating a cell', live: scoreOn(repeated), control: scoreOn(planted) },
+    { name: 'relay: real or cover, by holding cells back', live: scoreOn(heldBack) },
+  ];
 }

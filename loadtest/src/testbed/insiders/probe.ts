@@ -1,4 +1,4 @@
-/** The experiment for the probing relay: it sends a recorded cell again many times, and times the gateway. */
+/** The experiment for the probing relay: it sends many recorded cells at once, and times the gateway. */
 import { randomFillSync } from 'node:crypto';
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
@@ -8,16 +8,19 @@ import { decodeTrunkReply, encodeTrunkCell, type TrunkReply } from '@tacet/share
 import { WebSocket } from 'ws';
 import type { Features } from '../model.ts';
 import { mean, quantile, range } from '../numbers.ts';
-import { shuffled } from '../random.ts';
+import { pick, shuffled } from '../random.ts';
 import { type CrowdOptions, withCrowd } from './crowd.ts';
+
+/** One cell sent many times; many cells that were held back and never delivered; and a planted difference in cost. */
+const KINDS = ['repeated', 'heldBack', 'planted'] as const;
+type Kind = (typeof KINDS)[number];
 
 export interface Probing {
   /** Each pair is a real cell and cover, and is one trial. */
-  readonly pairs: number;
-  readonly controlPairs: number;
+  readonly pairs: Readonly<Record<Kind, number>>;
   /** How often each cell of a pair is probed, in turns. */
   readonly repeats: number;
-  /** How many copies make one probe. */
+  /** How many cells make one probe. */
   readonly copies: number;
 }
 
@@ -31,51 +34,54 @@ export interface Probed {
 const PLANTED_COST = 0.1;
 /** A request's key id and suite, which are all that a gateway reads before it starts to decrypt. */
 const HEADER_BYTES = 7;
+/** So many clients make a call, and as many are idle. */
+const CALLERS = 4;
 const PATIENCE_MS = 60_000;
 
 /** Records the cells of calls and of cover, and probes the gateway with them once the calls have ended. */
 export function probeGateway(
   options: Omit<CrowdOptions, 'size'>,
-  { pairs, controlPairs, repeats, copies }: Probing,
+  { pairs, repeats, copies }: Probing,
   onProgress: (done: number) => void,
-): Promise<{ live: Probed; control: Probed }> {
+): Promise<Record<Kind, Probed>> {
   const { cell, random, signal } = options;
-  const size = 8;
-  return withCrowd({ ...options, size }, async (crowd) => {
-    const busy = size / 2;
-    const callMs = Math.ceil((2 * cell.tickMs * (pairs + controlPairs)) / busy);
-    await Promise.all(range(busy).map((index) => crowd.clients.call('wait', index, callMs)));
-    const recorded = shuffled(random, (await crowd.disperse()).cells);
-    const real = recorded.filter(({ frame }) => frame).map(({ sealed }) => sealed);
-    const cover = recorded.filter(({ frame }) => !frame).map(({ sealed }) => sealed);
-    const next = (cells: Uint8Array[]): Uint8Array => {
-      cells.push(cells.shift() as Uint8Array);
-      return cells[0] as Uint8Array;
-    };
-    const repeated = (sealed: Uint8Array): Uint8Array[] => range(copies).map(() => sealed);
-    const burdened = (sealed: Uint8Array): Uint8Array[] => [
-      ...repeated(sealed),
-      ...range(copies * PLANTED_COST).map(() => randomFillSync(new Uint8Array(sealed), HEADER_BYTES)),
-    ];
-
+  const kinds = shuffled(
+    random,
+    KINDS.flatMap((kind) => range(pairs[kind]).map(() => kind)),
+  );
+  return withCrowd({ ...options, size: 2 * CALLERS }, async (crowd) => {
+    const callMs = Math.ceil((cell.tickMs * kinds.length) / CALLERS);
+    await Promise.all(range(CALLERS).map((index) => crowd.clients.call('wait', index, callMs)));
+    const { cells } = await crowd.disperse();
+    const real = cells.filter(({ frame }) => frame);
+    const cover = cells.filter(({ frame }) => !frame);
     const prober = await Prober.connect(crowd.gatewayUrl);
-    const outcome = { live: { features: [], labels: [] } as Probed, control: { features: [], labels: [] } as Probed };
+    const empty = (): Probed => ({ features: [], labels: [] });
+    const outcome = { repeated: empty(), heldBack: empty(), planted: empty() };
     try {
-      const kinds = shuffled(random, [...range(pairs).map(() => 'live'), ...range(controlPairs).map(() => 'control')]);
       for (const [done, kind] of kinds.entries()) {
         signal?.throwIfAborted();
         onProgress(done / kinds.length);
-        const { features, labels } = kind === 'live' ? outcome.live : outcome.control;
-        const pair = [kind === 'live' ? repeated(next(real)) : burdened(next(cover)), repeated(next(cover))];
-        const swapped = labels.length % 2 === 1;
-        if (swapped) pair.reverse();
-        const timings: [Features[], Features[]] = [[], []];
+        const { features, labels } = outcome[kind];
+        const planted = kind === 'planted';
+        const pair = [
+          { cell: pick(random, planted ? cover : real), extra: planted ? copies * PLANTED_COST : 0 },
+          { cell: pick(random, cover), extra: 0 },
+        ].map((side) => ({ ...side, timings: [] as Features[] }));
         for (let turn = 0; turn < repeats; turn++) {
-          for (const side of shuffled(random, [0, 1] as const)) {
-            timings[side].push(await prober.time(pair[side] as Uint8Array[], copies));
+          for (const {
+            cell: { sealed, reseal },
+            extra,
+            timings,
+          } of shuffled(random, pair)) {
+            const probe = range(copies).map(() => (kind === 'heldBack' ? reseal() : sealed));
+            const garbage = range(extra).map(() => randomFillSync(new Uint8Array(sealed), HEADER_BYTES));
+            timings.push(await prober.time([...probe, ...garbage], copies));
           }
         }
-        features.push(compare(...timings));
+        const swapped = labels.length % 2 === 1;
+        const [first = [], second = []] = (swapped ? pair.toReversed() : pair).map(({ timings }) => timings);
+        features.push(compare(first, second));
         labels.push(swapped ? 'second' : 'first');
       }
     } finally {
