@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { errorObject, reasonOf } from '@tacet/shared/a2a';
+import { RpcError, reasonOf } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import type { Lane } from './callers.ts';
 import { until } from './processes.ts';
@@ -17,7 +17,8 @@ export interface Phase {
 /** The code with which a call failed. */
 export function reasonFor(error: unknown): string {
   const { code, name } = error as NodeJS.ErrnoException;
-  return typeof code === 'string' ? code : (reasonOf(errorObject(error)) ?? name);
+  if (error instanceof RpcError) return reasonOf(error.error) ?? name;
+  return typeof code === 'string' ? code : name;
 }
 
 /** Keeps every lane busy, and counts how its calls end. */
