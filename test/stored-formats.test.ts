@@ -1,9 +1,11 @@
-import { cpSync, readFileSync, rmSync } from 'node:fs';
+import { hash } from 'node:crypto';
+import { cpSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { auditRecords } from '@tacet/ca2a';
 import { Ledger } from '@tacet/client/ledger';
 import { readBalance } from '@tacet/client/tokens';
+import { openRecordBook } from '@tacet/gateway/audit';
 import { Ledger as Claims } from '@tacet/gateway/claims';
 import { readSchedule } from '@tacet/gateway/keys';
 import { Mailboxes } from '@tacet/gateway/mailboxes';
@@ -14,9 +16,13 @@ import { startDemoAgent } from '@tacet/loadtest/agent';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
 import { formatAddress, verifyDirectory } from '@tacet/shared/directory';
+import { Queue } from 'bullmq';
 import { Redis } from 'ioredis';
+import { open } from 'lmdb';
 import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { exportCard } from '../gateway/src/cards/export.ts';
+import { createIdentity } from '../gateway/src/state/identity.ts';
+import { storeProcess } from '../gateway/test/fixtures/store-support.ts';
 import { collect, eventually, startWebhook } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { describeWith } from './support/needs.ts';
@@ -71,25 +77,117 @@ async function expectWhole(where: Parameters<typeof openState>[0]) {
   });
 }
 
+const filesIn = (dir: string) =>
+  readdirSync(dir, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => readFileSync(join(entry.parentPath, entry.name)));
+const foundIn = (dir: string, texts: string[]) =>
+  texts.filter((text) => filesIn(dir).some((file) => file.includes(text)));
+/** An account's name and its plain hash, an event, a record and a card. */
+const GATEWAY_TEXTS = ['alice', hash('sha256', 'alice', 'base64url'), facts.pushedTask, facts.root, '"skills"'];
+
+async function formatOneRedis() {
+  const server = await startRedis(['--rdbcompression', 'no']);
+  const redis = new Redis(server.url);
+  onTestFinished(() => {
+    redis.disconnect();
+    return server.close();
+  });
+  for (const { key, expiry, payload } of readJson('redis.json')) {
+    await redis.restore(key, expiry, Buffer.from(payload, 'base64'), 'ABSTTL');
+  }
+  const where = { redis: server.url, identityFile: fixture('gateway/identity.pem'), data: scratchDir() };
+  const { dir } = Object.fromEntries([(await server.command('config', 'get', 'dir')).split('\n')]);
+  return { redis, where, dir };
+}
+
 describe('data of format 1', () => {
-  it('opens whole as an embedded store', () => expectWhole({ data: copyOf('gateway') }));
+  it('opens whole as an embedded store, and leaves none of its text on disk', async () => {
+    const data = copyOf('gateway');
+    expect(foundIn(data, GATEWAY_TEXTS)).toEqual(GATEWAY_TEXTS);
+    await expectWhole({ data });
+    expect(foundIn(data, GATEWAY_TEXTS)).toEqual([]);
+  });
+
+  it('is left as it is when the identity key is the wrong one', async () => {
+    const [data, identityFile] = [copyOf('gateway'), join(scratchDir(), 'other.pem')];
+    await createIdentity(identityFile);
+    await expect(openState({ data, identityFile }, silentLogger)).rejects.toMatchObject({ code: 'IDENTITY_MISMATCH' });
+    expect(readFileSync(join(data, 'store.mdb')).equals(readFileSync(fixture('gateway/store.mdb')))).toBe(true);
+  });
+
+  it('is not converted under a process that has it open', async () => {
+    const data = copyOf('gateway');
+    const earlier = storeProcess(['write', data, 'a']);
+    await eventually(() => expect(earlier.lines()).not.toEqual([]));
+    await expect(openState({ data }, silentLogger)).rejects.toMatchObject({ code: 'STORE_IN_USE' });
+    await earlier.kill();
+    await expectWhole({ data });
+  });
+
+  it('has its keys retired when it is put back over the converted store', async () => {
+    const data = copyOf('gateway');
+    await (await openState({ data }, silentLogger)).close();
+    cpSync(fixture('gateway/store.mdb'), join(data, 'store.mdb'));
+    const state = await openState({ data }, silentLogger);
+    onTestFinished(() => state.close());
+    expect((await readSchedule(state)).schedule.periods).toEqual([]);
+    expect(await listAccounts(state.store)).toHaveLength(1);
+  });
 
   describeWith(['redis-server'], 'in Redis', () => {
-    it('opens whole', async () => {
-      const server = await startRedis();
-      onTestFinished(() => server.close());
-      const redis = new Redis(server.url);
-      for (const { key, expiry, payload } of readJson('redis.json')) {
-        await redis.restore(key, expiry, Buffer.from(payload, 'base64'), 'ABSTTL');
-      }
-      redis.disconnect();
-      await expectWhole({ redis: server.url, identityFile: fixture('gateway/identity.pem') });
+    it('opens whole for nodes that start at once, and leaves none of its text on disk', async () => {
+      const { redis, where, dir } = await formatOneRedis();
+      const job = { id: '0'.repeat(32), expiry: facts.writtenAt + 1e9, body: '{"queued":"in the clear"}' };
+      const queue = new Queue('audit', { connection: redis, prefix: 'tacet:{bull}' });
+      await queue.add('record', job, { jobId: `r${job.id}` });
+      const texts = [...GATEWAY_TEXTS, 'in the clear'];
+      // The fixture's payloads are compressed.
+      await redis.bgrewriteaof();
+      await eventually(async () => expect(await redis.info('persistence')).toContain('aof_rewrite_in_progress:0'));
+      expect(foundIn(dir, texts)).toEqual(texts);
+      await Promise.all([expectWhole(where), expectWhole(where)]);
+      await eventually(() => expect(foundIn(dir, texts)).toEqual([]));
+
+      const [state, webhook] = [await openState(where, silentLogger), await startWebhook()];
+      const book = await openRecordBook({ ...state, config: { auditUrl: webhook.url }, logger: silentLogger });
+      onTestFinished(() =>
+        book
+          .close()
+          .then(state.close)
+          .finally(() => webhook.close()),
+      );
+      await book.keep({ queued: 'since' });
+      await eventually(() => expect(webhook.taken).toHaveLength(4));
+      expect(JSON.stringify(webhook.taken)).toContain('in the clear');
+      expect(foundIn(dir, [...texts, 'since'])).toEqual([]);
+    });
+
+    it('is not converted under running nodes, and a conversion that was cut short is finished', async () => {
+      const { redis, where } = await formatOneRedis();
+      const node = redis.duplicate();
+      await node.ssubscribe('tacet:0:node');
+      await expect(openState(where, silentLogger)).rejects.toMatchObject({ code: 'STORE_IN_USE' });
+      expect(await redis.get('tacet:format')).toBe('1');
+      await node.quit();
+      await redis.acl('SETUSER', 'default', '-hstrlen');
+      await expect(openState(where, silentLogger)).rejects.toMatchObject({ code: 'STORE_UNAVAILABLE' });
+      expect(await redis.get('tacet:format')).toBe('1 to 2');
+      await redis.acl('SETUSER', 'default', '+hstrlen');
+      await expectWhole(where);
     });
   });
 
   it("opens whole as a client's ledger, wallet and remembered directory", async () => {
     const data = copyOf('client');
+    const texts = ['hello', 'mine', facts.pushedTask, 'readSecret'];
+    expect(foundIn(data, texts)).toEqual(texts);
+    const old = open(join(data, 'conversations.mdb'), {});
+    const { secret } = old.openDB({ name: 'meta', encoding: 'json' }).get('format');
+    await old.close();
     const ledger = await Ledger.open(data);
+    expect(Buffer.from(ledger.secret).toString('base64url')).toBe(secret);
+    expect(foundIn(data, [...texts, secret])).toEqual([]);
     onTestFinished(() => ledger.close());
     const rows = (table) => [...table.entries('')].map(([, row]) => row);
     expect(

@@ -7,6 +7,10 @@ export const CONFIG: Flag = {
 };
 export const JSON_OUTPUT: Flag = { spec: '--json', help: 'print JSON' };
 export const DATA: Flag = { spec: '--data <dir>', help: "where state is kept (default: the user's data folder)" };
+export const DATA_KEY: Flag = {
+  spec: '--data-key-file <file>',
+  help: 'the key that encrypts it (default: data.key in --data)',
+};
 export const LOG_LEVEL: Flag = { spec: '--log-level <level>', help: 'debug, info, warn, error or silent' };
 export const INSECURE_HTTP: Flag = { spec: '--insecure-http', help: 'allow plain HTTP beyond loopback' };
 
@@ -15,6 +19,7 @@ export const STATE: readonly Flag[] = [
   CONFIG,
   DATA,
   { spec: '--redis <url>', help: "the fleet's Redis; put a URL that holds a password in TACET_REDIS" },
+  { spec: '--redis-may-lose-writes', help: 'accept a Redis that may lose writes, so that a call can run twice' },
   { spec: '--identity-file <file>', help: 'the long-term key (default: identity.pem in --data)' },
 ];
 

@@ -11,6 +11,8 @@ import { createProgram } from './program.ts';
 process.stdout.on('error', (error: NodeJS.ErrnoException) =>
   process.exit(error.code === 'EPIPE' ? 0 : ExitCode.failed),
 );
+// A warning that cannot be written is no reason to lose the answer.
+process.stderr.on('error', () => {});
 
 try {
   await createProgram(commands, manifest.version).parseAsync();

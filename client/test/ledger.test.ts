@@ -1,5 +1,6 @@
-import { statSync } from 'node:fs';
+import { readFileSync, renameSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { DataKey } from '@tacet/runtime/files';
 import { open } from 'lmdb';
 import { afterEach, expect, test, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
@@ -42,17 +43,20 @@ test('a ledger of another format is refused and left as it is', async () => {
   const data = scratchDir();
   const root = open(join(data, 'conversations.mdb'), {});
   const meta = root.openDB({ name: 'meta', encoding: 'json' });
-  await meta.put('format', { version: 2 });
-  await expect(Ledger.open(data)).rejects.toMatchObject({ code: 'DATA_UNUSABLE', message: /format 2/ });
-  expect(meta.get('format')).toEqual({ version: 2 });
+  await meta.put('format', { version: 3 });
+  await expect(Ledger.open(data)).rejects.toMatchObject({
+    code: 'DATA_UNUSABLE',
+    message: expect.stringContaining('format 3'),
+  });
+  expect(meta.get('format')).toEqual({ version: 3 });
   await root.close();
 });
 
 test('past its bound a table drops the rows written longest ago, and rows expire', async () => {
   vi.useFakeTimers({ toFake: ['Date'] });
   const root = open(join(scratchDir(), 't.mdb'), {});
-  const table = new Table<string>(root, 'rows', { rows: 3, ttlMs: 1000 });
-  const keys = () => [...table.entries('')].map(([key]) => key);
+  const table = new Table<string>(root, 'rows', new DataKey(Buffer.alloc(32)), { rows: 3, ttlMs: 1000 });
+  const keys = () => [...table.entries('')].map(([key]) => key).sort();
   for (const key of ['a', 'b', 'c', 'a', 'd']) {
     vi.advanceTimersByTime(100);
     root.transactionSync(() => table.put(key, key));
@@ -62,4 +66,29 @@ test('past its bound a table drops the rows written longest ago, and rows expire
   expect(keys()).toEqual(['d']);
   expect(table.get('a')).toBeUndefined();
   await root.close();
+});
+
+test('a ledger opens only with its own key, wherever that is kept, and is never given a new one', async () => {
+  const [data, dataKeyFile] = [scratchDir(), join(scratchDir(), 'key')];
+  const { secret } = await Ledger.open(data).then((ledger) => ledger.close().then(() => ledger));
+  renameSync(join(data, 'data.key'), dataKeyFile);
+  await expect(Ledger.open(data)).rejects.toThrow('data.key is missing');
+  writeFileSync(join(data, 'data.key'), Buffer.alloc(32).toString('base64'));
+  await expect(Ledger.open(data)).rejects.toThrow('another key');
+  const ledger = await Ledger.open(data, { dataKeyFile });
+  expect(ledger.secret).toEqual(secret);
+  await ledger.close();
+});
+
+test.each([
+  ['is cut short', 0.5],
+  ['is empty', 0],
+])('a ledger that %s is named, and left as it is', async (cause, share) => {
+  const data = scratchDir();
+  await (await Ledger.open(data)).close();
+  const file = join(data, 'conversations.mdb');
+  truncateSync(file, statSync(file).size * share);
+  const before = readFileSync(file);
+  await expect(Ledger.open(data)).rejects.toThrow(`conversations.mdb: it ${cause}`);
+  expect(readFileSync(file).equals(before)).toBe(true);
 });

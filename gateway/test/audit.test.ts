@@ -4,13 +4,14 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { DataKey } from '@tacet/runtime/files';
 import { silentLogger as logger } from '@tacet/runtime/log';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis, startRedisCluster } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { openRecordBook } from '../src/audit/index.ts';
-import { migrateStore, openEmbeddedStore, openRedisStore } from '../src/store/index.ts';
+import { Cipher, migrateStore, openEmbeddedStore, openRedisStore } from '../src/store/index.ts';
 import { collect, eventually, storeProcess } from './fixtures/store-support.ts';
 
 /** `answer` gives the status for a record, or nothing to leave the request hanging. */
@@ -30,8 +31,10 @@ async function startWebhook(answer = () => 204) {
 }
 
 async function openBook(place, config = {}) {
-  const redis = place.startsWith('redis') ? place : undefined;
-  const store = await (redis ? openRedisStore(redis, logger) : openEmbeddedStore(place));
+  const redis = place.startsWith('redis')
+    ? { url: place, cipher: new Cipher(new DataKey(Buffer.alloc(32))) }
+    : undefined;
+  const store = await (redis ? openRedisStore(place, logger) : openEmbeddedStore(place));
   onTestFinished(() => store.close());
   const book = await openRecordBook({ store, redis, config, logger });
   onTestFinished(() => book.close());

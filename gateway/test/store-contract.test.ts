@@ -1,18 +1,19 @@
 import { randomUUID } from 'node:crypto';
+import { DataKey, SEAL_OVERHEAD } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis, startRedisCluster } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { NEVER, openEmbeddedStore, openRedisStore } from '../src/store/index.ts';
+import { Cipher, EncryptedStore, NEVER, openEmbeddedStore, openRedisStore } from '../src/store/index.ts';
 import { bytes, collect, eventually, inAnHour } from './fixtures/store-support.ts';
 
 const ROOMY = { entries: 1000, bytes: 1_000_000, expiry: NEVER };
 const times = (count, work) => Promise.all(Array.from({ length: count }, (_, n) => work(n)));
 
 /** `a` and `b` are two handles on the same state. */
-function contract(start, open) {
+function contract(start, open, overhead = 0) {
   let server = null;
   let a = null;
   let b = null;
@@ -33,10 +34,10 @@ function contract(start, open) {
   });
 
   it('lets one of many replace a value', async () => {
-    await a.put('keys', 'swap', bytes('old'), NEVER);
-    const won = await times(20, (n) => either(n).replace('keys', 'swap', bytes('old'), bytes(`${n}`), NEVER));
+    await a.put('accounts', 'swap', bytes('old'), NEVER);
+    const won = await times(20, (n) => either(n).replace('accounts', 'swap', bytes('old'), bytes(`${n}`), NEVER));
     expect(won.filter(Boolean)).toHaveLength(1);
-    expect(String(await b.get('keys', 'swap'))).toBe(`${won.indexOf(true)}`);
+    expect(String(await b.get('accounts', 'swap'))).toBe(`${won.indexOf(true)}`);
   });
 
   it('never lets a counter pass its limit', async () => {
@@ -88,16 +89,16 @@ function contract(start, open) {
   });
 
   it('keeps a log as a bounded list would', async () => {
-    const limits = { entries: 4, bytes: 12, expiry: inAnHour() };
+    const limits = { entries: 4, bytes: 12 + 3 * overhead, expiry: inAnHour() };
     const step = fc.tuple(fc.constantFrom('append', 'append', 'trim', 'read'), fc.nat(8), fc.nat(10));
     const run = async (steps) => {
       const log = randomUUID();
       let [held, next] = [[], 0];
-      const size = (entries) => entries.reduce((sum, { value }) => sum + value.length, 0);
+      const size = (entries) => entries.reduce((sum, { value }) => sum + value.length + overhead, 0);
       for (const [action, n, maxBytes] of steps) {
         const from = held.filter(({ offset }) => offset >= n);
         if (action === 'append') {
-          const fits = held.length < limits.entries && size(held) + n <= limits.bytes;
+          const fits = held.length < limits.entries && size(held) + n + overhead <= limits.bytes;
           expect(await a.append(log, new Uint8Array(n).fill(200), limits)).toBe(fits ? next : undefined);
           if (fits) held.push({ offset: next++, value: Buffer.alloc(n, 200) });
         } else if (action === 'trim') {
@@ -108,7 +109,7 @@ function contract(start, open) {
           expect(await b.read(log, n, maxBytes)).toEqual(page);
         }
       }
-      expect(await b.read(log, 0, 99)).toEqual(held);
+      expect(await b.read(log, 0, 999)).toEqual(held);
     };
     await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 15 }), run), { numRuns: 12 });
   });
@@ -175,6 +176,11 @@ function outages(current) {
 const openRedis = ({ url }) => openRedisStore(url, silentLogger);
 
 describe('the embedded store', () => void contract(scratchDir, openEmbeddedStore));
+
+describe('the encrypted store', () => {
+  const cipher = new Cipher(new DataKey(Buffer.alloc(32)));
+  contract(scratchDir, async (dir) => new EncryptedStore(await openEmbeddedStore(dir), cipher), SEAL_OVERHEAD);
+});
 
 describeWith(['redis-server'], 'the Redis store', () => outages(contract(startRedis, openRedis)));
 

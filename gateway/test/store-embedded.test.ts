@@ -61,21 +61,20 @@ it('sweeps all that has expired off the disk, and nothing else', async () => {
 it('keeps its files to their owner', async () => {
   const dir = join(scratchDir(), 'new');
   await (await openEmbeddedStore(dir)).close();
-  const modes = ['', ...readdirSync(dir)].map((name) => statSync(join(dir, name)).mode & 0o777);
-  expect(modes).toEqual([0o700, 0o600, 0o600]);
+  const modes = ['', ...readdirSync(dir, { recursive: true })].map((name) => statSync(join(dir, name)).mode & 0o077);
+  expect(new Set(modes)).toEqual(new Set([0]));
 });
 
 it('refuses a newer format', async () => {
   const dir = scratchDir();
   const raw = openRaw(dir);
-  await raw.put('format', bytes('2'));
+  await raw.put('format', bytes('3'));
   await raw.close();
   await expect(openEmbeddedStore(dir)).rejects.toMatchObject({ code: 'STORE_FORMAT' });
 });
 
-it('says so when the data folder is a file, or its store is not one', async () => {
+it('says so when the data folder is a file', async () => {
   const dir = scratchDir();
   writeFileSync(join(dir, STORE_FILE), 'not a store'.repeat(2000));
   await expect(openEmbeddedStore(join(dir, STORE_FILE))).rejects.toThrow('--data');
-  await expect(openEmbeddedStore(dir)).rejects.toMatchObject({ code: 'STORE_UNAVAILABLE' });
 });

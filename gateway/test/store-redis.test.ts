@@ -45,19 +45,6 @@ describeWith(['redis-server'], 'with Redis', () => {
   const open = (url = redis.url) => closing(openRedisStore(url, silentLogger));
   const unlimit = () => redis.command('config', 'set', 'maxmemory', 0);
 
-  it('warns of a Redis that may evict or lose writes, and of no other', async () => {
-    const warningsOf = async ({ url }) => {
-      const warnings = [];
-      await (await openRedisStore(url, { warn: (text) => warnings.push(text) })).close();
-      return warnings;
-    };
-    const careless = await closing(
-      startRedis(['--appendfsync', 'everysec', '--maxmemory', '64mb', '--maxmemory-policy', 'volatile-lru']),
-    );
-    expect(await warningsOf(careless)).toEqual([expect.stringMatching(/noeviction/), expect.stringMatching(/always/)]);
-    expect(await warningsOf(redis)).toEqual([]);
-  });
-
   it('logs in with a password, and never repeats a wrong one', async () => {
     await redis.command('acl', 'setuser', 'app', 'on', '>p/w', '~tacet:*', '&tacet:*', '+@all');
     const store = await open(redis.url.replace('//', '//app:p%2Fw@'));
@@ -104,11 +91,11 @@ describeWith(['redis-server'], 'with Redis', () => {
 
   it('leaves nothing in Redis of what has expired', async () => {
     await (await open()).put('records', 'r', bytes('x'), Date.now() + 100);
-    await eventually(async () => expect(await redis.command('keys', '*')).toBe('tacet:format'));
+    await eventually(async () => expect(await redis.command('keys', '*records*')).toBe(''));
   });
 
   it('refuses a newer format', async () => {
-    await redis.command('set', 'tacet:format', 2);
+    await redis.command('set', 'tacet:format', 3);
     await expect(open()).rejects.toMatchObject({ code: 'STORE_FORMAT' });
   });
 

@@ -1,10 +1,11 @@
 import type { Command, Flag } from '../command.ts';
-import { CONFIG, DATA, INSECURE_HTTP, JSON_OUTPUT, LISTENER } from '../flags.ts';
+import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER } from '../flags.ts';
 import { delegationFlags } from './delegation-flags.ts';
 
 const LINK: readonly Flag[] = [
   CONFIG,
   DATA,
+  DATA_KEY,
   { spec: '--account-file <file>', help: 'the account secret, in place of TACET_ACCOUNT' },
   { spec: '--quota-share <percent>', help: "how much of the account's quota this wallet draws" },
   { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },

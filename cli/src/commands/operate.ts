@@ -1,5 +1,5 @@
 import type { Command } from '../command.ts';
-import { CONFIG, DATA, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
+import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
 
 export const operateCommands: readonly Command[] = [
   {
@@ -15,6 +15,7 @@ export const operateCommands: readonly Command[] = [
         help: "an account secret, in place of TACET_ACCOUNT: also fetch the agent's card",
       },
       DATA,
+      DATA_KEY,
       INSECURE_HTTP,
       JSON_OUTPUT,
     ],

@@ -1,5 +1,5 @@
 import type { Command } from '../command.ts';
-import { CONFIG, DATA, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
+import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT } from '../flags.ts';
 
 export const tokensCommands: readonly Command[] = [
   {
@@ -23,6 +23,7 @@ export const tokensCommands: readonly Command[] = [
       { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
       INSECURE_HTTP,
       DATA,
+      DATA_KEY,
       CONFIG,
       JSON_OUTPUT,
     ],

@@ -42,10 +42,13 @@ export const status: Run = async ({ args: [target], settings: read }) => {
   }
 };
 
-async function ofWallets({ data }: Settings): Promise<Report[]> {
+async function ofWallets({ data, dataKeyFile }: Settings): Promise<Report[]> {
   const keys = await listWallets(data);
   return Promise.all(
-    keys.map(async (gatewayKey) => ({ facts: { gatewayKey, tokens: await readBalance(data, gatewayKey) }, lines: [] })),
+    keys.map(async (gatewayKey) => ({
+      facts: { gatewayKey, tokens: await readBalance({ data, dataKeyFile }, gatewayKey) },
+      lines: [],
+    })),
   );
 }
 

@@ -1,5 +1,4 @@
-import { migrateStore } from '@tacet/gateway/store';
-import { defaultDataDir } from '@tacet/runtime/files';
+import { moveState, stateSchema } from '@tacet/gateway/state';
 import { createLogger } from '@tacet/runtime/log';
 import { flag } from '@tacet/runtime/settings';
 import { z } from 'zod';
@@ -7,11 +6,11 @@ import type { Run } from '../command.ts';
 import { printJson } from '../output.ts';
 
 // Not strict, so that --config can name the gateway's own file.
-const schema = z.object({ data: z.string().default(defaultDataDir), redis: z.string(), json: flag.default(false) });
+const schema = stateSchema.extend({ redis: z.string(), json: flag.default(false) });
 
 export const migrate: Run = async (invocation) => {
-  const { data, redis, json } = await invocation.settings(schema);
-  const result = await migrateStore(data, redis, createLogger('warn'));
+  const { json, ...settings } = await invocation.settings(schema);
+  const result = await moveState(settings, createLogger('warn'));
   if (json) return printJson(result);
   console.log(
     result.moved

@@ -20,12 +20,13 @@ const schema = z.object({
   ca: z.string().optional(),
   insecureHttp: flag.default(false),
   data: z.string().min(1).default(defaultDataDir),
+  dataKeyFile: z.string().min(1).optional(),
   json: flag.default(false),
 });
 
 export async function fetchTokens(invocation: Invocation): Promise<void> {
   const settings = await invocation.settings(schema);
-  const { count, issuer, profile, directory, insecureHttp, data, accountFile, quotaShare } = settings;
+  const { count, issuer, profile, directory, insecureHttp, data, dataKeyFile, accountFile, quotaShare } = settings;
   const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
   const account = accountFile
     ? readSecret(accountFile, 'account secret')
@@ -39,22 +40,33 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
       console.error('This gateway takes no tokens, so there are none to draw.');
     } else if (issuer) {
       const secret = process.env.TACET_ISSUER_SECRET;
-      await fetchFromIssuer(link.directory, { issuer, secret, data, gatewayKey, count, insecureHttp });
+      await fetchFromIssuer(link.directory, { issuer, secret, data, dataKeyFile, gatewayKey, count, insecureHttp });
     } else if (account?.trim()) {
-      const wallet = await openWallet(link, { data, gatewayKey, account, quotaShare, oneShot: true, onWarning });
+      const wallet = await openWallet(link, {
+        data,
+        dataKeyFile,
+        gatewayKey,
+        account,
+        quotaShare,
+        oneShot: true,
+        onWarning,
+      });
       await wallet.refill(count).finally(() => wallet.close());
     } else {
       throw new TacetError('ACCOUNT_MISSING', "Set TACET_ACCOUNT to an account secret from the gateway's operator.");
     }
-    await printBalance(data, gatewayKey, settings);
+    await printBalance(gatewayKey, settings);
     if (link.profile === 'cover') console.error('Sending cover traffic until the epoch ends.');
   } finally {
     await link.close();
   }
 }
 
-async function printBalance(data: string, gatewayKey: string, { json, count }: z.output<typeof schema>): Promise<void> {
-  const balance = await readBalance(data, gatewayKey);
+async function printBalance(
+  gatewayKey: string,
+  { data, dataKeyFile, json, count }: z.output<typeof schema>,
+): Promise<void> {
+  const balance = await readBalance({ data, dataKeyFile }, gatewayKey);
   const time = (ms: number): string => new Date(ms).toISOString().replace('.000', '');
   const rows = balance.map((line) => [line.scope, String(line.tokens), time(line.validFrom), time(line.validUntil)]);
   if (json) printJson(balance);

@@ -1,17 +1,19 @@
 /**
  * What a caller must remember to stay the owner of its conversations: claims, pseudonyms, tasks and mailboxes.
- * It lives in one LMDB file, which several processes may use at once.
+ * It lives, encrypted, in one LMDB file, which several processes may use at once.
  */
 import { createHash, randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { type DataKey, dataKeyPath, openDataKey } from '@tacet/runtime/files';
+import { commitFault, type LmdbFile, LmdbProblem, lockLmdb } from '@tacet/runtime/lmdb';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import type { RootDatabase, RootDatabaseOptions } from 'lmdb';
+import type { Database, RootDatabase } from 'lmdb';
 import { Table } from './table.ts';
 
 const FILE = 'conversations.mdb';
-const VERSION = 1;
+const VERSION = 2;
+const ROWS_PER_COMMIT = 10_000;
 /** As long as a gateway keeps a claim. */
 const TTL_MS = 90 * 86_400_000;
 
@@ -61,6 +63,19 @@ export function keyPart(...values: readonly string[]): string {
   return createHash('sha256').update(JSON.stringify(values)).digest('base64url').slice(0, 22);
 }
 
+export interface LedgerOptions {
+  readonly dataKeyFile?: string | undefined;
+  readonly warn?: (message: string) => void;
+}
+
+/** From version 2 on, the secret is sealed. */
+interface Format {
+  readonly version: number;
+  readonly secret: string;
+}
+
+const metaOf = (root: RootDatabase): Database<Format, string> => root.openDB({ name: 'meta', encoding: 'json' });
+
 export class Ledger {
   /** Keys the pseudonyms. It never leaves this file. */
   readonly secret: Uint8Array;
@@ -75,63 +90,135 @@ export class Ledger {
   /** By gateway and the URL that stands for the mailbox. */
   readonly mailboxes: Table<MailboxRow>;
   readonly #root: RootDatabase;
+  readonly #path: string;
+  readonly #warn: LedgerOptions['warn'];
 
   static existsIn(data: string): boolean {
     return existsSync(join(data, FILE));
   }
 
-  static async open(data: string): Promise<Ledger> {
+  static async open(data: string, options: LedgerOptions = {}): Promise<Ledger> {
     const path = join(data, FILE);
-    const { open } = await import('lmdb');
-    let root: RootDatabase | undefined;
+    const place = { data, dataKeyFile: options.dataKeyFile };
     try {
-      await mkdir(data, { recursive: true, mode: 0o700 });
-      root = open(path, { maxDbs: 16, permissionsMode: 0o600 } as RootDatabaseOptions);
-      const meta = root.openDB<{ version: number; secret: string }, string>({ name: 'meta', encoding: 'json' });
-      const format =
-        meta.get('format') ??
-        root.transactionSync(() => {
-          // Read again under the lock: another process may have been first.
-          const first = meta.get('format') ?? { version: VERSION, secret: randomBytes(32).toString('base64url') };
-          meta.putSync('format', first);
-          return first;
-        });
-      if (format.version !== VERSION) {
-        throw new Error(`it has format ${format.version}, and this tacet reads format ${VERSION}`);
-      }
-      return new Ledger(root, Buffer.from(format.secret, 'base64url'));
+      return await lockLmdb(path, { maxDbs: 32 }, async (file) => {
+        const version = file.exists ? await versionOf(file) : undefined;
+        if (version !== undefined && version !== 1 && version !== VERSION) {
+          throw new Error(`it has format ${version}, and this tacet reads format ${VERSION}. Upgrade tacet`);
+        }
+        const key = await openDataKey(place, { create: version !== VERSION });
+        if (version !== VERSION) await file.rebuild((fresh, old) => Ledger.#fill(fresh, key, path, old));
+        const root = await file.open();
+        const secret = key.open(Buffer.from(metaOf(root).get('format')?.secret ?? '', 'base64url'), 'secret');
+        if (secret) return new Ledger(root, key, secret, path, options.warn);
+        await root.close();
+        throw new Error(`it is encrypted under another key than ${dataKeyPath(place)}. Put its own key back`);
+      });
     } catch (error) {
-      await root?.close();
-      throw new TacetError('DATA_UNUSABLE', `Cannot use ${path}: ${messageOf(error)}. Choose another --data.`);
+      throw unusable(path, error);
     }
   }
 
-  private constructor(root: RootDatabase, secret: Uint8Array) {
+  /** Makes a new ledger, with all that one of version 1 holds. That had the same tables, as JSON in the clear. */
+  static async #fill(fresh: RootDatabase, key: DataKey, path: string, old?: RootDatabase): Promise<void> {
+    const before = old && metaOf(old).get('format')?.secret;
+    const secret = before ? Buffer.from(before, 'base64url') : randomBytes(32);
+    for (const table of new Ledger(fresh, key, secret, path, undefined).#tables) {
+      const rows = old?.openDB<[writtenAt: number, value: unknown], string>({ name: table.name, encoding: 'json' });
+      for (let start: string | undefined; rows; ) {
+        const page = [...rows.getRange({ start, exclusiveStart: start !== undefined, limit: ROWS_PER_COMMIT })];
+        if (page.length === 0) break;
+        start = page.at(-1)?.key;
+        await fresh.transaction(() => {
+          for (const row of page) table.put(row.key, row.value[1], row.value[0]);
+        });
+      }
+    }
+    await metaOf(fresh).put('format', { version: VERSION, secret: key.seal(secret, 'secret').toString('base64url') });
+  }
+
+  private constructor(root: RootDatabase, key: DataKey, secret: Uint8Array, path: string, warn: LedgerOptions['warn']) {
     this.#root = root;
+    this.#path = path;
+    this.#warn = warn;
     this.secret = secret;
-    this.contexts = new Table(root, 'contexts', { rows: 1_000_000, ttlMs: TTL_MS });
-    this.tasks = new Table(root, 'tasks', { rows: 1_000_000, ttlMs: TTL_MS });
-    this.snapshots = new Table(root, 'snapshots', { rows: 2000, ttlMs: 7 * 86_400_000 });
-    this.aliases = new Table(root, 'aliases', { rows: 2_000_000, ttlMs: TTL_MS });
-    this.mailboxes = new Table(root, 'mailboxes', { rows: 100_000, ttlMs: TTL_MS });
+    this.contexts = new Table(root, 'contexts', key, { rows: 1_000_000, ttlMs: TTL_MS });
+    this.tasks = new Table(root, 'tasks', key, { rows: 1_000_000, ttlMs: TTL_MS });
+    this.snapshots = new Table(root, 'snapshots', key, { rows: 2000, ttlMs: 7 * 86_400_000 });
+    this.aliases = new Table(root, 'aliases', key, { rows: 2_000_000, ttlMs: TTL_MS });
+    this.mailboxes = new Table(root, 'mailboxes', key, { rows: 100_000, ttlMs: TTL_MS });
   }
 
-  /** Resolves once the change would survive the end of this process. */
+  get #tables(): Table<unknown>[] {
+    return Object.values(this).filter((member) => member instanceof Table);
+  }
+
+  /**
+   * For what follows a call, which a full disk must not cost its answer. The change then stays in memory, and goes to
+   * disk with the next write that succeeds. `change` may run twice.
+   */
   async write(change: () => void): Promise<void> {
-    await this.#root.transaction(change);
+    try {
+      await this.#commit(change);
+    } catch (error) {
+      if (!(error instanceof LmdbProblem)) throw error;
+      this.#warn?.(
+        `Cannot write to ${this.#path}: ${error.message}. Make room, or new tasks will be out of reach once this process ends.`,
+      );
+      for (const table of this.#tables) table.diskIsFull = true;
+      try {
+        change();
+      } finally {
+        for (const table of this.#tables) table.diskIsFull = false;
+      }
+    }
   }
 
-  /** Resolves once the change would survive a power cut. */
+  /** For what must come before a call. Resolves once the change would survive a power cut. */
   async writeDurably(change: () => void): Promise<void> {
-    await this.write(change);
-    await this.#root.flushed;
+    try {
+      await this.#commit(change);
+      await this.#root.flushed;
+    } catch (error) {
+      throw error instanceof LmdbProblem ? unusable(this.#path, error) : error;
+    }
   }
 
   async close(): Promise<void> {
-    const tables = [this.contexts, this.tasks, this.snapshots, this.aliases, this.mailboxes];
+    // Whatever a full disk loses here has been warned of.
     await this.writeDurably(() => {
-      for (const table of tables) table.sweep(1000);
-    });
+      for (const table of this.#tables) table.sweep(1000);
+    }).catch(() => {});
     await this.#root.close();
   }
+
+  async #commit(change: () => void): Promise<void> {
+    const committed = await this.#root
+      .transaction(() => {
+        change();
+        return this.#tables.map((table) => table.writeUnsaved());
+      })
+      .catch(async (error) => Promise.reject(await commitFault(error, this.#path)));
+    for (const forget of committed) forget();
+  }
+}
+
+async function versionOf(file: LmdbFile): Promise<number | undefined> {
+  const root = await file.open();
+  try {
+    return metaOf(root).get('format')?.version;
+  } finally {
+    await root.close();
+  }
+}
+
+function unusable(path: string, error: unknown): TacetError {
+  if (error instanceof TacetError) return error;
+  const cures = {
+    damaged: ' Put back a copy, or move it away and lose the way to existing tasks.',
+    full: ' Make room, or choose another --data.',
+    'in use': '',
+  };
+  const cure = error instanceof LmdbProblem ? cures[error.kind] : '';
+  return new TacetError('DATA_UNUSABLE', `Cannot use ${path}: ${messageOf(error)}.${cure}`);
 }

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { TacetError } from '@tacet/shared/errors';
-import { Ledger } from './index.ts';
+import { Ledger, type LedgerOptions } from './index.ts';
 
 interface Held {
   readonly ledger: Promise<Ledger>;
@@ -17,10 +17,12 @@ const held = new Map<string, Held>();
 /** Opens the ledger at its first use, so that fetching a card touches no disk. */
 export class LazyLedger {
   readonly #data: string;
+  readonly #options: LedgerOptions;
   #held: Held | undefined;
   #closed = false;
 
-  constructor(data: string) {
+  constructor(data: string, options: LedgerOptions = {}) {
+    this.#options = options;
     this.#data = resolve(data);
   }
 
@@ -32,12 +34,18 @@ export class LazyLedger {
     if (this.#closed) throw new TacetError('SESSION_CLOSED', 'This session is closed. Open another.');
     if (!this.#held) {
       const last = held.get(this.#data);
-      const open = (): Promise<Ledger> => Ledger.open(this.#data);
+      const open = (): Promise<Ledger> => Ledger.open(this.#data, this.#options);
       this.#held = last && !last.closing ? last : { ledger: last?.closing?.then(open, open) ?? open(), users: 0 };
       this.#held.users++;
       held.set(this.#data, this.#held);
     }
-    return this.#held.ledger;
+    const mine = this.#held;
+    return mine.ledger.catch((error) => {
+      // The next call tries again, since the disk may have room by then.
+      if (held.get(this.#data) === mine) held.delete(this.#data);
+      if (this.#held === mine) this.#held = undefined;
+      throw error;
+    });
   }
 
   async close(): Promise<void> {

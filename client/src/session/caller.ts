@@ -42,7 +42,12 @@ export class Caller {
   static async open(agents: readonly AgentSettings[], settings: SessionSettings, manner: Manner = {}): Promise<Caller> {
     const { oneShot = false, openLink = openPacedLink } = manner;
     const warn = warnOnce(settings.onWarning);
-    const shared: Shared = { settings, warn, ledger: new LazyLedger(settings.data), inbox: new Inbox() };
+    const shared: Shared = {
+      settings,
+      warn,
+      ledger: new LazyLedger(settings.data, { dataKeyFile: settings.dataKeyFile, warn }),
+      inbox: new Inbox(),
+    };
     const plans = planGateways(agents, settings);
     if (settings.profile === 'interactive' && (settings.rate ?? settings.stayForMs) !== undefined) {
       warn('--rate and --stay-for have no effect under interactive.');

@@ -31,6 +31,7 @@ export const sessionShape = {
   ...agentShape,
   profile: z.enum(['cover', 'interactive', 'auto']).default('cover').describe('How traffic is shaped.'),
   data: z.string().min(1).default(defaultDataDir).describe('The folder for tokens, claims and mailboxes.'),
+  dataKeyFile: z.string().min(1).optional().describe('The key that encrypts them. By default data.key in `data`.'),
   stayForMs: duration('ms', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
   epochMs: duration('ms', 1).optional().describe('Under cover: the unit of lifetime; 60 s unless set.'),
   insecureHttp: flag.default(false).describe('Allow plain HTTP beyond loopback.'),

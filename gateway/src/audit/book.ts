@@ -1,6 +1,6 @@
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
-import type { Store } from '../store/index.ts';
+import type { Cipher, Store } from '../store/index.ts';
 import { openLogOutbox } from './log-outbox.ts';
 import type { Outbox } from './outbox.ts';
 import { newRecordId, readRecords } from './records.ts';
@@ -19,8 +19,8 @@ export interface RecordBook {
 
 export interface RecordBookOptions {
   readonly store: Store;
-  /** The URL that `store` was opened with, in a fleet. */
-  readonly redis?: string;
+  /** In a fleet: the URL that `store` was opened with, and what encrypts it. */
+  readonly redis?: { readonly url: string; readonly cipher: Cipher } | undefined;
   readonly config: AuditConfig;
   readonly logger: Logger;
 }
@@ -50,7 +50,9 @@ async function openOutbox({ store, redis, config, logger }: RecordBookOptions): 
   const target = auditTargetOf(config);
   if (!target) return undefined;
   const webhook = (await import('./webhook.ts')).openWebhook(target, logger);
-  const queue = redis ? await (await import('./queue-outbox.ts')).openQueueOutbox(redis, webhook.send) : undefined;
+  const queue = redis
+    ? await (await import('./queue-outbox.ts')).openQueueOutbox(redis.url, redis.cipher, webhook.send)
+    : undefined;
   // In a fleet, the log holds only what an embedded store had yet to deliver when it was moved into Redis.
   const log = openLogOutbox(store, queue ? (delivery) => queue.add(delivery).then(() => true) : webhook.send);
   return {

@@ -1,13 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Queue, Worker } from 'bullmq';
+import type { Cipher } from '../store/cipher.ts';
 import { unavailable } from '../store/faults.ts';
 import { connect, createClient } from '../store/redis-client.ts';
+import { AUDIT_QUEUE, PING_KEY } from '../store/redis-layout.ts';
 import { parseRedisUrl, type RedisTarget } from '../store/redis-url.ts';
 import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, retryDelay, SENT_AT_ONCE, type Send } from './outbox.ts';
 
-const NAME = 'audit';
-// The braces keep the queue's keys in one cluster slot.
-const PREFIX = 'tacet:{bull}';
+const { name: NAME, prefix: PREFIX } = AUDIT_QUEUE;
+// BullMQ would ask for INFO, which a user may lack. The store has checked the version.
+const QUEUE = { prefix: PREFIX, skipVersionCheck: true };
 const CHECK_EVERY_MS = 500;
 // A delivery's own expiry ends its attempts.
 const ENDLESS = 2 ** 31 - 1;
@@ -16,13 +18,17 @@ const ENDLESS = 2 ** 31 - 1;
 const ignore = (): void => {};
 
 /** An outbox in BullMQ. Any node sends any record, and takes over those of a node that dies. */
-export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> {
+export async function openQueueOutbox(url: string, cipher: Cipher, deliver: Send): Promise<Outbox> {
+  const seal = (delivery: Delivery): string =>
+    cipher.sealItem(NAME, Buffer.from(JSON.stringify(delivery))).toString('base64');
+  const send = (job: string): Promise<boolean> =>
+    deliver(JSON.parse(cipher.openItem(NAME, Buffer.from(job, 'base64')).toString()));
   const target = parseRedisUrl(url);
   const connection = createClient(target);
   await connect(connection, target);
-  const queue = new Queue<Delivery>(NAME, {
+  const queue = new Queue<string>(NAME, {
     connection,
-    prefix: PREFIX,
+    ...QUEUE,
     defaultJobOptions: { attempts: ENDLESS, backoff: { type: 'capped' }, removeOnComplete: true, stackTraceLimit: 0 },
     streams: { events: { maxLen: 100 } },
   }).on('error', ignore);
@@ -40,6 +46,8 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
     outage = true;
   });
   const checker = setInterval(async () => {
+    // Only a write finds out that a failover has made this connection's server a replica.
+    connection.set(PING_KEY, '', 'PX', 1000).catch(ignore);
     const count = await queue.count().catch(ignore);
     if (closed) return;
     if (count !== undefined && (outage || worker.signal.aborted)) {
@@ -53,7 +61,7 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
   return {
     async add(delivery): Promise<void> {
       if (backlog >= MAX_BACKLOG) throw backlogFull();
-      await queue.add('record', delivery, { jobId: `r${delivery.id}` }).catch((error) => {
+      await queue.add('record', seal(delivery), { jobId: `r${delivery.id}` }).catch((error) => {
         throw unavailable(error);
       });
     },
@@ -68,11 +76,11 @@ export async function openQueueOutbox(url: string, send: Send): Promise<Outbox> 
 }
 
 /** Aborting the result stops it at once. Its unfinished jobs go back to the queue when their locks run out. */
-function startWorker(target: RedisTarget, send: Send): AbortController {
+function startWorker(target: RedisTarget, send: (job: string) => Promise<boolean>): AbortController {
   // A worker has no caller to fail to, so its commands wait for Redis.
   const connection = createClient(target, { maxRetriesPerRequest: null });
   connection.on('error', ignore);
-  const worker = new Worker<Delivery>(
+  const worker = new Worker<string>(
     NAME,
     async ({ data }) => {
       if (await send(data)) return;
@@ -82,7 +90,7 @@ function startWorker(target: RedisTarget, send: Send): AbortController {
     },
     {
       connection,
-      prefix: PREFIX,
+      ...QUEUE,
       concurrency: SENT_AT_ONCE,
       lockDuration: 4000,
       stalledInterval: 1000,

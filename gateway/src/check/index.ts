@@ -9,7 +9,7 @@ import { openCardSource } from '../cards/source.ts';
 import { mailboxUrlOf } from '../mailboxes/index.ts';
 import { edgeSettingsOf, type GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
-import { openRedisStore } from '../store/index.ts';
+import { checkState } from '../state/index.ts';
 import { parseRedisUrl } from '../store/redis-url.ts';
 import { createVerifiers } from '../verifier/index.ts';
 import { checkRelayUrl } from './relay.ts';
@@ -25,6 +25,7 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
   const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
   if (!redis || !identity) checkDataFolder(data);
   if (redis) parseRedisUrl(redis);
+  else await checkState(config);
   mailboxUrlOf(mailbox, insecureHttp);
   auditTargetOf(config);
   for (const [name, settings] of Object.entries(agents)) {
@@ -42,13 +43,9 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
   await (await createVerifiers({ agents, ...state, logger: silentLogger })).close();
 
   const peers = [checkRelayUrl(config.relayUrl, identity?.publicKey)];
-  if (redis) peers.push(finding('store', () => tryRedis(redis)));
+  if (redis)
+    peers.push(finding('store', () => checkState(config).then(() => 'Redis answers, and is fit to hold the store.')));
   return [...strayAgents(config), ...(await Promise.all(peers))];
-}
-
-async function tryRedis(url: string): Promise<string> {
-  await (await openRedisStore(url, silentLogger)).close();
-  return 'Redis answers, and is fit to hold the store.';
 }
 
 /** A gateway starts with a scope that names no agent of its own, whose tokens then reach nothing by that name. */

@@ -78,7 +78,7 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
 
   try {
     const settings = edgeSettingsOf(config);
-    const state = own(await openState(config, logger));
+    const state = own(await openState(config, logger, { serve: true }));
     const { store, identity } = state;
     const { agents, binding, mailbox, insecureHttp } = config;
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
@@ -88,7 +88,7 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
     if (!(await readPublished(store))) await publish();
 
     const ring = own(await openRing(config, state, logger));
-    const records = own(await openRecordBook({ store, redis: config.redis, config, logger }));
+    const records = own(await openRecordBook({ store, redis: state.redis, config, logger }));
     const { guards, offer } = own(await createVerifiers({ agents, store, identity, ring, records, logger }));
     const service = own(
       await createAgentService({ agents, store, logger, address, binding, mailbox, guards, insecureHttp }),

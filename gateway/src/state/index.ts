@@ -1,16 +1,36 @@
 /** A gateway's identity and store: what its nodes share, and what the administration commands act on. */
+import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { defaultDataDir } from '@tacet/runtime/files';
-import type { Logger } from '@tacet/runtime/log';
+import { DataKey, defaultDataDir } from '@tacet/runtime/files';
+import { tryLock } from '@tacet/runtime/lmdb';
+import { type Logger, silentLogger } from '@tacet/runtime/log';
+import { flag } from '@tacet/runtime/settings';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
-import { TacetError } from '@tacet/shared/errors';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { NEVER, openEmbeddedStore, openRedisStore, type Store } from '../store/index.ts';
+import {
+  type Backend,
+  Cipher,
+  EncryptedStore,
+  inspectFile,
+  type Migration,
+  migrateStore,
+  NEVER,
+  OWNER_KEY,
+  openEmbeddedStore,
+  openRedisStore,
+  STORE_FILE,
+  type Store,
+} from '../store/index.ts';
 import { createIdentity, type Identity, readIdentity } from './identity.ts';
+import { recoverFromLoss } from './loss.ts';
 
 export * from './published.ts';
 export type { Identity };
+
+/** For a gateway that is just ending. */
+const TAKEOVER_PATIENCE_MS = 2000;
 
 export const stateSchema = z.object({
   data: z.string().min(1).optional().describe("The folder for the gateway's state. By default the user's data folder."),
@@ -19,6 +39,9 @@ export const stateSchema = z.object({
     .min(1)
     .optional()
     .describe('The URL of a Redis that all nodes share, in place of the embedded store.'),
+  redisMayLoseWrites: flag
+    .optional()
+    .describe('Accept a Redis that evicts, does not sync each write or hides its settings. A call can then run twice.'),
   identityFile: z.string().min(1).optional().describe('The long-term Ed25519 key. By default identity.pem in `data`.'),
 });
 
@@ -27,38 +50,104 @@ export interface GatewayState {
   readonly identity: Identity;
   /** This node's own folder. */
   readonly data: string;
+  /** In a fleet: for the audit queue, which is in Redis beside the store. */
+  readonly redis?: { readonly url: string; readonly cipher: Cipher } | undefined;
   close(): Promise<void>;
 }
 
 /**
- * Opens both. A first use makes the identity key, unless `create` is false or the key's file was named:
+ * Opens both, converts a store of an earlier format, and retires the keys of one that has lost writes.
+ * A first use makes the identity key, unless `create` is false or the key's file was named:
  * a new key in place of a missing one would silently change every address.
+ * With `serve` it refuses an embedded store that another gateway serves.
  */
 export async function openState(
-  { data = defaultDataDir(), redis, identityFile }: z.output<typeof stateSchema>,
+  settings: z.output<typeof stateSchema>,
   logger: Logger,
-  { create = true } = {},
+  { create = true, serve = false } = {},
 ): Promise<GatewayState> {
+  const { data = defaultDataDir(), redis, identityFile } = settings;
   const file = identityFile ?? join(data, 'identity.pem');
-  const missing = !identityFile && !existsSync(file);
-  if (missing && !create) {
+  if (!identityFile && !existsSync(file) && !create) {
     throw new TacetError('CONFIG_ERROR', `No gateway has run with its data in ${data}. Start one, or check --data.`);
   }
-  const store = redis ? await openRedisStore(redis, logger) : await openEmbeddedStore(data);
+  let backend = redis ? await openRedisStore(redis, logger, settings) : await openEmbeddedStore(data);
+  let release: (() => Promise<void>) | undefined;
+  const close = (): Promise<void> => backend.close().finally(() => release?.());
   try {
-    if (missing && !(await store.get('settings', 'identity'))) await createIdentity(file);
-    const identity = existsSync(file) || identityFile ? readIdentity(file) : undefined;
-    const owner = identity && (await store.putIfAbsent('settings', 'identity', utf8(identity.publicKey), NEVER));
-    if (!identity || (owner && decodeUtf8(owner) !== identity.publicKey)) {
-      throw new TacetError(
-        'IDENTITY_MISMATCH',
-        `The store belongs to a gateway whose identity key is not in ${file}. ` +
-          "Every node needs the same key: copy the gateway's identity.pem there, or name it with --identity-file.",
-      );
-    }
-    return { store, identity, data, close: () => store.close() };
+    if (serve && !redis) release = await lockFolder(data);
+    const identity = await ownerOf(backend, file, !identityFile);
+    // Nodes share the identity key and nothing else, so the store's key comes from it.
+    const cipher = new Cipher(new DataKey(identity.derive('store')));
+    backend = await backend.convert(cipher);
+    const store = new EncryptedStore(backend, cipher);
+    const state = { store, identity, data, redis: redis ? { url: redis, cipher } : undefined, close };
+    // The default folder may serve several Redis servers. A named one follows its gateway to a restored server.
+    const witness = hash('sha256', `${identity.publicKey} ${settings.data ? '' : redis}`).slice(0, 16);
+    await backend.watch((since) => recoverFromLoss(state, logger, since), join(data, `redis-seen-${witness}`));
+    return state;
   } catch (error) {
-    await store.close();
+    await close();
     throw error;
   }
+}
+
+/** Moves the embedded store into an empty Redis. It is opened first, so that Redis never sees format 1's plain text. */
+export async function moveState(
+  settings: z.output<typeof stateSchema> & { redis: string },
+  logger: Logger,
+): Promise<Migration> {
+  const { redis, ...local } = settings;
+  const { data = defaultDataDir(), identityFile = join(data, 'identity.pem') } = local;
+  if (existsSync(join(data, STORE_FILE)) && existsSync(identityFile)) {
+    await openState(local, logger).then(
+      (state) => state.close(),
+      // An earlier run has begun the move.
+      (error) => error.code === 'STORE_MOVED' || Promise.reject(error),
+    );
+  }
+  return migrateStore(data, redis, logger, settings);
+}
+
+/** Fails on what would stop `openState`, and changes nothing, so a gateway may be running. */
+export async function checkState(settings: z.output<typeof stateSchema>): Promise<void> {
+  const { data = defaultDataDir(), redis, identityFile } = settings;
+  const [file, storeFile] = [identityFile ?? join(data, 'identity.pem'), join(data, STORE_FILE)];
+  const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
+  let owner: Uint8Array | undefined;
+  if (redis) {
+    const backend = await openRedisStore(redis, silentLogger, { ...settings, readOnly: true });
+    owner = await backend.get('settings', OWNER_KEY).finally(() => backend.close());
+  } else if (existsSync(storeFile)) owner = await inspectFile(storeFile, OWNER_KEY);
+  if (owner && decodeUtf8(owner) !== identity?.publicKey) throw mismatch(file);
+}
+
+/** A call lives in the process that took it, and without Redis one gateway cannot pass its frames to another. */
+async function lockFolder(data: string): Promise<() => Promise<void>> {
+  const release = await tryLock(data, 'gateway', TAKEOVER_PATIENCE_MS).catch((error) => {
+    throw new TacetError('STORE_UNAVAILABLE', `Cannot lock the folder ${data}: ${messageOf(error)}.`);
+  });
+  if (release) return release;
+  throw new TacetError(
+    'STORE_IN_USE',
+    `Another gateway is running on ${data}. Stop it first, or use --workers for more processes and --redis for more nodes.`,
+  );
+}
+
+async function ownerOf(backend: Backend, file: string, mayCreate: boolean): Promise<Identity> {
+  const known = await backend.get('settings', OWNER_KEY);
+  if (mayCreate && !known && !existsSync(file)) await createIdentity(file);
+  const identity = existsSync(file) || !mayCreate ? readIdentity(file) : undefined;
+  const owner =
+    identity && (known ?? (await backend.putIfAbsent('settings', OWNER_KEY, utf8(identity.publicKey), NEVER)));
+  if (identity && (!owner || decodeUtf8(owner) === identity.publicKey)) return identity;
+  throw mismatch(file);
+}
+
+function mismatch(file: string): TacetError {
+  return new TacetError(
+    'IDENTITY_MISMATCH',
+    `The store belongs to a gateway whose identity key is not in ${file}. ` +
+      "Every node needs the same key: copy the gateway's identity.pem there, or name it with --identity-file.",
+  );
 }

@@ -1,18 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, realpathSync } from 'node:fs';
-import { join } from 'node:path';
-import { messageOf, TacetError } from '@tacet/shared/errors';
-import { checkFormat, countFailures, MOVED, STORE_FORMAT, unavailable } from './faults.ts';
+import { dirname, join } from 'node:path';
+import { TacetError } from '@tacet/shared/errors';
+import type { Cipher } from './cipher.ts';
+import { countFailures, MOVED, STORE_FORMAT, unavailable } from './faults.ts';
 import { Environment } from './lmdb-environment.ts';
-import { decodeHead, entryKey, HEADS, headKey, isLive, type Layout, SEAL_KEY } from './lmdb-layout.ts';
-import type { Expiry, LogEntry, LogLimits, LogSpan, Store, Table } from './store.ts';
+import { convertFile, openFault, openFile } from './lmdb-file.ts';
+import { decodeHead, entryKey, HEADS, headKey, isLive, type Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
+import type { Backend, Expiry, LogEntry, LogLimits, LogSpan, Recover, Table } from './store.ts';
 
 /** The embedded store's file in the data folder. */
 export const STORE_FILE = 'store.mdb';
 
-const environments = new Map<string, Environment>();
+const environments = new Map<string, Promise<Environment>>();
 
-export class EmbeddedStore implements Store {
+export class EmbeddedStore implements Backend {
   readonly fleet = false;
   readonly #path: string;
   readonly #environment: Environment;
@@ -123,6 +125,25 @@ export class EmbeddedStore implements Store {
     });
   }
 
+  get format(): number {
+    return this.#environment.format;
+  }
+
+  async convert(cipher: Cipher): Promise<Backend> {
+    if (this.format === STORE_FORMAT) return this;
+    await this.close();
+    await convertFile(this.#path, cipher);
+    return openEmbeddedStore(dirname(this.#path));
+  }
+
+  /** A file can be put back only while it is closed, so once is enough. */
+  async watch(recover: Recover): Promise<void> {
+    const { db } = this.#environment;
+    if (!db.doesExist(RESTORED_KEY)) return;
+    await recover();
+    await this.#write(0, () => db.removeSync(RESTORED_KEY));
+  }
+
   /** Every live log. */
   *logs(): Iterable<LogSpan> {
     for (const found of this.#layout.scan(HEADS)) yield { log: found.key, ...decodeHead(found) };
@@ -176,7 +197,7 @@ export class EmbeddedStore implements Store {
 }
 
 /** Opens the store in the folder `dir`, and creates both if need be. Other processes may have it open too. */
-export async function openEmbeddedStore(dir: string): Promise<Store> {
+export async function openEmbeddedStore(dir: string): Promise<Backend> {
   const store = await openStoreFile(dir);
   if (!store.sealed) return store;
   await store.close();
@@ -185,37 +206,24 @@ export async function openEmbeddedStore(dir: string): Promise<Store> {
 
 /** Opens a sealed store too. */
 export async function openStoreFile(dir: string): Promise<EmbeddedStore> {
-  const { open } = await import('lmdb');
-  let store: EmbeddedStore | undefined;
+  const path = pathIn(dir);
+  for (;;) {
+    const opening = environments.get(path) ?? openFile(path).then((db) => new Environment(path, db));
+    environments.set(path, opening);
+    const environment = await opening.catch((error) => {
+      if (environments.get(path) === opening) environments.delete(path);
+      throw error;
+    });
+    if (!environment.closing) return new EmbeddedStore(path, environment);
+    await environment.closing;
+  }
+}
+
+function pathIn(dir: string): string {
   try {
     mkdirSync(dir, { recursive: true, mode: 0o700 });
-    const path = join(realpathSync(dir), STORE_FILE);
-    await environments.get(path)?.closing;
-    const options = {
-      path,
-      encoding: 'binary',
-      permissionsMode: 0o600,
-      // With overlapping sync, other transactions and processes see a commit before it is on disk.
-      overlappingSync: false,
-      // An event-turn batch has a promise that nobody can handle, so a failed commit would end the process.
-      eventTurnBatching: false,
-    } as const;
-    const environment = environments.get(path) ?? new Environment(open<Buffer, string>(options));
-    environments.set(path, environment);
-    store = new EmbeddedStore(path, environment);
-    const { db, writer } = environment;
-    if (!db.doesExist('format')) {
-      await writer.write(0, () => db.doesExist('format') || db.putSync('format', Buffer.from(String(STORE_FORMAT))));
-    }
-    checkFormat(String(db.getBinary('format')), `The store ${path}`);
-    return store;
+    return join(realpathSync(dir), STORE_FILE);
   } catch (error) {
-    await store?.close();
-    if (error instanceof TacetError) throw error;
-    throw new TacetError(
-      'STORE_UNAVAILABLE',
-      `Cannot open the store in ${dir}: ${messageOf(error)}. Give --data a local folder that this user can write to.`,
-      { cause: error },
-    );
+    throw openFault(join(dir, STORE_FILE), error);
   }
 }

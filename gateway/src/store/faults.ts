@@ -1,8 +1,10 @@
 import { metrics } from '@opentelemetry/api';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 
-/** The version of what both stores keep. A store of another version is refused, never rewritten. */
-export const STORE_FORMAT = 1;
+/** The version of what both stores keep. Format 1, which was not encrypted, is converted. Any other is refused. */
+export const STORE_FORMAT = 2;
+/** The format of a Redis while it is being converted. */
+export const CONVERTING = '1 to 2';
 
 export const MOVED = 'tacet store migrate has moved it into Redis. Pass --redis.';
 
@@ -17,8 +19,8 @@ export function unavailable(cause: unknown): TacetError {
   return new TacetError('STORE_UNAVAILABLE', `The gateway's store is unavailable: ${messageOf(cause)}`);
 }
 
-export function checkFormat(found: string, where: string): void {
-  if (found === String(STORE_FORMAT)) return;
+export function checkFormat(found: string, where: string): number {
+  if (['1', CONVERTING, String(STORE_FORMAT)].includes(found)) return Number.parseInt(found, 10);
   throw new TacetError(
     'STORE_FORMAT',
     `${where} has format ${JSON.stringify(found.slice(0, 16))}, and this tacet reads format ${STORE_FORMAT}. ` +

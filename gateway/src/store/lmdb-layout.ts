@@ -5,6 +5,7 @@ import { type Expiry, type LogEntry, NEVER, type Table } from './store.ts';
 // One LMDB database holds everything:
 //   format               the format version, as decimal text
 //   id, sealed           a random name for the store, and the mark that it has moved into Redis
+//   restored             the mark that it may have lost writes, until its keys are retired
 //   e/TABLE/KEY          expiry (float64) ‖ value
 //   h/LOG                expiry ‖ first offset ‖ next offset ‖ bytes held (float64 each)
 //   l/LOG<DEL>OFFSET     value
@@ -13,6 +14,8 @@ const EXPIRY_BYTES = 8;
 const DIGITS = 11;
 const NOTHING = Buffer.alloc(0);
 
+export const FORMAT_KEY = 'format';
+export const RESTORED_KEY = 'restored';
 export const SEAL_KEY = 'sealed';
 export const HEADS = 'h/';
 export const entryKey = (table: Table, key: string): string => `e/${table}/${checkName(key)}`;

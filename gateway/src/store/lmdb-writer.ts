@@ -24,14 +24,16 @@ interface Write {
  */
 export class Writer {
   readonly #db: RootDatabase<Buffer, string>;
+  readonly #committed: () => void;
   #waiting: Write[] = [];
   #waitingBytes = 0;
   #running: Promise<void> | undefined;
   #stalled = false;
   #restUntil = 0;
 
-  constructor(db: RootDatabase<Buffer, string>) {
+  constructor(db: RootDatabase<Buffer, string>, committed: () => void) {
     this.#db = db;
+    this.#committed = committed;
   }
 
   /** Runs `change` in a transaction, and resolves to its result once that is on disk. */
@@ -84,6 +86,7 @@ export class Writer {
       const results = await this.#db.childTransaction(() =>
         this.#db.doesExist(SEAL_KEY) ? undefined : batch.map((write) => write.change()),
       );
+      this.#committed();
       for (const [index, write] of batch.entries()) {
         if (results) write.resolve(results[index] as never);
         else write.reject(unavailable(MOVED));

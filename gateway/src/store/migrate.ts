@@ -3,15 +3,15 @@ import { join } from 'node:path';
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
 import { type EmbeddedStore, openStoreFile, STORE_FILE } from './embedded.ts';
-import { STORE_FORMAT, unavailable } from './faults.ts';
-import { connectRedis, type RedisStore } from './redis.ts';
+import { unavailable } from './faults.ts';
+import { connectRedis, type RedisSettings, type RedisStore } from './redis.ts';
 import { type RedisClient, scanKeys } from './redis-client.ts';
-import { FORMAT_KEY, MIGRATION_KEY } from './redis-layout.ts';
+import { FORMAT_KEY, MIGRATION_KEY, PING_KEY, SEEN_PREFIX } from './redis-layout.ts';
 import { TABLES } from './store.ts';
 
 const WRITES_AT_ONCE = 256;
 const LOG_PAGE_BYTES = 1024 * 1024;
-const BOOKKEEPING = [FORMAT_KEY, MIGRATION_KEY, 'tacet:ping'];
+const BOOKKEEPING = [FORMAT_KEY, MIGRATION_KEY, PING_KEY];
 
 export interface Migration {
   /** False if an earlier run had finished the move, and so nothing was touched. */
@@ -24,14 +24,19 @@ export interface Migration {
  * Only one of the two stores is ever usable, or a token could be spent in each. So the embedded store is sealed
  * before it is read, and Redis is marked as unfinished until it holds everything.
  */
-export async function migrateStore(dir: string, url: string, logger: Logger): Promise<Migration> {
+export async function migrateStore(
+  dir: string,
+  url: string,
+  logger: Logger,
+  settings: RedisSettings,
+): Promise<Migration> {
   if (!existsSync(join(dir, STORE_FILE))) {
     throw new TacetError('CONFIG_ERROR', `There is no store in ${dir}. Give --data the gateway's data folder.`);
   }
   const source = await openStoreFile(dir);
   let target: RedisStore | undefined;
   try {
-    const { client, store } = await connectRedis(url, logger);
+    const { client, store } = await connectRedis(url, logger, settings);
     target = store;
     return await move(source, store, client);
   } catch (error) {
@@ -59,7 +64,7 @@ async function move(source: EmbeddedStore, target: RedisStore, client: RedisClie
   await source.seal(true);
   let counts: Omit<Migration, 'moved'>;
   try {
-    await client.set(FORMAT_KEY, STORE_FORMAT);
+    await client.set(FORMAT_KEY, source.format);
     counts = { entries: await copyEntries(source, target), logs: await copyLogs(source, target) };
   } catch (error) {
     await source.seal(wasSealed);
@@ -71,7 +76,7 @@ async function move(source: EmbeddedStore, target: RedisStore, client: RedisClie
 
 async function* dataKeys(client: RedisClient): AsyncGenerator<string[]> {
   for await (const page of scanKeys(client, 'tacet:*')) {
-    const keys = page.filter((key) => !BOOKKEEPING.includes(key));
+    const keys = page.filter((key) => !BOOKKEEPING.includes(key) && !key.startsWith(SEEN_PREFIX));
     if (keys.length > 0) yield keys;
   }
 }

@@ -31,13 +31,15 @@ export function createClient(
       ...options,
       ...common,
       retryStrategy: reconnectDelay,
+      // That asks for INFO, which a user may lack. A Redis that is still loading refuses commands by itself.
+      enableReadyCheck: false,
       // After a failover the old primary lives on as a replica, and its name leads to the new one.
       reconnectOnError: (error) => error.message.startsWith('READONLY'),
     });
   }
   return new Cluster([...target.nodes], {
     ...common,
-    redisOptions: options,
+    redisOptions: { ...options, enableReadyCheck: false },
     clusterRetryStrategy: reconnectDelay,
     // Above 0, these resend a command whose connection broke. Redirections, which nothing has run, are still followed.
     retryDelayOnFailover: 0,
@@ -63,6 +65,9 @@ export async function connect(client: RedisClient, target: RedisTarget): Promise
     throw unavailable(`cannot connect to Redis at ${target.label} (${reason}). Check --redis, and that Redis is up.`);
   }
 }
+
+/** Whether Redis has refused a command to this user, or has it turned off, as managed services do. */
+export const isRefusal = (error: unknown): boolean => /^(NOPERM|ERR)\b/.test(messageOf(error));
 
 export const primaries = (client: RedisClient): Redis[] =>
   client instanceof Cluster ? client.nodes('master') : [client];

@@ -8,8 +8,16 @@ import { type Expiry, NEVER, type Table } from './store.ts';
 //   tacet:{TABLE}.keys        the table's keys in order
 //   tacet:{TABLE}.expiries    and by expiry
 //   tacet:log:LOG           a hash: `first`, `next`, `bytes`, and each entry under its offset
+//   tacet:seen:{TAG}ID      how many batches of writes one process has made on one shard
+//   tacet:{bull}:audit:*    BullMQ's queue of records that await the audit webhook
 export const FORMAT_KEY = 'tacet:format';
 export const MIGRATION_KEY = 'tacet:migration';
+export const CONVERTER_KEY = 'tacet:converter';
+export const PING_KEY = 'tacet:ping';
+export const SEEN_PREFIX = 'tacet:seen:';
+export const seenKey = (tag: string, id: string): string => `${SEEN_PREFIX}{${tag}}${id}`;
+// The braces keep the queue's keys in one cluster slot.
+export const AUDIT_QUEUE = { prefix: 'tacet:{bull}', name: 'audit' } as const;
 
 /** The tables that are listed routinely. Listing any other walks every key in Redis. */
 const LISTED: ReadonlySet<Table> = new Set(['keys', 'accounts', 'records', 'settings']);
@@ -48,6 +56,20 @@ end`;
 const LOG = `${EXPIRE}
 local head = redis.call('HMGET', KEYS[1], 'first', 'next', 'bytes')
 local first, next, bytes = tonumber(head[1] or 0), tonumber(head[2] or 0), tonumber(head[3] or 0)`;
+
+/** ARGV: the least that the count must be, its lifetime. Returns the new count, or 0 if it has gone back. */
+export const COUNT_BATCH = `#!lua flags=allow-oom
+if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then return 0 end
+local count = redis.call('INCR', KEYS[1])
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+return count`;
+
+/** ARGV: an offset in a log, the value to put in its entry's place. */
+export const SEAL_ITEM = `
+if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 0 then return end
+local growth = #ARGV[2] - redis.call('HSTRLEN', KEYS[1], ARGV[1])
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('HINCRBY', KEYS[1], 'bytes', growth)`;
 
 export const SCRIPTS = {
   put: `${ENTRY} set(ARGV[3])`,

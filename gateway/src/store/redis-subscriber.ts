@@ -1,6 +1,7 @@
-import { Cluster, Command, Redis } from 'ioredis';
+import { Cluster, Redis } from 'ioredis';
 import { Listeners } from './listeners.ts';
 import { FAIL_FAST, type RedisClient } from './redis-client.ts';
+import { slotOf } from './redis-receipts.ts';
 import type { RedisAddress, RedisTarget } from './redis-url.ts';
 
 const MEND_EVERY_MS = 200;
@@ -31,10 +32,12 @@ export class Subscriber {
   constructor(client: RedisClient, target: RedisTarget) {
     this.#client = client;
     this.#target = target;
+    // After a failover the name leads to another server, while the old one may live on and keep its listeners.
+    if (client instanceof Redis) client.on('ready', () => this.#hangUp());
   }
 
   async subscribe(channel: string, listener: (message: Uint8Array) => void): Promise<() => void> {
-    const subscription = this.#subscriptions.get(channel) ?? { slot: new Command('get', [channel]).getSlot() ?? 0 };
+    const subscription = this.#subscriptions.get(channel) ?? { slot: slotOf(channel) };
     this.#subscriptions.set(channel, subscription);
     const remove = this.#listeners.add(channel, listener);
     const stop = (): void => {
@@ -54,6 +57,10 @@ export class Subscriber {
 
   close(): void {
     for (const timer of this.#timers) clearInterval(timer);
+    this.#hangUp();
+  }
+
+  #hangUp(): void {
     for (const connection of this.#connections.values()) connection.disconnect();
   }
 

@@ -1,14 +1,47 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { Redis } from 'ioredis';
+import type { Cipher } from './cipher.ts';
 import { checkFormat, countFailures, STORE_FORMAT, unavailable } from './faults.ts';
-import { checkRedis } from './redis-checks.ts';
+import { checkServers, riskOfLoss } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
-import { deadline, entryKey, FORMAT_KEY, indexKeys, isListed, logKey, MIGRATION_KEY, SCRIPTS } from './redis-layout.ts';
+import { convertRedis } from './redis-convert.ts';
+import {
+  deadline,
+  entryKey,
+  FORMAT_KEY,
+  indexKeys,
+  isListed,
+  logKey,
+  MIGRATION_KEY,
+  PING_KEY,
+  SCRIPTS,
+} from './redis-layout.ts';
+import { Receipts } from './redis-receipts.ts';
 import { Subscriber } from './redis-subscriber.ts';
 import { parseRedisUrl, type RedisTarget } from './redis-url.ts';
-import { type Expiry, type LogEntry, type LogLimits, type LogSpan, NEVER, type Store, type Table } from './store.ts';
+import { Watch } from './redis-watch.ts';
+import {
+  type Backend,
+  type Expiry,
+  type LogEntry,
+  type LogLimits,
+  type LogSpan,
+  NEVER,
+  type Recover,
+  type Table,
+} from './store.ts';
 
+export interface RedisSettings {
+  /** Accepts a Redis that evicts, does not sync each write, or will not say. */
+  readonly redisMayLoseWrites?: boolean | undefined;
+  /** Leaves an empty Redis unmarked, for a caller that will only read. */
+  readonly readOnly?: boolean;
+}
+
+/** A first write to one of these lets a call run. */
+const GUARDS: ReadonlySet<Table> = new Set(['markers', 'spent', 'challenges']);
+const LOADING_PATIENCE_MS = 120_000;
 const MAX_COMMANDS_IN_FLIGHT = 20_000;
 const PAGE = 256;
 
@@ -19,18 +52,24 @@ type ScriptedClient = RedisClient & Record<`tacet_${Script}Buffer`, (...args: Ar
 // ioredis would send any other Uint8Array as text.
 const buffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 
-export class RedisStore implements Store {
+export class RedisStore implements Backend {
   readonly fleet = true;
   readonly #client: ScriptedClient;
   readonly #subscriber: Subscriber;
+  readonly #receipts: Receipts;
+  readonly #watch: Watch;
+  readonly #logger: Logger;
   readonly #channelPrefix: string;
-  #inFlight = 0;
+  readonly #inFlight = new Set<Promise<unknown>>();
   #closed = false;
 
-  constructor(client: RedisClient, target: RedisTarget) {
+  constructor(client: RedisClient, target: RedisTarget, logger: Logger, settings: RedisSettings) {
     for (const [name, lua] of Object.entries(SCRIPTS)) client.defineCommand(`tacet_${name}`, { lua });
     this.#client = client as ScriptedClient;
     this.#subscriber = new Subscriber(client, target);
+    this.#receipts = new Receipts(client);
+    this.#watch = new Watch(client, target, this.#receipts, logger, settings);
+    this.#logger = logger;
     // All of a server's databases share its channels.
     this.#channelPrefix = `tacet:${target.access.db}:`;
     countFailures(0);
@@ -40,21 +79,16 @@ export class RedisStore implements Store {
     const client = this.#client;
     if (this.#closed) throw unavailable('it is closed.');
     if (client.status !== 'ready') throw unavailable('Redis is not connected.');
-    if (this.#inFlight >= MAX_COMMANDS_IN_FLIGHT) throw unavailable('Redis cannot keep up.');
-    if (client instanceof Redis && !client.stream.writableCorked) {
-      // The commands of one turn leave in one packet, and so share one of Redis's syncs.
-      const { stream } = client;
-      stream.cork();
-      process.nextTick(() => stream.uncork());
-    }
-    this.#inFlight++;
+    if (this.#inFlight.size >= MAX_COMMANDS_IN_FLIGHT) throw unavailable('Redis cannot keep up.');
+    const answer = command(client);
+    this.#inFlight.add(answer);
     try {
-      return await command(client);
+      return await answer;
     } catch (error) {
       // Not kept as the cause: an ioredis error carries the command's arguments.
       throw unavailable(messageOf(error));
     } finally {
-      this.#inFlight--;
+      this.#inFlight.delete(answer);
     }
   }
 
@@ -62,9 +96,20 @@ export class RedisStore implements Store {
     return this.#send((client) => client[`tacet_${script}Buffer`](keys.length, ...keys, ...args) as Promise<T>);
   }
 
+  #write<T>(key: string, command: (client: ScriptedClient) => Promise<T>): Promise<T> {
+    return this.#send((client) => this.#receipts.confirm(key, () => command(client)));
+  }
+
+  #runWrite<T>(script: Script, keys: [string, ...string[]], ...args: Argument[]): Promise<T> {
+    return this.#write(
+      keys[0],
+      (client) => client[`tacet_${script}Buffer`](keys.length, ...keys, ...args) as Promise<T>,
+    );
+  }
+
   #change<T>(script: Script, table: Table, key: string, expiry: Expiry, ...args: Argument[]): Promise<T> {
-    const keys = [entryKey(table, key), ...(isListed(table) ? indexKeys(table) : [])];
-    return this.#run(script, keys, key, deadline(expiry), ...args);
+    const indexes = isListed(table) ? indexKeys(table) : [];
+    return this.#runWrite(script, [entryKey(table, key), ...indexes], key, deadline(expiry), ...args);
   }
 
   async get(table: Table, key: string): Promise<Uint8Array | undefined> {
@@ -78,10 +123,13 @@ export class RedisStore implements Store {
 
   async putIfAbsent(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<Uint8Array | undefined> {
     const id = entryKey(table, key);
+    if (GUARDS.has(table)) this.#watch.assertSound();
     // What every call does needs no script.
     const found = await (isListed(table) || expiry === NEVER
       ? this.#change<Buffer | null>('putIfAbsent', table, key, expiry, buffer(value))
-      : this.#send((client) => client.setBuffer(id, buffer(value), 'PXAT', deadline(expiry), 'NX', 'GET')));
+      : this.#write(id, (client) => client.setBuffer(id, buffer(value), 'PXAT', deadline(expiry), 'NX', 'GET')));
+    // This very write may have been the one to find that others are lost.
+    if (GUARDS.has(table)) this.#watch.assertSound();
     return found ?? undefined;
   }
 
@@ -130,7 +178,7 @@ export class RedisStore implements Store {
 
   async append(log: string, value: Uint8Array, { entries, bytes, expiry }: LogLimits): Promise<number | undefined> {
     const args = [buffer(value), entries, bytes, deadline(expiry)];
-    return (await this.#run<number | null>('append', [logKey(log)], ...args)) ?? undefined;
+    return (await this.#runWrite<number | null>('append', [logKey(log)], ...args)) ?? undefined;
   }
 
   async read(log: string, offset: number, maxBytes: number): Promise<LogEntry[]> {
@@ -139,12 +187,12 @@ export class RedisStore implements Store {
   }
 
   async trim(log: string, offset: number): Promise<void> {
-    await this.#run('trim', [logKey(log)], offset);
+    await this.#runWrite('trim', [logKey(log)], offset);
   }
 
   /** Creates an empty log whose first entry will have the offset `first`. */
   async startLog({ log, first, expiry }: LogSpan): Promise<void> {
-    await this.#run('startLog', [logKey(log)], first, deadline(expiry));
+    await this.#runWrite('startLog', [logKey(log)], first, deadline(expiry));
   }
 
   async publish(channel: string, message: Uint8Array): Promise<boolean> {
@@ -156,26 +204,51 @@ export class RedisStore implements Store {
   }
 
   async ping(): Promise<void> {
-    await this.#send((client) => client.set('tacet:ping', '', 'PX', 1000));
+    await this.#write(PING_KEY, (client) => client.set(PING_KEY, '', 'PX', 1000));
+    this.#watch.assertSound();
+  }
+
+  async convert(cipher: Cipher): Promise<Backend> {
+    const client = this.#client;
+    try {
+      if ((await client.get(FORMAT_KEY)) === String(STORE_FORMAT)) return this;
+      await convertRedis({ client, store: this, cipher, channels: `${this.#channelPrefix}*`, logger: this.#logger });
+      return this;
+    } catch (error) {
+      throw error instanceof TacetError ? error : unavailable(error);
+    }
+  }
+
+  watch(recover: Recover, witnessFile: string): Promise<void> {
+    return this.#watch.start(recover, witnessFile);
   }
 
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
+    this.#watch.stop();
     this.#subscriber.close();
-    // Unlike a bare disconnect, this waits for the answers that are under way.
-    if (this.#client.status === 'ready') await this.#client.quit().catch(() => {});
+    await Promise.allSettled(this.#inFlight);
     this.#client.disconnect();
   }
 }
 
 /** Connects and checks the server, but not what it holds. */
-export async function connectRedis(url: string, logger: Logger): Promise<{ client: RedisClient; store: RedisStore }> {
+export async function connectRedis(
+  url: string,
+  logger: Logger,
+  settings: RedisSettings,
+): Promise<{ client: RedisClient; store: RedisStore }> {
   const target = parseRedisUrl(url);
   const client = createClient(target);
   await connect(client, target);
   try {
-    await checkRedis(client, target, logger);
+    await loaded(client);
+    if (!(await checkServers(client, target))) {
+      logger.warn("Redis's clock is over 5 s from this node's, so entries expire at the wrong time. Run NTP on both.");
+    }
+    const risk = !settings.redisMayLoseWrites && (await riskOfLoss(client, target));
+    if (risk) throw new TacetError('CONFIG_ERROR', risk);
   } catch (error) {
     client.disconnect();
     throw error instanceof TacetError ? error : unavailable(error);
@@ -189,14 +262,23 @@ export async function connectRedis(url: string, logger: Logger): Promise<{ clien
     if (down) logger.info('Redis is back.');
     down = false;
   });
-  return { client, store: new RedisStore(client, target) };
+  return { client, store: new RedisStore(client, target, logger, settings) };
 }
 
-export async function openRedisStore(url: string, logger: Logger): Promise<Store> {
-  const { client, store } = await connectRedis(url, logger);
+/** A Redis that has just started takes connections before it has read its files. */
+async function loaded(client: RedisClient): Promise<void> {
+  const until = performance.now() + LOADING_PATIENCE_MS;
+  const loading = (error: unknown): boolean => messageOf(error).startsWith('LOADING');
+  while ((await client.get(FORMAT_KEY).then(() => false, loading)) && performance.now() < until) await sleep(100);
+}
+
+export async function openRedisStore(url: string, logger: Logger, settings: RedisSettings): Promise<Backend> {
+  const { client, store } = await connectRedis(url, logger, settings);
   try {
     // A read first, so that a Redis that is full can still be opened and cleaned up.
-    const format = (await client.get(FORMAT_KEY)) ?? (await client.set(FORMAT_KEY, STORE_FORMAT, 'NX', 'GET'));
+    const format =
+      (await client.get(FORMAT_KEY)) ??
+      (settings.readOnly ? null : await client.set(FORMAT_KEY, STORE_FORMAT, 'NX', 'GET'));
     if (format !== null) checkFormat(format, 'The store in Redis');
     if ((await client.get(MIGRATION_KEY))?.startsWith('copying ')) {
       throw new TacetError(

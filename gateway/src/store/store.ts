@@ -1,3 +1,5 @@
+import type { Cipher } from './cipher.ts';
+
 /** The kinds of state. A table's name is part of the stored format. */
 export const TABLES = [
   'keys',
@@ -24,7 +26,7 @@ export interface LogEntry {
 }
 
 export interface LogLimits {
-  /** Both count only entries that have not been trimmed. */
+  /** Both count only entries that have not been trimmed, and `bytes` counts them as stored. */
   readonly entries: number;
   readonly bytes: number;
   /** Applies to the whole log, and replaces its earlier expiry. */
@@ -56,11 +58,11 @@ export interface Store {
   replace(table: Table, key: string, expected: Uint8Array, value: Uint8Array, expiry: Expiry): Promise<boolean>;
   delete(table: Table, key: string): Promise<void>;
   /**
-   * Every live entry. `keys`, `accounts`, `records` and `settings` come in the order of their keys.
-   * The other tables come in no set order, and listing one walks the whole of a Redis.
+   * Every live entry. `keys` and `records` come in the order of their keys, and the others in no set order.
+   * Listing any but those two, `accounts` and `settings` walks the whole of a Redis.
    */
   entries(table: Table): AsyncIterable<{ key: string; value: Uint8Array; expiry: Expiry }>;
-  /** Adds to a counter (decimal text, 0 at first) unless the sum would pass `limit`. */
+  /** Adds to a counter (decimal text, 0 at first) unless the sum would pass `limit`. Only in `quotas` can `put` set one. */
   addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean>;
 
   /** Resolves to the new entry's offset, or to nothing if it would pass the limits. */
@@ -79,3 +81,16 @@ export interface Store {
   ping(): Promise<void>;
   close(): Promise<void>;
 }
+
+/** A store as it lies on disk or in Redis, with what it takes to open it for use. */
+export interface Backend extends Store {
+  /** Brings a store of an earlier format up to date. Use the result from then on. */
+  convert(cipher: Cipher): Promise<Backend>;
+  /**
+   * Calls `recover` now if the store has lost writes that it had acknowledged, and again whenever it does.
+   * Until that has succeeded, no call is marked and no token is spent. `since` is a time before the loss, if one is known.
+   */
+  watch(recover: Recover, witnessFile: string): Promise<void>;
+}
+
+export type Recover = (since?: number) => Promise<void>;

@@ -23,6 +23,8 @@ export type Defer = (undo: () => unknown) => void;
 /** A relay, two gateway nodes behind a load balancer, Redis and an agent: each a process, all on loopback. */
 export interface Deployment {
   readonly redis: RedisServer;
+  /** The settings that open the fleet's store. */
+  readonly state: { readonly data: string; readonly redis: string; readonly identityFile: string };
   readonly relay: Service;
   readonly nodes: readonly [Service, Service];
   readonly agent: Service;
@@ -45,6 +47,7 @@ export async function deploy(
   tacet: readonly string[],
   keyPeriod: string,
   defer: Defer,
+  redisMayLoseWrites = false,
 ): Promise<Deployment> {
   const file = (name: string, content: string | object): string => {
     writeFileSync(join(dir, name), typeof content === 'string' ? content : JSON.stringify(content), { mode: 0o600 });
@@ -66,7 +69,12 @@ export async function deploy(
 
   const [root, caller] = [SigningKey.generate(), SigningKey.generate()];
   const chain = [issueCredential(root, { subject: caller.publicKey, scope: [CAPABILITY] })];
-  const state = { data: dir, redis: redis.url, identityFile: file('identity.pem', SigningKey.generate().toPem()) };
+  const state = {
+    data: dir,
+    redis: redis.url,
+    redisMayLoseWrites,
+    identityFile: file('identity.pem', SigningKey.generate().toPem()),
+  };
   const node = (port: number, mailboxPort: number): Service => {
     const config = file(`node-${port}.json`, {
       ...state,
@@ -101,6 +109,7 @@ export async function deploy(
   const [plain, account] = await Promise.all([administer('address', 'plain'), administer('account', 'add', 'drill')]);
   return {
     redis,
+    state,
     relay,
     nodes,
     agent,

@@ -6,7 +6,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { readRecords } from '@tacet/gateway/audit';
-import { openRedisStore } from '@tacet/gateway/store';
+import { openState } from '@tacet/gateway/state';
 import { silentLogger } from '@tacet/runtime/log';
 import { type Callers, openCallers } from './callers.ts';
 import { type Defer, type Deployment, deploy } from './deployment.ts';
@@ -59,7 +59,7 @@ export async function runDrill({
   try {
     const length = calls < CALLS_PER_ROUND ? 'short' : 'full';
     const { callEveryMs, keyPeriod } = PACE[length];
-    const deployment = await deploy(dir, tacet, keyPeriod, defer);
+    const deployment = await deploy(dir, tacet, keyPeriod, defer, lossyRedis);
     const callers = await openCallers(dir, deployment, defer);
     const nuisances = new Nuisances(callers, deployment, length);
     const slowdowns = await nuisances.stage((name) => {
@@ -100,11 +100,11 @@ async function settle(
   signal?: AbortSignal,
 ): Promise<Figures> {
   const recordsStored = new Set<string>();
-  const store = await openRedisStore(deployment.redis.url, silentLogger);
+  const { store, close } = await openState(deployment.state, silentLogger);
   try {
     for await (const record of readRecords(store)) recordsStored.add((record as { record_id: string }).record_id);
   } finally {
-    await store.close();
+    await close();
   }
   const count = (): Figures =>
     tally({

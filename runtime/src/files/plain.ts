@@ -78,8 +78,13 @@ export async function writePrivate(
   } finally {
     await rm(draft, { force: true });
   }
+  await syncFolder(dirname(path));
+}
+
+/** Makes a new or changed name in `dir` durable. */
+export async function syncFolder(dir: string): Promise<void> {
   // Windows cannot open a folder, and makes the new name durable by itself.
   if (process.platform === 'win32') return;
-  const folder = await open(dirname(path), 'r');
+  const folder = await open(dir, 'r');
   await folder.sync().finally(() => folder.close());
 }

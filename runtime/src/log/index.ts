@@ -1,4 +1,4 @@
-import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
+import { type Logger, pino, stdTimeFunctions } from 'pino';
 import { z } from 'zod';
 
 export type { Logger };
@@ -8,10 +8,14 @@ export const logLevel = z
   .default('info')
   .describe('How much to log.');
 
+const ignore = (): void => {};
+
 /** JSON lines on stderr. Log fixed texts and codes: never an address, identifier, secret or content. */
 export function createLogger(level: z.output<typeof logLevel> = 'info'): Logger {
+  // A line that a full disk or a closed pipe refuses is dropped.
+  process.stderr.off('error', ignore).on('error', ignore);
   const formatters = { level: (label: string) => ({ level: label }) };
-  return pino({ level, base: null, timestamp: stdTimeFunctions.isoTime, formatters }, destination({ fd: 2 }));
+  return pino({ level, base: null, timestamp: stdTimeFunctions.isoTime, formatters }, process.stderr);
 }
 
 export const silentLogger: Logger = pino({ level: 'silent' }, { write: () => {} });

@@ -1,0 +1,95 @@
+import type { Logger } from '@tacet/runtime/log';
+import { STORE_FORMAT, unavailable } from './faults.ts';
+import { riskOfLoss } from './redis-checks.ts';
+import type { RedisClient } from './redis-client.ts';
+import { FORMAT_KEY } from './redis-layout.ts';
+import type { Receipts, Seen } from './redis-receipts.ts';
+import type { RedisTarget } from './redis-url.ts';
+import type { Recover } from './store.ts';
+import { Witness } from './witness.ts';
+
+const BEAT_MS = 500;
+const RECHECK_SETTINGS_MS = 30_000;
+/** Nodes read the stored keys twice a second, and calls that were opened under the old ones are still on their way. */
+const SETTLE_MS = 2000;
+
+/**
+ * Keeps asking whether Redis is still one that calls may rest on: that it holds what it has acknowledged, and is set to
+ * go on doing so. A failover can change either.
+ */
+export class Watch {
+  readonly #client: RedisClient;
+  readonly #receipts: Receipts;
+  readonly #logger: Logger;
+  readonly #findRisk: () => Promise<string | undefined>;
+  #timer: NodeJS.Timeout | undefined;
+  #stopped = false;
+  #risk: string | undefined;
+  #recheckAt = performance.now() + RECHECK_SETTINGS_MS;
+  #settledAt = 0;
+
+  constructor(
+    client: RedisClient,
+    target: RedisTarget,
+    receipts: Receipts,
+    logger: Logger,
+    { redisMayLoseWrites }: { readonly redisMayLoseWrites?: boolean | undefined },
+  ) {
+    this.#client = client;
+    this.#receipts = receipts;
+    this.#logger = logger;
+    this.#findRisk = async () => (redisMayLoseWrites ? undefined : riskOfLoss(client, target));
+    client.on('ready', () => {
+      this.#recheckAt = 0;
+    });
+  }
+
+  /** Throws while no call may start. */
+  assertSound(): void {
+    if (this.#risk) throw unavailable('Redis is set so that it may lose writes.');
+    if (this.#receipts.lostSince !== undefined || performance.now() < this.#settledAt) {
+      throw unavailable('Redis has lost writes, and the keys are being replaced.');
+    }
+  }
+
+  async start(recover: Recover, witnessFile: string): Promise<void> {
+    const witness = new Witness<Seen>(witnessFile);
+    const earlier = witness.read();
+    if (earlier?.counts)
+      await this.#receipts.checkEarlier(earlier).catch((error) => Promise.reject(unavailable(error)));
+    await this.#recover(recover, 0);
+    this.#receipts.witness = witness;
+    const beat = async (): Promise<void> => {
+      // The store reports outages, and the next beat tries again.
+      await this.#receipts.beat().catch(() => {});
+      await this.#recover(recover, SETTLE_MS).catch(() => {});
+      await this.#recheckSettings().catch(() => {});
+      if (!this.#stopped) this.#timer = setTimeout(beat, BEAT_MS).unref();
+    };
+    await beat();
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    clearTimeout(this.#timer);
+    this.#receipts.witness?.close();
+    this.#receipts.witness = undefined;
+  }
+
+  async #recover(recover: Recover, settleMs: number): Promise<void> {
+    const since = this.#receipts.lostSince;
+    if (since === undefined) return;
+    await this.#client.set(FORMAT_KEY, STORE_FORMAT, 'NX');
+    await recover(since);
+    this.#settledAt = performance.now() + settleMs;
+    this.#receipts.restart();
+  }
+
+  async #recheckSettings(): Promise<void> {
+    if (!this.#risk && performance.now() < this.#recheckAt) return;
+    const risk = await this.#findRisk();
+    if (risk && !this.#risk) this.#logger.error(`Calls are refused. ${risk}`);
+    this.#risk = risk;
+    this.#recheckAt = performance.now() + RECHECK_SETTINGS_MS;
+  }
+}
