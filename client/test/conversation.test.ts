@@ -101,7 +101,7 @@ test('pages of any size list each task once, newest first, less those that the a
       const listed = [];
       let page: any = {};
       do {
-        page = await listOwnTasks(names, { pageSize, pageToken: page.nextPageToken }, getTask);
+        page = await listOwnTasks(names, { pageSize, pageToken: page.nextPageToken }, getTask, async () => '');
         expect(page.totalSize).toBe(tasks.length);
         listed.push(...page.tasks);
       } while (page.nextPageToken);
@@ -121,9 +121,21 @@ test('a page of thousands of tasks takes one pass over them', async () => {
   for (let id = 1; id <= 2500; id++) reveal(names, 'GetTask', task(`${id}`), { claim: 'c', tenant: '' });
   await names.save();
   const passes = vi.spyOn(names, 'tasks');
-  const page = await listOwnTasks(names, { pageSize: 3 }, async (id) => task(id));
+  const page = await listOwnTasks(
+    names,
+    { pageSize: 3 },
+    async (id) => task(id),
+    async () => '',
+  );
   expect(page).toMatchObject({ tasks: [{ id: '2500' }, { id: '2499' }, { id: '2498' }], totalSize: 2500 });
-  expect(await listOwnTasks(names, { contextId: 'unused' }, async (id) => task(id))).toMatchObject({ totalSize: 0 });
+  expect(
+    await listOwnTasks(
+      names,
+      { contextId: 'unused' },
+      async (id) => task(id),
+      async () => '',
+    ),
+  ).toMatchObject({ totalSize: 0 });
   expect(passes).toHaveBeenCalledOnce();
 });
 

@@ -1,5 +1,5 @@
 /** An agent's answers as text for a terminal. */
-import { isObject, type Json, type JsonObject, objectsIn, stringifyJson, textOf } from '@tacet/shared/a2a';
+import { isObject, isSettled, type Json, type JsonObject, objectsIn, stringifyJson, textOf } from '@tacet/shared/a2a';
 import { printable } from '../output.ts';
 
 export const asObject = (value: Json | undefined): JsonObject => (isObject(value) ? value : {});
@@ -21,15 +21,28 @@ function partText(part: JsonObject): string {
   if (part.data !== undefined) return `${stringifyJson(part.data)}\n`;
   const where =
     typeof part.raw === 'string' ? `${Buffer.byteLength(part.raw, 'base64')} bytes, which --json gives` : part.url;
+  if (where === undefined) return `${stringifyJson(part)}\n`;
   return `[file: ${[part.filename, part.mediaType, where].map(textOf).filter(Boolean).join(', ')}]\n`;
 }
 
 /** Prints content to standard output as it comes, and at the end where the task stands to standard error. */
 export class AnswerPrinter {
   #midLine = false;
+  #silent = true;
   readonly #task: JsonObject = {};
-  /** A task's later snapshot repeats what its updates have said. */
-  readonly #printed = new Set<Json | undefined>();
+  /** How much of each artifact and message is out, since a task's later snapshot repeats what its updates have said. */
+  readonly #printed = new Map<Json | undefined, number>();
+
+  /** The id of a task that has neither ended nor asked for anything. */
+  get running(): string | undefined {
+    const { id, status } = this.#task;
+    return status && !isSettled(asObject(status).state) ? textOf(id) : undefined;
+  }
+
+  /** Whether no artifact or message has come yet. */
+  get silent(): boolean {
+    return this.#silent;
+  }
 
   /** Takes a result or a stream event. */
   take(event: Json, { quietly = false } = {}): void {
@@ -37,13 +50,20 @@ export class AnswerPrinter {
     const subject = asObject(task ?? statusUpdate ?? artifactUpdate ?? message);
     this.#task.id ??= subject.id ?? subject.taskId ?? null;
     this.#task.contextId ??= subject.contextId ?? null;
-    if (subject.status) this.#task.status = subject.status;
+    if (!message) this.#task.status = subject.status ?? this.#task.status ?? {};
     if (quietly) return;
-    for (const artifact of objectsIn(subject.artifacts))
-      if (!this.#printed.has(artifact.artifactId)) this.#print(artifact);
+    for (const artifact of objectsIn(subject.artifacts)) {
+      const done = this.#printed.get(artifact.artifactId);
+      const rest = done === undefined ? '' : objectsIn(artifact.parts).map(partText).join('').slice(done);
+      if (done === undefined) this.#print(artifact);
+      else if (rest) this.#print({ ...artifact, parts: [{ text: rest }] }, true);
+    }
     if (artifactUpdate) this.#print(asObject(subject.artifact), subject.append === true);
     const said = asObject(message ?? asObject(subject.status).message);
     if (!said.messageId || !this.#printed.has(said.messageId)) this.#print(said);
+    // Some agents leave their answer in the history alone.
+    const last = objectsIn(subject.history).at(-1);
+    if (this.#silent && this.running === undefined && last?.role === 'ROLE_AGENT') this.#print(last);
   }
 
   endLine(): void {
@@ -61,15 +81,19 @@ export class AnswerPrinter {
   }
 
   #print(holder: JsonObject, append = false): void {
+    const id = holder.artifactId ?? holder.messageId;
+    let length = (append && this.#printed.get(id)) || 0;
     for (const part of objectsIn(holder.parts)) {
       if (!append || typeof part.text !== 'string') this.endLine();
-      const text = printable(partText(part));
+      const raw = partText(part);
+      const text = printable(raw);
+      length += raw.length;
       process.stdout.write(text);
+      this.#silent = false;
       if (text) this.#midLine = !text.endsWith('\n');
       // Only chunks of one artifact run together, and those come as its parts.
       append = holder.artifactId !== undefined;
     }
-    const id = holder.artifactId ?? holder.messageId;
-    if (id) this.#printed.add(id);
+    if (id) this.#printed.set(id, length);
   }
 }

@@ -1,15 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { basename } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { readBody } from '@tacet/runtime/net';
 import { flag } from '@tacet/runtime/settings';
-import type { JsonObject } from '@tacet/shared/a2a';
+import { a2aError, isSettled, type Json, type JsonObject, RpcError } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { AnswerPrinter, asObject, oneLine, printJsonLine } from './answers.ts';
-import { calling, callSchema } from './calling.ts';
+import { AnswerPrinter, asObject, oneLine, printJsonLine, stateOf } from './answers.ts';
+import { type Calling, calling, callSchema } from './calling.ts';
 
 /** What fits in one request once it is in base64. */
 const MAX_FILE_BYTES = (Limits.requestBytes / 4) * 3;
@@ -34,12 +35,22 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
     configuration: { returnImmediately: !settings.wait },
   };
 
-  return calling(address, settings, async ({ agent, call, stream, checksCard, headers }) => {
+  return calling(address, settings, async (link) => {
+    const { agent, call, stream, checksCard, headers } = link;
     if (checksCard) await agent().card({ headers });
     const printer = new AnswerPrinter();
-    const events = settings.stream ? stream('SendStreamingMessage', params) : [await call('SendMessage', params)];
+    async function* events(): AsyncGenerator<Json> {
+      if (settings.stream) {
+        yield* stream('SendStreamingMessage', params);
+      } else {
+        const result = await call('SendMessage', params);
+        printer.take(result, { quietly: true });
+        if (!settings.wait || printer.running === undefined) yield result;
+      }
+      if (settings.wait && printer.running !== undefined) yield { task: await settled(printer.running, link) };
+    }
     try {
-      for await (const event of events) {
+      for await (const event of events()) {
         const started = settings.wait ? undefined : asObject(asObject(event).task).id;
         if (settings.json) printJsonLine(event);
         else if (started) console.log(oneLine(started));
@@ -52,9 +63,33 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
       throw error;
     }
     printer.endLine();
+    if (settings.wait && !settings.json && printer.silent) console.error('The agent sent no artifact and no message.');
     return printer.finish({ quietly: settings.json });
   });
 };
+
+const LONGEST_PAUSE_MS = 30_000;
+
+/** Waits for a task whose agent answered before it was done. Each call costs a token, so a stream is tried before asking in turns. */
+async function settled(id: string, { call, stream }: Calling): Promise<JsonObject> {
+  if (!id) throw a2aError('INVALID_AGENT_RESPONSE', 'The agent answered with an unfinished task that has no id.');
+  const isRunning = (task: JsonObject): boolean => ['submitted', 'working'].includes(stateOf(task));
+  try {
+    for await (const event of stream('SubscribeToTask', { id })) {
+      const { task, statusUpdate } = asObject(event);
+      if ((task ?? statusUpdate) && !isRunning(asObject(task ?? statusUpdate))) break;
+    }
+  } catch (error) {
+    // The agent has no streams, or the task has just ended.
+    if (!(error instanceof RpcError)) throw error;
+  }
+  for (let pause = 500; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+    const task = await call('GetTask', { id });
+    if (isSettled(asObject(task.status).state)) return task;
+    if (!isRunning(task)) throw a2aError('INVALID_AGENT_RESPONSE', 'The agent does not say what state the task is in.');
+    await sleep(pause);
+  }
+}
 
 async function readInput(): Promise<string> {
   const bytes = await readBody(process.stdin, Limits.requestBytes);

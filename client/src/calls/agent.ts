@@ -1,7 +1,10 @@
 import { randomInt } from 'node:crypto';
 import { CHANNEL_PATH } from '@tacet/ca2a/extension';
 import {
+  a2aError,
   CLAIM_HEADER,
+  CONTEXT_HEADER,
+  contextDigest,
   encodeJson,
   formatClaims,
   isObject,
@@ -9,6 +12,7 @@ import {
   isStreaming,
   type Json,
   type JsonObject,
+  looksRandom,
   normaliseParams,
   pickHeaders,
   pushConfigInParams,
@@ -20,15 +24,14 @@ import {
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
 import type { JWK } from 'jose';
 import { type Delegation, refuseStrayHandle } from '../delegation/index.ts';
 import { keyPart } from '../ledger/index.ts';
 import type { CallReply } from '../link/link.ts';
 import type { Gateway } from '../session/gateway.ts';
-import { checkSignature } from './card.ts';
+import { checkSignature, privateInterfaces } from './card.ts';
 import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
-import { isTaskNotFound, listOwnTasks } from './list-tasks.ts';
+import { hasNoList, listOwnTasks } from './list-tasks.ts';
 import { Names, type Owner } from './names.ts';
 import { documentOf, responsesOf } from './reply.ts';
 import { checkUrlParts } from './url-parts.ts';
@@ -85,7 +88,12 @@ export class PrivateAgent {
 
   /** Throws if the stream breaks. Leaving it early ends the call, not the task. */
   async *stream(method: A2AMethod, params: JsonObject, asking: Asking = {}): AsyncGenerator<Json> {
-    yield* this.#exchange(method, normaliseParams(method, params), asking);
+    let empty = true;
+    for await (const event of this.#exchange(method, normaliseParams(method, params), asking)) {
+      empty = false;
+      yield event;
+    }
+    if (empty) throw emptyAnswer();
   }
 
   /** Makes a result or an event fit for the caller, once the claims on its ids are stored. */
@@ -122,12 +130,14 @@ export class PrivateAgent {
       try {
         return await this.#single('ListTasks', { ...params }, asking);
       } catch (error) {
-        // The gateway has no claim on a context whose first message never got there.
-        if (!isTaskNotFound(error)) throw error;
+        if (!hasNoList(error)) throw error;
       }
     }
-    const page = await listOwnTasks(names, params, (id) =>
-      this.call('GetTask', { id, tenant: params.tenant ?? '' }, asking),
+    const page = await listOwnTasks(
+      names,
+      params,
+      (id) => this.call('GetTask', { id, tenant: params.tenant ?? '' }, asking),
+      async () => textOf(privateInterfaces(await this.card(asking), this.#gateway.settings.binding)[0]?.tenant),
     );
     checkUrlParts('ListTasks', page, this.#gateway.settings.urlParts, this.#gateway.warn);
     return page;
@@ -135,7 +145,7 @@ export class PrivateAgent {
 
   async #single(method: A2AMethod, params: JsonObject, asking: Asking): Promise<Json> {
     for await (const result of this.#exchange(method, params, asking)) return result;
-    throw new TacetError('MALFORMED', 'The gateway answered with an empty stream.');
+    throw emptyAnswer();
   }
 
   async *#exchange(method: A2AMethod, params: JsonObject, asking: Asking): AsyncGenerator<Json> {
@@ -149,13 +159,14 @@ export class PrivateAgent {
     const whole = ['SendMessage', 'GetTask', 'CancelTask'].includes(method) && limits.historyLength === undefined;
     try {
       await names.save({ durably: true });
-      const reply = await this.#send(method, params, owner, asking);
+      const reply = await this.#send(method, params, this.#ownership(names, method, owner), asking);
       asking.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
       for await (const response of responsesOf(reply)) {
         if ('error' in response) {
           await mailbox?.refused(response.error);
           throw new RpcError(revealInError(names, response.error));
         }
+        if (isSend(method) && !holdsAnswer(response.result)) throw emptyAnswer();
         await mailbox?.answered(method, response.result);
         await mailboxes.swapBack(this.name, method, params, response.result);
         await this.receive(method, response.result, owner, { whole });
@@ -166,7 +177,18 @@ export class PrivateAgent {
     }
   }
 
-  #send(method: A2AMethod, params: JsonObject, { claims }: Disguised, asking: Asking): Promise<CallReply> {
+  /** The headers by which the gateway tells whether the ids in a request are the caller's to use. */
+  #ownership(names: Names, method: A2AMethod, { claims, contextName: name }: Disguised): Fields {
+    if (method === 'GetExtendedAgentCard') return [];
+    const shown = [CLAIM_HEADER, formatClaims(claims)] as const;
+    if (name === undefined) return [shown];
+    // A gateway could match the digest of a name that it can guess or has seen at another agent, so that gets a decoy.
+    const isSecret = looksRandom(name) && !names.wasGiven(name);
+    const digest = isSecret ? contextDigest(this.#gateway.key, this.name, name) : names.derive('decoy', name);
+    return [shown, [CONTEXT_HEADER, digest]];
+  }
+
+  #send(method: A2AMethod, params: JsonObject, ownership: Fields, asking: Asking): Promise<CallReply> {
     const { delegation } = this.#policy;
     return this.#gateway.paid(this.name, method, asking.signal, async () => {
       const signed =
@@ -176,8 +198,7 @@ export class PrivateAgent {
               (nonce) => this.#offer(nonce, asking),
             )
           : undefined;
-      const headers = new Map([...this.allowed(asking), ...(signed?.headers ?? [])]);
-      if (method !== 'GetExtendedAgentCard') headers.set(CLAIM_HEADER, formatClaims(claims));
+      const headers = new Map([...this.allowed(asking), ...(signed?.headers ?? []), ...ownership]);
       return {
         method: 'POST',
         path: '/',
@@ -195,4 +216,10 @@ export class PrivateAgent {
     const request = { agent: this.name, operation: 'GetChannelOffer', method: 'GET', path, signal } as const;
     return documentOf(await this.#gateway.link.call(request));
   }
+}
+
+const holdsAnswer = (result: Json): boolean => isObject(result) && Object.values(result).some(isObject);
+
+function emptyAnswer(): RpcError {
+  return a2aError('INVALID_AGENT_RESPONSE', 'The agent answered with neither a task nor a message.');
 }

@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import { isDelegated } from '@tacet/ca2a/extension';
 import {
   a2aError,
@@ -7,11 +8,13 @@ import {
   isStreaming,
   type Json,
   type JsonObject,
+  looksRandom,
   MAX_CLAIMS,
   newClaim,
   pushConfigInParams,
   pushConfigsInResult,
   type RpcErrorObject,
+  stringifyJson,
   textOf,
   visitResult,
 } from '@tacet/shared/a2a';
@@ -23,16 +26,19 @@ import { RANDOM_UUID } from './pseudonyms.ts';
 export interface Disguised extends Owner {
   /** This conversation's first. */
   readonly claims: readonly string[];
+  /** The caller's own name for the context of a send, where the agent gets a pseudonym. */
+  readonly contextName?: string;
 }
 
 /** Swaps, in normalised `params`, each id of the caller's choosing that could join two conversations. */
 export function disguise(names: Names, method: A2AMethod, params: JsonObject, keepMessageIds: boolean): Disguised {
-  const tenant = textOf(params.tenant);
+  const asked = textOf(params.tenant);
   // The caller has signed the message itself, and any change would void its proof.
   const verbatim = isSend(method) && isDelegated(params);
   const subject = isSend(method) && isObject(params.message) ? params.message : params;
   const taskId = textOf(subject.taskId ?? subject.id);
-  const task = taskId ? names.task(tenant, taskId) : undefined;
+  const task = taskId ? names.task(asked, taskId) : undefined;
+  const tenant = task?.tenant ?? asked;
 
   const name = textOf(subject.contextId);
   const ofTask = task && names.restore(task.context) === name ? { wire: task.context, claim: task.claim } : undefined;
@@ -42,8 +48,8 @@ export function disguise(names: Names, method: A2AMethod, params: JsonObject, ke
   if (context && !verbatim) subject.contextId = context.wire;
 
   // An id that is not in the ledger goes with a new claim: the gateway decides, since some agents check access themselves.
-  const claim = task?.claim ?? context?.claim ?? newClaim();
-  const others = idsInParams(method, params).tasks.map((id) => names.task(tenant, id)?.claim);
+  const claim = task?.claim ?? context?.claim ?? firstClaim(names, subject);
+  const others = idsInParams(method, params).tasks.map((id) => names.task(asked, id)?.claim);
   const claims = [...new Set([claim, context?.claim, ...others])].filter((each) => each !== undefined);
   if (claims.length > MAX_CLAIMS) {
     throw a2aError('INVALID_PARAMS', `One message may refer to at most ${MAX_CLAIMS} conversations.`);
@@ -61,7 +67,16 @@ export function disguise(names: Names, method: A2AMethod, params: JsonObject, ke
   }
   // Some SDKs send an empty one and some send none.
   if (isObject(params.configuration) && Object.keys(params.configuration).length === 0) delete params.configuration;
-  return { claim, claims, tenant };
+  return { claim, claims, tenant, contextName: isSend(method) && context && context.wire !== name ? name : undefined };
+}
+
+/**
+ * The claim of a new conversation. The same first message gets the same one, so that a caller who sends it again can use
+ * the task that the agent made of it. An id such as "1" may start any number of conversations, so its parts count too.
+ */
+function firstClaim(names: Names, { messageId, parts = null }: JsonObject): string {
+  if (typeof messageId !== 'string') return newClaim();
+  return names.derive('first message', messageId, looksRandom(messageId) ? '' : hash('sha256', stringifyJson(parts)));
 }
 
 const DISGUISED = ['contextId', 'messageId', 'context_id', 'message_id'];

@@ -26,21 +26,32 @@ type Place = Pick<TaskRow, 'at' | 'id'>;
 
 const newestFirst = (a: Place, b: Place): number => b.at - a.at || (b.id < a.id ? -1 : b.id > a.id ? 1 : 0);
 
-export function isTaskNotFound(error: unknown): boolean {
+function isTaskNotFound(error: unknown): boolean {
   return error instanceof RpcError && error.error.code === A2A_ERRORS.TASK_NOT_FOUND.code;
 }
 
-/** Answers ListTasks from the ledger, since the agent cannot tell whose tasks are whose. */
+/** Whether the agent's own list cannot be had: it has none, as in 0.3, or the context's first message never got there. */
+export function hasNoList(error: unknown): boolean {
+  const codes: number[] = [A2A_ERRORS.UNSUPPORTED_OPERATION.code, A2A_ERRORS.METHOD_NOT_FOUND.code];
+  return isTaskNotFound(error) || (error instanceof RpcError && codes.includes(error.error.code));
+}
+
+/**
+ * Answers ListTasks from the ledger, since the agent cannot tell whose tasks are whose.
+ * `cardTenant` costs a call, and is asked only if some tasks were sent with a tenant and the list without, or the reverse.
+ */
 export async function listOwnTasks(
   names: Names,
   params: JsonObject,
   getTask: (id: string) => Promise<Json>,
+  cardTenant: () => Promise<string>,
 ): Promise<JsonObject> {
   const { pageSize, after, since, historyLength } = readQuery(params);
   const name = textOf(params.contextId);
   const context = name && names.context(name)?.wire;
   if (context === undefined) return { tasks: [], nextPageToken: '', pageSize, totalSize: 0 };
   const tenant = textOf(params.tenant);
+  let usualTenant: string | undefined;
 
   /** One pass, which holds no more rows than it returns and lets other calls go on. */
   async function survey(): Promise<{ unfinished: TaskRow[]; rest: TaskRow[]; totalSize: number }> {
@@ -49,7 +60,12 @@ export async function listOwnTasks(
     let seen = 0;
     for (const row of names.tasks()) {
       if (++seen % ROWS_PER_TURN === 0) await nextTurn();
-      if (row.tenant !== tenant || (context && row.context !== context)) continue;
+      if (context && row.context !== context) continue;
+      if (row.tenant !== tenant) {
+        if (row.tenant && tenant) continue;
+        usualTenant ??= await cardTenant();
+        if ((row.tenant || tenant) !== usualTenant) continue;
+      }
       if (!isTerminal(row.state)) unfinished.add(row);
       if ((params.status && row.state !== params.status) || row.at < since) continue;
       totalSize++;
@@ -74,7 +90,7 @@ export async function listOwnTasks(
     };
     await Promise.all(Array.from({ length: AT_ONCE }, work));
     await names.save();
-    return rows.some((row) => !isDeepStrictEqual(row, names.task(tenant, row.id)));
+    return rows.some((row) => !isDeepStrictEqual(row, names.task(row.tenant, row.id)));
   }
 
   let found = await survey();

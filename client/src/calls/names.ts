@@ -1,11 +1,20 @@
-import { isObject, isTerminal, type JsonObject, type NodeKind, stringifyJson, textOf } from '@tacet/shared/a2a';
+import {
+  isObject,
+  isTerminal,
+  type JsonObject,
+  looksRandom,
+  type NodeKind,
+  stringifyJson,
+  textOf,
+} from '@tacet/shared/a2a';
 import { type ContextRow, keyPart, type Ledger, type TaskRow } from '../ledger/index.ts';
 import type { Table } from '../ledger/table.ts';
-import { contextClaim, pseudonym } from './pseudonyms.ts';
+import { derivedSecret, pseudonym } from './pseudonyms.ts';
 
 const MAX_SNAPSHOT_CHARS = 64 * 1024;
 /** An agent chooses its ids, and so must not choose how much is stored for each. */
 const MAX_ID_CHARS = 4096;
+const MAX_TENANTS = 64;
 
 /** Whose new ids are: the conversation in which they appeared. */
 export interface Owner {
@@ -24,8 +33,15 @@ export class Names {
     this.#scope = scope;
   }
 
+  /** A task is filed under the tenant that its first call gave. No tenant stands for the card's, whichever that is. */
   task(tenant: string, id: string): TaskRow | undefined {
-    return this.#use(this.#ledger.tasks, this.#key(tenant, id));
+    const under = (filed: string): TaskRow | undefined => this.#use(this.#ledger.tasks, this.#key(filed, id));
+    return under(tenant) ?? (tenant ? [''] : this.#tenants()).map(under).find(Boolean);
+  }
+
+  /** The tenants under which tasks are filed. */
+  #tenants(): string[] {
+    return JSON.parse(this.#use(this.#ledger.aliases, this.#key('', '', 'tenants')) ?? '[]');
   }
 
   *tasks(): Generator<TaskRow> {
@@ -41,12 +57,22 @@ export class Names {
     return this.#use(this.#ledger.contexts, this.#key(name));
   }
 
-  /** Starts a context under a name of the caller's choosing. */
+  /** Starts a context under a name of the caller's choosing. Its claim is derived, so that two processes that start it at once agree. */
   newContext(name: string, { verbatim, claim }: { verbatim: boolean; claim: string | undefined }): ContextRow {
     const wire = verbatim ? name : this.disguise(name, 'context');
-    const row = { wire, claim: claim ?? contextClaim(this.#ledger.secret, this.#scope, name) };
+    const row = { wire, claim: claim ?? this.derive('claim', name) };
     this.#put(this.#ledger.contexts, this.#key(name), row);
     return row;
+  }
+
+  /** A value in the form of a claim, which is the same for the same inputs, at this agent and with this ledger. */
+  derive(purpose: string, ...inputs: readonly string[]): string {
+    return derivedSecret(this.#ledger.secret, purpose, this.#scope, ...inputs);
+  }
+
+  /** Whether any agent, at any gateway, has given the caller a context with this random id. */
+  wasGiven(context: string): boolean {
+    return this.#use(this.#ledger.aliases, keyPart('given', context)) !== undefined;
   }
 
   /** A pseudonym for `id` that holds only `within` some context or conversation. */
@@ -83,9 +109,16 @@ export class Names {
       this.#changes.push(() => {
         if (!contexts.get(contextKey)) contexts.put(contextKey, { wire: context, claim: owner.claim });
       });
+      if (looksRandom(context)) this.#put(this.#ledger.aliases, keyPart('given', context), '');
     }
     if (!id) return;
     const key = this.#key(owner.tenant, id);
+    if (owner.tenant && !this.#tenants().includes(owner.tenant)) {
+      this.#changes.push(() => {
+        const tenants = [...new Set([...this.#tenants(), owner.tenant])].slice(-MAX_TENANTS);
+        this.#ledger.aliases.put(this.#key('', '', 'tenants'), JSON.stringify(tenants));
+      });
+    }
     const status = isObject(node.status) ? node.status : {};
     const seen = { state: textOf(status.state).slice(0, 64), at: Date.parse(textOf(status.timestamp)) || 0 };
     // A push event may arrive long after a reply has told of a later state.

@@ -15,7 +15,7 @@ export function pseudonym(secret: Uint8Array, ...inputs: readonly string[]): str
   return bytes.toString('hex').replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
 }
 
-/** The claim of a context that the caller named. Derived, so that two processes that start it at once agree. */
-export function contextClaim(secret: Uint8Array, scope: string, name: string): string {
-  return derive(secret, ['claim', scope, name]).toString('base64url');
+/** 16 bytes in base64url that are the same for the same inputs, and that without `secret` look random. */
+export function derivedSecret(secret: Uint8Array, ...inputs: readonly string[]): string {
+  return derive(secret, inputs).toString('base64url');
 }

@@ -26,6 +26,7 @@ import { isRefusal, UnreadableAnswer } from '../agents/faults.ts';
 import type { Route } from '../agents/route.ts';
 import { chooseTenant } from '../agents/tenants.ts';
 import type { Reply, ServedCall } from '../calls/service.ts';
+import { GivenContexts } from '../claims/given-contexts.ts';
 import { ClaimedCall, type Ledger } from '../claims/index.ts';
 import { type Mailboxes, mailboxInParams, postUrl, restoreWebhooks, withWebhook } from '../mailboxes/index.ts';
 import type { Verdict } from './guard.ts';
@@ -35,6 +36,7 @@ import { Responder } from './replies.ts';
 export interface MethodContext {
   readonly agents: ReadonlyMap<string, Hosted>;
   readonly ledger: Ledger;
+  readonly gatewayKey: string;
   readonly mailboxes: Mailboxes;
   readonly mailboxUrl: string;
   readonly logger: Logger;
@@ -57,7 +59,7 @@ export async function serveMethod(context: MethodContext, call: ServedCall): Pro
 }
 
 async function forward(
-  { agents, ledger, mailboxes, mailboxUrl, logger }: MethodContext,
+  { agents, ledger, gatewayKey, mailboxes, mailboxUrl, logger }: MethodContext,
   { agent, cards, guard, realm }: Hosted,
   call: ServedCall,
   request: RpcRequest,
@@ -74,6 +76,8 @@ async function forward(
     agent.config.taskAccess === 'claims'
       ? new ClaimedCall(ledger, { agent: realm, tenant, hashes: claimHashes(call.headers) }, request, logger)
       : undefined;
+  const given = isSend(method) ? new GivenContexts(ledger, { gatewayKey, agent: agent.name }, request) : undefined;
+  await given?.admit(call.headers);
   await claimed?.admit((id) => {
     const params = { ...(tenant && { tenant }), id, historyLength: 0 };
     const { signal, reserve } = call;
@@ -104,7 +108,8 @@ async function forward(
     if (method === 'DeleteTaskPushNotificationConfig') return result;
     if (method === 'GetExtendedAgentCard') return cards.extended(result);
     restoreWebhooks(method, result, claimed !== undefined);
-    const released = ((await claimed?.release(result)) ?? result) as JsonObject;
+    const [own] = await Promise.all([claimed?.release(result), given?.note(result)]);
+    const released = (own ?? result) as JsonObject;
     const annotated = annotate?.(released) ?? released;
     annotate = undefined;
     return annotated;

@@ -31,6 +31,7 @@ export interface AgentServiceOptions {
   /** An agent's tacet address and the `protocolBinding` that goes with it, for cards. */
   readonly address: (name: string) => string;
   readonly binding: string;
+  readonly gatewayKey: string;
   readonly mailbox?: MailboxConfig;
   readonly mailboxLimits?: MailboxLimits;
   readonly guards?: ReadonlyMap<string, Guard>;
@@ -58,7 +59,7 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
 
   for (const { agent } of agents.values()) agent.discover();
 
-  const context = { agents, ledger, mailboxes, mailboxUrl: listener.url, logger };
+  const context = { agents, ledger, gatewayKey: options.gatewayKey, mailboxes, mailboxUrl: listener.url, logger };
   const method: Handler = (call) => serveMethod(context, call);
   return {
     handlers: {

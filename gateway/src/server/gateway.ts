@@ -91,7 +91,7 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
     const records = own(await openRecordBook({ store, redis: state.redis, config, logger }));
     const { guards, offer } = own(await createVerifiers({ agents, store, identity, ring, records, logger }));
     const service = own(
-      await createAgentService({ agents, store, logger, address, binding, mailbox, guards, insecureHttp }),
+      await createAgentService({ agents, store, logger, address, gatewayKey, binding, mailbox, guards, insecureHttp }),
     );
     const tokens =
       config.tokens === 'off' ? undefined : own(createTokenService({ config, store, ring, gatewayKey, logger }));

@@ -67,6 +67,7 @@ export async function startService(agents: Record<string, any>, { data = scratch
     logger: silentLogger,
     address: addressOf,
     binding: BINDING,
+    gatewayKey: 'key',
     ...options,
   }).catch(async (error) => {
     await store.close();

@@ -27,6 +27,27 @@ export function parseClaims(header: string | undefined): string[] {
   return claims;
 }
 
+/** Goes with a send into a context that the caller named, and holds the `contextDigest` of that name. */
+export const CONTEXT_HEADER = 'tacet-context';
+
+/** Lets a gateway tell that a caller names a context which this agent gave to someone else, and learn no other name. */
+export function contextDigest(gatewayKey: string, agent: string, id: string): string {
+  const input = JSON.stringify(['tacet context', gatewayKey, agent, id]);
+  return createHash('sha256').update(input).digest().toString('base64url', 0, 16);
+}
+
+/**
+ * Whether an id was drawn at random, as far as its looks tell: it holds a UUID of version 4 or 7, or a long jumble of
+ * digits and letters such as a ULID. The digest of any other could be found by guessing, plain hex being a hash as often as not.
+ */
+export function looksRandom(id: string): boolean {
+  if (/(?<![\da-f])[\da-f]{8}-?[\da-f]{4}-?[47][\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12}(?![\da-f])/i.test(id))
+    return true;
+  const isJumble = (run: string): boolean =>
+    /[G-Z]/.test(run) && /\d\D+\d/.test(run) && (run.match(/\d+|[a-z]+|[A-Z]+/g) ?? []).length >= 8;
+  return (id.match(/[\da-z]{20,128}/gi) ?? []).some(isJumble);
+}
+
 /** What a gateway stores, so that a copy of its store opens no task. */
 export function claimHash(claim: string): string {
   return createHash('sha256').update('tacet claim').update(claim, 'base64url').digest('base64url');
