@@ -150,7 +150,7 @@ test('a wrong version, media type or route is refused in the form of its binding
   ]);
 });
 
-test('a byte-order mark, 64 levels and a request far past Express’s limit all pass', async () => {
+test('a byte-order mark, 64 levels and a request of 500 kB all pass', async () => {
   const deep = await post(main.url, `\ufeff${withMetadata('['.repeat(64) + ']'.repeat(64))}\r\n`);
   expect(await deep.json()).toHaveProperty('result.task');
   const large = await post(`${main.url}/message:send`, saying(`reply ${'x'.repeat(500_000)}`));
@@ -167,7 +167,7 @@ test('an agent’s error keeps its details, and its challenge keeps its status',
   expect((await rpc(mocked, 'SendMessage', saying('hi'))).error).toEqual(error);
   for (const route of ['send', 'stream']) {
     expect(await (await post(`${mocked}/message:${route}`, saying('hi'))).json()).toMatchObject({
-      error: { code: 400, details: data },
+      error: { code: 400, details: [{ reason: 'CONTENT_TYPE_NOT_SUPPORTED' }, ...data] },
     });
   }
   answer = (response) => response.writeHead(401, { 'www-authenticate': 'Bearer' }).end();

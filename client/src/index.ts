@@ -20,6 +20,6 @@ export type { Sidecar, SidecarOptions };
  * const sidecar = await startSidecar({ address, port: 8080 });
  */
 export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
-  // Loaded here, so that a program that only calls does not load the SDK's server.
+  // Loaded here, so that a program that only calls does not load a server.
   return (await import('./sidecar/index.ts')).startSidecar(options);
 }

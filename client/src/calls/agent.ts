@@ -21,6 +21,7 @@ import {
   RpcError,
   requestOf,
   textOf,
+  writeResult,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
@@ -91,7 +92,7 @@ export class PrivateAgent {
     let empty = true;
     for await (const event of this.#exchange(method, normaliseParams(method, params), asking)) {
       empty = false;
-      yield event;
+      yield asking.legacy ? event : writeResult('jsonrpc-1.0', method, event);
     }
     if (empty) throw emptyAnswer();
   }

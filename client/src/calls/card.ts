@@ -1,4 +1,4 @@
-import { type JsonObject, objectsIn, signedCoverage, textOf } from '@tacet/shared/a2a';
+import { type JsonObject, objectsIn, readAgentCard, signedCoverage, textOf } from '@tacet/shared/a2a';
 import { type Address, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { JWK } from 'jose';
@@ -9,10 +9,10 @@ export function privateInterfaces(card: JsonObject, binding: string): JsonObject
   return objectsIn(card.supportedInterfaces).filter((entry) => textOf(entry.protocolBinding).toLowerCase() === wanted);
 }
 
-/** The card with these interfaces and no others, in the fields of either version. The edit voids its signatures (A2A §8.4). */
+/** The card in 1.0, whatever its owner wrote, with these interfaces and no others. The edit voids its signatures (A2A §8.4). */
 export function withInterfaces(card: JsonObject, supportedInterfaces: JsonObject[]): JsonObject {
   const { url, preferredTransport, additionalInterfaces, protocolVersion, signatures, ...rest } = card;
-  return { ...rest, supportedInterfaces };
+  return { ...rest, ...readAgentCard(card).fields, supportedInterfaces };
 }
 
 /** Throws unless one of `keys` signed the card. */

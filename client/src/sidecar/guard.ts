@@ -12,46 +12,54 @@ export interface Known {
 }
 
 /**
- * Says why a request is refused, if it is. Whoever reaches the sidecar spends its tokens and reads its tasks,
+ * Throws for a request that a foreign web page may have made. Whoever reaches the sidecar spends its tokens and reads its tasks,
  * and a web page can reach loopback: across origins, or through a name that it rebinds.
  */
-export function refusalOf(headers: IncomingHttpHeaders, known: Known): string | undefined {
+export function checkOrigin(headers: IncomingHttpHeaders, known: Known): void {
   const { host = '', origin } = headers;
   const name = /^(\[[0-9a-f:]+\]|[a-z0-9._-]+)(?::\d{1,5})?$/.exec(host.toLowerCase())?.[1];
   if (name === undefined || !(isLoopback(name) || known.hosts.includes(name))) {
-    return 'This sidecar does not answer under that Host. Allow the name with --allow-host or --public-url.';
+    throw new TacetError(
+      'FOREIGN_REQUEST',
+      'This sidecar does not answer under that Host. Allow the name with --allow-host or --public-url.',
+    );
   }
   // A browser sends no Origin when a page loads an image or a frame.
   const foreign =
     origin === undefined
       ? ['cross-site', 'same-site'].includes(String(headers['sec-fetch-site']))
       : !known.origins.includes(origin) && origin !== `http://${host}` && origin !== `https://${host}`;
-  return foreign ? 'This sidecar does not answer that web page. Allow its origin with --allow-origin.' : undefined;
+  if (foreign)
+    throw new TacetError(
+      'FOREIGN_REQUEST',
+      'This sidecar does not answer that web page. Allow its origin with --allow-origin.',
+    );
 }
 
 const isSame = (a: string, b: string): boolean =>
   timingSafeEqual(hash('sha256', a, 'buffer'), hash('sha256', b, 'buffer'));
 
-/**
- * Throws unless the caller shows the secret or, where there is none, is this process's user.
- * Resolves to the start of `path` that held the secret: a program that cannot add a header has it in its base URL.
- */
+/** The start of `path` that holds the secret, if it does: a program that cannot add a header has it in its base URL. */
+export function secretIn(path: string, secret: string | undefined): string {
+  const start = secret === undefined ? '' : path.slice(0, secret.length + 1);
+  return start && isSame(start, `/${secret}`) ? start : '';
+}
+
+/** Throws unless the caller shows the secret or, where there is none, is this process's user. */
 export async function checkCaller(
   request: IncomingMessage,
   path: string,
   { secret, socket }: { readonly secret?: string | undefined; readonly socket?: string | undefined },
-): Promise<string> {
+): Promise<void> {
   if (secret !== undefined) {
-    const start = path.slice(0, secret.length + 1);
-    if (isSame(start, `/${secret}`)) return start;
-    if (isSame(String(request.headers['tacet-secret'] ?? ''), secret)) return '';
+    if (secretIn(path, secret) || isSame(String(request.headers['tacet-secret'] ?? ''), secret)) return;
     throw new TacetError(
       'FOREIGN_USER',
       'This sidecar needs its secret. Put it in a Tacet-Secret header, or at the start of the path: /SECRET/.',
     );
   }
   // The mode of a Unix socket's file has already kept the others out.
-  if (socket !== undefined || (await isOwnUser(request.socket))) return '';
+  if (socket !== undefined || (await isOwnUser(request.socket))) return;
   throw new TacetError(
     'FOREIGN_USER',
     'This sidecar serves only its own user on its own machine. To serve others, start it with --secret-file.',

@@ -1,5 +1,5 @@
 /** A local server that makes private agents look like ordinary ones: JSON-RPC and HTTP+JSON, in A2A 1.0 and 0.3. */
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { createServer } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { loadTls } from '@tacet/runtime/net';
@@ -7,7 +7,7 @@ import { parseSettings } from '@tacet/runtime/settings';
 import { type SidecarOptions, servedAgents, sidecarSchema } from '../serving/index.ts';
 import { Caller, type GatewayStatus } from '../session/caller.ts';
 import { startListening } from './listener.ts';
-import { Routes } from './routes.ts';
+import { routes } from './routes.ts';
 
 export type { SidecarOptions };
 
@@ -38,10 +38,10 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   const opening = listening.then(() => Caller.open([...agents.values()], settings));
   const ready = opening.then(async (caller) => {
     const addresses = [...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? ''] as const);
-    return new Routes(caller, { ...settings, secret: (await listening).secret }, new Map(addresses));
+    return routes(caller, { ...settings, secret: (await listening).secret }, new Map(addresses));
   });
-  server.on('request', (request: IncomingMessage, response: ServerResponse) => {
-    ready.then((routes) => routes.serve(request, response)).catch(() => response.destroy());
+  server.on('request', (request, response) => {
+    ready.then((serve) => serve(request, response)).catch(() => response.destroy());
   });
   await ready.catch(async (error) => {
     server.close().closeAllConnections();

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import type { ServerResponse } from 'node:http';
 import { encodeSse, type Json, SSE_KEEP_ALIVE, SSE_TYPE, stringifyJson } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
+import type { Failure } from './adapters.ts';
 
 const STREAM_HEADERS = { 'content-type': SSE_TYPE, 'cache-control': 'no-cache', 'x-accel-buffering': 'no' };
 const PADDED_HEADERS = { ...STREAM_HEADERS, 'content-type': 'application/json' };
@@ -39,17 +40,15 @@ export class Responder {
     for (const [name, value] of headers) this.#response.setHeader(name, value);
   }
 
-  /** The head waits for the first event or keep-alive, so that a call that fails at once still gets plain JSON. */
-  expectStream(): void {
-    this.#streaming = true;
-    this.keepAlive();
-  }
-
-  /** Fills each silence: a stream's with a comment, and a document's with white space, which settles its status at 200. */
-  keepAlive(): void {
+  /**
+   * Fills each silence from now on. A stream's comment and the white space before a document settle the status at 200,
+   * and an interim response does not. Until the first of them, a call that fails gets plain JSON.
+   */
+  keepAlive(filler: 'comment' | 'space' | 'interim'): void {
     if (this.signal.aborted) return;
     this.#timer ??= setInterval(() => {
-      if (this.#streaming) return this.write(SSE_KEEP_ALIVE);
+      if (filler === 'comment') return this.write(SSE_KEEP_ALIVE);
+      if (filler === 'interim') return this.started ? undefined : this.#response.writeProcessing();
       if (!this.started) this.#response.writeHead(200, PADDED_HEADERS);
       this.#response.write('\n');
     }, this.#keepAliveMs);
@@ -69,8 +68,13 @@ export class Responder {
     if (this.#response.writableNeedDrain) await once(this.#response, 'drain', { signal: this.signal });
   }
 
+  fail({ status, body, asEvent }: Failure, contentType: string): void {
+    if (asEvent && this.#refusal === undefined) this.write('');
+    this.json(status, body, contentType);
+  }
+
   /** Sends the whole answer. Once a stream has begun that can only be an error, and goes as its last event. */
-  json(status: number, body: Json, contentType = 'application/json'): void {
+  json(status: number, body: Json, contentType: string): void {
     const text = stringifyJson(body);
     const last = this.started && this.#streaming ? encodeSse(text, 'error') : text;
     clearInterval(this.#timer);
@@ -82,9 +86,8 @@ export class Responder {
     this.#response.end(last);
   }
 
-  end(status = 200): void {
+  end(): void {
     clearInterval(this.#timer);
-    if (!this.started) this.#response.writeHead(status, this.#streaming ? STREAM_HEADERS : {});
     this.#response.end();
   }
 }

@@ -1,112 +1,171 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { a2aError, errorResponse, type Json, salvageId } from '@tacet/shared/a2a';
-import type { Fields } from '@tacet/shared/bhttp';
-import { TacetError } from '@tacet/shared/errors';
-import type { PrivateAgent } from '../calls/agent.ts';
+import { getRequestListener, type HttpBindings } from '@hono/node-server';
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
+import {
+  a2aError,
+  dualCard,
+  encodeSse,
+  errorObject,
+  isLegacy,
+  isObject,
+  isStreaming,
+  type JsonObject,
+  pickHeaders,
+  stringifyJson,
+  writeError,
+} from '@tacet/shared/a2a';
+import { type Context, Hono } from 'hono';
+import { etag } from 'hono/etag';
+import type { ContentfulStatusCode } from 'hono/utils/http-status';
+import type { Asking, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
 import type { Caller } from '../session/caller.ts';
-import { CardCache, localCard, sendCard, withLegacyFields } from './card.ts';
-import { Exchange } from './exchange.ts';
-import { answerCors, checkCaller, type Known, refusalOf } from './guard.ts';
-import { serveJsonRpc } from './json-rpc.ts';
-import { bodyOf, isJson, versionOf } from './request.ts';
+import { type Adapter, httpJson, jsonRpc } from './adapters.ts';
+import { CARD_MAX_AGE_S, CardCache, localCard } from './card.ts';
+import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
+import { type LocalRequest, readRequest } from './request.ts';
 import { Responder } from './responder.ts';
-import { failRest, serveRest } from './rest.ts';
 
-const CARD_PATHS = ['/.well-known/agent-card.json', '/.well-known/agent.json'];
+type Env = { Bindings: HttpBindings };
 
-/** An agent, and the path under which it is served. */
-interface Mount {
-  readonly prefix: string;
+/** One local request on its way to an agent. */
+interface Visit {
+  readonly request: LocalRequest;
+  readonly responder: Responder;
   readonly agent: PrivateAgent;
-  readonly cards: CardCache;
+  /** Gives a card the URLs under which this caller reaches the sidecar. */
+  localise(card: JsonObject): JsonObject;
 }
 
-/** Finds what a local request is for, and answers it. */
-export class Routes {
-  readonly #caller: Caller;
-  readonly #settings: SidecarSettings;
-  readonly #mounts: readonly Mount[];
-  readonly #known: Known;
-  readonly #publicUrl: URL | undefined;
+/** The sidecar's routes. `agents` maps each path prefix to an address, longer prefixes first. */
+export function routes(
+  caller: Caller,
+  settings: SidecarSettings,
+  agents: ReadonlyMap<string, string>,
+): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
+  const { secret, binding, legacyCard = !settings.keepMessageIds } = settings;
+  const publicUrl = settings.publicUrl ? new URL(settings.publicUrl) : undefined;
+  const publicPath = publicUrl?.pathname.replace(/\/+$/, '') ?? '';
+  const names = [settings.host.toLowerCase(), ...settings.allowHosts, ...(publicUrl ? [publicUrl.hostname] : [])];
+  // A page can reach loopback as 0.0.0.0, so that is never a name of ours.
+  const known = { hosts: names.filter((name) => name !== '0.0.0.0'), origins: settings.allowOrigins };
 
-  /** `agents` maps each path prefix to an address, longer prefixes first. */
-  constructor(caller: Caller, settings: SidecarSettings, agents: ReadonlyMap<string, string>) {
-    this.#caller = caller;
-    this.#settings = settings;
-    this.#mounts = [...agents].map(([prefix, address]) => {
-      const agent = caller.agent(address);
-      return { prefix, agent, cards: new CardCache(agent) };
-    });
-    this.#publicUrl = settings.publicUrl ? new URL(settings.publicUrl) : undefined;
-    const hosts = [settings.host.toLowerCase(), ...settings.allowHosts, this.#publicUrl?.hostname];
-    // A page can reach loopback as 0.0.0.0, so that is never a name of ours.
-    this.#known = {
-      hosts: hosts.filter((host) => host !== undefined).filter((host) => host !== '0.0.0.0'),
-      origins: settings.allowOrigins,
-    };
+  /** A proxy in front may or may not strip the public URL's path. */
+  function pathOf({ url }: { readonly url: string }): string {
+    const { pathname } = new URL(url);
+    return `${pathname}/`.startsWith(`${publicPath}/`) ? pathname.slice(publicPath.length) : pathname;
   }
+  const app = new Hono<Env>({
+    getPath(request): string {
+      const path = pathOf(request);
+      return path.slice(secretIn(path, secret).length) || '/';
+    },
+  });
 
-  async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const responder = new Responder(response, this.#settings.keepAliveMs);
-    const refusal = refusalOf(request.headers, this.#known);
-    if (refusal) return failRest(responder, new TacetError('FOREIGN_REQUEST', refusal), false, 403);
-    if (answerCors(request, response)) return;
-
-    const [target = '', search] = (request.url ?? '').split(/\?(.*)/s);
-    const query = new URLSearchParams(search);
-    const version = versionOf(request, query);
-    // A proxy in front may or may not strip the public URL's path.
-    const publicPath = this.#publicUrl?.pathname.replace(/\/+$/, '') ?? '';
-    const guarded = within(publicPath, target) ?? target;
-    const shown = await checkCaller(request, guarded, this.#settings).catch((error) =>
-      failRest(responder, error, false, 403),
-    );
-    if (shown === undefined) return;
-    const local = guarded.slice(shown.length) || '/';
-    let legacy = false;
+  app.use(async (c, next) => {
+    const { incoming, outgoing } = c.env;
     try {
-      if (request.method === 'GET' && local === '/tacet/status') {
-        return responder.json(200, { gateways: await this.#caller.status() } as unknown as Json);
-      }
-      const mount = this.#mounts.find(({ prefix }) => within(prefix, local) !== undefined);
-      if (!mount)
-        throw a2aError(
-          'METHOD_NOT_FOUND',
-          `No agent is served here. Try ${this.#mounts.map(({ prefix }) => `${prefix}/`).join(', ')}.`,
-        );
-      const path = within(mount.prefix, local) ?? '/';
-      const origin =
-        this.#publicUrl?.origin ?? `${this.#settings.tlsCert ? 'https' : 'http'}://${request.headers.host}`;
-      const site = { base: origin + publicPath + shown + mount.prefix, binding: this.#settings.binding };
-      const headers: Fields = Object.entries(request.headers).map(([name, value]) => [name, String(value)]);
-      const open = (old: boolean): Exchange => new Exchange(mount.agent, site, { headers, legacy: old }, responder);
-
-      if (CARD_PATHS.includes(path) && (request.method === 'GET' || request.method === 'HEAD')) {
-        const { card, fetchedAt } = await mount.cards.get(open(false).asking);
-        const current = localCard(card, site.base, site.binding);
-        const { legacyCard = !this.#settings.keepMessageIds } = this.#settings;
-        const both = version === '0.3' || (version === '' && legacyCard);
-        return sendCard(request, response, both ? await withLegacyFields(current) : current, fetchedAt);
-      }
-      const { bytes: body, tooLarge } = await bodyOf(request);
-      if (request.method === 'POST' && path === '/') {
-        const fault = isJson(request)
-          ? tooLarge
-          : a2aError('CONTENT_TYPE_NOT_SUPPORTED', 'Send the request as application/json.');
-        if (fault) return responder.json(200, errorResponse(salvageId(body), fault));
-        return await serveJsonRpc(body, version, open);
-      }
-      legacy = version === '0.3' || (version === '' && path.startsWith('/v1/'));
-      if (tooLarge) return failRest(responder, tooLarge, legacy, 413);
-      serveRest(request, { path, query, body, version: legacy ? '0.3' : version || '1.0' }, open(legacy));
+      checkOrigin(incoming.headers, known);
+      // A browser sends no secret with a preflight, whose answer tells nothing.
+      if (answerCors(incoming, outgoing)) return RESPONSE_ALREADY_SENT;
+      await checkCaller(incoming, pathOf(c.req), settings);
     } catch (error) {
-      failRest(responder, error, legacy);
+      const { message, data } = errorObject(error);
+      return c.json({ error: { code: 403, status: 'PERMISSION_DENIED', message, details: data as unknown } }, 403);
     }
+    return next();
+  });
+  app.get('/tacet/status', async (c) => c.json({ gateways: await caller.status() }));
+
+  for (const [prefix, address] of agents) {
+    const agent = caller.agent(address);
+    const cards = new CardCache(agent);
+    const visit = async (c: Context<Env>): Promise<Visit> => {
+      const { incoming, outgoing } = c.env;
+      const origin = publicUrl?.origin ?? `${settings.tlsCert ? 'https' : 'http'}://${incoming.headers.host}`;
+      const base = origin + publicPath + secretIn(pathOf(c.req), secret) + prefix;
+      return {
+        agent,
+        responder: new Responder(outgoing, settings.keepAliveMs),
+        request: await readRequest(incoming, c.req.path.slice(prefix.length) || '/', new URL(c.req.url).searchParams),
+        localise: (card) => localCard(card, base, binding),
+      };
+    };
+
+    for (const file of ['agent-card.json', 'agent.json']) {
+      app.get(`${prefix}/.well-known/${file}`, etag(), async (c) => serveCard(c, await visit(c), cards, legacyCard));
+    }
+    app.all(`${prefix}/*`, async (c) => {
+      const call = await visit(c);
+      const { verb, path } = call.request;
+      await serveCall(call, (verb === 'POST' && path === '/' ? jsonRpc : httpJson)(call.request));
+      return RESPONSE_ALREADY_SENT;
+    });
+  }
+
+  const served = [...agents.keys()].map((prefix) => `${prefix}/`).join(', ');
+  app.notFound((c) => refuse(c, a2aError('METHOD_NOT_FOUND', `No agent is served here. Try ${served}.`)));
+  app.onError((error, c) => refuse(c, error));
+  return getRequestListener(app.fetch, { overrideGlobalObjects: false });
+}
+
+function refuse(c: Context<Env>, error: unknown): Response {
+  const { status, body } = writeError('rest-1.0', errorObject(error));
+  return c.body(stringifyJson(body), status as ContentfulStatusCode, { 'content-type': 'application/json' });
+}
+
+async function serveCall({ request, responder, agent, localise }: Visit, adapter: Adapter): Promise<void> {
+  try {
+    const { dialect, method, params } = adapter.read();
+    const asking = askingFor(request, responder, isLegacy(dialect));
+    if (isStreaming(method)) {
+      responder.keepAlive('comment');
+      for await (const event of agent.stream(method, params, asking)) {
+        responder.write(encodeSse(stringifyJson(adapter.success(method, event))));
+        await responder.drained();
+      }
+      return responder.end();
+    }
+    // The agent names the extensions that it used in a header, for which the head has to wait.
+    const headIsKnown = adapter.alwaysOk && pickHeaders(request.headers, ['a2a-extensions']).length === 0;
+    if (request.habits.takesInterim) responder.keepAlive('interim');
+    else if (headIsKnown) responder.keepAlive('space');
+    const result = await agent.call(method, params, asking);
+    const local = method === 'GetExtendedAgentCard' && isObject(result) ? localise(result) : result;
+    responder.json(200, adapter.success(method, local), adapter.contentType);
+  } catch (error) {
+    responder.fail(adapter.failure(errorObject(error)), adapter.contentType);
   }
 }
 
-/** The rest of `path` below `prefix`, if it is below it. */
-function within(prefix: string, path: string): string | undefined {
-  return path === prefix || path.startsWith(`${prefix}/`) ? path.slice(prefix.length) || '/' : undefined;
+async function serveCard(c: Context<Env>, visit: Visit, cards: CardCache, legacyCard: boolean): Promise<Response> {
+  const { request, responder, localise } = visit;
+  if (request.habits.takesInterim) responder.keepAlive('interim');
+  try {
+    const { card, fetchedAt } = await cards.get(askingFor(request, responder, false));
+    const both = request.version === '0.3' || (request.version === '' && legacyCard);
+    return c.body(stringifyJson(both ? dualCard(localise(card)) : localise(card)), 200, {
+      'content-type': 'application/json',
+      'cache-control': `private, max-age=${CARD_MAX_AGE_S}`,
+      'last-modified': new Date(fetchedAt).toUTCString(),
+      vary: 'A2A-Version, Origin',
+    });
+  } catch (error) {
+    responder.fail(writeError('rest-1.0', errorObject(error)), 'application/json');
+    return RESPONSE_ALREADY_SENT;
+  }
+}
+
+function askingFor({ headers }: LocalRequest, responder: Responder, legacy: boolean): Asking {
+  const spelled = (name: string): string => (legacy && name === 'a2a-extensions' ? `x-${name}` : name);
+  return {
+    headers,
+    legacy,
+    signal: responder.signal,
+    onHead: (status, fields) =>
+      responder.adopt(
+        status,
+        fields.map(([name, value]) => [spelled(name), value]),
+      ),
+  };
 }
