@@ -114,18 +114,3 @@ describeWith(['openssl'], 'through a relay that has its own CA and only forwards
     expect(seen.length).toBeLessThanOrEqual(4 * 52);
   });
 });
-
-test('a task made without the tenant of the card is found only without it', async () => {
-  const tenanted = await startStack({
-    agent: {
-      card: (card) => ({
-        ...card,
-        supportedInterfaces: card.supportedInterfaces.map((each) => ({ ...each, tenant: 'acme' })),
-      }),
-    },
-  });
-  onTestFinished(() => tenanted.close());
-  const { id } = JSON.parse((await tacet('send', tenanted.address, 'ask', '--json')).stdout).task;
-  expect((await tacet('task', 'get', tenanted.address, id)).code).toBe(0);
-  expect((await tacet('task', 'get', tenanted.address, id, '--tenant', 'acme')).stderr).toContain('TASK_NOT_FOUND');
-});

@@ -14,7 +14,10 @@ const owner = await generateKeyPair('ES256', { extractable: true });
 const sign = generateAgentCardSignature(owner.privateKey, { alg: 'ES256', kid: 'owner', typ: 'JOSE' });
 const stack = await startStack({
   agent: { card: sign },
-  gateway: (url) => ({ tokens: 'required', agents: { demo: url, signed: { url, card: { unchanged: true } } } }),
+  gateway: (url) => ({
+    tokens: 'required',
+    agents: { demo: { url, tenants: ['t'] }, signed: { url, card: { unchanged: true } } },
+  }),
 });
 afterAll(() => stack.close());
 const account = await stack.addAccount('caller');
