@@ -112,6 +112,15 @@ describe('a request works once', () => {
     await expect(b.check(params)).resolves.toBeDefined();
   });
 
+  it("a gateway may fill in the agent's only tenant, and no other", async () => {
+    const b = await callee();
+    const params = await b.prepare();
+    const check = (tenant: string) =>
+      b.verifier.check({ method: 'SendMessage', params: { ...params, tenant }, soleTenant: 'ours' });
+    await expect(check('theirs')).rejects.toEqual(code('HOLDER_PROOF_INVALID'));
+    await expect(check('ours')).resolves.toBeDefined();
+  });
+
   it('a verifier that knows its URL takes only sends that are meant for it', async () => {
     const b = await callee({ audience: 'https://b.example' });
     await expect(b.call({}, { audience: 'https://B.example/' })).resolves.toBeDefined();

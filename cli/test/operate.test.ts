@@ -125,6 +125,21 @@ describe('tacet check', () => {
     expect(await relayCheck({ relayUrl: `http://127.0.0.1:${await freePort()}` })).toMatchObject({ result: 'skipped' });
   });
 
+  it('fails a verifier that could allow no send', async () => {
+    const ca2a = { trustedRoots: ['1'.repeat(64)], allow: ['read'] };
+    const each = {
+      sound: ca2a,
+      closed: { ...ca2a, allow: [] },
+      deviceless: { ...ca2a, attester: { platform: 'tdx', reportDir: join(scratchDir(), 'none') } },
+      absent: { mode: 'passthrough' },
+    };
+    const agents = Object.fromEntries(
+      Object.entries(each).map(([name, ca2a]) => [name, { url: stack.agent.url, ca2a }]),
+    );
+    const findings = await checkGateway(gatewaySchema.parse({ data: stack.data, relayUrl: stack.relayUrl, agents }));
+    expect(findings.slice(1).map(({ result }) => result)).toEqual(['ok', 'failed', 'failed', 'failed']);
+  });
+
   it('fails a data folder that is a file, and a port that is named twice', async () => {
     const config = gatewaySchema.parse({ data: file('a'), relayUrl: stack.relayUrl, agents: { a: stack.agent.url } });
     await expect(checkGateway(config)).rejects.toThrow('is a file');

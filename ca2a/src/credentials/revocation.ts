@@ -1,11 +1,16 @@
 import { statSync } from 'node:fs';
 import { z } from 'zod';
-import { MAX_UNIX_SECONDS, parseAs, readJsonFile } from '../encoding/index.ts';
+import { parseAs, readJsonFile } from '../encoding/index.ts';
 import type { Credential } from './credential.ts';
 import { publicKeySchema } from './keys.ts';
 
+/** An entry dated later, as by a count of milliseconds or one digit too many, would never come into force. */
+const YEAR_2100 = 4_102_444_800;
 const SECONDS = 'expected a Unix time in seconds, as `date +%s` prints it';
-const revoked_at = z.int(SECONDS).min(0, SECONDS).max(MAX_UNIX_SECONDS, `${SECONDS}. This one is in milliseconds`);
+const revoked_at = z
+  .int(SECONDS)
+  .min(0, SECONDS)
+  .max(YEAR_2100, `${SECONDS}. This one is in milliseconds, or after the year 2100`);
 const listSchema = z.strictObject({
   version: z.literal(1),
   revoked: z.array(

@@ -26,6 +26,7 @@ export const OwnKey = {
 } as const;
 export const REQUEST_KEYS: readonly string[] = [...CA2A_KEYS, ...Object.values(OwnKey)];
 const RECORD_KEY = 'urn:tacet:ca2a:v1:record';
+const SCOPE_KEY = 'urn:tacet:ca2a:v1:effective_scope';
 
 function objectOrEmpty(value: Json | undefined): JsonObject {
   return isObject(value) ? value : {};
@@ -59,12 +60,19 @@ export function withMessageMetadata(params: JsonObject, added: object): JsonObje
   return { ...params, message: withMetadata(params.message, added) };
 }
 
-/** Returns a record to the caller, in the metadata of a task, message or update. */
-export function withRecord<Node extends object>(node: Node, record: object): Node {
-  return withMetadata(node as JsonObject, { [RECORD_KEY]: record }) as Node;
+/** Returns a record to the caller, with all that it could have asked for, in the metadata of a task, message or update. */
+export function withRecord<Node extends object>(
+  node: Node,
+  { record, effectiveScope }: { record: object; effectiveScope: readonly string[] },
+): Node {
+  return withMetadata(node as JsonObject, { [RECORD_KEY]: record, [SCOPE_KEY]: effectiveScope }) as Node;
 }
 
 /** The record that `withRecord` added, unverified. */
 export function recordIn(node: object): unknown {
   return objectOrEmpty((node as JsonObject).metadata)[RECORD_KEY];
+}
+
+export function effectiveScopeIn(node: object): Json | undefined {
+  return objectOrEmpty((node as JsonObject).metadata)[SCOPE_KEY];
 }

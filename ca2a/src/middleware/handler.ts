@@ -28,6 +28,9 @@ export function delegationOf(context: ServerCallContext): Delegation | undefined
  */
 export function withDelegation(inner: A2ARequestHandler, verifier: Verifier): A2ARequestHandler {
   const declare = (card: AgentCard): AgentCard => {
+    // A card that its owner signed with the extension in it keeps its signatures.
+    const listed = card.capabilities?.extensions?.find(({ uri }) => uri === EXTENSION_URI);
+    if (listed && Boolean(listed.required) === verifier.required) return card;
     const declared = declareExtension(card as unknown as JsonObject, verifier.required);
     return { ...declared, signatures: [] } as unknown as AgentCard;
   };
@@ -36,18 +39,18 @@ export function withDelegation(inner: A2ARequestHandler, verifier: Verifier): A2
     getAuthenticatedExtendedAgentCard: async (...call) =>
       declare(await inner.getAuthenticatedExtendedAgentCard(...call)),
     async sendMessage(request, context): Promise<Message | Task> {
-      const result = await inner.sendMessage(await admit(verifier, 'SendMessage', request, context), context);
-      const record = delegationOf(context)?.record;
-      return record ? withRecord(result, record) : result;
+      const result = await inner.sendMessage(await admit(verifier, inner, 'SendMessage', request, context), context);
+      const granted = delegationOf(context);
+      return granted ? withRecord(result, granted) : result;
     },
     async *sendMessageStream(request, context): AsyncGenerator<StreamResponse, void, undefined> {
-      const admitted = await admit(verifier, 'SendStreamingMessage', request, context);
-      let record = delegationOf(context)?.record;
+      const admitted = await admit(verifier, inner, 'SendStreamingMessage', request, context);
+      let granted = delegationOf(context);
       for await (const event of inner.sendMessageStream(admitted, context)) {
         const { payload } = event;
-        const annotated = record && payload && { payload: { ...payload, value: withRecord(payload.value, record) } };
+        const annotated = granted && payload && { payload: { ...payload, value: withRecord(payload.value, granted) } };
         yield (annotated as StreamResponse | undefined) ?? event;
-        record = undefined;
+        granted = undefined;
       }
     },
     getTask: inner.getTask.bind(inner),
@@ -63,12 +66,15 @@ export function withDelegation(inner: A2ARequestHandler, verifier: Verifier): A2
 
 async function admit(
   verifier: Verifier,
+  inner: A2ARequestHandler,
   method: SendMethod,
   request: SendMessageRequest,
   context: ServerCallContext,
 ): Promise<SendMessageRequest> {
   const params = SendMessageRequest.toJSON(request) as JsonObject;
-  const allowed = await verifier.check({ method, params }).catch((error: unknown) => {
+  const tenants = request.tenant ? (await inner.getAgentCard()).supportedInterfaces.map(({ tenant }) => tenant) : [];
+  const soleTenant = new Set(tenants).size === 1 ? tenants[0] : undefined;
+  const allowed = await verifier.check({ method, params, soleTenant }).catch((error: unknown) => {
     throw toSdkError(error);
   });
   if (!allowed) return request;

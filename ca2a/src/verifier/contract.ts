@@ -30,6 +30,8 @@ export interface Send {
   readonly params: JsonObject;
   /** When the request began to arrive, in Unix milliseconds. Now by default. */
   readonly openedAt?: number;
+  /** The agent's one tenant. A gateway fills it in for a caller who named none, which changes nothing. */
+  readonly soleTenant?: string;
 }
 
 export interface Allowed {

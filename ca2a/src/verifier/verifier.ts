@@ -181,9 +181,11 @@ export class Verifier {
     }
   }
 
-  #verifyInstruction({ recordId, chain }: PeerRequest, { method, params }: Send): void {
+  #verifyInstruction({ recordId, chain }: PeerRequest, { method, params, soleTenant }: Send): void {
     if (claimsBinding(recordId)) {
       if (binds(recordId, { method, chain, params })) return;
+      const { tenant, ...unaddressed } = params;
+      if (soleTenant && tenant === soleTenant && binds(recordId, { method, chain, params: unaddressed })) return;
       throw new TacetError('HOLDER_PROOF_INVALID', 'The method, params or chain changed after the proof was signed.');
     }
     if (this.#settings.acceptReferenceCallers) return;

@@ -61,10 +61,10 @@ export async function runCoverDemo(): Promise<void> {
 /** Starts on a slot's edge, and lasts a fixed time unless the work takes longer. */
 async function phase(name: string, work: () => Promise<void>): Promise<Phase> {
   const from = Math.ceil(tapClock() / TICK_MS) * TICK_MS;
-  await sleep(from - tapClock());
+  await sleep(Math.max(0, from - tapClock()));
   await work();
   const to = Math.max(from + PHASE_MS, Math.ceil(tapClock() / TICK_MS) * TICK_MS);
-  await sleep(to - tapClock());
+  await sleep(Math.max(0, to - tapClock()));
   return { name, from, to };
 }
 

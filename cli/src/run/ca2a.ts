@@ -79,6 +79,7 @@ export const revoke: Run = async ({ args: [list = ''], settings }) => {
   await whileLocked(list, async () => {
     const exists = existsSync(list);
     const revoked = [...(exists ? parseRevocations(readJsonFile(list, 'CONFIG_ERROR'), list) : []), ...added];
+    parseRevocations({ version: 1, revoked }, 'The new list');
     // The gateway may run as another user, and refuses every chain if it cannot read the list.
     const mode = exists ? (await stat(list)).mode : 0o644;
     await writePrivate(list, `${JSON.stringify({ version: 1, revoked }, null, 2)}\n`);

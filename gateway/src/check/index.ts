@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { checkDataFolder, type Finding, finding } from '@tacet/runtime/checks';
@@ -11,7 +12,7 @@ import { edgeSettingsOf, type GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
 import { checkState } from '../state/index.ts';
 import { parseRedisUrl } from '../store/redis-url.ts';
-import { createVerifiers } from '../verifier/index.ts';
+import { createVerifiers, type VerifierSettings, type Verifiers } from '../verifier/index.ts';
 import { checkRelayUrl } from './relay.ts';
 
 /**
@@ -38,14 +39,33 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
     store: { putIfAbsent: unused },
     records: { keep: unused },
     identity: { publicKey: '', derive: () => new Uint8Array(32) },
-    ring: { secrets: () => [], onChange: () => () => {} },
+    ring: {
+      secrets: () => [{ start: 0, end: Infinity, generation: 0, secret: randomBytes(32) }],
+      onChange: () => () => {},
+    },
   };
-  await (await createVerifiers({ agents, ...state, logger: silentLogger })).close();
+  const verifiers = await createVerifiers({ agents, ...state, logger: silentLogger });
+  const guarded = Object.entries(agents).filter(([, { ca2a }]) => ca2a && ca2a.mode !== 'off');
+  const offers = guarded.map(([name, { ca2a }]) => finding(`ca2a ${name}`, () => tryOffer(verifiers, name, ca2a)));
 
-  const peers = [checkRelayUrl(config.relayUrl, identity?.publicKey)];
+  const peers = [checkRelayUrl(config.relayUrl, identity?.publicKey), ...offers];
   if (redis)
     peers.push(finding('store', () => checkState(config).then(() => 'Redis answers, and is fit to hold the store.')));
-  return [...strayAgents(config), ...(await Promise.all(peers))];
+  return [...strayAgents(config), ...(await Promise.all(peers).finally(() => verifiers.close()))];
+}
+
+/** An offer shows that the attestation device works, or that the agent's middleware answers. */
+async function tryOffer(verifiers: Verifiers, agent: string, ca2a: VerifierSettings | undefined): Promise<string> {
+  const { require, sevSnp, tdx, tpm } = ca2a?.callerAttestation ?? {};
+  if (ca2a?.allow?.length === 0) throw new Error('Its allow list is empty, so every delegated send is refused.');
+  if (require === 'hardware' && !(sevSnp ?? tdx ?? tpm)) {
+    throw new Error('It requires hardware of callers and accepts no platform. Add sevSnp, tdx or tpm.');
+  }
+  await verifiers.sources
+    .get(agent)
+    ?.offer('check')
+    .catch((error) => Promise.reject(error.cause ?? error));
+  return 'It makes offers.';
 }
 
 /** A gateway starts with a scope that names no agent of its own, whose tokens then reach nothing by that name. */

@@ -54,7 +54,7 @@ function unchanged(params: JsonObject): Verdict {
   return { params, headers: [], replyHeaders: [], annotate: (result) => result };
 }
 
-function verdictFor({ params, sealedParts, capability, handle, record }: Allowed): Verdict {
+function verdictFor({ params, sealedParts, capability, handle, ...granted }: Allowed): Verdict {
   const message = params.message as JsonObject;
   return {
     params: sealedParts ? { ...params, message: { ...message, parts: sealedParts } } : params,
@@ -65,7 +65,7 @@ function verdictFor({ params, sealedParts, capability, handle, record }: Allowed
     replyHeaders: [['a2a-extensions', EXTENSION_URI]],
     annotate: (result) =>
       Object.fromEntries(
-        Object.entries(result).map(([kind, node]) => [kind, isObject(node) ? withRecord(node, record) : node]),
+        Object.entries(result).map(([kind, node]) => [kind, isObject(node) ? withRecord(node, granted) : node]),
       ),
   };
 }

@@ -28,6 +28,7 @@ interface Parts {
 
 export interface Verifiers {
   readonly guards: Map<string, Guard>;
+  readonly sources: ReadonlyMap<string, OfferSource>;
   /** Serves GetChannelOffer. */
   readonly offer: Handler;
   close(): Promise<void>;
@@ -56,6 +57,7 @@ export async function createVerifiers(parts: Parts): Promise<Verifiers> {
 
   return {
     guards,
+    sources: offers,
     async offer({ opening, path }): Promise<Reply> {
       const source = offers.get(opening.agent);
       // Offers need no token, so an unknown agent gets the same answer as one without cA2A.
