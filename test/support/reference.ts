@@ -35,7 +35,8 @@ Results go to standard output and all else to standard error. [errors.md](errors
 
 Every flag has a variable: \`TACET_RELAY_URL\` stands for \`--relay-url\`, and \`TACET_RUNS=false\` for \`--no-runs\`. The values of
 a repeatable flag are separated by white space. Flags win over variables, and variables over the
-[\`--config\` file](configuration.md). Quote an address, since it holds \`#\` and \`&\`.
+[\`--config\` file](configuration.md). A variable that is empty, or is a flag's but for a typing slip, is an error.
+Quote an address, since it holds \`#\` and \`&\`.
 
 ${table(['command', 'what it does'], ...index)}
 
@@ -105,11 +106,13 @@ export function configurationReference(schemas: Record<string, object>) {
 [sidecar](#tacet-proxy). A gateway's file also serves the commands that act on its store, and a sidecar's serves \`send\`,
 \`card\`, \`agents\`, \`task\` and \`status\`. \`tacet check --config FILE\` validates one.
 
-- [Flags and variables](commands.md) win over the file. An unknown key is an error.
+- [Flags and variables](commands.md) win over the file. An unknown key, an empty value and an empty file are errors.
+- \`--agent\` and \`--gateway\` change the URL of the file's entry of that name, and leave its other keys in force.
+- What could be read in two ways is refused with its line: \`$NAME\`, \`20.000\`, curly quotes. A file for a secret holds that alone.
 - Paths are relative to the working folder, not to the file. Neither \`~\` nor a variable is expanded.
 - YAML anchors and \`<<\` merges work. Tags such as \`!env\` do not.
 - Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\`, days for
-  \`recordRetention\`, and otherwise seconds.
+  \`recordRetention\`, and otherwise seconds. A multiple of 5,000 looks like milliseconds, and needs its unit.
 - \`NAME\` is a name of your choosing, and \`[]\` an item of a list. "Required" holds only where the enclosing key is given.
 - [attestation.md](attestation.md) has the keys under \`attester\`, \`callerAttestation\` and \`calleeAttestation\`.
 - For completion in an editor, set \`$schema\` to the path of the JSON Schema.

@@ -105,7 +105,7 @@ function carry(from: Socket, to: Socket, path: PathOptions, { notBefore = 0, onR
     timer = undefined;
     // Timers count whole milliseconds, so the nearest one has to do.
     while (queue[0] && queue[0].due <= tapClock() + 0.5) queue.shift()?.arrive();
-    if (queue[0]) timer = setTimeout(deliver, Math.round(queue[0].due - tapClock()));
+    if (queue[0]) timer = setTimeout(deliver, Math.max(0, Math.round(queue[0].due - tapClock())));
     throttle();
   };
   const send = (size: number, arrive: () => void): void => {
