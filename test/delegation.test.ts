@@ -5,6 +5,8 @@ import { EXTENSION_URI } from '@tacet/ca2a';
 import { Key, recordIn } from '@tacet/ca2a/extension';
 import { startSidecar } from '@tacet/client';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { proveHolder } from '../ca2a/src/proof/holder-proof.ts';
+import { ChannelKey } from '../ca2a/src/sealing/index.ts';
 import { startGuardedAgent } from '../ca2a/test/support/guarded-agent.ts';
 import { alice, callee, chain, root, saved } from '../ca2a/test/support/parties.ts';
 import { runDelegationDemo } from '../cli/src/demo/delegation.ts';
@@ -115,6 +117,34 @@ describe('a verifier in the gateway', () => {
     ]);
     expect(audit).toMatchObject({ code: 0, stdout: expect.stringMatching(/^allowed .* 'write' {2}scope/m) });
   });
+});
+
+it("the sidecar serves a caller that speaks the reference's own transport", async () => {
+  const ca2a = { ...policy, acceptReferenceCallers: true };
+  const stack = await startStack({ gateway: (url) => ({ agents: { demo: { url, ca2a } } }) });
+  onTestFinished(() => stack.close());
+  const { url } = await sidecarFor(stack.address);
+  const sendTask = async (capability: string) => {
+    const offer: any = await (await fetch(`${url}/.well-known/ca2a/channel?nonce=n`)).json();
+    const sealedPayload = ChannelKey.seal(offer.channel_public_key, Buffer.from('bytes'));
+    const statement = { leaf: chain[0]!, capability, recordId: capability, parentRecordHash: null, sealedPayload };
+    const metadata = {
+      [Key.chain]: chain,
+      [Key.capability]: capability,
+      [Key.recordId]: capability,
+      [Key.parentRecordHash]: null,
+      [Key.sealedPayload]: Buffer.from(sealedPayload).toString('base64url'),
+      [Key.holderProof]: proveHolder(alice, statement, offer.channel_public_key, offer.challenge),
+    };
+    const request = { method: 'POST', headers: { 'content-type': 'application/json' } };
+    const response = await fetch(`${url}/ca2a/task`, { ...request, body: JSON.stringify({ metadata }) });
+    return [response.status, await response.json()];
+  };
+  const record = { record_id: 'read', record_hash: expect.stringMatching(/^[0-9a-f]{64}$/) };
+  const accepted = { accepted: true, granted_capability: 'read', effective_scope: ['read', 'write'], record };
+  expect(await sendTask('read')).toMatchObject([200, accepted]);
+  expect(JSON.stringify(stack.agent.received)).toContain(Buffer.from('bytes').toString('base64'));
+  expect(await sendTask('admin')).toMatchObject([403, { error: { code: 'SCOPE_NOT_PERMITTED', http_status: 403 } }]);
 });
 
 it('in passthrough, only middleware in the agent opens the message, also when it has a webhook', async () => {

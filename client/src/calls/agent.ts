@@ -196,7 +196,7 @@ export class PrivateAgent {
         delegation && isSend(method)
           ? await delegation.prepare(
               { method, params, headers: asking.headers ?? [], gatewayKey: this.#gateway.key, agent: this.name },
-              (nonce) => this.#offer(nonce, asking),
+              (nonce) => this.offer(nonce, asking),
             )
           : undefined;
       const headers = new Map([...this.allowed(asking), ...(signed?.headers ?? []), ...ownership]);
@@ -212,7 +212,8 @@ export class PrivateAgent {
     });
   }
 
-  async #offer(nonce: string, { signal }: Asking): Promise<unknown> {
+  /** The agent's cA2A offer, unappraised. It takes no token. */
+  async offer(nonce: string, { signal }: Asking): Promise<unknown> {
     const path = `${CHANNEL_PATH}?nonce=${encodeURIComponent(nonce)}`;
     const request = { agent: this.name, operation: 'GetChannelOffer', method: 'GET', path, signal } as const;
     return documentOf(await this.#gateway.link.call(request));

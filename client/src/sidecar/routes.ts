@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { getRequestListener, type HttpBindings } from '@hono/node-server';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
+import { CHANNEL_PATH, TASK_PATH } from '@tacet/ca2a/extension';
 import {
   a2aError,
   dualCard,
@@ -23,6 +24,7 @@ import type { Caller } from '../session/caller.ts';
 import { type Adapter, httpJson, jsonRpc } from './adapters.ts';
 import { CARD_MAX_AGE_S, CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
+import { serveReference } from './reference.ts';
 import { type LocalRequest, readRequest } from './request.ts';
 import { Responder } from './responder.ts';
 
@@ -95,6 +97,12 @@ export function routes(
     for (const file of ['agent-card.json', 'agent.json']) {
       app.get(`${prefix}/.well-known/${file}`, etag(), async (c) => serveCard(c, await visit(c), cards, legacyCard));
     }
+    const reference = async (c: Context<Env>): Promise<Response> => {
+      const { request, responder } = await visit(c);
+      await serveReference(request, responder, agent);
+      return RESPONSE_ALREADY_SENT;
+    };
+    app.get(prefix + CHANNEL_PATH, reference).post(prefix + TASK_PATH, reference);
     app.all(`${prefix}/*`, async (c) => {
       const call = await visit(c);
       const { verb, path } = call.request;

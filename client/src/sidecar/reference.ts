@@ -1,0 +1,31 @@
+/** The two paths that the cA2A reference implementation's own client calls. It signs and seals by itself. */
+import { referenceFault, sendForTask, taskAccepted } from '@tacet/ca2a/extension';
+import { errorObject, type Json, type JsonObject, parseJson } from '@tacet/shared/a2a';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import type { PrivateAgent } from '../calls/agent.ts';
+import type { LocalRequest } from './request.ts';
+import type { Responder } from './responder.ts';
+
+export async function serveReference(request: LocalRequest, responder: Responder, agent: PrivateAgent): Promise<void> {
+  const asking = { headers: request.headers, signal: responder.signal };
+  try {
+    const answer =
+      request.verb === 'POST'
+        ? taskAccepted((await agent.call('SendMessage', sendForTask(bodyOf(request)), asking)) as JsonObject)
+        : await agent.offer(request.query.get('nonce') ?? '', asking);
+    responder.json(200, answer as Json, 'application/json');
+  } catch (error) {
+    const { status, body } = referenceFault(errorObject(error));
+    responder.json(status, body, 'application/json');
+  }
+}
+
+function bodyOf({ body, tooLarge, mediaType }: LocalRequest): Json {
+  if (tooLarge) throw tooLarge;
+  if (mediaType !== 'application/json') throw new TacetError('TRANSPORT_ERROR', 'Send the task as application/json.');
+  try {
+    return parseJson(body);
+  } catch (cause) {
+    throw new TacetError('TRANSPORT_ERROR', messageOf(cause), { cause });
+  }
+}
