@@ -1,12 +1,17 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import http from 'node:http';
+import https from 'node:https';
 import { buffer, text } from 'node:stream/consumers';
+import { silentLogger } from '@tacet/runtime/log';
 import { MediaType, ProblemType } from '@tacet/shared/http';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import {
   cellHead,
   echo,
   flood,
+  makeCertificate,
   mockGateway,
   mockTrunkGateway,
   openRun,
@@ -237,4 +242,38 @@ describe('a stream', () => {
     await until(() => expect(gateway.seen).toHaveLength(1));
     expect((await buffer(gateway.seen[0]!)).length).toBe(64 * MiB);
   });
+});
+
+it.for(['http', 'https'])(
+  'over %s an offer to upgrade to h2c is ignored, and the connection goes on',
+  async (scheme) => {
+    const { cert, key } = makeCertificate();
+    const tls = scheme === 'https' ? { tlsCert: cert, tlsKey: key } : {};
+    const { ohttp } = await relayFor({ gateway: (await mockGateway()).url, ...tls });
+    const client = scheme === 'https' ? https : http;
+    const agent = new client.Agent({ keepAlive: true, maxSockets: 1, ca: readFileSync(cert) });
+    onTestFinished(() => agent.destroy());
+    const headers = {
+      connection: 'Upgrade, HTTP2-Settings',
+      upgrade: 'h2c',
+      'http2-settings': '',
+      'content-type': MediaType.request,
+    };
+    for (const body of ['cell', 'x'.repeat(100_000), 'last']) {
+      const [response] = await once(client.request(ohttp, { method: 'POST', headers, agent }).end(body), 'response');
+      expect([response.statusCode, (await buffer(response)).toString()]).toEqual([200, body]);
+    }
+  },
+);
+
+it.for([
+  [undefined, /Either a client sealed its request to a key id .* has no credentials for it/],
+  ['word', /Either it refuses the relay's secret, or .* key id/],
+] as const)('a 401 is blamed on a secret only if the relay has one (%s)', async ([secret, cause]) => {
+  const gateway = await mockGateway((_, response) => response.writeHead(401).end());
+  const warn = vi.fn();
+  const logger = Object.assign(Object.create(silentLogger), { warn });
+  const { ohttp } = await relayFor({ gateway: { url: gateway.url, secret } }, { logger });
+  expect(await outcome(post(ohttp))).toBe('401');
+  expect(warn.mock.calls).toEqual([[expect.anything(), expect.stringMatching(cause)]]);
 });
