@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import type { Logger } from '@tacet/runtime/log';
 import { RelayRule } from '@tacet/shared/consistency';
 
@@ -12,13 +13,21 @@ const WARNINGS = {
   untimely: "The gateway's directory has no key for now. Its clock or this relay's is wrong.",
 };
 
+export interface Copy {
+  readonly body: Uint8Array;
+  /** The body's hash, by which a client that has it already says so. */
+  readonly tag?: string;
+  /** How long calls under a directory must still wait, if the relay knows. */
+  readonly waitMs?: number | undefined;
+}
+
 /** The directory that a gateway's clients get: the last one that did not go back on what they were given before. */
 export class ServedDirectory {
   readonly #rule = new RelayRule();
   readonly #name: string;
   readonly #logger: Logger;
   readonly #unreadable = new WeakSet<Uint8Array>();
-  #accepted: Uint8Array | undefined;
+  #accepted: Copy | undefined;
   #warned: string | undefined;
 
   constructor(name: string, logger: Logger) {
@@ -35,7 +44,8 @@ export class ServedDirectory {
     const now = Date.now();
     const standing = this.#rule.offer(new TextDecoder().decode(body), now);
     if (standing === 'unreadable') this.#unreadable.add(body);
-    if (standing === 'follows' || standing === 'replaces') this.#accepted = body;
+    if (standing === 'follows' || standing === 'replaces')
+      this.#accepted = { body, tag: `"${hash('sha256', body, 'base64url')}"` };
     const news = standing === 'follows' && !this.#rule.isCurrent(now) ? 'untimely' : standing;
     const warning = (WARNINGS as Record<string, string>)[news];
     if (warning && warning !== this.#warned) this.#logger.warn({ gateway: this.#name }, warning);
@@ -43,8 +53,8 @@ export class ServedDirectory {
   }
 
   /** What a client gets in place of a body that was offered. */
-  serve(offered: Uint8Array): { body: Uint8Array; waitMs?: number | undefined } {
+  serve(offered: Uint8Array): Copy {
     if (!this.#accepted || this.#unreadable.has(offered)) return { body: offered };
-    return { body: this.#accepted, waitMs: this.#rule.serve(Date.now()) };
+    return { ...this.#accepted, waitMs: this.#rule.serve(Date.now()) };
   }
 }

@@ -4,7 +4,7 @@ import type { Logger } from '@tacet/runtime/log';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Pool } from 'undici';
 import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
-import { ServedDirectory } from './directory.ts';
+import { type Copy, ServedDirectory } from './directory.ts';
 import { type Fault, Faults, gatewayFault } from './faults.ts';
 import type { GatewayPlan } from './plan.ts';
 import { isErrorStatus } from './post.ts';
@@ -17,10 +17,7 @@ const RETRY_MS = 1000;
 export type DocumentType = typeof MediaType.directory | typeof MediaType.keys;
 
 /** A directory or key list, the gateway's refusal to give one, or the relay's failure to ask. */
-export type Document =
-  | { readonly body: Uint8Array; readonly waitMs?: number | undefined }
-  | { readonly status: number }
-  | { readonly fault: Fault };
+export type Document = Copy | { readonly status: number } | { readonly fault: Fault };
 
 export type GetDocument = (path: string, type: DocumentType) => Promise<Document>;
 

@@ -26,7 +26,10 @@ export function createRoutes(getDocument: GetDocument, logger: Logger): RequestL
     if ('fault' in document) return refusal(document.fault);
     if ('status' in document) return new Response(null, { status: document.status });
     const wait = document.waitMs !== undefined && { [KEYS_WAIT_FIELD]: String(document.waitMs) };
-    // No validator: the gateway could make one into a client's name.
+    if (document.tag && context.req.header('if-none-match') === document.tag) {
+      return new Response(null, { status: 304, headers: { 'cache-control': 'no-store', ...wait } });
+    }
+    // No validator of the gateway's: it could make one into a client's name.
     return new Response(document.body, { headers: { 'content-type': type, 'cache-control': 'no-store', ...wait } });
   });
   app.notFound(() => refusal(Faults.method));

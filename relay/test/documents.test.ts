@@ -1,4 +1,6 @@
-import { Limits, MediaType } from '@tacet/shared/http';
+import { hash } from 'node:crypto';
+import { DEFAULT_CELL, signDirectory } from '@tacet/shared/directory';
+import { KEYS_WAIT_FIELD, Limits, MediaType } from '@tacet/shared/http';
 import { expect, it } from 'vitest';
 import { type Document, SharedCopy } from '../src/documents.ts';
 import { Faults } from '../src/faults.ts';
@@ -62,4 +64,31 @@ it('the last good copy covers a short outage, but not a long one or a refusal', 
     [now, next] = [seconds * 1000, gatewaySays];
     expect(await copy.get(), `at ${seconds} s`).toEqual(clientGets);
   }
+});
+
+it('a reload keeps what was served, and a client that holds the directory is sent only the wait', async () => {
+  const signed = (generation: number) => {
+    const period = { start: 0, end: 2 ** 50, generation, keyConfig: 'AA', cell: DEFAULT_CELL, tokenKeys: [] };
+    const directory = { version: 1, minProfile: 'cover', tokens: 'off', overlapMs: 0, periods: [period] } as const;
+    return signDirectory(directory, () => new Uint8Array(64));
+  };
+  let sends = signed(2);
+  const gateway = await mockGateway((_, response) =>
+    response.setHeader('content-type', MediaType.directory).end(sends),
+  );
+  const relay = await relayFor({ gateway: gateway.url, cacheFloor: 0 });
+  const served = async (holding = '') => {
+    const response = await fetch(relay.ohttp, {
+      headers: { 'if-none-match': `"${hash('sha256', holding, 'base64url')}"` },
+    });
+    return [response.status, await response.text(), Number(response.headers.get(KEYS_WAIT_FIELD)) > 30_000];
+  };
+  expect(await served()).toEqual([200, signed(2), false]);
+  relay.reload({ gateway: gateway.url, cacheFloor: 0, timeout: 5 });
+  sends = signed(1);
+  expect(await served()).toEqual([200, signed(2), false]);
+  // An operator may point the relay at another gateway, whose keys then wait like any others.
+  relay.reload({ gateway: `${gateway.url}&other`, cacheFloor: 0 });
+  expect(await served(signed(2))).toEqual([200, signed(1), true]);
+  expect(await served(signed(1))).toEqual([304, '', true]);
 });

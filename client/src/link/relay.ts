@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import type { Socket } from 'node:net';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { checkUrl, connectOption, connectThrough, proxyFor, readBody } from '@tacet/runtime/net';
@@ -32,6 +33,8 @@ export class Relay {
   readonly #pool: Pool;
   readonly #path: string;
   #inFlight = 0;
+  /** The last directory, if this relay is one that compares hashes. The hash is ours, so it cannot be made into a name. */
+  #known: { signed: string; tag: string } | undefined;
 
   constructor(url: string, { ca, insecureHttp }: Pick<LinkOptions, 'ca' | 'insecureHttp'>, what = 'The relay URL') {
     this.url = checkUrl(url, what, insecureHttp);
@@ -103,17 +106,22 @@ export class Relay {
 
   /** The signed directory, unchecked. A static copy of it may be served as any type but HTML. */
   async directory(): Promise<SignedDirectory> {
+    const known = this.#known;
     try {
       const response = await this.#pool.request({
         path: this.#path,
         method: 'GET',
-        headers: ['accept', MediaType.directory],
+        headers: ['accept', MediaType.directory, ...(known ? ['if-none-match', known.tag] : [])],
       });
       const { statusCode: status, headers } = response;
       const body = await readBody(response.body, Limits.directoryBytes);
+      const wait = String(headers[KEYS_WAIT_FIELD]);
+      const waitMs = /^\d{1,9}$/.test(wait) ? Number(wait) : undefined;
+      if (status === 304 && known) return { signed: known.signed, waitMs };
       if (status === 200 && mediaTypeOf(headers['content-type']) !== 'text/html') {
-        const wait = String(headers[KEYS_WAIT_FIELD]);
-        return { signed: new TextDecoder().decode(body), waitMs: /^\d{1,9}$/.test(wait) ? Number(wait) : undefined };
+        const signed = new TextDecoder().decode(body);
+        this.#known = waitMs === undefined ? undefined : { signed, tag: `"${hash('sha256', body, 'base64url')}"` };
+        return { signed, waitMs };
       }
       const fault = explainResponse(this.url.href, { status, headers, body });
       if (![403, 405, 501].includes(status)) throw fault;
