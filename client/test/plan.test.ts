@@ -1,13 +1,11 @@
 import { expect, test } from 'vitest';
 import { sessionSchema } from '../src/session/options.ts';
-import { accountsFor, planGateways } from '../src/session/plan.ts';
+import { accountFor, planGateways } from '../src/session/plan.ts';
 
 const [A, B] = [1, 2].map((fill) => Buffer.alloc(32, fill).toString('base64url'));
 const at = (relay: string, key: string | undefined, agent: string) =>
   `https://${relay}.example/ohttp#gateway=${key}&agent=${agent}`;
 const plan = (agents: any[], options = {}) => planGateways(agents, sessionSchema.parse(options));
-const linked = (agents: any[]) =>
-  plan(agents).map((each) => ({ plan: each, link: { directory: { tokens: 'required' } } as any }));
 
 test('agents of one gateway share one link, with all of their relays in order', () => {
   const plans = plan([
@@ -23,8 +21,15 @@ test('agents of one gateway share one link, with all of their relays in order', 
 
 test('one operator is never shown the account secret that another gave', () => {
   const [x, y] = [{ address: at('r', A, 'x') }, { address: at('r', B, 'y') }];
-  expect(() => accountsFor(linked([x, y]), 'secret')).toThrow(/its own account/);
-  expect([...accountsFor(linked([x, { ...y, account: 'own' }]), 'secret').values()]).toEqual(['secret', 'own']);
+  const accounts = (agents: any[], needs: boolean[]) => {
+    const plans = plan(agents);
+    const reached = new Map(needs.map((need, index) => [plans[index]!.key, need]));
+    return plans.map((each) => accountFor(each, plans, 'secret', reached));
+  };
+  expect(() => accounts([x, y], [true, true])).toThrow(/each would see it/);
+  expect(() => accounts([x, y], [true])).toThrow(/may be meant for another/);
+  expect(accounts([x, y], [true, false])).toEqual(['secret', undefined]);
+  expect(accounts([x, { ...y, account: 'own' }], [true])).toEqual(['secret', 'own']);
 });
 
 test.each([

@@ -1,6 +1,6 @@
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
-import { TacetError } from '@tacet/shared/errors';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { documentOf } from '../calls/reply.ts';
 import { openDelegation } from '../delegation/index.ts';
@@ -8,13 +8,36 @@ import { LazyLedger } from '../ledger/lazy.ts';
 import { openLink as openPacedLink } from '../link/index.ts';
 import type { Link, LinkOptions, LinkStatus } from '../link/link.ts';
 import { Inbox } from '../push/inbox.ts';
-import { type Balance, openWallet } from '../tokens/index.ts';
+import { type Balance, openWallet, type Wallet } from '../tokens/index.ts';
+import { Connector } from './connector.ts';
 import { Gateway, type Shared } from './gateway.ts';
 import type { AgentSettings, SessionSettings } from './options.ts';
-import { accountsFor, type GatewayPlan, planGateways } from './plan.ts';
+import { accountFor, type GatewayPlan, planGateways } from './plan.ts';
 import { warnOnce } from './warnings.ts';
 
-export type GatewayStatus = LinkStatus & { readonly gatewayKey: string; readonly tokens: Balance };
+export type GatewayStatus = LinkStatus & {
+  readonly gatewayKey: string;
+  readonly tokens: Balance;
+  /** Why the gateway cannot be called for now. It is being tried again. */
+  readonly fault?: string;
+};
+
+/** What a relay or gateway can cause by itself, and so must not keep a session from its other gateways. */
+const REMOTE_FAULTS = [
+  'RELAY_UNREACHABLE',
+  'RELAY_REFUSED',
+  'BAD_RELAY',
+  'GATEWAY_UNREACHABLE',
+  'OVERLOADED',
+  'RUNS_REFUSED',
+  'STALE_KEY',
+  'BAD_DIRECTORY',
+  'STALE_DIRECTORY',
+  'WRONG_GATEWAY_KEY',
+  'DIRECTORY_CONTRADICTION',
+  'TOO_MANY_RETIREMENTS',
+  'PROFILE_REFUSED',
+];
 
 export interface ListedAgent<Card> {
   readonly name: string;
@@ -32,10 +55,10 @@ export interface Manner {
 /** The gateways of one run, fixed at its start: a link opened on first use would show when that was. */
 export class Caller {
   readonly inbox: Inbox;
-  /** Resolves once everything has stopped, which it does when any link does. */
+  /** Resolves once everything has stopped, which it does by itself at the end of `stayForMs`. */
   readonly closed: Promise<void>;
   readonly #gateways: ReadonlyMap<string, Gateway>;
-  readonly #ledger: LazyLedger;
+  readonly #shared: Shared;
   #quiet: Promise<unknown> | undefined;
   #ask: () => void = () => {};
 
@@ -58,44 +81,56 @@ export class Caller {
       for (const [name, own] of plan.agents)
         policies.set(`${plan.key} ${name}`, await policyOf({ ...settings, ...own }));
     }
-    const opened = await Promise.allSettled(
-      plans.map(async (plan) => ({ plan, link: await openLink(linkOptions(plan, shared)) })),
-    );
-    const links = opened.flatMap((each) => (each.status === 'fulfilled' ? [each.value] : []));
-    const gateways = new Map<string, Gateway>();
-    try {
-      for (const each of opened) if (each.status === 'rejected') throw each.reason;
-      const accounts = accountsFor(links, settings.account ?? (process.env.TACET_ACCOUNT?.trim() || undefined));
-      for (const { plan, link } of links) {
-        const { key } = plan;
-        const purse = {
-          ...settings,
-          ...plan.own,
-          gatewayKey: key,
-          account: accounts.get(key),
-          onWarning: warn,
-          oneShot,
-        };
-        const policy = (name: string): AgentPolicy => policies.get(`${key} ${name}`) ?? common;
-        gateways.set(key, new Gateway(key, link, await openWallet(link, purse), shared, policy));
-      }
-      if (!oneShot) for (const gateway of gateways.values()) await gateway.mailboxes.resume();
-    } catch (error) {
-      await Promise.allSettled([...gateways.values()].map((gateway) => gateway.quiesce()));
-      await Promise.allSettled([...links.map(({ link }) => link.destroy()), shared.ledger.close()]);
+    const secret = settings.account ?? (process.env.TACET_ACCOUNT?.trim() || undefined);
+    const needsTokens = new Map<string, boolean>();
+    const until = Date.now() + (settings.profile === 'interactive' ? Infinity : (settings.stayForMs ?? Infinity));
+    const gateways = plans.map((plan) => {
+      const { key } = plan;
+      const connector = new Connector({
+        warn,
+        async openLink(): Promise<Link> {
+          const link = await openLink(linkOptions(plan, shared, until));
+          needsTokens.set(key, link.directory.tokens === 'required');
+          return link;
+        },
+        openWallet(link): Promise<Wallet> {
+          const account = accountFor(plan, plans, secret, needsTokens);
+          return openWallet(link, { ...settings, ...plan.own, gatewayKey: key, account, onWarning: warn, oneShot });
+        },
+        restored: () => gateway.mailboxes.resume(),
+      });
+      const gateway: Gateway = new Gateway(key, connector, shared, (name) => policies.get(`${key} ${name}`) ?? common);
+      return gateway;
+    });
+    const caller = new Caller(gateways, shared);
+    await caller.#start(oneShot, until).catch(async (error) => {
+      await caller.destroy();
       throw error;
-    }
-    return new Caller(gateways, shared);
+    });
+    return caller;
   }
 
-  private constructor(gateways: ReadonlyMap<string, Gateway>, shared: Shared) {
-    this.#gateways = gateways;
-    this.#ledger = shared.ledger;
+  private constructor(gateways: readonly Gateway[], shared: Shared) {
+    this.#gateways = new Map(gateways.map((gateway) => [gateway.key, gateway]));
+    this.#shared = shared;
     this.inbox = shared.inbox;
-    const asked = new Promise<void>((resolve) => {
+    this.closed = new Promise<void>((resolve) => {
       this.#ask = resolve;
-    });
-    this.closed = Promise.race([asked, ...this.#links.map((link) => link.closed)]).then(() => this.#windDown());
+    }).then(() => this.#windDown());
+  }
+
+  /** Rejects for a fault of this machine's, or if no gateway can be reached. One that is down does not stop the rest. */
+  async #start(oneShot: boolean, until: number): Promise<void> {
+    const connectors = [...this.#gateways.values()].map(({ connector }) => connector);
+    await Promise.allSettled(connectors.map((connector) => connector.openLink()));
+    await Promise.allSettled(connectors.map((connector) => connector.openWallet()));
+    for (const { fault } of connectors) {
+      const remote = fault instanceof TacetError && REMOTE_FAULTS.includes(fault.code);
+      if (fault && (oneShot || !remote || this.#links.length === 0)) throw fault;
+    }
+    if (oneShot) return void Promise.race(this.#links.map((link) => link.closed)).then(this.#ask);
+    for (const gateway of this.#reachable) await gateway.mailboxes.resume();
+    for (const connector of connectors) void connector.keepOpen(until).then(this.#ask);
   }
 
   get underCover(): boolean {
@@ -103,7 +138,7 @@ export class Caller {
   }
 
   directory(gatewayKey: string): Directory | undefined {
-    return this.#gateways.get(gatewayKey)?.link.directory;
+    return this.#gateways.get(gatewayKey)?.connector.open?.directory;
   }
 
   agent(address: string): PrivateAgent {
@@ -133,16 +168,20 @@ export class Caller {
   /** Starts reading the mailboxes that were waiting for someone to listen to the inbox. */
   async listen(): Promise<void> {
     this.inbox.wanted = true;
-    for (const gateway of this.#gateways.values()) await gateway.mailboxes.resume();
+    for (const gateway of this.#reachable) await gateway.mailboxes.resume();
   }
 
   status(): Promise<GatewayStatus[]> {
     return Promise.all(
-      [...this.#gateways.values()].map(async ({ key, link, wallet }) => ({
-        gatewayKey: key,
-        ...(await link.status()),
-        tokens: await wallet.balance(),
-      })),
+      [...this.#gateways.values()].map(async ({ key: gatewayKey, connector }) => {
+        if (!connector.fault) {
+          const { link, wallet } = connector;
+          return { gatewayKey, ...(await link.status()), tokens: await wallet.balance() };
+        }
+        const profile = this.#shared.settings.profile === 'cover' ? 'cover' : 'interactive';
+        const idle = { profile, relay: '', startedAt: Date.now(), cellsSent: 0, cellsLost: 0, openCalls: 0 } as const;
+        return { gatewayKey, ...idle, tokens: [], fault: messageOf(connector.fault) };
+      }),
     );
   }
 
@@ -158,7 +197,11 @@ export class Caller {
   }
 
   get #links(): Link[] {
-    return [...this.#gateways.values()].map(({ link }) => link);
+    return [...this.#gateways.values()].flatMap(({ connector }) => connector.open ?? []);
+  }
+
+  get #reachable(): Gateway[] {
+    return [...this.#gateways.values()].filter(({ connector }) => !connector.fault);
   }
 
   #quiesce(): Promise<unknown> {
@@ -170,7 +213,7 @@ export class Caller {
   async #windDown(): Promise<void> {
     await this.#quiesce();
     await Promise.allSettled(this.#links.map((link) => link.close()));
-    await this.#ledger.close();
+    await this.#shared.ledger.close();
   }
 
   #find(address: string): { gateway: Gateway; relay: string; agent: string } {
@@ -192,8 +235,10 @@ async function policyOf({
   return { cardKeys, forwardHeaders, delegation: delegation && (await openDelegation(delegation)) };
 }
 
-function linkOptions({ key, relays, own }: GatewayPlan, { settings, warn }: Shared): LinkOptions {
-  const { profile, data, stayForMs, epochMs, insecureHttp } = settings;
+function linkOptions({ key, relays, own }: GatewayPlan, { settings, warn }: Shared, until: number): LinkOptions {
+  const { profile, data, epochMs, insecureHttp } = settings;
+  // A link that opens late stays for what is left.
+  const stayForMs = Number.isFinite(until) ? Math.max(1, until - Date.now()) : undefined;
   const { directory, ca, rate, runs } = { ...settings, ...own };
   const shaping = { profile, rate, stayForMs, epochMs, runs };
   return { relays, gatewayKey: key, ...shaping, directory, data, ca, insecureHttp, onWarning: warn };

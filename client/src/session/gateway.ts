@@ -6,6 +6,7 @@ import type { CallReply, CallRequest, Link } from '../link/link.ts';
 import type { Inbox } from '../push/inbox.ts';
 import { Mailboxes } from '../push/mailboxes.ts';
 import type { Wallet } from '../tokens/index.ts';
+import type { Connector } from './connector.ts';
 import type { SessionSettings } from './options.ts';
 import type { Warn } from './warnings.ts';
 
@@ -22,8 +23,7 @@ type Message = Omit<CallRequest, 'agent' | 'operation' | 'credential' | 'signal'
 /** One gateway as a caller uses it: one link and one wallet for all of its agents. */
 export class Gateway implements Shared {
   readonly key: string;
-  readonly link: Link;
-  readonly wallet: Wallet;
+  readonly connector: Connector;
   readonly mailboxes: Mailboxes;
   readonly settings: SessionSettings;
   readonly ledger: LazyLedger;
@@ -31,16 +31,24 @@ export class Gateway implements Shared {
   readonly warn: Warn;
   readonly #policyOf: (agent: string) => AgentPolicy;
 
-  constructor(key: string, link: Link, wallet: Wallet, shared: Shared, policyOf: (agent: string) => AgentPolicy) {
+  constructor(key: string, connector: Connector, shared: Shared, policyOf: (agent: string) => AgentPolicy) {
     this.key = key;
-    this.link = link;
-    this.wallet = wallet;
+    this.connector = connector;
     this.settings = shared.settings;
     this.ledger = shared.ledger;
     this.inbox = shared.inbox;
     this.warn = shared.warn;
     this.#policyOf = policyOf;
     this.mailboxes = new Mailboxes(this);
+  }
+
+  /** Throws the cause while the gateway cannot be called. So does `wallet`. */
+  get link(): Link {
+    return this.connector.link;
+  }
+
+  get wallet(): Wallet {
+    return this.connector.wallet;
   }
 
   agent(name: string): PrivateAgent {
@@ -73,6 +81,6 @@ export class Gateway implements Shared {
 
   /** Stops all that makes calls by itself. The link is its owner's to close. */
   async quiesce(): Promise<void> {
-    await Promise.all([this.mailboxes.stop(), this.wallet.close()]);
+    await Promise.all([this.mailboxes.stop(), this.connector.stop()]);
   }
 }

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import type { Link } from '../link/link.ts';
 import { type AgentSettings, agentShape, gatewayShape, type SessionSettings } from './options.ts';
 
 type GatewaySettings = Pick<AgentSettings, keyof typeof gatewayShape>;
@@ -58,21 +57,29 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
   return [...plans.values()];
 }
 
-/** Each gateway's account secret. One operator must never be shown the secret that another gave. */
-export function accountsFor(
-  links: readonly { plan: GatewayPlan; link: Link }[],
+/**
+ * One gateway's account secret. An operator must never be shown the secret that another gave, so the common one is used
+ * only where no other gateway could be meant. `needsTokens` has the answer of each gateway that has been reached.
+ */
+export function accountFor(
+  plan: GatewayPlan,
+  plans: readonly GatewayPlan[],
   common: string | undefined,
-): Map<string, string | undefined> {
-  const accounts = new Map(links.map(({ plan }) => [plan.key, plan.own.account]));
-  const lacking = links.filter(
-    ({ plan, link }) => !plan.own.account && (links.length === 1 || link.directory.tokens === 'required'),
-  );
-  if (common && lacking.length > 1) {
+  needsTokens: ReadonlyMap<string, boolean>,
+): string | undefined {
+  if (plan.own.account || !common) return plan.own.account;
+  if (plans.length === 1) return common;
+  if (!needsTokens.get(plan.key)) return undefined;
+  const rivals = plans.filter((other) => other !== plan && !other.own.account && needsTokens.get(other.key) !== false);
+  if (rivals.length === 0) return common;
+  if (rivals.some(({ key }) => needsTokens.has(key))) {
     throw new TacetError(
       'CONFIG_ERROR',
       'One account secret was given for several gateways, and each would see it. Give each agent its own account.',
     );
   }
-  for (const { plan } of lacking) accounts.set(plan.key, common);
-  return accounts;
+  throw new TacetError(
+    'GATEWAY_UNREACHABLE',
+    'The one account secret may be meant for another gateway, which cannot be reached. Give each agent its own account.',
+  );
 }

@@ -1,0 +1,111 @@
+import { randomInt } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { linkClosed } from '../link/engine.ts';
+import type { Link } from '../link/link.ts';
+import type { Wallet } from '../tokens/index.ts';
+
+/** A first request that is reset fails at once, and the next may well work. */
+const QUICK = { tries: 3, withinMs: 2000, pauseMs: 200 };
+const RETRY_MS = { first: 1000, most: 15_000 };
+
+export interface ConnectorOptions {
+  openLink(): Promise<Link>;
+  openWallet(link: Link): Promise<Wallet>;
+  /** Called each time that calls become possible again. */
+  restored(): Promise<void>;
+  warn(message: string): void;
+}
+
+/**
+ * Keeps one gateway's link and wallet open. While it has none, calls fail with the cause, and it tries again at times
+ * that follow only from its own failures: a try set off by a call would show the call.
+ */
+export class Connector {
+  /** The link, if one is open. Calls need the wallet too. */
+  open: Link | undefined;
+  readonly #options: ConnectorOptions;
+  readonly #stop = new AbortController();
+  #wallet: Wallet | undefined;
+  #fault: unknown = linkClosed();
+
+  constructor(options: ConnectorOptions) {
+    this.#options = options;
+  }
+
+  /** Why no call can be made, or nothing if one can. */
+  get fault(): unknown {
+    return this.open && this.#wallet ? undefined : this.#fault;
+  }
+
+  get link(): Link {
+    if (this.fault) throw this.fault;
+    return this.open as Link;
+  }
+
+  get wallet(): Wallet {
+    if (this.fault) throw this.fault;
+    return this.#wallet as Wallet;
+  }
+
+  /** Rejects with the cause, which calls then get too. */
+  async openLink(): Promise<void> {
+    const startedAt = performance.now();
+    for (let tries = 1; !this.open; tries++) {
+      try {
+        this.open = await this.#options.openLink();
+      } catch (error) {
+        this.#fault = error;
+        const reset = error instanceof TacetError && error.code === 'RELAY_UNREACHABLE';
+        if (!reset || tries === QUICK.tries || performance.now() - startedAt > QUICK.withinMs) throw error;
+        await sleep(QUICK.pauseMs);
+      }
+    }
+  }
+
+  /** Likewise. It does nothing without a link. */
+  async openWallet(): Promise<void> {
+    try {
+      if (this.open) this.#wallet ??= await this.#options.openWallet(this.open);
+    } catch (error) {
+      this.#fault = error;
+      throw error;
+    }
+  }
+
+  /** Replaces whatever is missing or closes, until `stop`. Once `until` has passed it resolves instead. */
+  async keepOpen(until: number): Promise<void> {
+    const { signal } = this.#stop;
+    for (let waitMs = RETRY_MS.first; !signal.aborted; waitMs = Math.min(2 * waitMs, RETRY_MS.most)) {
+      if (!this.fault) {
+        const { link } = this;
+        const since = performance.now();
+        await link.closed;
+        if (signal.aborted || Date.now() >= until) return;
+        const wallet = this.#wallet;
+        [this.open, this.#wallet, this.#fault] = [undefined, undefined, linkClosed()];
+        await wallet?.close().catch(() => {});
+        if (performance.now() - since > RETRY_MS.most) waitMs = RETRY_MS.first;
+      }
+      this.#options.warn(`One gateway cannot be called for now, and will be tried again. ${messageOf(this.#fault)}`);
+      await sleep(randomInt(waitMs / 2, waitMs), undefined, { signal }).catch(() => {});
+      if (signal.aborted || Date.now() >= until) return;
+      await this.#tryAgain().catch(() => {});
+    }
+  }
+
+  /** `stop` does not wait for a slow try, so what opens after it is closed here. */
+  async #tryAgain(): Promise<void> {
+    const { signal } = this.#stop;
+    await this.openLink();
+    if (signal.aborted) return this.open?.destroy();
+    await this.openWallet();
+    await (signal.aborted ? this.#wallet?.close() : this.#options.restored());
+  }
+
+  /** Ends the tries and closes the wallet. The link is the owner's to close. */
+  async stop(): Promise<void> {
+    this.#stop.abort();
+    await this.#wallet?.close();
+  }
+}
