@@ -9,7 +9,7 @@ import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Ledger } from '../client/src/ledger/index.ts';
 import { Agent } from '../gateway/src/agents/agent.ts';
 import { eventually, post, rpc, say, saying, startWebhook, stockClient } from './support/a2a.ts';
-import { startTacet } from './support/cli.ts';
+import { runTacet, startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort, startStack } from './support/stack.ts';
 
@@ -60,6 +60,7 @@ test.each([
       headers: {
         authorization: 'Bearer secret',
         'x-a2a-notification-token': 'token',
+        'a2a-notification-token': 'token',
         'content-type': 'application/a2a+json',
       },
       body: { statusUpdate: { taskId: task.id, contextId: 'mine' } },
@@ -185,22 +186,73 @@ test.each([
   expect([...ledger.mailboxes.entries('')]).toMatchObject([[expect.any(String), row]]);
 });
 
-test('under cover, events for a webhook beyond loopback are held back', async () => {
-  const warnings: string[] = [];
+test('under cover, a webhook beyond loopback is refused with the cure, and the cure works', async () => {
   const hook = await webhook();
   // This names the test's own listener, in a spelling that does not count as loopback.
-  const config = { url: hook.url.replace('127.0.0.1', '0.0.0.0') };
-  const options = {
-    profile: 'cover',
-    data: scratchDir(),
-    onWarning: (message: string) => warnings.push(message),
-  } as const;
-  const held = await sidecar(options);
-  await rpc(held.url, 'SendMessage', saying('delay 400', {}, { taskPushNotificationConfig: config }));
-  expect([hook.taken, warnings]).toEqual([[], [expect.stringContaining('--remote-webhooks')]]);
-  await held.destroy();
-  await sidecar({ ...options, remoteWebhooks: true });
+  const send = saying('hi', {}, pushingTo({ url: hook.url.replace('127.0.0.1', '[::ffff:127.0.0.1]') }));
+  const calls = stack.agent.received.length;
+  const { error } = await rpc((await sidecar({ profile: 'cover' })).url, 'SendMessage', send);
+  expect(error.message).toContain('--remote-webhooks');
+  expect(stack.agent.received).toHaveLength(calls);
+  await rpc((await sidecar({ profile: 'cover', remoteWebhooks: true })).url, 'SendMessage', send);
   await eventually(() => expect(hook.states()).toEqual(STATES));
+});
+
+test('a webhook is refused where its agent could not reach the mailbox port', async () => {
+  const remote = await startStack({
+    gateway: (url) => ({ agents: { demo: url.replace('127.0.0.1', '[::ffff:127.0.0.1]') }, insecureHttp: true }),
+  });
+  onTestFinished(remote.close);
+  const { url } = await sidecar({}, remote.address);
+  const { error } = await rpc(url, 'SendMessage', saying('hi', {}, pushingTo({ url: 'http://127.0.0.1:1/' })));
+  expect(error.message).toContain('--mailbox-url');
+});
+
+test('an event that a webhook keeps rejecting is kept for the user, and later ones go on', async () => {
+  const [options, hook] = [usual(), await webhook([422, 422, 422, 422])];
+  const { task } = (
+    await rpc((await sidecar(options)).url, 'SendMessage', saying('hi', {}, pushingTo({ url: hook.url })))
+  ).result;
+  await eventually(() => expect(hook.states()).toEqual(STATES.slice(1)));
+  const kept = async (...flags: string[]) => (await runTacet(['undelivered', '--data', options.data, ...flags])).stdout;
+  expect(JSON.parse(await kept('--remove'))).toMatchObject({
+    address: stack.address,
+    taskId: task.id,
+    webhook: hook.url,
+    status: 422,
+    event: { task: { id: task.id, status: { state: STATES[0] } } },
+  });
+  expect(await kept()).toBe('');
+});
+
+test('a task that ends while the gateway is down reaches its webhook and the inbox', async () => {
+  const own = await startStack();
+  onTestFinished(own.close);
+  const { client, notifications, destroy } = await connect(own.address, usual());
+  onTestFinished(destroy);
+  const hook = await webhook();
+  const task = (await client.sendMessage(say('ask'))) as Task;
+  for (const url of [INBOX, hook.url]) {
+    await client.createTaskPushNotificationConfig({ tenant: '', taskId: task.id, id: url, url } as any);
+  }
+  await own.gateway.close();
+  await rpc(`${own.agent.url}/jsonrpc`, 'SendMessage', saying('the answer', { taskId: task.id }));
+  await own.restartGateway();
+  await eventually(() => expect(hook.states()).toEqual([STATES[2]]));
+  expect((await notifications().next()).value).toMatchObject({
+    event: { payload: { value: { id: task.id, status: { state: TaskState.TASK_STATE_COMPLETED } } } },
+  });
+});
+
+test("a waiting event cannot be read with the store and all of the gateway's keys", async () => {
+  const task = await leftWaiting(usual(), 'http://127.0.0.1:1/');
+  const { url } = mailboxGiven();
+  expect((await notify(url, task, STATES[1]!)).status).toBe(204);
+  const { store, close } = await openState({ data: stack.data }, silentLogger);
+  onTestFinished(close);
+  const entries = await store.read(`mailbox:${mailboxIdOf(Buffer.from(url.split('/').at(-1), 'base64url'))}`, 0, 9999);
+  expect(entries).toHaveLength(1);
+  expect(Buffer.from(entries[0]!.value).includes(STATES[1]!)).toBe(false);
 });
 
 test.each([{ url: 'file:///etc/hosts' }, { url: 'http://127.0.0.1/', token: 'a\r\nb: c' }, { token: 'no url' }])(
@@ -247,7 +299,11 @@ test('events posted just before the gateway is killed arrive once each, whether 
     tick: 40,
   });
   onTestFinished(() => gateway.close());
-  await eventually(async () => expect(await reading.tell(2)).toBe(true));
+  // After the outage each also gets its task as it stands.
+  const ASKING = 'TASK_STATE_INPUT_REQUIRED';
+  await eventually(() => expect(reading.hook.states()).toEqual([STATES[0], STATES[1], ASKING]));
+  expect(await reading.tell(2)).toBe(true);
   await away.start();
-  await eventually(() => expect([away.hook.states(), reading.hook.states()]).toEqual([[STATES[1]], STATES]));
+  await eventually(() => expect(away.hook.states()).toEqual([STATES[1], ASKING]));
+  await eventually(() => expect(reading.hook.states().slice(3)).toEqual([STATES[2]]));
 });

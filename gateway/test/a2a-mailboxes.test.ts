@@ -6,7 +6,9 @@ import { expect, it } from 'vitest';
 import { demoAgent, message, mockAgent, reason, startService } from './support/agent-service.ts';
 
 const update = (n: number, taskId = 't') =>
-  JSON.stringify({ statusUpdate: { taskId, contextId: 'c', metadata: { n } } });
+  JSON.stringify({
+    statusUpdate: { taskId, contextId: 'c', metadata: { n }, status: { state: 'TASK_STATE_WORKING' } },
+  });
 const post = async (url: string, body: string) => (await fetch(url, { method: 'POST', body })).status;
 const withHook = (text: string, url: string) => ({
   ...message(text),
@@ -97,7 +99,7 @@ it('reading acknowledges nothing, and acknowledging drops only what is before th
 
 it.each([
   ['entries', { entries: 2, bytes: 1e6 }],
-  ['bytes', { entries: 100, bytes: 2.5 * update(0).length }],
+  ['bytes', { entries: 100, bytes: 2.5 * (update(0).length + 81) }],
 ])(
   'a mailbox full of %s is an error to the agent and one gap to the client, and loses nothing it took',
   async (_, mailboxLimits) => {

@@ -138,6 +138,13 @@ export const clientCommands: readonly Command[] = [
     load: async () => (await import('../run/task.ts')).cancel,
   },
   {
+    name: 'undelivered',
+    summary: 'print the push events that a webhook kept rejecting, one JSON object to a line',
+    example: 'tacet undelivered --remove >> events.jsonl',
+    flags: [{ spec: '--remove', help: 'delete each event once it is printed' }, DATA, DATA_KEY, CONFIG],
+    load: async () => (await import('../run/undelivered.ts')).undelivered,
+  },
+  {
     name: 'status',
     args: '[address]',
     summary: "show your tokens, and a gateway's or sidecar's state",

@@ -58,6 +58,18 @@ export interface MailboxRow {
   readonly state: 'open' | 'ending' | 'closed';
 }
 
+/** An event that its webhook kept rejecting. */
+export interface UndeliveredRow {
+  readonly address: string;
+  readonly taskId: string | undefined;
+  readonly webhook: string;
+  readonly status: number;
+  /** As it was posted. */
+  readonly body: string;
+}
+
+export const UNDELIVERED_ROWS = 1000;
+
 /** A fixed-length piece of a row's key, whatever the length of the id. */
 export function keyPart(...values: readonly string[]): string {
   return createHash('sha256').update(JSON.stringify(values)).digest('base64url').slice(0, 22);
@@ -89,6 +101,8 @@ export class Ledger {
   readonly aliases: Table<string>;
   /** By gateway and the URL that stands for the mailbox. */
   readonly mailboxes: Table<MailboxRow>;
+  /** By the time at which each was set aside. */
+  readonly undelivered: Table<UndeliveredRow>;
   readonly #root: RootDatabase;
   readonly #path: string;
   readonly #warn: LedgerOptions['warn'];
@@ -147,6 +161,7 @@ export class Ledger {
     this.snapshots = new Table(root, 'snapshots', key, { rows: 2000, ttlMs: 7 * 86_400_000 });
     this.aliases = new Table(root, 'aliases', key, { rows: 2_000_000, ttlMs: TTL_MS });
     this.mailboxes = new Table(root, 'mailboxes', key, { rows: 100_000, ttlMs: TTL_MS });
+    this.undelivered = new Table(root, 'undelivered', key, { rows: UNDELIVERED_ROWS, ttlMs: TTL_MS });
   }
 
   get #tables(): Table<unknown>[] {

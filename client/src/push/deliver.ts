@@ -1,21 +1,29 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import {
+  A2A_ERRORS,
+  errorObject,
   idsInEvent,
   isObject,
   isTerminal,
   type Json,
   type MailboxEntry,
-  parseJson,
   REPLY_LIMITS,
+  RpcError,
+  readJson,
   stringifyJson,
   visitEvent,
+  writeResult,
 } from '@tacet/shared/a2a';
 import { formatAddress } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { plain } from '../calls/reply.ts';
 import type { MailboxRow } from '../ledger/index.ts';
 import type { Gateway } from '../session/gateway.ts';
 import { INBOX } from './inbox.ts';
+import { keepUndelivered } from './undelivered.ts';
 import { postToWebhook } from './webhook.ts';
+
+/** Each try at fetching a task costs a token, so they end up this far apart. */
+const MAX_FETCH_PAUSE_MS = 10 * 60_000;
 
 export interface Delivered {
   readonly taskId: string | undefined;
@@ -30,43 +38,63 @@ export async function deliver(
   entry: MailboxEntry,
   signal: AbortSignal,
 ): Promise<Delivered> {
-  const agent = gateway.agent(row.agent);
-  let event = await eventOf(gateway, row, entry);
-  const taskId = row.taskId ?? idsInEvent(event ?? null).tasks[0];
+  if ('outage' in entry && row.state !== 'open') return { taskId: row.taskId, last: true };
+  const posted = await eventOf(gateway, row, entry);
+  const taskId = row.taskId ?? idsInEvent(posted ?? null).tasks[0];
+  const toInbox = row.webhook.url === INBOX;
+  // A webhook knows no gap marker, and one of 0.3 expects whole tasks. After an outage nothing says what was missed.
+  const partial = row.legacy && isObject(posted) && !posted.task && !posted.message;
+  const wantsTask = 'outage' in entry || (!toInbox && (posted === undefined || partial));
+  const fetched = taskId && wantsTask ? await fetchTask(gateway, row, taskId, signal) : undefined;
+  const event = fetched ?? posted;
   let last = false;
-  visitEvent(event ?? null, (node, kind) => {
+  visitEvent(posted ?? fetched ?? null, (node, kind) => {
     if (kind !== 'message' && isObject(node.status) && isTerminal(node.status.state)) last = true;
   });
 
-  if (row.webhook.url === INBOX) {
-    const { relay } = await gateway.link.status();
-    const address = formatAddress({ relay, gatewayKey: gateway.key, agent: row.agent });
-    await gateway.inbox.offer({ address, taskId, event }, signal);
-    return { taskId, last };
+  const { relay } = await gateway.link.status();
+  const address = formatAddress({ relay, gatewayKey: gateway.key, agent: row.agent });
+  if (toInbox) await gateway.inbox.offer({ address, taskId, event }, signal);
+  else if (event !== undefined) {
+    const body = stringifyJson(writeResult(row.legacy ? 'jsonrpc-0.3' : 'jsonrpc-1.0', 'SubscribeToTask', event));
+    const contentType = row.legacy ? 'application/json' : 'application/a2a+json';
+    await postToWebhook(row.webhook, { body, contentType }, signal, gateway.warn, async (status) =>
+      keepUndelivered(await gateway.ledger.open(), { address, taskId, webhook: row.webhook.url, status, body }),
+    );
   }
-  // A webhook knows no gap marker, and one of 0.3 expects whole tasks: both get the task as it now stands.
-  if (taskId && (event === undefined || (row.legacy && isObject(event) && !event.task && !event.message))) {
+  return { taskId, last };
+}
+
+/** The task as it now stands, as an event. It waits out an agent or a gateway that is down. */
+async function fetchTask(
+  gateway: Gateway,
+  row: MailboxRow,
+  id: string,
+  signal: AbortSignal,
+): Promise<Json | undefined> {
+  for (let pauseMs = 1000; ; pauseMs = Math.min(2 * pauseMs, MAX_FETCH_PAUSE_MS)) {
     try {
-      event = { task: await agent.call('GetTask', { id: taskId, tenant: row.tenant }, { signal }) };
+      return { task: await gateway.agent(row.agent).call('GetTask', { id, tenant: row.tenant }, { signal }) };
     } catch (error) {
       signal.throwIfAborted();
-      gateway.warn(`A task could not be fetched for its webhook: ${messageOf(error)}`);
+      const lasting = error instanceof RpcError && errorObject(error).code !== A2A_ERRORS.INTERNAL_ERROR.code;
+      gateway.warn(`A task could not be fetched for its webhook${lasting ? '' : ' yet'}: ${messageOf(error)}`);
+      if (lasting) return undefined;
+      await sleep(pauseMs, undefined, { signal });
     }
   }
-  if (event !== undefined) await postToWebhook(row.webhook, await encode(event, row.legacy), signal, gateway.warn);
-  return { taskId, last };
 }
 
 /** Nothing stands for lost events, and for one that cannot be passed on: it must not hold up those behind it. */
 async function eventOf(gateway: Gateway, row: MailboxRow, entry: MailboxEntry): Promise<Json | undefined> {
   if ('gap' in entry) {
-    gateway.warn(
-      'Push events were lost to a mailbox that was full or had expired. The task itself has its latest state.',
-    );
+    if (!entry.outage) {
+      gateway.warn('Push events were lost to a mailbox that was full or had expired. The task has its latest state.');
+    }
     return undefined;
   }
   try {
-    const event = parseJson(entry.body, REPLY_LIMITS);
+    const event = await readJson(entry.body, REPLY_LIMITS);
     await gateway.agent(row.agent).receive('SubscribeToTask', event, row);
     return event;
   } catch (error) {
@@ -74,13 +102,4 @@ async function eventOf(gateway: Gateway, row: MailboxRow, entry: MailboxEntry): 
     gateway.warn(`A push event was left out. ${error.message}`);
     return undefined;
   }
-}
-
-async function encode(event: Json, legacy: boolean): Promise<{ body: string; contentType: string }> {
-  if (!legacy) return { body: stringifyJson(event), contentType: 'application/a2a+json' };
-  const [{ StreamResponse }, { V03PushNotificationSerializer }] = await Promise.all([
-    import('@a2a-js/sdk'),
-    import('@a2a-js/sdk/compat/v0_3/server'),
-  ]);
-  return new V03PushNotificationSerializer().serialize(StreamResponse.fromJSON(plain(event)));
 }

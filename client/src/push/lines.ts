@@ -1,4 +1,4 @@
-import { isObject, type MailboxEntry, parseJson, REPLY_LIMITS } from '@tacet/shared/a2a';
+import { isObject, type MailboxEntry, REPLY_LIMITS, readJson } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 
 /** An event is quoted in its line, which can double it. */
@@ -14,7 +14,7 @@ export async function* entriesOf(body: AsyncIterable<Uint8Array>): AsyncGenerato
       bytes = bytes.subarray(end + 1);
       pieces = [];
       length = 0;
-      if (line.length > 0) yield entryOf(line);
+      if (line.length > 0) yield await entryOf(line);
     }
     pieces.push(bytes);
     length += bytes.length;
@@ -23,11 +23,11 @@ export async function* entriesOf(body: AsyncIterable<Uint8Array>): AsyncGenerato
   if (length > 0) throw new TacetError('STREAM_BROKEN', 'The mailbox stream ended inside an entry.');
 }
 
-function entryOf(line: Uint8Array): MailboxEntry {
-  const entry = parseJson(line, LINE);
+async function entryOf(line: Uint8Array): Promise<MailboxEntry> {
+  const entry = await readJson(line, LINE);
   if (isObject(entry) && typeof entry.offset === 'number' && Number.isSafeInteger(entry.offset)) {
-    const { offset, gap, body, contentType } = entry;
-    if (gap === true) return { offset, gap };
+    const { offset, gap, outage, body, contentType } = entry;
+    if (gap === true) return { offset, gap, ...(outage === true && { outage }) };
     if (typeof body === 'string') return { offset, body, contentType: String(contentType) };
   }
   throw new TacetError('MALFORMED', 'The gateway sent a line that is not a mailbox entry.');

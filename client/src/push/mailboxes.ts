@@ -28,6 +28,10 @@ const MAX_READERS = 128;
 /** A blocking send is answered only at its task's end, so reading begins this long after it leaves. */
 const HEAD_START_MS = 300;
 
+const REMOTE_WEBHOOK =
+  'Under cover, posting to a webhook beyond loopback would show when events arrive. ' +
+  'Use a webhook on this machine, or allow that with --remote-webhooks.';
+
 /** The internal errors after which no task can be running. */
 const NOT_RUN = ['AGENT_UNREACHABLE', 'AGENT_REFUSED'];
 
@@ -62,6 +66,7 @@ export class Mailboxes {
     legacy: boolean,
   ): Promise<Registration> {
     const webhook = webhookOf(config);
+    if (this.#wouldShow(webhook.url)) throw new TacetError('WEBHOOK_REFUSED', REMOTE_WEBHOOK);
     if (this.#readers.size >= MAX_READERS) {
       const limit = `${MAX_READERS} webhooks are already waiting on this gateway`;
       throw new TacetError('TOO_MANY_WEBHOOKS', `${limit}. Delete some, or let their tasks end.`);
@@ -154,12 +159,10 @@ export class Mailboxes {
 
   /** Nothing where the events have nowhere to go just now. They wait in the mailbox. */
   #readerFor(ledger: Ledger, key: string, { webhook: { url } }: MailboxRow): MailboxReader | undefined {
-    const { inbox, link, settings, warn } = this.#gateway;
+    const { inbox, warn } = this.#gateway;
     if (this.#stopped || (url === INBOX && !inbox.wanted)) return undefined;
-    if (url !== INBOX && link.profile === 'cover' && !settings.remoteWebhooks && !isLoopback(new URL(url).hostname)) {
-      warn(
-        'Events for a webhook beyond loopback are held back, since posting them shows activity. --remote-webhooks sends them.',
-      );
+    if (this.#wouldShow(url)) {
+      warn(`The events of a webhook from an earlier run are held back. ${REMOTE_WEBHOOK}`);
       return undefined;
     }
     if (this.#readers.size >= MAX_READERS && !this.#readers.has(key)) {
@@ -170,6 +173,11 @@ export class Mailboxes {
       this.#readers.get(key) ?? new MailboxReader(this.#gateway, ledger, key, () => this.#expected.has(key));
     this.#readers.set(key, reader);
     return reader;
+  }
+
+  #wouldShow(url: string): boolean {
+    const { link, settings } = this.#gateway;
+    return url !== INBOX && link.profile === 'cover' && !settings.remoteWebhooks && !isLoopback(new URL(url).hostname);
   }
 
   #readBacklog(ledger: Ledger): void {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { connectOption } from '@tacet/runtime/net';
 import { a2aError, type JsonObject } from '@tacet/shared/a2a';
 import type { Webhook } from '../ledger/index.ts';
 import type { Warn } from '../session/warnings.ts';
@@ -34,32 +35,43 @@ export function webhookOf({ url = '', token, authentication }: JsonObject): Webh
 
 function headersOf({ token, authentication: { scheme, credentials } = {} }: Webhook): Record<string, string> {
   return {
-    ...(token && { 'x-a2a-notification-token': token }),
+    // The Go SDK reads the second spelling, and the others the first.
+    ...(token && { 'x-a2a-notification-token': token, 'a2a-notification-token': token }),
     ...(scheme && credentials && { authorization: `${scheme} ${credentials}` }),
   };
 }
 
-/** Posts one event, again and again until the webhook takes it. No redirect is followed. */
+/**
+ * Posts one event, again and again until the webhook takes it, or keeps rejecting it and `setAside` has kept it.
+ * No redirect is followed.
+ */
 export async function postToWebhook(
   webhook: Webhook,
   { body, contentType }: { body: string; contentType: string },
   signal: AbortSignal,
   warn: Warn,
+  setAside: (status: number) => Promise<boolean>,
 ): Promise<void> {
-  const { request } = await import('undici');
+  const { Client, request } = await import('undici');
+  const url = new URL(webhook.url);
   const headers = { ...headersOf(webhook), 'content-type': contentType };
   const post = async (): Promise<number> => {
     const timeouts = { headersTimeout: TIMEOUT_MS, bodyTimeout: TIMEOUT_MS };
-    const response = await request(webhook.url, { method: 'POST', headers, body, signal, ...timeouts });
-    await response.body.dump();
-    return response.statusCode;
+    const dispatcher = new Client(url.origin, { connect: connectOption(url), ...timeouts });
+    try {
+      const response = await request(url, { method: 'POST', headers, body, signal, dispatcher });
+      await response.body.dump();
+      return response.statusCode;
+    } finally {
+      await dispatcher.destroy();
+    }
   };
   for (let failures = 0; ; failures++) {
     const status = await post().catch(() => 0);
     if (status >= 200 && status < 300) return;
     signal.throwIfAborted();
-    if (REJECTIONS.includes(status) && failures + 1 >= TRIES_WHEN_REJECTED) {
-      warn(`A webhook kept refusing an event with status ${status}, so the event was dropped.`);
+    if (REJECTIONS.includes(status) && failures + 1 >= TRIES_WHEN_REJECTED && (await setAside(status))) {
+      warn(`A webhook kept refusing an event with status ${status}. \`tacet undelivered\` prints it.`);
       return;
     }
     warn(`A webhook ${status ? `answered ${status}` : 'cannot be reached'}. Its events wait while it is tried again.`);

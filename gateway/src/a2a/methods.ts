@@ -28,7 +28,14 @@ import { chooseTenant } from '../agents/tenants.ts';
 import type { Reply, ServedCall } from '../calls/service.ts';
 import { GivenContexts } from '../claims/given-contexts.ts';
 import { ClaimedCall, type Ledger } from '../claims/index.ts';
-import { type Mailboxes, mailboxInParams, postUrl, restoreWebhooks, withWebhook } from '../mailboxes/index.ts';
+import {
+  type Mailboxes,
+  type MailboxListener,
+  mailboxInParams,
+  postUrl,
+  restoreWebhooks,
+  withWebhook,
+} from '../mailboxes/index.ts';
 import type { Verdict } from './guard.ts';
 import { findHosted, type Hosted } from './hosted.ts';
 import { Responder } from './replies.ts';
@@ -38,7 +45,7 @@ export interface MethodContext {
   readonly ledger: Ledger;
   readonly gatewayKey: string;
   readonly mailboxes: Mailboxes;
-  readonly mailboxUrl: string;
+  readonly listener: MailboxListener;
   readonly logger: Logger;
 }
 
@@ -59,7 +66,7 @@ export async function serveMethod(context: MethodContext, call: ServedCall): Pro
 }
 
 async function forward(
-  { agents, ledger, gatewayKey, mailboxes, mailboxUrl, logger }: MethodContext,
+  { agents, ledger, gatewayKey, mailboxes, listener, logger }: MethodContext,
   { agent, cards, guard, realm }: Hosted,
   call: ServedCall,
   request: RpcRequest,
@@ -84,6 +91,7 @@ async function forward(
     return hasTask(agent, description.route, { method: 'GetTask', params, headers, signal, reserve });
   });
   const mailbox = mailboxInParams(method, request.params);
+  if (mailbox) listener.checkReachable(agent.config.url);
 
   const verdict = isSend(method)
     ? await guard?.check({ method, params: request.params, headers, openedAt: call.openedAt })
@@ -92,7 +100,7 @@ async function forward(
   let params = { ...(verdict?.params ?? request.params), ...(tenant && { tenant }) } as JsonObject;
   if (mailbox) {
     const { postKey } = await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
-    params = withWebhook(method, params, postUrl(mailboxUrl, postKey, mailbox));
+    params = withWebhook(method, params, postUrl(listener.url, postKey, mailbox));
   }
   respond.forwarded = true;
   const answer = await agent.call(description.route, {

@@ -55,11 +55,15 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
   const mailboxes = new Mailboxes(store, ledger, options.mailboxLimits);
   const readers = new MailboxReaders(mailboxes);
   const config = options.mailbox ?? mailboxSchema.parse({});
-  const listener = await startListener(receiveEvents(mailboxes, logger), { config, store, logger, insecureHttp });
+  const listener = await startListener(receiveEvents(mailboxes, logger), { config, store, insecureHttp });
+  await mailboxes.outages.record().catch(async (error: unknown) => {
+    await listener.close();
+    throw error;
+  });
 
   for (const { agent } of agents.values()) agent.discover();
 
-  const context = { agents, ledger, gatewayKey: options.gatewayKey, mailboxes, mailboxUrl: listener.url, logger };
+  const context = { agents, ledger, gatewayKey: options.gatewayKey, mailboxes, listener, logger };
   const method: Handler = (call) => serveMethod(context, call);
   return {
     handlers: {
@@ -73,6 +77,7 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
     mailboxUrl: listener.url,
     async close(): Promise<void> {
       readers.close();
+      mailboxes.outages.close();
       await Promise.all([listener.close(), ...[...agents.values()].map(({ agent }) => agent.close())]);
     },
   };

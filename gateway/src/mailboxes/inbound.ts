@@ -1,10 +1,8 @@
 import { timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage, RequestListener } from 'node:http';
-import { StreamResponse } from '@a2a-js/sdk';
-import { legacyPushNotificationToV1StreamResponse } from '@a2a-js/sdk/compat/v0_3';
 import type { Logger } from '@tacet/runtime/log';
 import { readBody } from '@tacet/runtime/net';
-import { isObject, type Json, mailboxIdOf, parseJson, REPLY_LIMITS } from '@tacet/shared/a2a';
+import { isObject, type Json, mailboxIdOf, REPLY_LIMITS, readJson, readResult } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType } from '@tacet/shared/http';
 import type { Mailboxes } from './mailboxes.ts';
@@ -20,6 +18,7 @@ export function receiveEvents(mailboxes: Mailboxes, logger: Logger): RequestList
         { code: error instanceof TacetError ? error.code : undefined },
         'A push notification was not stored.',
       );
+      mailboxes.outages.recordLater();
       return [503, 'The event could not be stored. Post it again.'];
     });
     if (!detail) return void response.writeHead(status).end();
@@ -33,7 +32,7 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
   const { postKey, writeSecret } = parsePostUrl(request.url ?? '');
   const id = writeSecret && mailboxIdOf(writeSecret);
   const mailbox = id && (await mailboxes.find(id));
-  if (!id || !mailbox || !sameKey(postKey, mailbox.postKey))
+  if (!writeSecret || !id || !mailbox || !sameKey(postKey, mailbox.postKey))
     return [404, 'There is no such mailbox: it was closed or has expired.'];
   if (request.method !== 'POST') return [405, 'A mailbox takes only POST.'];
 
@@ -43,13 +42,13 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
   };
   let event: Json;
   try {
-    event = eventOf(await readBody(request.iterator({ destroyOnReturn: false }), Limits.requestBytes));
+    event = await eventOf(await readBody(request.iterator({ destroyOnReturn: false }), Limits.requestBytes));
   } catch (error) {
     request.resume();
     if (error instanceof TacetError && error.code === 'TOO_LARGE') return lose(413, error.message);
     return lose(400, 'The body is not an A2A event in JSON.');
   }
-  const outcome = await mailboxes.post(id, mailbox, event);
+  const outcome = await mailboxes.post(writeSecret, mailbox, event);
   if (outcome === 'stored') return [204];
   // No gap is marked, since even that would tell of the other task's events.
   if (outcome === 'foreign') return [403, 'The event is about a task of another caller.'];
@@ -62,10 +61,8 @@ function sameKey(given: string, expected: string): boolean {
 }
 
 /** One dialect crosses the wire, so the event of a 0.3 agent is translated here. */
-function eventOf(body: Uint8Array): Json {
-  const event = parseJson(body, REPLY_LIMITS);
-  if (!isObject(event)) throw new TypeError('An event is an object.');
-  if (event.kind === undefined) return event;
-  const translate = legacyPushNotificationToV1StreamResponse as (body: unknown) => StreamResponse;
-  return StreamResponse.toJSON(translate(event)) as Json;
+async function eventOf(body: Uint8Array): Promise<Json> {
+  const event = await readJson(body, REPLY_LIMITS);
+  const legacy = isObject(event) && ['kind', 'id', 'taskId', 'parts'].some((member) => member in event);
+  return readResult(legacy ? 'jsonrpc-0.3' : 'jsonrpc-1.0', 'SubscribeToTask', event);
 }

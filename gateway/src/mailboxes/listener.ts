@@ -1,7 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { createServer, type RequestListener, type Server } from 'node:http';
-import type { Logger } from '@tacet/runtime/log';
-import { listen } from '@tacet/runtime/net';
+import { isLoopback, listen } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import { NEVER, type Store } from '../store/store.ts';
 import { type MailboxConfig, mailboxUrlOf } from './config.ts';
@@ -15,24 +14,16 @@ const MAX_CONNECTIONS = 4096;
 export interface MailboxListener {
   /** Without a slash at the end. */
   readonly url: string;
+  /** Refuses a webhook whose events, posted by the agent at this URL, would never arrive. */
+  checkReachable(agentUrl: string): void;
   close(): Promise<void>;
 }
 
 export async function startListener(
   handler: RequestListener,
-  {
-    config,
-    store,
-    logger,
-    insecureHttp,
-  }: { config: MailboxConfig; store: Store; logger: Logger; insecureHttp?: boolean },
+  { config, store, insecureHttp }: { config: MailboxConfig; store: Store; insecureHttp?: boolean },
 ): Promise<MailboxListener> {
   const given = mailboxUrlOf(config, insecureHttp);
-  if (store.fleet && !given) {
-    logger.warn(
-      'Without --mailbox-url, a webhook reaches only the node that made it. Set it to a balancer for all nodes.',
-    );
-  }
   const server = createServer({ requestTimeout: 60_000 }, handler);
   server.maxConnections = MAX_CONNECTIONS;
   const close = async (): Promise<void> => {
@@ -42,11 +33,24 @@ export async function startListener(
   };
   try {
     const own = config.port === 0 ? await listenAsBefore(server, config.host, store) : await listenOn(server, config);
-    return { url: given ? given.origin + given.pathname.replace(/\/$/, '') : own.url, close };
+    if (given) return { url: given.origin + given.pathname.replace(/\/$/, ''), checkReachable: () => {}, close };
+    const local = (url: string): boolean => isLoopback(new URL(url).hostname);
+    const checkReachable = (agentUrl: string): void => {
+      if (store.fleet) throw noMailboxUrl("a balancer in front of every node's mailbox port");
+      if (local(own.url) && !local(agentUrl)) throw noMailboxUrl('where this agent can reach the mailbox port');
+    };
+    return { url: own.url, checkReachable, close };
   } catch (error) {
     await close();
     throw error;
   }
+}
+
+function noMailboxUrl(where: string): TacetError {
+  return new TacetError(
+    'WEBHOOK_REFUSED',
+    `The agent's events could not reach this gateway. Its operator must set --mailbox-url to ${where}.`,
+  );
 }
 
 type Bound = { port: number; url: string };

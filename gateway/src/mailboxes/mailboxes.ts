@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import { idsInEvent, type Json, type MailboxEntry, stringifyJson } from '@tacet/shared/a2a';
+import { DataKey } from '@tacet/runtime/files';
+import { idsInEvent, type Json, type MailboxEntry, mailboxIdOf, mailboxKeyOf, writeJson } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { bindIds, type Claimant, type Ledger } from '../claims/index.ts';
 import type { LogEntry, Store } from '../store/store.ts';
+import { Outages } from './outages.ts';
 
 export interface MailboxLimits {
   /** Both count only what has not been acknowledged. */
@@ -15,8 +17,10 @@ const LIFETIME_MS = 30 * 86_400_000;
 const BATCH_BYTES = 64 * 1024;
 
 const FORMAT = 1;
-/** An entry is the format's number and then the event's JSON. A gap has no JSON. */
-const GAP = Uint8Array.of(FORMAT);
+/** An entry's first byte. An event follows `plain`, as format 1 wrote it, or `sealed`. Either alone is a gap. */
+const Entry = { plain: 1, sealed: 2 } as const;
+const GAP = Uint8Array.of(Entry.plain);
+const OUTAGE = Uint8Array.of(Entry.sealed);
 const WAKE = new Uint8Array(1);
 
 export interface Mailbox {
@@ -27,15 +31,19 @@ export interface Mailbox {
   readonly postKey: string;
   /** Under whose claim the ids in its events are bound, unless the agent keeps callers apart itself. */
   readonly claimant?: Claimant;
+  /** The latest outage that its log marks, or that was over before it was made. */
+  readonly outage?: string;
 }
 
 /** Durable queues of push notifications, by the hash of their write secrets. */
 export class Mailboxes {
+  readonly outages: Outages;
   readonly #store: Store;
   readonly #ledger: Ledger;
   readonly #limits: MailboxLimits;
 
   constructor(store: Store, ledger: Ledger, limits: MailboxLimits = MAILBOX_LIMITS) {
+    this.outages = new Outages(store);
     this.#store = store;
     this.#ledger = ledger;
     this.#limits = limits;
@@ -48,6 +56,7 @@ export class Mailboxes {
       expiry: Date.now() + LIFETIME_MS,
       postKey: randomBytes(16).toString('base64url'),
       claimant: claimant && { ...claimant, hashes: claimant.hashes.slice(0, 1) },
+      outage: await this.outages.latest(),
     };
     const stored = await this.#store.putIfAbsent('mailboxes', id, Buffer.from(JSON.stringify(mailbox)), mailbox.expiry);
     return stored ? mailboxOf(stored) : mailbox;
@@ -59,23 +68,39 @@ export class Mailboxes {
   }
 
   /** Resolves to `stored` once the event is durable. */
-  async post(id: string, { claimant, expiry }: Mailbox, event: Json): Promise<'stored' | 'full' | 'foreign'> {
+  async post(
+    writeSecret: Uint8Array,
+    { claimant, expiry }: Mailbox,
+    event: Json,
+  ): Promise<'stored' | 'full' | 'foreign'> {
     const ids = idsInEvent(event);
     // An agent that takes a send for a repeat may hang its webhook on the task of whoever sent it first.
     if (claimant && !(await bindIds(this.#ledger, claimant, ids)) && ids.tasks.length > 0) return 'foreign';
-    const entry = Buffer.concat([GAP, Buffer.from(stringifyJson(event))]);
-    return (await this.#append(id, entry, { ...this.#limits, expiry })) ? 'stored' : 'full';
+    const entry = Buffer.concat([Uint8Array.of(Entry.sealed), keyOf(writeSecret).seal(await writeJson(event), '')]);
+    return (await this.#append(mailboxIdOf(writeSecret), entry, { ...this.#limits, expiry })) ? 'stored' : 'full';
   }
 
   /** Gaps may pass the limit by one entry, so a gap that does not fit follows a gap that did. */
-  async markGap(id: string, { expiry }: Mailbox): Promise<void> {
+  async markGap(id: string, { expiry }: Mailbox, gap = GAP): Promise<void> {
     const { entries, bytes } = this.#limits;
-    await this.#append(id, GAP, { entries: entries + 1, bytes: bytes + entries + 1, expiry });
+    await this.#append(id, gap, { entries: entries + 1, bytes: bytes + entries + 1, expiry });
+  }
+
+  /** Marks a gap if there has been an outage since the last. Resolves to false if the mailbox is gone. */
+  async markOutage(id: string): Promise<boolean> {
+    const [stored, outage] = await Promise.all([this.#store.get('mailboxes', id), this.outages.latest()]);
+    const mailbox = stored && mailboxOf(stored);
+    if (!stored || !mailbox || mailbox.outage === outage) return stored !== undefined;
+    await this.markGap(id, mailbox, OUTAGE);
+    const marked = Buffer.from(JSON.stringify({ ...mailbox, outage }));
+    await this.#store.replace('mailboxes', id, stored, marked, mailbox.expiry);
+    return true;
   }
 
   /** The next entries from `offset` on, with each run of gaps as its last. */
-  async read(id: string, offset: number): Promise<MailboxEntry[]> {
-    const entries = (await this.#store.read(logOf(id), offset, BATCH_BYTES)).map(entryOf);
+  async read(writeSecret: Uint8Array, offset: number): Promise<MailboxEntry[]> {
+    const stored = await this.#store.read(logOf(mailboxIdOf(writeSecret)), offset, BATCH_BYTES);
+    const entries = stored.map((entry) => entryOf(entry, writeSecret));
     return entries.filter((entry, index) => !('gap' in entry && 'gap' in (entries[index + 1] ?? {})));
   }
 
@@ -122,14 +147,19 @@ function mailboxOf(stored: Uint8Array): Mailbox {
   return mailbox;
 }
 
-function entryOf({ offset, value }: LogEntry): MailboxEntry {
-  checkFormat(value[0]);
-  if (value.length === GAP.length) return { offset, gap: true };
-  return { offset, contentType: 'application/a2a+json', body: new TextDecoder().decode(value.subarray(GAP.length)) };
+const keyOf = (writeSecret: Uint8Array): DataKey => new DataKey(mailboxKeyOf(writeSecret));
+
+function entryOf({ offset, value }: LogEntry, writeSecret: Uint8Array): MailboxEntry {
+  checkFormat(value[0], Entry.sealed);
+  const [sealed, rest] = [value[0] === Entry.sealed, value.subarray(1)];
+  if (rest.length === 0) return { offset, gap: true, ...(sealed && { outage: true }) };
+  const event = sealed ? keyOf(writeSecret).open(rest, '') : rest;
+  if (!event) return { offset, gap: true };
+  return { offset, contentType: 'application/a2a+json', body: new TextDecoder().decode(event) };
 }
 
-function checkFormat(format: number | undefined): void {
-  if (format !== FORMAT) {
+function checkFormat(format: number | undefined, latest: number = FORMAT): void {
+  if (!format || format > latest) {
     throw new TacetError('STORE_VERSION', 'A mailbox was stored by a later version of tacet. Upgrade this gateway.');
   }
 }

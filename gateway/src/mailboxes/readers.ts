@@ -25,8 +25,9 @@ export class MailboxReaders {
 
   readonly read: Handler = async (call) => {
     const from = offsetIn(queryOf(call, 'GET', '/mailbox'), 'from');
-    const id = await this.#open(call.opening);
-    return { status: 200, headers: [['content-type', 'application/jsonl']], body: this.#follow(id, from, call.signal) };
+    await this.#open(call.opening);
+    const body = this.#follow(writeSecretOf(call.opening.credential), from, call.signal);
+    return { status: 200, headers: [['content-type', 'application/jsonl']], body };
   };
 
   readonly acknowledge: Handler = async (call) => {
@@ -53,7 +54,8 @@ export class MailboxReaders {
   }
 
   /** Ends cleanly only when the mailbox does. */
-  async *#follow(id: string, from: number, signal: AbortSignal): AsyncGenerator<Uint8Array, void> {
+  async *#follow(writeSecret: Uint8Array, from: number, signal: AbortSignal): AsyncGenerator<Uint8Array, void> {
+    const id = mailboxIdOf(writeSecret);
     const reader = new AbortController();
     const bell = new Bell();
     const stop = (): void => reader.abort();
@@ -64,12 +66,12 @@ export class MailboxReaders {
       reader.signal.addEventListener('abort', bell.ring);
       unwatch = await this.#mailboxes.watch(id, bell.ring);
       for (let next = from; !signal.aborted && !reader.signal.aborted; ) {
-        const entries = await this.#mailboxes.read(id, next);
+        const entries = await this.#mailboxes.read(writeSecret, next);
         const last = entries.at(-1);
         if (last) {
           next = last.offset + 1;
           yield Buffer.from(entries.map((entry) => `${JSON.stringify(entry)}\n`).join(''));
-        } else if (await this.#mailboxes.find(id)) {
+        } else if (await this.#mailboxes.markOutage(id)) {
           await bell.wait(POLL_MS);
         } else {
           return;

@@ -1,7 +1,11 @@
 import { createHash, randomBytes } from 'node:crypto';
 
-/** One line of a mailbox's read stream. A gap stands where the mailbox refused one or more events. */
-export type MailboxEntry = { offset: number; contentType: string; body: string } | { offset: number; gap: true };
+/**
+ * One line of a mailbox's read stream. A gap stands where the mailbox refused one or more events, or, with
+ * `outage`, where the gateway took no posts for a while, so that some may be missing.
+ */
+export type MailboxEntry =
+  { offset: number; contentType: string; body: string } | { offset: number; gap: true; outage?: true };
 
 export const MAILBOX_SECRET_BYTES = 32;
 export const MAILBOX_SCHEME = 'tacet-mailbox:';
@@ -19,6 +23,11 @@ export function writeSecretOf(readSecret: Uint8Array): Uint8Array {
 /** What the gateway stores, in base64url. It can neither read nor write. */
 export function mailboxIdOf(writeSecret: Uint8Array): string {
   return createHash('sha256').update('tacet mailbox id').update(writeSecret).digest('base64url');
+}
+
+/** Seals the mailbox's events. Only the agent and the reader can derive it, since the gateway keeps neither secret. */
+export function mailboxKeyOf(writeSecret: Uint8Array): Uint8Array {
+  return createHash('sha256').update('tacet mailbox key').update(writeSecret).digest();
 }
 
 /** What stands for a webhook between client and gateway. */
