@@ -26,7 +26,7 @@ services:
     <<: *tacet
     profiles: [gateway]
     command: [gateway, --config, /etc/tacet/gateway.yaml]
-    volumes: ["./gateway:/etc/tacet:ro"]
+    volumes: ["./gateway:/etc/tacet:ro", "gateway:/var/lib/tacet"]
     ports: ["443:8443"]
     networks: [gateway, state, agents]
     depends_on:
@@ -57,4 +57,5 @@ networks:
   state: { internal: true }
 
 volumes:
+  gateway:
   redis:

@@ -80,6 +80,9 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/tacet, readOnly: true }
+            {{- if $gateway }}
+            - { name: data, mountPath: /var/lib/tacet }
+            {{- end }}
             {{- if .Values.secret }}
             - { name: secret, mountPath: /run/tacet, readOnly: true }
             {{- end }}
@@ -89,6 +92,11 @@ spec:
       volumes:
         - name: config
           configMap: { name: {{ include "tacet.name" . }} }
+        {{- if $gateway }}
+        # What a node keeps beside Redis across a restart of its container. None of it needs a backup.
+        - name: data
+          emptyDir: { medium: Memory, sizeLimit: 8Mi }
+        {{- end }}
         {{- with .Values.secret }}
         - name: secret
           secret: { secretName: {{ quote . }}, defaultMode: 0440 }
