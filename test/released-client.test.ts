@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { Ledger } from '@tacet/client/ledger';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { describeWith, RELEASE } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -34,6 +35,15 @@ describeWith(['release', 'tar'], "the released client, with today's gateway and 
 
   it('draws tokens and sends from the command line', async () => {
     expect(await released('cli/src/main.ts', 'send', stack.address, 'hello', '--data', scratchDir())).toBe('hello\n');
+  }, 120_000);
+
+  it("refuses today's stores rather than misread them", async () => {
+    const data = scratchDir();
+    await (await Ledger.open(data)).close();
+    await expect(released('cli/src/main.ts', 'task', 'list', stack.address, '--data', data)).rejects.toThrow(
+      'format 2',
+    );
+    await expect(released('cli/src/main.ts', 'account', 'list', '--data', stack.data)).rejects.toThrow('STORE_FORMAT');
   }, 120_000);
 
   it('streams, fetches its task and gets push events under cover', async () => {

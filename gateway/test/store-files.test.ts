@@ -1,11 +1,15 @@
+import { spawnSync } from 'node:child_process';
 import { cpSync, readFileSync, renameSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { silentLogger } from '@tacet/runtime/log';
+import { NO_BYTES } from '@tacet/shared/call';
 import { describe, expect, it, onTestFinished } from 'vitest';
+import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { checkState, openState } from '../src/state/index.ts';
 import { NEVER, STORE_FILE } from '../src/store/index.ts';
 import { bytes, eventually, generationOf, makeKeys, storeProcess } from './fixtures/store-support.ts';
+import { answer, requestOf, startNode } from './support/call-node.ts';
 
 async function use(data, work) {
   const state = await openState({ data }, silentLogger);
@@ -98,4 +102,47 @@ it('a second gateway on a folder is refused, and takes over the moment the first
   await first.kill();
   const second = await serve();
   onTestFinished(() => second.close());
+});
+
+it('a first frame that is sent again after a restore does not run again, and new calls do', async () => {
+  const { data, other } = await served();
+  copy(data, other);
+  let runs = 0;
+  const handle = async () => {
+    runs++;
+    return answer();
+  };
+  const minute = Math.floor(Date.now() / 60_000);
+  const opening = { minute, agent: 'a', operation: 'SendMessage', credential: NO_BYTES, length: requestOf().length };
+  const first = {
+    callId: Buffer.alloc(16, 1),
+    poll: 1,
+    ack: 0,
+    abort: false,
+    prompt: true,
+    offset: 0,
+    opening,
+    data: requestOf(),
+  };
+  await use(data, ({ store }) => startNode({ store, handle }).ask(first));
+  await use(other, async ({ store }) => {
+    const node = startNode({ store, handle });
+    expect(JSON.stringify(await node.ask({ ...first, poll: 2 }))).toContain('OUTCOME_UNKNOWN');
+    expect(runs).toBe(1);
+    await node.call().open();
+    await eventually(() => expect(runs).toBe(2));
+  });
+});
+
+describeWith(['unshare'], 'in two containers', () => {
+  const contained = ['unshare', '--user', '--map-root-user', '--pid', '--fork', '--kill-child'];
+  it('the second process with the same id is told so', async (test) => {
+    if (spawnSync('unshare', [...contained.slice(1), 'true']).status !== 0) test.skip('needs user namespaces');
+    const { data } = await served();
+    const first = storeProcess(['serve', data], contained);
+    await eventually(() => expect(first.lines()).toEqual(['serving']));
+    const second = storeProcess(['serve', data], contained);
+    await second.exited;
+    expect(second.lines().join()).toMatch(/STORE_IN_USE.*another container.*same process id/);
+  });
 });

@@ -61,13 +61,19 @@ export class Exchange {
 
   async #place(name: string, frame: Frame, forwarded: boolean): Promise<Decision | 'nowhere' | 'unsure'> {
     const { table, admissions, markers } = this.#parts;
-    const pending = admissions.pending(name);
-    if (pending) return pending;
-    if (frame.opening && !frame.abort && !forwarded) return admissions.decide(frame.callId, frame.opening);
+    const opening = frame.abort || forwarded ? undefined : frame.opening;
+    // Retired keys keep out copies of a cell, but not a caller that sends its first frame again under the new ones.
+    const doubtful =
+      opening && frame.poll > 1 && (await markers.mayBeLost(opening.minute).catch((error) => table.explain(error)));
+    const opened = table.find(name);
+    const known = opened ? { call: opened } : admissions.pending(name);
+    if (known) return known;
+    if (typeof doubtful === 'object') return { deferred: doubtful };
+    if (opening && !doubtful) return admissions.decide(frame.callId, opening);
     const marker = await markers.read(name).catch(() => 'unsure' as const);
     // The call may have been opened here while its marker was being read.
     const call = table.find(name);
-    return call ? { call } : (admissions.pending(name) ?? marker ?? 'nowhere');
+    return call ? { call } : (admissions.pending(name) ?? marker ?? (doubtful ? { holder: markers.node } : 'nowhere'));
   }
 }
 

@@ -1,5 +1,6 @@
 import { hash, randomBytes } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
+import { lastRecovery } from '../state/loss.ts';
 import type { Store } from '../store/index.ts';
 
 /** How far a first frame's minute may be from the gateway's clock. */
@@ -57,6 +58,11 @@ export class Markers {
 
   async read(name: string): Promise<Marker | undefined> {
     return decode(await this.#store.get('markers', name));
+  }
+
+  /** Whether a call of this minute may have had its marker in writes that the store has lost. */
+  async mayBeLost(minute: number): Promise<boolean> {
+    return minute * 60_000 < (await lastRecovery(this.#store));
   }
 
   extend(name: string, expiry: number): Promise<void> {

@@ -7,7 +7,7 @@ import type { GatewayState } from './index.ts';
 const KEY = 'recovered-at';
 
 /** When the store was last found to have lost writes, or 0. A call from before then may have run and left no marker. */
-export async function lastRecovery(store: Store): Promise<number> {
+export async function lastRecovery(store: Pick<Store, 'get'>): Promise<number> {
   const stored = await store.get('settings', KEY);
   return stored ? Number(decodeUtf8(stored)) : 0;
 }
