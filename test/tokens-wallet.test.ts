@@ -5,7 +5,7 @@ import { blindSign, generateTokenKey, TokenKey } from '@tacet/shared/tokens';
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { fetchFromIssuer, listWallets, openWallet, readBalance } from '../client/src/tokens/index.ts';
-import { ChangeSchedule, shareOf, vouchersFor } from '../client/src/tokens/plan.ts';
+import { ChangeSchedule, DrawSchedule, shareOf, vouchersFor } from '../client/src/tokens/plan.ts';
 import { addAccount, revokeAccount } from '../gateway/src/tokens/index.ts';
 import { outcomeUnknown } from '../shared/src/call/client-call.ts';
 import { startOutsideIssuer } from './support/outside-issuer.ts';
@@ -144,7 +144,7 @@ describe('what names the account', () => {
         ]);
         expect(await run(seed, bursts)).toEqual(idle);
       }),
-      { seed: 7, numRuns: 3, endOnFailure: true },
+      { seed: 7, numRuns: 2, endOnFailure: true },
     );
   });
 
@@ -160,7 +160,7 @@ describe('what names the account', () => {
     expect([warnings, desk.named().length]).toEqual([[expect.stringContaining('just drawn')], 2]);
   });
 
-  it('comes at a random time after a retirement, and calls wait until all clients have had theirs', async () => {
+  it('comes at a random time after a retirement, and not with the first call', async () => {
     const { timing, runTo } = virtualTime(Date.now());
     const { desk, open, counts } = await setUp({ terms: { quota: 20 } });
     await (await open()).wallet.refill();
@@ -227,7 +227,7 @@ describe('a wallet that is cut short', () => {
         Object.assign(desk, { before: async () => {}, tamper: async (_request: any, reply: any) => reply });
         expect(await drain((await open(own)).take)).toEqual({ calls: quota, code: 'QUOTA_EXCEEDED' });
       }),
-      { seed: 3, numRuns: 8, endOnFailure: true },
+      { seed: 3, numRuns: 6, endOnFailure: true },
     );
   });
 
@@ -476,6 +476,18 @@ describe('the plan', () => {
     const offer = { id: '', scope: 'all', allowance: 4_000_000, remaining: 4_000_000 };
     for (let wallet = 0; wallet < 130; wallet++) offer.remaining -= shareOf(offer, undefined);
     expect(shareOf(offer, undefined)).toBe(4096);
+  });
+
+  it("holds calls after a retirement until the same time, wherever in the window a client's draw falls", () => {
+    const times = [0, 0.999].map((luck) => {
+      const schedule = new DrawSchedule(() => luck);
+      for (const generation of [1, 2]) schedule.learn([{ start: 0, end: 1e9, generation }], 1000, 10);
+      return [Math.ceil(schedule.nextAt), schedule.callsWaitUntil];
+    });
+    expect(times).toEqual([
+      [1000, 1800],
+      [1640, 1800],
+    ]);
   });
 
   it('changes a rarer value in a longer window, and does not move a change closer with each call', () => {

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { cpSync, readdirSync } from 'node:fs';
+import { cpSync, readdirSync, rmSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { AuthorizationHeader, publicVerif, WWWAuthenticateHeader } from '@cloudflare/privacypass-ts';
@@ -125,7 +125,10 @@ describe('a gateway that requires tokens', () => {
     expect(outcomes).toEqual(['admitted', 'TOKEN_SPENT', 'TOKEN_INVALID', 'TOKEN_MISSING']);
     expect(new Set(trace)).toEqual(new Set(idle));
     const { cellsSent, startedAt } = await link.status();
-    expect(cellsSent).toBeLessThanOrEqual((Date.now() - startedAt) / link.directory.periods[0]!.cell.tickMs + 2);
+    // Gaps are random, and the draw stream adds a sixteenth.
+    expect(cellsSent).toBeLessThanOrEqual(
+      (1.25 * (Date.now() - startedAt)) / link.directory.periods[0]!.cell.tickMs + 4,
+    );
   });
 
   it("lets standard OHTTP and Cloudflare's Privacy Pass client meet a challenge, draw and spend", async () => {
@@ -180,7 +183,25 @@ describe('a gateway that requires tokens', () => {
     expect(await (await sidecarOn(stack.address, { data: copy }))('copied')).toBe('TOKEN_MISSING');
   });
 
+  it('shows one spent token, and then calls with change, from a copied wallet that passes for a moved one', async () => {
+    const [data, copy] = [scratchDir(), scratchDir()];
+    const { link } = await walletOn({ ...stack.link, profile: 'interactive' }, account);
+    const original = await openWallet(link, { data, gatewayKey: stack.link.gatewayKey, account, oneShot: true });
+    await original.refill(1);
+    cpSync(data, copy, { recursive: true });
+    for (let call = 0; call < 8; call++) {
+      await textOf(link.call({ ...send('original'), credential: await original.take('demo', 'SendMessage') }));
+    }
+    await original.close();
+    rmSync(data, { recursive: true });
+    expect(await (await sidecarOn(stack.address, { data: copy }))('from the copy')).toBe('from the copy');
+  });
+
   it('lets a client go on calling through `keys retire`, which kills the tokens drawn before', async () => {
+    // A short key period makes for a short wait.
+    const stack = await startStack({ gateway: { tokens: 'required', keyPeriod: '16s' } });
+    onTestFinished(() => stack.close());
+    const account = await stack.addAccount('alice');
     const call = await sidecarOn(stack.address, { account });
     const { link, take } = await walletOn({ ...stack.link, profile: 'interactive' }, account);
     const [credential, { generation }] = [await take(), link.directory.periods[0]!];
