@@ -71,7 +71,9 @@ export class Load {
     this.#signal?.throwIfAborted();
     if (met) return;
     const { after, failed } = this.#phase;
-    throw new TacetError('DRILL_STALLED', `Calls did not recover after "${after}": ${JSON.stringify(failed)}.`);
+    const slowest = this.#wellSince.indexOf(Math.min(...this.#wellSince)) + 1;
+    const detail = `${JSON.stringify(failed)}. Caller ${slowest} of ${this.#wellSince.length} has waited longest`;
+    throw new TacetError('DRILL_STALLED', `Calls did not recover after "${after}": ${detail}.`);
   }
 
   async #drive(lane: Lane, index: number): Promise<void> {
