@@ -46,7 +46,7 @@ it('a drill in which no stream broke does not pass', () => {
 
 describeWith(['redis-server'], 'tacet drill', () => {
   it('loses nothing and repeats nothing beside a heavy caller, and while each part is killed in turn', {
-    timeout: 240_000,
+    timeout: 480_000,
   }, async () => {
     const drill = startTacet(['drill', '--calls', '100', '--json']);
     onTestFinished(() => drill.stop('SIGTERM'));

@@ -4,7 +4,8 @@ import { TacetError } from '@tacet/shared/errors';
 import type { Lane } from './callers.ts';
 import { until } from './processes.ts';
 
-const STALL_MS = 60_000;
+/** Longer than calls wait while retired keys are replaced. */
+const STALL_MS = 180_000;
 
 /** The calls that ended from one fault until the next. */
 export interface Phase {

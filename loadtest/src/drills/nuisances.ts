@@ -8,7 +8,7 @@ import { pollFrame, Sealer } from '../bench/cells.ts';
 import type { Callers, Lane } from './callers.ts';
 import type { Deployment } from './deployment.ts';
 import { reasonFor } from './load.ts';
-import { type RawCall, resultOf } from './raw-caller.ts';
+import { CALL_TIMEOUT_MS, type RawCall, resultOf } from './raw-caller.ts';
 import { type Order, STREAM_CHUNKS } from './tally.ts';
 
 const MB = 1_000_000;
@@ -19,7 +19,6 @@ const SIZES = {
 };
 const SLOW_CALLERS = 6;
 const STOPPED_READERS = 8;
-const LONG_CALL_MS = 120_000;
 
 /** One caller's legal but heavy use, beside which the others' small calls must go on. */
 interface Nuisance {
@@ -108,7 +107,7 @@ export class Nuisances {
 
   #call(order: Omit<Order, 'ran'>, call: Partial<RawCall> = {}): Promise<CallReply> {
     const { raw, ordered } = this.#callers;
-    return ordered(order, (each) => raw.call({ order: each, signal: AbortSignal.timeout(LONG_CALL_MS), ...call }));
+    return ordered(order, (each) => raw.call({ order: each, signal: AbortSignal.timeout(CALL_TIMEOUT_MS), ...call }));
   }
 
   /** Starts calls that would take hours. Some may wait for room, so only the first answer is awaited. */
@@ -125,7 +124,7 @@ export class Nuisances {
     const calls = Array.from({ length: count }, () =>
       this.#count(this.#call(order, { ...call, signal: cut.signal }).catch(unlessCut)),
     );
-    if (answered) await Promise.race([...calls, sleep(LONG_CALL_MS, undefined, { ref: false })]);
+    if (answered) await Promise.race([...calls, sleep(CALL_TIMEOUT_MS, undefined, { ref: false })]);
     return () => {
       cut.abort();
       return Promise.all(calls);

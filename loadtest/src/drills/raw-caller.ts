@@ -7,7 +7,8 @@ import { parseAddress } from '@tacet/shared/directory';
 import type { Defer, Deployment } from './deployment.ts';
 import type { Order } from './tally.ts';
 
-export const CALL_TIMEOUT_MS = 30_000;
+/** Calls wait for a minute and more while retired keys are replaced. */
+export const CALL_TIMEOUT_MS = 150_000;
 
 /** The text of a message is what the agent is to note in its journal, and then do. */
 export function paramsOf(order: Order, configuration: JsonObject = {}): JsonObject {
