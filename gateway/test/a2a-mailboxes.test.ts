@@ -81,9 +81,10 @@ it('an acknowledged post survives a restart, and so does the URL that the agent 
   const restarted = await startService({ mock: agent.url }, { data: gateway.data });
   const next = await reader(restarted, credential);
   expect((await next()).body).toBe(update(0));
+  expect(await next()).toEqual({ offset: 1, gap: true, outage: true });
   // The first try may go to the connection that the old listener closed.
   expect(await post(hook, update(1)).catch(() => post(hook, update(1)))).toBe(204);
-  expect(await next()).toMatchObject({ offset: 1, body: update(1) });
+  expect(await next()).toMatchObject({ offset: 2, body: update(1) });
 });
 
 it('reading acknowledges nothing, and acknowledging drops only what is before the offset', async () => {
@@ -99,7 +100,7 @@ it('reading acknowledges nothing, and acknowledging drops only what is before th
 
 it.each([
   ['entries', { entries: 2, bytes: 1e6 }],
-  ['bytes', { entries: 100, bytes: 2.5 * (update(0).length + 81) }],
+  ['bytes', { entries: 100, bytes: 2.5 * (update(0).length + 41) }],
 ])(
   'a mailbox full of %s is an error to the agent and one gap to the client, and loses nothing it took',
   async (_, mailboxLimits) => {
