@@ -218,7 +218,8 @@ describe('server-sent events', () => {
         fc.constantFrom('\n', '\r\n', '\r'),
         fc.integer({ min: 1, max: 9 }),
         async (all, end, size) => {
-          const text = Buffer.concat(all.flatMap((each) => [a2a.encodeSse(each), a2a.SSE_KEEP_ALIVE])).toString();
+          const events = all.map((each) => a2a.encodeSse(bytes(each.replaceAll('\n', '\ndata: '))));
+          const text = Buffer.concat(events.flatMap((event) => [event, a2a.SSE_KEEP_ALIVE])).toString();
           expect((await readAll(text.replaceAll('\n', end), size)).map((event) => event.data)).toEqual(all);
         },
       ),

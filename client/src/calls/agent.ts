@@ -5,7 +5,6 @@ import {
   CLAIM_HEADER,
   CONTEXT_HEADER,
   contextDigest,
-  encodeJson,
   formatClaims,
   isObject,
   isSend,
@@ -21,6 +20,7 @@ import {
   RpcError,
   requestOf,
   textOf,
+  writeJson,
   writeResult,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
@@ -204,7 +204,7 @@ export class PrivateAgent {
         method: 'POST',
         path: '/',
         headers: [...headers],
-        body: encodeJson(
+        body: await writeJson(
           requestOf(randomInt(1, 2 ** 31), method, (signed?.params as JsonObject | undefined) ?? params),
         ),
         expect: isStreaming(method) ? 'stream' : 'reply',

@@ -4,6 +4,7 @@ import {
   type JsonObject,
   looksRandom,
   type NodeKind,
+  RawData,
   stringifyJson,
   textOf,
 } from '@tacet/shared/a2a';
@@ -187,5 +188,6 @@ export class Names {
 /** The length of a value's strings, which tells a large task without the cost of writing it out. */
 function leastChars(value: unknown): number {
   if (typeof value === 'string') return value.length;
+  if (value instanceof RawData) return value.bytes.length;
   return typeof value === 'object' && value ? Object.values(value).reduce((sum, each) => sum + leastChars(each), 0) : 0;
 }

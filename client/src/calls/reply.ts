@@ -4,11 +4,11 @@ import {
   isObject,
   type Json,
   type JsonObject,
-  parseJson,
   parseResponse,
   REPLY_LIMITS,
   RpcError,
   type RpcResponse,
+  readJson,
   readSse,
   SSE_TYPE,
 } from '@tacet/shared/a2a';
@@ -36,13 +36,13 @@ export async function* responsesOf(reply: CallReply): AsyncGenerator<RpcResponse
 
 /** The JSON object with which a gateway answers a GET. */
 export async function documentOf(reply: CallReply): Promise<JsonObject> {
-  const body = parseJson(await readBody(reply.body, Limits.replyBytes), REPLY_LIMITS);
+  const body = await readJson(await readBody(reply.body, Limits.replyBytes), REPLY_LIMITS);
   if (isObject(body) && reply.status === 200) return body;
   if (isObject(body) && isErrorObject(body.error)) throw new RpcError(body.error);
   throw new TacetError('MALFORMED', `The gateway answered with status ${reply.status} and no document.`);
 }
 
-/** The value with ordinary numbers throughout, for code that does not know `RawNumber`. Changes it in place. */
+/** The value with ordinary numbers throughout, for code that does not know `RawJson`. Changes it in place. */
 export function plain(value: Json): unknown {
   if (typeof value !== 'object' || value === null) return value;
   if (!Array.isArray(value) && !isObject(value)) return value.toJSON();

@@ -10,10 +10,10 @@ import {
   type JsonObject,
   methodNamed,
   parseEnvelope,
-  parseJson,
   pushConfigsInResult,
   type RpcErrorObject,
   type RpcId,
+  readJson,
   readParams,
   readRestParams,
   resultResponse,
@@ -26,7 +26,7 @@ import { A2A_JSON, type LocalRequest } from './request.ts';
 
 export interface Adapter {
   /** Throws if the request cannot be read. `failure` then answers it, by as much as was understood. */
-  read(): { readonly dialect: Dialect; readonly method: A2AMethod; readonly params: JsonObject };
+  read(): Promise<{ readonly dialect: Dialect; readonly method: A2AMethod; readonly params: JsonObject }>;
   /** A result, or one event of a stream. */
   success(method: A2AMethod, result: Json): Json;
   failure(error: RpcErrorObject): Failure;
@@ -50,9 +50,9 @@ export function jsonRpc(request: LocalRequest): Adapter {
   return {
     contentType: 'application/json',
     alwaysOk: true,
-    read(): ReturnType<Adapter['read']> {
+    async read(): ReturnType<Adapter['read']> {
       checkBody(request);
-      const envelope = parseEnvelope(body);
+      const envelope = await parseEnvelope(body);
       id = envelope.id;
       // No version means 0.3 (A2A §3.6), but no method of 1.0 can be mistaken for one of 0.3.
       const named = methodNamed(envelope.method);
@@ -86,11 +86,11 @@ export function httpJson(request: LocalRequest): Adapter {
   return {
     contentType: dialect === 'rest-1.0' && habits.knowsA2aJson ? A2A_JSON : 'application/json',
     alwaysOk: false,
-    read(): ReturnType<Adapter['read']> {
+    async read(): ReturnType<Adapter['read']> {
       checkVersion(version);
       if (!route) throw a2aError('METHOD_NOT_FOUND', 'No A2A operation has this method and path.');
       checkBody(request);
-      const json = (body.length > 0 ? parseJson(body) : null) ?? {};
+      const json = (body.length > 0 ? await readJson(body) : null) ?? {};
       if (!isObject(json)) throw a2aError('INVALID_REQUEST', 'The body must be one JSON object.');
       // The Go SDK has an earlier name for this filter.
       const query = new URLSearchParams(request.query);

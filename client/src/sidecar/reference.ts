@@ -1,6 +1,6 @@
 /** The two paths that the cA2A reference implementation's own client calls. It signs and seals by itself. */
 import { referenceFault, sendForTask, taskAccepted } from '@tacet/ca2a/extension';
-import { errorObject, type Json, type JsonObject, parseJson } from '@tacet/shared/a2a';
+import { encodeJson, errorObject, type Json, type JsonObject, parseJson } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { PrivateAgent } from '../calls/agent.ts';
 import type { LocalRequest } from './request.ts';
@@ -13,10 +13,10 @@ export async function serveReference(request: LocalRequest, responder: Responder
       request.verb === 'POST'
         ? taskAccepted((await agent.call('SendMessage', sendForTask(bodyOf(request)), asking)) as JsonObject)
         : await agent.offer(request.query.get('nonce') ?? '', asking);
-    responder.json(200, answer as Json, 'application/json');
+    responder.json(200, encodeJson(answer as Json), 'application/json');
   } catch (error) {
     const { status, body } = referenceFault(errorObject(error));
-    responder.json(status, body, 'application/json');
+    responder.json(status, encodeJson(body), 'application/json');
   }
 }
 

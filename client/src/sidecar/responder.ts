@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { ServerResponse } from 'node:http';
-import { encodeSse, type Json, SSE_KEEP_ALIVE, SSE_TYPE, stringifyJson } from '@tacet/shared/a2a';
+import { encodeJson, encodeSse, SSE_KEEP_ALIVE, SSE_TYPE } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { Failure } from './adapters.ts';
 
@@ -70,17 +70,16 @@ export class Responder {
 
   fail({ status, body, asEvent }: Failure, contentType: string): void {
     if (asEvent && this.#refusal === undefined) this.write('');
-    this.json(status, body, contentType);
+    this.json(status, encodeJson(body), contentType);
   }
 
   /** Sends the whole answer. Once a stream has begun that can only be an error, and goes as its last event. */
-  json(status: number, body: Json, contentType: string): void {
-    const text = stringifyJson(body);
-    const last = this.started && this.#streaming ? encodeSse(text, 'error') : text;
+  json(status: number, json: Uint8Array, contentType: string): void {
+    const last = this.started && this.#streaming ? encodeSse(json, 'error') : json;
     clearInterval(this.#timer);
     if (this.#response.writableEnded) return;
     if (!this.started) {
-      const headers = { 'content-type': contentType, 'content-length': Buffer.byteLength(text) };
+      const headers = { 'content-type': contentType, 'content-length': json.length };
       this.#response.writeHead(this.#refusal ?? status, headers);
     }
     this.#response.end(last);

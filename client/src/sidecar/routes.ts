@@ -14,6 +14,7 @@ import {
   pickHeaders,
   stringifyJson,
   writeError,
+  writeJson,
 } from '@tacet/shared/a2a';
 import { type Context, Hono } from 'hono';
 import { etag } from 'hono/etag';
@@ -124,12 +125,12 @@ function refuse(c: Context<Env>, error: unknown): Response {
 
 async function serveCall({ request, responder, agent, localise }: Visit, adapter: Adapter): Promise<void> {
   try {
-    const { dialect, method, params } = adapter.read();
+    const { dialect, method, params } = await adapter.read();
     const asking = askingFor(request, responder, isLegacy(dialect));
     if (isStreaming(method)) {
       responder.keepAlive('comment');
       for await (const event of agent.stream(method, params, asking)) {
-        responder.write(encodeSse(stringifyJson(adapter.success(method, event))));
+        responder.write(encodeSse(await writeJson(adapter.success(method, event))));
         await responder.drained();
       }
       return responder.end();
@@ -140,7 +141,7 @@ async function serveCall({ request, responder, agent, localise }: Visit, adapter
     else if (headIsKnown) responder.keepAlive('space');
     const result = await agent.call(method, params, asking);
     const local = method === 'GetExtendedAgentCard' && isObject(result) ? localise(result) : result;
-    responder.json(200, adapter.success(method, local), adapter.contentType);
+    responder.json(200, await writeJson(adapter.success(method, local)), adapter.contentType);
   } catch (error) {
     responder.fail(adapter.failure(errorObject(error)), adapter.contentType);
   }

@@ -53,7 +53,7 @@ export interface MethodContext {
 export async function serveMethod(context: MethodContext, call: ServedCall): Promise<Reply> {
   const respond = new Responder(context.logger);
   try {
-    const request = parseRequest(call.body);
+    const request = await parseRequest(call.body);
     respond.id = request.id;
     const hosted = findHosted(context.agents, call.opening);
     respond.agent = hosted.agent;

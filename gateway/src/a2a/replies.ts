@@ -9,7 +9,7 @@ import {
   type RpcId,
   resultResponse,
   SSE_TYPE,
-  stringifyJson,
+  writeJson,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import { MAY_HAVE_RUN, outcomeUnknown } from '@tacet/shared/call';
@@ -34,8 +34,8 @@ export class Responder {
     this.#logger = logger;
   }
 
-  result(result: Json, headers: Fields): Reply {
-    return jsonReply(encodeJson(resultResponse(this.id, result)), this.#clean(headers));
+  async result(result: Json, headers: Fields): Promise<Reply> {
+    return jsonReply(await writeJson(resultResponse(this.id, result)), this.#clean(headers));
   }
 
   stream(events: AsyncIterable<Json>, headers: Fields): Reply {
@@ -50,9 +50,9 @@ export class Responder {
   // The failure is the stream's last event, so it follows all that the agent did send and says why.
   async *#encode(events: AsyncIterable<Json>): AsyncGenerator<Uint8Array, void> {
     try {
-      for await (const event of events) yield encodeSse(stringifyJson(resultResponse(this.id, event)));
+      for await (const event of events) yield encodeSse(await writeJson(resultResponse(this.id, event)));
     } catch (error) {
-      yield encodeSse(stringifyJson(this.#failure(error)), 'error');
+      yield encodeSse(encodeJson(this.#failure(error)), 'error');
     }
   }
 

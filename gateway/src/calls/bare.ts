@@ -36,7 +36,7 @@ export async function openBare(
   let request: Request | undefined;
   try {
     request = decodeRequest(plaintext);
-    const opening = openingOf(request, plaintext.length);
+    const opening = await openingOf(request, plaintext.length);
     const callId = new Uint8Array(createHmac('sha256', options.idKey).update(enc).digest().subarray(0, CALL_ID_BYTES));
     const name = callName(callId);
     // With no date to bound it, a replay works for as long as the key does.
@@ -71,14 +71,14 @@ function hostOf({ authority, headers }: Request): string {
   return (authority || field(headers, 'host') || '').toLowerCase().replace(/:443$/, '');
 }
 
-function openingOf(request: Request, length: number): Opening {
+async function openingOf(request: Request, length: number): Promise<Opening> {
   const { headers } = request;
   if (field(headers, 'expect'))
     throw new TacetError('EXPECTATION_FAILED', 'An encapsulated request cannot carry Expect.');
   const date = field(headers, 'date');
   const minute = date === undefined ? 0 : Math.floor(Date.parse(date) / 60_000);
   if (date !== undefined && !(minute > 0)) throw new TacetError('CLOCK_SKEW', "The request's date cannot be read.");
-  const target = targetOf(request);
+  const target = await targetOf(request);
   const credential =
     target.operation === 'IssueTokens'
       ? utf8(/^Bearer +(\S+)$/i.exec(field(headers, 'authorization') ?? '')?.[1] ?? '')
@@ -88,13 +88,14 @@ function openingOf(request: Request, length: number): Opening {
   return { ...target, minute, credential, length };
 }
 
-function targetOf(request: Request): Pick<Opening, 'agent' | 'operation'> {
+async function targetOf(request: Request): Promise<Pick<Opening, 'agent' | 'operation'>> {
   const [path = ''] = request.path.split('?', 1);
   if (path === '/tokens') return { agent: '', operation: 'IssueTokens' };
   if (path === '/agents' && request.method === 'GET') return { agent: '', operation: 'ListAgents' };
   const agent = hostOf(request);
   if (!AGENT_NAME.test(agent)) throw new TacetError('UNKNOWN_AGENT', 'This gateway serves no such agent.');
-  if (request.method === 'POST' && path === '/') return { agent, operation: parseRequest(request.content).method };
+  if (request.method === 'POST' && path === '/')
+    return { agent, operation: (await parseRequest(request.content)).method };
   const operation = request.method === 'GET' && Object.hasOwn(AGENT_PAGES, path) ? AGENT_PAGES[path] : undefined;
   if (!operation) throw new TacetError('NOT_FOUND', 'POST one JSON-RPC request to https://AGENT/.');
   return { agent, operation };

@@ -74,6 +74,6 @@ export async function openRawCaller(
 
 /** Reads a short answer, and throws it if it is an error. */
 export async function resultOf(reply: Promise<CallReply>): Promise<void> {
-  const response = parseResponse(await readBody((await reply).body, 64 * 1024));
+  const response = await parseResponse(await readBody((await reply).body, 64 * 1024));
   if ('error' in response) throw new RpcError(response.error);
 }

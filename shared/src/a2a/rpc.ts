@@ -2,7 +2,7 @@ import { A2A_METHODS, type A2AMethod } from '../call/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { a2aError, errorObject, RpcError, type RpcErrorObject } from './errors.ts';
 import { isObject, type Json, type JsonObject, RawNumber, STEP_BYTES } from './json.ts';
-import { parseJson, REPLY_LIMITS } from './json-parser.ts';
+import { parseJson, REPLY_LIMITS, readJson } from './json-parser.ts';
 import { normaliseParams } from './params.ts';
 
 export type RpcId = string | number | RawNumber | null;
@@ -24,13 +24,8 @@ export function errorResponse(id: RpcId, error: unknown): RpcFailure {
 }
 
 /** Reads one JSON-RPC request of any method. Throws an `RpcError`; `salvageId` gives the id to answer it with. */
-export function parseEnvelope(body: Uint8Array): { id: RpcId; method: string; params: JsonObject } {
-  let request: Json;
-  try {
-    request = parseJson(body);
-  } catch (error) {
-    throw new RpcError(errorObject(error));
-  }
+export async function parseEnvelope(body: Uint8Array): Promise<{ id: RpcId; method: string; params: JsonObject }> {
+  const request = await readJson(body).catch((error: unknown) => Promise.reject(new RpcError(errorObject(error))));
   if (!isObject(request)) throw a2aError('INVALID_REQUEST', 'Send one JSON-RPC request object. A2A has no batches.');
   const { jsonrpc, id = null, method, params } = request;
   if (jsonrpc !== '2.0') throw a2aError('INVALID_REQUEST', 'The member "jsonrpc" must be "2.0".');
@@ -41,16 +36,16 @@ export function parseEnvelope(body: Uint8Array): { id: RpcId; method: string; pa
 }
 
 /** Reads one A2A 1.0 request into its only spelling. */
-export function parseRequest(body: Uint8Array): RpcRequest {
-  const { id, method: name, params } = parseEnvelope(body);
+export async function parseRequest(body: Uint8Array): Promise<RpcRequest> {
+  const { id, method: name, params } = await parseEnvelope(body);
   const method = A2A_METHODS.find((known) => known === name);
   if (!method) throw a2aError('METHOD_NOT_FOUND', 'Method not found. Use an A2A 1.0 name, such as SendMessage.');
   return { id, method, params: normaliseParams(method, params) };
 }
 
 /** Reads a response or a stream event. Throws a `TacetError` if it is neither a result nor an error. */
-export function parseResponse(body: Uint8Array | string): RpcResponse {
-  const response = parseJson(body, REPLY_LIMITS);
+export async function parseResponse(body: Uint8Array | string): Promise<RpcResponse> {
+  const response = await readJson(body, REPLY_LIMITS);
   if (isObject(response)) {
     const { id = null, result, error } = response;
     if (isId(id) && isErrorObject(error)) return { jsonrpc: '2.0', id, error };

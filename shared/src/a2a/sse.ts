@@ -15,9 +15,10 @@ const LINE_END = /\r\n|\r|\n/;
 /** A comment for use between events. No blank line follows, as some clients would read that as an empty event. */
 export const SSE_KEEP_ALIVE: Uint8Array = encoder.encode(': keep-alive\n');
 
-export function encodeSse(data: string, type?: string): Uint8Array {
+/** `data` is one line, as `encodeJson` and `writeJson` write it. */
+export function encodeSse(data: Uint8Array, type?: string): Uint8Array {
   const head = type === undefined ? '' : `event: ${type}\n`;
-  return encoder.encode(`${head}data: ${data.split(LINE_END).join('\ndata: ')}\n\n`);
+  return Buffer.concat([encoder.encode(`${head}data: `), data, encoder.encode('\n\n')]);
 }
 
 /**
