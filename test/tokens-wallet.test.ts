@@ -1,5 +1,6 @@
 import { cpSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { MAY_HAVE_RUN } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { blindSign, generateTokenKey, TokenKey } from '@tacet/shared/tokens';
 import fc from 'fast-check';
@@ -7,7 +8,6 @@ import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { fetchFromIssuer, listWallets, openWallet, readBalance } from '../client/src/tokens/index.ts';
 import { ChangeSchedule, DrawSchedule, shareOf, vouchersFor } from '../client/src/tokens/plan.ts';
 import { addAccount, revokeAccount } from '../gateway/src/tokens/index.ts';
-import { outcomeUnknown } from '../shared/src/call/client-call.ts';
 import { startOutsideIssuer } from './support/outside-issuer.ts';
 import { scratchDir } from './support/scratch.ts';
 import { OVERLAP_MS, openDesk } from './support/token-desk.ts';
@@ -171,7 +171,7 @@ describe('what names the account', () => {
     const call = take();
     await runTo(retiredAt);
     expect([desk.named().length, await counts()]).toEqual([before, []]);
-    await runTo(retiredAt + 64);
+    await runTo(retiredAt + 96);
     await desk.spend(await call);
     expect(
       desk
@@ -410,9 +410,9 @@ describe('the wallet', () => {
 
   it('does not say that a call may have run when only its draw failed', async () => {
     const { desk, open } = await setUp();
-    desk.tamper = () => Promise.reject(new TacetError('STALE_KEY', outcomeUnknown('Retired.').message));
+    desk.tamper = () => Promise.reject(new TacetError('OUTCOME_UNKNOWN', `Retired. ${MAY_HAVE_RUN}`));
     const message = 'Retired. No token was drawn, and no call made.';
-    await expect((await open()).take()).rejects.toMatchObject({ code: 'STALE_KEY', message });
+    await expect((await open()).take()).rejects.toMatchObject({ code: 'ISSUER_UNREACHABLE', message });
   });
 
   it('lets a caller stop waiting for a draw', async () => {
@@ -485,8 +485,8 @@ describe('the plan', () => {
       return [Math.ceil(schedule.nextAt), schedule.callsWaitUntil];
     });
     expect(times).toEqual([
-      [1000, 1800],
-      [1640, 1800],
+      [1000, 1960],
+      [1640, 1960],
     ]);
   });
 

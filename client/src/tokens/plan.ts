@@ -6,7 +6,7 @@ const HOUR_MS = 3_600_000;
 /** The usual span for something to happen at a random time in. */
 const WINDOW_TICKS = 64;
 /** After a retirement's window, the time that the last draws need to finish. */
-const SETTLE_TICKS = 16;
+const SETTLE_TICKS = 32;
 
 /** Every draw begins with these, so calls can start at once and the common values have many holders. */
 const SMALL_CHANGE = [1, 1, 1, 1, 1, 1, 1, 1, 16, 256, 4096];

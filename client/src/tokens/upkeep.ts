@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type Random, secureRandom } from '@tacet/shared/pacing';
 import { CHANGE_COUNT } from '@tacet/shared/tokens';
 import type { Link } from '../link/link.ts';
@@ -38,7 +39,7 @@ export interface UpkeepOptions {
 
 /** What a running wallet does by the clock: it carries out the two schedules. */
 export class Upkeep {
-  readonly draws: DrawSchedule;
+  readonly #draws: DrawSchedule;
   readonly #changes: ChangeSchedule<Shelf>;
   readonly #options: UpkeepOptions;
   readonly #working = new Set<Promise<void>>();
@@ -47,10 +48,12 @@ export class Upkeep {
   readonly #stopWatching: () => void;
   #cancelTimer = (): void => {};
   #stopped = false;
+  /** The latest draw after a retirement. */
+  #replacing: Promise<unknown> | undefined;
 
   constructor(options: UpkeepOptions) {
     this.#options = options;
-    this.draws = new DrawSchedule(options.timing.drawRandom);
+    this.#draws = new DrawSchedule(options.timing.drawRandom);
     this.#changes = new ChangeSchedule(options.timing.changeRandom);
     this.#stopWatching = options.link.onDirectory(() => this.followDirectory());
   }
@@ -59,8 +62,15 @@ export class Upkeep {
     const { link, shelves, timing, hasAccount } = this.#options;
     const { directory } = link;
     if (directory.tokens === 'off') return Promise.resolve();
-    if (hasAccount) this.draws.learn(directory.voucherPeriods ?? [], timing.now(), this.#tickMs);
+    if (hasAccount) this.#draws.learn(directory.voucherPeriods ?? [], timing.now(), this.#tickMs);
     return this.run(() => shelves.prune(directory, timing.now()));
+  }
+
+  /** Resolves when a call may go: after a retirement, once the window is over and this wallet's own draw is too. */
+  async afterRetirement(): Promise<void> {
+    const leftMs = (): number => this.#draws.callsWaitUntil - this.#options.timing.now();
+    while (leftMs() > 0 && !this.#stopped) await sleep(Math.min(leftMs(), 1000));
+    await this.#replacing;
   }
 
   /** Takes note of a spend. `waited` says that the call had to wait for change. */
@@ -106,13 +116,13 @@ export class Upkeep {
     }
     this.#cancelTimer();
     if (!this.#stopped)
-      this.#cancelTimer = timing.at(Math.min(this.draws.nextAt, this.#changes.nextAt), () => this.#onTime());
+      this.#cancelTimer = timing.at(Math.min(this.#draws.nextAt, this.#changes.nextAt), () => this.#onTime());
   }
 
   async #onTime(): Promise<void> {
     const now = this.#options.timing.now();
     const work = [
-      ...this.draws.due(now).map((draw) => this.run(() => this.#draw(draw))),
+      ...this.#draws.due(now).map((draw) => this.run(() => this.#draw(draw))),
       ...this.#changes.due(now).map(({ shelf, value }) => this.run(() => this.#change(shelf, value))),
     ];
     this.#plan([]);
@@ -122,8 +132,10 @@ export class Upkeep {
   async #draw(draw: PlannedDraw): Promise<void> {
     const { link, teller, timing } = this.#options;
     const sets = voucherSets(link.directory).filter(({ start }) => start === draw.period.start);
-    await teller.drawShares(sets, draw.replaces).catch((error) => {
-      this.draws.failed(draw, timing.now(), this.#tickMs);
+    const drawing = teller.drawShares(sets, draw.replaces);
+    if (draw.replaces) this.#replacing = drawing.catch(() => {});
+    await drawing.catch((error) => {
+      this.#draws.failed(draw, timing.now(), this.#tickMs);
       throw error;
     });
   }

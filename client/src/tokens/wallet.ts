@@ -19,7 +19,7 @@ const FRESH_MS = 10_000;
 const MANY_KEYS = 8;
 /** Pauses before a draw or a change that someone waits for is tried again. Keys that change under it are the usual cause. */
 const RETRY_MS = [100, 500, 1500, 3000];
-const PASSING_FAULTS = ['TOKEN_KEY_UNLISTED', 'TOKEN_ISSUER_BUSY', 'OUTCOME_UNKNOWN'];
+const PASSING_FAULTS = ['TOKEN_KEY_UNLISTED', 'TOKEN_ISSUER_BUSY'];
 
 const JUST_DRAWN =
   'This call spends a token that was just drawn, so the gateway could tie it to your account by timing. ' +
@@ -172,8 +172,7 @@ export class Wallet {
     signal: AbortSignal | undefined,
   ): Promise<Uint8Array | 'drew' | undefined> {
     if (this.#link.directory.tokens === 'off') return undefined;
-    const waitMs = (this.#upkeep?.draws.callsWaitUntil ?? 0) - this.#timing.now();
-    if (waitMs > 0) await unlessAborted(sleep(waitMs), signal);
+    if (this.#upkeep) await unlessAborted(this.#upkeep.afterRetirement(), signal);
     const { vouchers, all } = currentSets(this.#link.directory, this.#timing.now());
     let refused: unknown;
     for (const shelf of (await this.#shelves.of(all)).filter(({ label }) => covers(label, agent, operation))) {
@@ -239,7 +238,9 @@ export class Wallet {
         return await work();
       } catch (error) {
         signal?.throwIfAborted();
-        const passing = directory !== this.#link.directory || hasCode(error, ...PASSING_FAULTS);
+        // The link has already been patient with a lost request, so that gets one more try, as for a gateway's restart.
+        const lost = faults === 0 && hasCode(error, 'OUTCOME_UNKNOWN');
+        const passing = lost || directory !== this.#link.directory || hasCode(error, ...PASSING_FAULTS);
         const pause = RETRY_MS[faults];
         if (!passing || pause === undefined) throw beforeTheCall(error);
         await sleep(pause);
@@ -267,10 +268,8 @@ export class Wallet {
 
 function beforeTheCall(error: unknown): unknown {
   if (!(error instanceof TacetError)) return walletFault(error);
-  if (error.code === 'OUTCOME_UNKNOWN') {
-    return new TacetError('TOKEN_ISSUER_BUSY', 'The gateway keeps losing the request for tokens. Try again later.');
-  }
   const message = error.message.replace(MAY_HAVE_RUN, 'No token was drawn, and no call made.');
+  if (error.code === 'OUTCOME_UNKNOWN') return new TacetError('ISSUER_UNREACHABLE', message);
   return message === error.message ? error : new TacetError(error.code, message);
 }
 
