@@ -120,7 +120,7 @@ export class KeyRing {
   }
 
   /** Syncs until `close`. While the store is down the keys in hand go on working, and cover with them. */
-  follow(logger: Logger): void {
+  follow(): void {
     const { signal } = this.#stop;
     const loop = async (): Promise<void> => {
       let failing = false;
@@ -130,7 +130,7 @@ export class KeyRing {
           failing = false;
         } catch (error) {
           if (!failing && !signal.aborted)
-            logger.error(faultOf(error), 'Cannot read or rotate the keys; going on with those in hand');
+            this.#logger.error(faultOf(error), 'Cannot read or rotate the keys; going on with those in hand');
           failing = true;
           this.#adopt(this.#live(this.#periods, Date.now()), this.#live(this.#voucherPeriods, Date.now()));
         }

@@ -119,7 +119,7 @@ export async function serveGateway(config: GatewayConfig, logger: Logger): Promi
       ring.onChange(() => edges.setKeys(edgeKeys())),
       observe(edges, table),
     );
-    ring.follow(logger);
+    ring.follow();
     await publish();
 
     return {
