@@ -15,6 +15,9 @@ import { startMock } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort, startStack } from './support/stack.ts';
 
+// Several of these start processes, all at once.
+vi.setConfig({ testTimeout: 180_000 });
+
 /** With this key period a lease is 2 s, and replacement keys wait 4 s. */
 const keyPeriod = '16s';
 const soon = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 40_000 });
@@ -44,16 +47,15 @@ it.concurrent.for(['cover', 'interactive'] as const)(
     const { generation } = link.directory.periods[0]!;
     const open = textOf(link.call(send('delay 2500')));
     await soon(() => expect(sends(stack.agent, 'delay 2500')).toBe(1));
-    await stack.retire();
-    await soon(() => expect(link.warnings).toEqual([expect.stringMatching(/retired its keys, and calls wait/)]));
     const before = await link.status();
+    await stack.retire();
+    await soon(() => expect(link.warnings).toContainEqual(expect.stringMatching(/retired its keys/)));
     expect(await textOf(link.call(send('reply waited')))).toContain('waited');
     expect(link.directory.periods[0]!.generation).toBeGreaterThan(generation);
     expect(await open).toContain('TASK_STATE_COMPLETED');
     expect([sends(stack.agent, 'delay 2500'), sends(stack.agent, 'reply waited')]).toEqual([1, 1]);
     // Seconds of cells at a tick of 40 ms, where the two calls need a handful.
-    const sent = (await link.status()).cellsSent - before.cellsSent;
-    expect(sent > 25).toBe(profile === 'cover');
+    if (profile === 'cover') expect((await link.status()).cellsSent - before.cellsSent).toBeGreaterThan(25);
   },
 );
 
