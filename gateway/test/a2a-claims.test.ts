@@ -187,7 +187,7 @@ it('no id is released when it cannot be bound', async () => {
   const { rpc } = await startService({ demo: (await demoAgent()).url }, { wrap });
   for (const method of ['SendMessage', 'SendStreamingMessage']) {
     const reply = await rpc(method, message('hi'));
-    expect(reason(reply)).toBe('STORE_UNAVAILABLE');
+    expect(reason(reply)).toBe('OUTCOME_UNKNOWN');
     expect(reply.text).not.toContain('result');
   }
 });

@@ -77,6 +77,15 @@ it('time in which a call is held back, and cells refused for their key, do not c
   expect(await give(call, 5, 100, ask)).toBe('answered');
 });
 
+it('a call waits for a gateway that is too busy to fill its replies', async () => {
+  const call = newCall();
+  for (let cell = 0; cell < 300; cell++) {
+    call.cell(CELL, Date.now()).end(Date.now(), cell % 5 === 4 ? LOST : undefined);
+    vi.advanceTimersByTime(175);
+  }
+  expect(await give(call, 5, 100, startNode().ask)).toBe('answered');
+});
+
 it('a new call waits through a drain and the restart after it', async () => {
   const [old, call] = [startNode(), newCall()];
   old.admissions.draining = true;

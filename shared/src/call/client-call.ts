@@ -256,7 +256,10 @@ export class ClientCall {
     return {
       frames,
       deliver: (reply, at) => this.#deliver(pending, reply, at),
-      end: (at, cause) => this.#end(pending, at, cause),
+      end: (at, cause) => {
+        if (!pending.answered && cause?.code !== 'STALE_KEY') this.#patience.ended(cause);
+        this.#end(pending, at, cause);
+      },
     };
   }
 
@@ -305,7 +308,6 @@ export class ClientCall {
     if (first && (pending.run || !pending.answered)) this.#up.lose(pending.slice);
     // While the gateway's keys are replaced nothing can get through, and whoever keeps the directory bounds that wait.
     if (pending.answered || this.outcome || cause?.code === 'STALE_KEY') return;
-    if (cause) this.#patience.blame(cause);
     const error = first && this.#patience.failed(pending, now, this.#opened);
     if (error) this.abort(error);
   }

@@ -15,7 +15,7 @@ const CELLS = 16;
 const CELLS_IN_A_RUN = 4;
 /**
  * Cells can follow each other faster than a relay restarts, so the failures must also last this long: `long` once the
- * gateway has confirmed the call or has said that it is busy or stopping.
+ * gateway has confirmed the call, or is known to be there and merely busy or stopping.
  */
 const LASTING_MS = { short: 10_000, long: 60_000 };
 /** Of the time in which a call had no cell out, only this much counts, however long it was held back. */
@@ -26,7 +26,7 @@ export class Patience {
   #cells = 0;
   #lastedMs = 0;
   #failedAt: number | undefined;
-  #askedToWait = false;
+  #wait: keyof typeof LASTING_MS | undefined;
   #cause: Cause | undefined;
 
   /** The gateway has kept a frame. */
@@ -38,13 +38,14 @@ export class Patience {
   deferred(cause: Cause, confirmed: boolean): void {
     // A drain ends by itself, and a confirmed call has its place in the queue.
     if (confirmed || cause.code === 'GATEWAY_STOPPING') this.answered();
-    this.#askedToWait ||= cause.code === 'GATEWAY_STOPPING' || cause.code === 'OVERLOADED';
+    this.#wait = cause.code === 'GATEWAY_STOPPING' || cause.code === 'OVERLOADED' ? 'long' : 'short';
     this.#cause = cause;
   }
 
-  /** The path has said why an exchange failed. */
-  blame(cause: Cause): void {
-    this.#cause = cause;
+  /** An exchange is over. Without a `cause` its reply did come, from a gateway that had no answer ready. */
+  ended(cause: Cause | undefined): void {
+    if (cause) this.#cause = cause;
+    else this.#wait ??= 'long';
   }
 
   /** Counts an exchange that came to nothing. Returns the call's error if it was one too many. */
@@ -53,7 +54,7 @@ export class Patience {
     this.#lastedMs += Math.max(0, now - since);
     this.#failedAt = now;
     this.#cells += run ? CELLS_IN_A_RUN : 1;
-    const lastingMs = LASTING_MS[confirmed || this.#askedToWait ? 'long' : 'short'];
+    const lastingMs = LASTING_MS[confirmed ? 'long' : (this.#wait ?? 'short')];
     if (this.#cells < CELLS || this.#lastedMs < lastingMs) return undefined;
     // Whatever the cause, the relay may hold a copy of the first frame, or of an answer to it.
     return outcomeUnknown(this.#cause ?? 'The gateway did not answer in time.');
