@@ -22,6 +22,8 @@ export function looksMeantFor(variable: string, flag: Flag): boolean {
   let [head, tail] = [0, 0];
   while (head < shorter && typed[head] === meant[head]) head++;
   while (head + tail < shorter && typed.at(-1 - tail) === meant.at(-1 - tail)) tail++;
-  const differing = Math.max(typed.length, meant.length) - head - tail;
-  return differing <= (meant.length < 4 ? 0 : 2);
+  const [got = '', wanted = ''] = [typed, meant].map((name) => name.slice(head, name.length - tail));
+  // One letter more, fewer or different, or two swapped. Any looser, and TACET_HOME would be TACET_HOST.
+  const swapped = got.length === 2 && wanted === `${got[1]}${got[0]}`;
+  return swapped || Math.max(got.length, wanted.length) <= (meant.length < 4 ? 0 : 1);
 }

@@ -85,7 +85,12 @@ describe('no empty value switches a protection off', () => {
 
   it("variables that are someone else's are left alone", async () => {
     const config = saved('agents: {a: {headers: {x-key: {env: TACET_AUDIT_SECRET}}}}');
-    const variables = { TACET_SERVICE_HOST: '10.0.0.1', TACET_AUDIT_SECRET: 'x', TACET_KEY: 'a.pem' };
+    const variables = {
+      TACET_SERVICE_HOST: '10.0.0.1',
+      TACET_HOME: '/opt',
+      TACET_AUDIT_SECRET: 'x',
+      TACET_KEY: 'a.pem',
+    };
     await expect(settingsOf(['gateway', '--config', config], variables)).resolves.toBeDefined();
   });
 });
