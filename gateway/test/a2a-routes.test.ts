@@ -94,6 +94,19 @@ describe('a tenant', () => {
     expect([await send(), await send('a'), await send('b')]).toEqual(['c', -32602, -32602]);
   });
 
+  it('is not left out of the first calls to an agent that was down at the start', async () => {
+    const card = (own: any) => ({ ...own, supportedInterfaces: [{ ...own.supportedInterfaces[0], tenant: 'acme' }] });
+    const stopped = await demoAgent();
+    await stopped.close();
+    const { rpc } = await startService({
+      demo: { url: stopped.url, endpoint: `${stopped.url}/jsonrpc`, dialect: 'jsonrpc-1.0' },
+    });
+    expect(reason(await rpc('SendMessage', message('hi')))).toBe('AGENT_UNREACHABLE');
+    const agent = await demoAgent({ card, port: Number(new URL(stopped.url).port) });
+    await rpc('SendMessage', message('hi'));
+    expect(agent.calls().map(({ body }: any) => body.params.tenant)).toEqual(['acme']);
+  });
+
   it('is never dropped on the way to an agent of 0.3', async () => {
     const agent = await demoAgent({ dialects: ['jsonrpc-0.3'] });
     const { rpc } = await startService({ demo: { url: agent.url, tenant: 'billing' } });
@@ -179,6 +192,15 @@ describe('an agent is found', () => {
       headers: { 'www-authenticate': 'Bearer' },
     });
   });
+});
+
+it("a 0.2 agent's extended card is fetched from beside its endpoint", async () => {
+  const card = (url: string, name: string) => plainCard('', { supportedInterfaces: undefined, url: `${url}/`, name });
+  const { url } = await site('/', (own) => ({
+    '/.well-known/agent.json': card(own, 'Public'),
+    '/agent/authenticatedExtendedCard': card(own, 'Extended'),
+  }));
+  expect((await (await startService({ mock: url })).rpc('GetExtendedAgentCard', {})).result.name).toBe('Extended');
 });
 
 describe('ordinary HTTP works:', () => {
@@ -290,6 +312,7 @@ describe('what an agent answers', () => {
 
   it.each([
     ['', 'not A2A'],
+    ['{"result":{"secret":1,"secret":2}}', 'same member twice'],
     ['{"jsonrpc":"2.0","id":1}', 'result must be an object'],
     ['{"result":{"answer":"secret"}}', 'result must be a task'],
     ['{"result":{"id":"t","status":{"state":"secret"}}}', 'result.status.state'],
@@ -301,7 +324,7 @@ describe('what an agent answers', () => {
     );
     const replies = [await rpc('SendMessage', message('hi')), await rpc('SendMessage', message('hi'))];
     expect(replies[0].error).toMatchObject({ code: -32006, message: expect.stringContaining(named) });
-    if (answer) expect(lines).toEqual([expect.stringContaining(named)]);
+    if (named.startsWith('result')) expect(lines).toEqual([expect.stringContaining(named)]);
     expect(JSON.stringify([lines, replies])).not.toContain('secret');
   });
 });

@@ -1,7 +1,7 @@
-import { hash, randomUUID } from 'node:crypto';
+import { randomUUID } from 'node:crypto';
 import type { Logger } from '@tacet/runtime/log';
 import { checkUrl } from '@tacet/runtime/net';
-import { A2A_ERRORS, type Dialect, isLegacy, type Json, REQUEST_HEADERS } from '@tacet/shared/a2a';
+import { A2A_ERRORS, type Dialect, type Json, REQUEST_HEADERS } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type Card, readCardFile } from '../cards/read.ts';
@@ -13,20 +13,12 @@ import { isRefusal, needsCredentials, UnreadableAnswer } from './faults.ts';
 import { baseOf, findCard } from './find-card.ts';
 import { httpAdapters } from './http-adapters.ts';
 import { findRoutes, type Route, type RouteSettings } from './route.ts';
+import { type Description, Router } from './router.ts';
 import { Upstream } from './upstream.ts';
 
-const CARD_FRESH_MS = 60_000;
 const RETRY_MS = 5000;
 const PROBE_MS = 10_000;
-/** How many callers' own descriptions are kept, of an agent that shows its card only to those with credentials. */
-const MAX_PERSONAL = 256;
 const MAX_WARNINGS = 100;
-
-/** What the gateway knows of an agent. With an endpoint and a dialect configured, calls can do without a card. */
-export interface Description {
-  readonly route: Route;
-  readonly card?: Card;
-}
 
 interface AgentOptions {
   readonly logger: Logger;
@@ -51,14 +43,8 @@ export class Agent {
   readonly #upstream: Upstream;
   readonly #adapters: Record<Dialect, Adapter>;
   readonly #options: AgentOptions;
-  readonly #personal = new Map<string, { description: Description; staleAt: number }>();
+  readonly #router: Router;
   readonly #warnings = new Set<string>();
-  #known: Description | undefined;
-  /** The route that the agent has been seen to answer on, where its card left several. */
-  #confirmed: string | undefined;
-  #staleAt = 0;
-  #refreshing: Promise<Description> | undefined;
-  #failing = false;
   #retry: NodeJS.Timeout | undefined;
   #closed = false;
 
@@ -86,6 +72,12 @@ export class Agent {
       deadlineMs: config.deadline,
     });
     this.#adapters = httpAdapters(this.#upstream);
+    this.#router = new Router(this, this.#settings, {
+      failed: (message) => {
+        if (!this.#closed) options.logger.warn({ agent: name }, message);
+      },
+      usedFile: (card) => this.#announce(card),
+    });
   }
 
   /** The same for two names of one agent. */
@@ -100,7 +92,7 @@ export class Agent {
 
   /** The tenant of a call that names none. Undefined while that depends on a card which the gateway has not had. */
   get tenant(): string | undefined {
-    return this.config.tenant ?? this.#known?.route.tenant;
+    return this.config.tenant ?? this.#router.route?.tenant;
   }
 
   /** A credential that the operator adds would open the extended card to everyone. */
@@ -115,29 +107,9 @@ export class Agent {
     });
   }
 
-  /**
-   * What was last learned, renewed in the background when it is old. Waits only while nothing is known.
-   * A caller's headers are used only for an agent that shows its card to nobody else, and only for that caller.
-   */
-  async describe(headers: Fields = []): Promise<Description> {
-    const key = headers.length > 0 && !this.#known ? hash('sha256', JSON.stringify(headers)) : undefined;
-    const personal = key === undefined ? undefined : this.#personal.get(key);
-    if (personal && Date.now() < personal.staleAt) return personal.description;
-
-    if (!this.#known || Date.now() >= this.#staleAt) {
-      this.#refreshing ??= this.#refresh().finally(() => {
-        this.#refreshing = undefined;
-      });
-    }
-    try {
-      return this.#known ?? (await (this.#refreshing as Promise<Description>));
-    } catch (error) {
-      if (key === undefined || !needsCredentials(error)) throw error;
-      const description = await this.#describe(await this.fetchCard(headers), headers);
-      if (this.#personal.size >= MAX_PERSONAL) this.#personal.clear();
-      this.#personal.set(key, { description, staleAt: Date.now() + CARD_FRESH_MS });
-      return description;
-    }
+  /** Its route and card, for a caller with these headers. */
+  describe(headers: Fields = []): Promise<Description> {
+    return this.#router.describe(headers);
   }
 
   /** The card as the agent serves it now, to a caller with these headers. */
@@ -149,7 +121,7 @@ export class Agent {
 
   /** The tenant that callers of this card must repeat. */
   tenantIn(card: Card): string | undefined {
-    const routed = card.bytes === this.cardFile?.bytes ? this.#known?.route : undefined;
+    const routed = card.bytes === this.cardFile?.bytes ? this.#router.route : undefined;
     return (routed ?? findRoutes(card, this.#settings)[0])?.tenant ?? this.tenant;
   }
 
@@ -198,63 +170,6 @@ export class Agent {
     return this.#upstream.close();
   }
 
-  async #refresh(): Promise<Description> {
-    try {
-      this.#known = await this.#describe(await this.fetchCard());
-      this.#failing = false;
-    } catch (error) {
-      // An agent that is down may yet have a card of its own, which knows its interfaces better than the file does.
-      const down = error instanceof TacetError && /^AGENT_(UNREACHABLE|DISCONNECTED|TIMEOUT)$/.test(error.code);
-      const file = down ? undefined : this.cardFile;
-      const given = findRoutes(file, this.#settings).length > 0;
-      if (!this.#failing && !this.#closed && !(given && file)) {
-        const hint = needsCredentials(error) ? " Its card is fetched with each caller's credentials instead." : '';
-        this.#options.logger.warn({ agent: this.name }, messageOf(error) + hint);
-      }
-      this.#failing = true;
-      if (given && (!this.#known?.card || this.#known.card === file)) this.#known = await this.#describe(file);
-      if (!this.#known) throw error;
-      if (given && file) await this.#announce(file);
-    }
-    this.#staleAt = Date.now() + CARD_FRESH_MS;
-    return this.#known;
-  }
-
-  async #describe(card: Card | undefined, headers: Fields = []): Promise<Description> {
-    const routes = findRoutes(card, this.#settings);
-    const route = (routes.length > 1 ? await this.#choose(routes, headers) : undefined) ?? routes[0];
-    const fault = (what: string): TacetError =>
-      new TacetError('AGENT_BAD_CARD', `The card of agent "${this.name}" ${what}`);
-    if (!route) {
-      const wanted = this.#settings.dialect ?? 'JSON-RPC or HTTP+JSON';
-      throw fault(`offers no ${wanted} interface. The gateway's operator can set the agent's endpoint and dialect.`);
-    }
-    if (isLegacy(route.dialect) && (this.config.tenant || this.config.tenants.length > 0)) {
-      throw fault(
-        "offers only A2A 0.3, which has no tenants. The gateway's operator must remove them from its settings.",
-      );
-    }
-    return { card, route };
-  }
-
-  async #choose(routes: readonly Route[], headers: Fields): Promise<Route | undefined> {
-    const nameOf = ({ dialect, endpoint }: Route): string => `${dialect} ${endpoint}`;
-    const confirmed = routes.find((route) => nameOf(route) === this.#confirmed);
-    if (confirmed) return confirmed;
-    let answered: Route | undefined;
-    for (const route of routes) {
-      try {
-        await this.probe(route, headers);
-        this.#confirmed = nameOf(route);
-        return route;
-      } catch (error) {
-        // Something is there, though it wants credentials or serves only sends.
-        if (isRefusal(error)) answered ??= route;
-      }
-    }
-    return answered;
-  }
-
   async #announce(card: Card): Promise<void> {
     await this.#options.onCard?.(this, card).catch((error) => this.warn(`Its card was not saved: ${messageOf(error)}`));
   }
@@ -271,9 +186,7 @@ export class Agent {
     if (error instanceof UnreadableAnswer) {
       this.warn(`An answer of its was refused: ${error.cause.message.replace(/\[\d+\]/g, '[]')}.`);
     } else if (error instanceof TacetError && error.code === 'AGENT_BAD_RESPONSE') {
-      // The agent may have come back with other interfaces.
-      this.#staleAt = 0;
-      this.#confirmed = undefined;
+      this.#router.doubt();
     }
     return error;
   }

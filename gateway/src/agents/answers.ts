@@ -48,7 +48,7 @@ export class AnswerReader {
     }
     const bytes = await readWhole(this.#agent, this.#metered(), REPLY_LIMITS.bytes);
     const empty = bytes.length === 0 && this.#call.method === 'DeleteTaskPushNotificationConfig';
-    return { headers, result: empty && status < 300 ? null : this.#resultIn(await parsed(bytes), status >= 300) };
+    return { headers, result: empty && status < 300 ? null : this.#resultIn(await this.#parsed(bytes), status >= 300) };
   }
 
   /**
@@ -68,7 +68,7 @@ export class AnswerReader {
     }
     try {
       for await (const { type, data } of readSse(closed(), REPLY_LIMITS.bytes, this.#call.reserve)) {
-        const document = await parsed(data);
+        const document = await this.#parsed(data);
         if (data === '[DONE]' || (SIGNALS.test(type) && !holdsAnswer(document))) continue;
         if (ended && document === undefined) throw this.#cutShort('stopped within an event');
         const event = this.#resultIn(document, type === 'error');
@@ -79,6 +79,17 @@ export class AnswerReader {
       throw blame(this.#agent, error);
     }
     if (!whole) throw this.#cutShort('ended its stream early');
+  }
+
+  /** Nothing if it is not JSON, which the caller is told with the status and without a word of the body. */
+  #parsed(source: Uint8Array | string): Promise<Json | undefined> {
+    return readJson(source, REPLY_LIMITS).catch((error) => {
+      if (!(error instanceof TacetError) || error.code === 'INVALID_JSON') return undefined;
+      throw new TacetError(
+        'AGENT_BAD_RESPONSE',
+        `The agent "${this.#agent}" sent JSON that the gateway refuses. ${error.message}`,
+      );
+    });
   }
 
   #resultIn(document: Json | undefined, failed: boolean): Json {
@@ -122,11 +133,6 @@ export function readWhole(agent: string, body: AsyncIterable<Uint8Array>, limit:
 
 export function replyHeaders(response: AgentResponse): Fields {
   return pickHeaders(Object.entries(response.headers), REPLY_HEADERS);
-}
-
-/** Nothing if it is not JSON, which the caller is told with the status and without a word of the body. */
-function parsed(source: Uint8Array | string): Promise<Json | undefined> {
-  return readJson(source, REPLY_LIMITS).catch(() => undefined);
 }
 
 function blame(agent: string, error: unknown): unknown {

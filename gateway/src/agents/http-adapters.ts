@@ -49,8 +49,19 @@ class JsonRpcAdapter implements Adapter {
       const response = await send(this.#upstream, this.#dialect, call, 'POST', endpoint, body);
       return new AnswerReader(this.#upstream.agent, this.#dialect, call, response).read();
     };
-    if (isLegacy(this.#dialect))
-      return post(METHODS[method].legacy as string, writeParams(this.#dialect, method, params));
+    if (isLegacy(this.#dialect)) {
+      const answer = post(METHODS[method].legacy as string, writeParams(this.#dialect, method, params));
+      if (method !== 'GetExtendedAgentCard') return answer;
+      // In 0.2 this card is no method, but a page beside the endpoint.
+      return answer.catch(async (first) => {
+        if (!isRefusal(first, [METHOD_NOT_FOUND.code, INVALID_REQUEST.code])) throw first;
+        const page = new URL('agent/authenticatedExtendedCard', endpoint);
+        const response = await send(this.#upstream, this.#dialect, call, 'GET', page, undefined);
+        if (response.status !== 404) return new AnswerReader(this.#upstream.agent, 'rest-0.3', call, response).read();
+        response.cancel();
+        throw first;
+      });
+    }
 
     const answer = post(method, params);
     // The .NET SDK, and Go's before 2.3, follow a draft of 1.0 in these two.
