@@ -37,6 +37,19 @@ describeWith(['prlimit'], 'with no room on the disk', () => {
     expect(await runTacet(['task', 'get', stack.address, task.id, '--data', data])).toMatchObject({ code: 0 });
   });
 
+  it('tacet send gives the answer, and succeeds', async () => {
+    const stack = await startStack();
+    onTestFinished(() => stack.close());
+    const send = startTacet(['send', stack.address, 'delay 1500', '--data', scratchDir()]);
+    await eventually(() => expect(JSON.stringify(stack.agent.received)).toContain('delay 1500'));
+    limitFiles(send.child, '1');
+    expect(await send.exited).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/\S/),
+      stderr: expect.stringMatching(/full/),
+    });
+  });
+
   it('a gateway whose store and log are on it lives, says that it is not ready, and recovers', async () => {
     const [data, port] = [scratchDir(), await freePort()];
     const log = openSync(join(data, 'log'), 'a');

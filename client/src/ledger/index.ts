@@ -189,11 +189,10 @@ export class Ledger {
     }
   }
 
-  /** For what must come before a call. Resolves once the change would survive a power cut. */
+  /** For what must come before a call. Rejects unless the change is on disk. */
   async writeDurably(change: () => void): Promise<void> {
     try {
       await this.#commit(change);
-      await this.#root.flushed;
     } catch (error) {
       throw error instanceof LmdbProblem ? unusable(this.#path, error) : error;
     }

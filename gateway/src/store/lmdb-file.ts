@@ -11,8 +11,7 @@ import { Witness } from './witness.ts';
 
 export type Db = RootDatabase<Buffer, string>;
 
-// With overlapping sync, other transactions and processes see a commit before it is on disk.
-const OPTIONS: RootDatabaseOptions = { encoding: 'binary', overlappingSync: false };
+const OPTIONS: RootDatabaseOptions = { encoding: 'binary' };
 const CHANGES_PER_COMMIT = 10_000;
 const BYTES_PER_COMMIT = 16 * 1024 * 1024;
 

@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
-import { endianness, uptime } from 'node:os';
+import { endianness } from 'node:os';
 
 // Offsets and flags are those of mdb.c in lmdb-js 3, for 64-bit little-endian machines.
 const KNOWN_LAYOUT = endianness() === 'LE' && process.arch.endsWith('64');
@@ -32,23 +32,20 @@ export function damageOf(path: string): string | undefined {
     if (first.readUInt32LE(META.magic) !== MAGIC) return 'is not an LMDB file';
     if (fstatSync(fd).size < 2 * pageSize || pageSize < 512) return 'is cut short';
 
-    const current = (): Buffer => currentMeta(read, pageSize, fstatSync(fd).mtimeMs < Date.now() - uptime() * 1000);
-    const meta = current();
+    const meta = currentMeta(read, pageSize);
     const pages = Math.floor(fstatSync(fd).size / pageSize);
     // A sound file may be short too: LMDB does not write last pages that are free.
     if (pages > u64(meta, META.lastPage) && pages * pageSize > ALWAYS_READ_BYTES) return undefined;
     const damage = damageInTrees(read, meta, pageSize, pages);
     // Another process that writes meanwhile may reuse the pages being read.
-    return damage && current().equals(meta) ? damage : undefined;
+    return damage && currentMeta(read, pageSize).equals(meta) ? damage : undefined;
   } finally {
     closeSync(fd);
   }
 }
 
-/** After a restart of the machine, a file with overlapping sync goes back to the last commit that was flushed. */
-function currentMeta(read: Read, pageSize: number, rebooted: boolean): Buffer {
-  const [even, odd, flushed] = [read(0, META.bytes), read(pageSize, META.bytes), read(pageSize / 2, META.bytes)];
-  if (rebooted && u64(flushed, META.transaction) > 0) return flushed;
+function currentMeta(read: Read, pageSize: number): Buffer {
+  const [even, odd] = [read(0, META.bytes), read(pageSize, META.bytes)];
   return u64(even, META.transaction) >= u64(odd, META.transaction) ? even : odd;
 }
 

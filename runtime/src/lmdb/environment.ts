@@ -13,6 +13,8 @@ export async function openEnvironment(path: string, options: RootDatabaseOptions
     ...options,
     noSubdir: true,
     permissionsMode: 0o600,
+    // With it, other processes see a commit before it is on disk, and after a failed one `close` never ends.
+    overlappingSync: false,
     // An event-turn batch has a promise that nobody can handle, so a failed commit would end the process.
     eventTurnBatching: false,
   } as RootDatabaseOptions);

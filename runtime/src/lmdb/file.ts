@@ -97,7 +97,7 @@ async function rebuild<V>(
   try {
     if (old) await alone(old);
     await discard();
-    const fresh = await openChecked<V>(draft, { ...options, overlappingSync: false });
+    const fresh = await openChecked<V>(draft, options);
     await fill(fresh, old).finally(() => fresh.close());
     if (old) await alone(old);
   } catch (error) {

@@ -37,7 +37,7 @@ export async function tryLock(
 
 async function take(path: string): Promise<(() => Promise<void>) | undefined> {
   if (statSync(path, { throwIfNoEntry: false })?.size && damageOf(path)) rmSync(path);
-  const db = await openEnvironment(path, { overlappingSync: false });
+  const db = await openEnvironment(path, {});
   if (db && !hasOtherUsers(db)) return () => db.close();
   await db?.close();
   return undefined;
