@@ -15,6 +15,7 @@ import { listAccounts } from '@tacet/gateway/tokens';
 import { startDemoAgent } from '@tacet/loadtest/agent';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
+import { writeSecretOf } from '@tacet/shared/a2a';
 import { formatAddress, verifyDirectory } from '@tacet/shared/directory';
 import { Queue } from 'bullmq';
 import { Redis } from 'ioredis';
@@ -29,7 +30,7 @@ import { describeWith } from './support/needs.ts';
 import { startRedis } from './support/redis.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort } from './support/stack.ts';
-import { tokensIn, writeFormats } from './support/write-formats.ts';
+import { writeFormats } from './support/write-formats.ts';
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 if (process.env.WRITE_FORMATS) await writeFormats(here(`fixtures/${process.env.WRITE_FORMATS}`));
@@ -38,6 +39,9 @@ const fixture = (name: string) => here(`fixtures/formats-1/${name}`);
 const readJson = (name: string) => JSON.parse(readFileSync(fixture(name), 'utf8'));
 const facts = readJson('facts.json');
 const gatewayHex = Buffer.from(facts.gatewayKey, 'base64url').toString('hex');
+
+const tokensIn = (folder: string) =>
+  readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.token'));
 
 /** Opening a store writes to it. */
 function copyOf(name: string) {
@@ -71,7 +75,11 @@ async function expectWhole(where: Parameters<typeof openState>[0]) {
   const [{ key }] = await collect(store.entries('mailboxes'));
   const mailboxes = new Mailboxes(store, new Claims(store));
   expect(await mailboxes.find(key)).toMatchObject({ claimant: { agent: 'demo' } });
-  expect(JSON.parse((await mailboxes.read(key, 0)).at(-1).body).statusUpdate).toMatchObject({
+  const ledger = await Ledger.open(copyOf('client'));
+  const [[, { readSecret }]] = ledger.mailboxes.entries('');
+  await ledger.close();
+  const writeSecret = writeSecretOf(Buffer.from(readSecret, 'base64url'));
+  expect(JSON.parse((await mailboxes.read(writeSecret, 0)).at(-1).body).statusUpdate).toMatchObject({
     taskId: facts.pushedTask,
     status: { state: 'TASK_STATE_COMPLETED' },
   });

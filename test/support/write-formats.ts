@@ -1,9 +1,10 @@
 /** Uses the product until every stored format is in use, and keeps the result. See test/fixtures/README.md. */
-import { cpSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
-import { basename, dirname, join } from 'node:path';
+import { cpSync, mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import type { Task } from '@a2a-js/sdk';
 import { connect, INBOX } from '@tacet/client';
-import { migrateStore, openEmbeddedStore } from '@tacet/gateway/store';
+import { openState } from '@tacet/gateway/state';
+import { migrateStore } from '@tacet/gateway/store';
 import { silentLogger } from '@tacet/runtime/log';
 import { Redis } from 'ioredis';
 import { expect } from 'vitest';
@@ -14,12 +15,6 @@ import { startRedis } from './redis.ts';
 import { scratchDir } from './scratch.ts';
 import { startStack } from './stack.ts';
 
-export const tokensIn = (folder: string) =>
-  readdirSync(folder, { recursive: true })
-    .map(String)
-    .filter((name) => name.endsWith('.token'))
-    .sort();
-
 export async function writeFormats(folder: string) {
   mkdirSync(folder);
   const failingWebhook = await serve((_, response) => response.writeHead(503).end());
@@ -28,9 +23,8 @@ export async function writeFormats(folder: string) {
     gateway: (url) => ({ agents: { demo: { url, ca2a } }, tokens: 'required', auditUrl: failingWebhook.url }),
   });
   const account = await stack.addAccount('alice', { quota: 500 });
-  const [data, unspent] = [scratchDir(), scratchDir()];
+  const data = scratchDir();
   await runTacet(['tokens', 'fetch', stack.address, '--count', '6', '--data', data], { TACET_ACCOUNT: account });
-  cpSync(data, unspent, { recursive: true });
 
   const delegation = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read' };
   const { client, close } = await connect(stack.address, { data, profile: 'interactive', delegation, onWarning() {} });
@@ -38,25 +32,19 @@ export async function writeFormats(folder: string) {
   const pushing = { returnImmediately: true, taskPushNotificationConfig: { url: INBOX } };
   const pushed = (await client.sendMessage(say('delay 500', {}, pushing))) as Task;
   await close();
-  const store = await openEmbeddedStore(stack.data);
+  const { store, close: closeStore } = await openState({ data: stack.data }, silentLogger);
   const [mailbox] = await collect(store.entries('mailboxes'));
   await eventually(async () => {
     const events = await store.read(`mailbox:${mailbox.key}`, 0, 1 << 20);
-    expect(Buffer.concat(events.map(({ value }) => value)).toString()).toContain('COMPLETED');
+    expect(events.length).toBeGreaterThan(1);
   });
-  await store.close();
+  await closeStore();
   await stack.close();
   failingWebhook.close();
 
-  const filter = (path: string) => !path.endsWith('-lock');
+  const filter = (path: string) => !/(-lock|\/locks)$/.test(path);
   cpSync(stack.data, join(folder, 'gateway'), { recursive: true, filter });
   cpSync(data, join(folder, 'client'), { recursive: true, filter });
-  const spent = tokensIn(unspent).find((name) => !tokensIn(data).includes(name))!;
-  cpSync(join(unspent, spent), join(folder, 'spent.token'));
-  // Three tokens on each shelf are enough.
-  const held = tokensIn(data);
-  const surplus = held.filter((name, index) => dirname(held[index - 3] ?? '') === dirname(name));
-  for (const name of surplus) rmSync(join(folder, 'client', name));
 
   const server = await startRedis();
   await migrateStore(stack.data, server.url, silentLogger);
@@ -76,8 +64,6 @@ export async function writeFormats(folder: string) {
     root: root.publicKey,
     finishedTask: finished.id,
     pushedTask: pushed.id,
-    shelf: basename(dirname(spent)),
-    tokens: tokensIn(join(folder, 'client')).length,
   };
   writeFileSync(join(folder, 'redis.json'), `${JSON.stringify(dump, null, 1)}\n`);
   writeFileSync(join(folder, 'facts.json'), `${JSON.stringify(facts, null, 2)}\n`);
