@@ -16,7 +16,7 @@ export function createRoutes(getDocument: GetDocument, logger: Logger): RequestL
     cors({
       allowMethods: ['GET', 'POST'],
       allowHeaders: ['accept', 'content-type', 'incremental'],
-      exposeHeaders: [CORS_FIELDS['access-control-expose-headers'], KEYS_WAIT_FIELD],
+      exposeHeaders: [CORS_FIELDS['access-control-expose-headers']],
       maxAge: 86_400,
     }),
   );
