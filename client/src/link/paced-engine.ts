@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { block, TIMER_SLACK_MS } from '@tacet/runtime/threads';
+import { block, TIMER_SLACK_MS } from '@tacet/runtime/clock';
 import { concat } from '@tacet/shared/bytes';
 import { CALL_ID_BYTES, ClientCall, type ClientCallOptions, outcomeUnknown } from '@tacet/shared/call';
 import type { CellShape, Directory } from '@tacet/shared/directory';

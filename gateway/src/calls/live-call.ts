@@ -1,4 +1,4 @@
-import { systemClock } from '@tacet/runtime/threads';
+import { systemClock } from '@tacet/runtime/clock';
 import {
   decodeRequest,
   END_OF_MESSAGE,

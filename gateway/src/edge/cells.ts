@@ -1,4 +1,4 @@
-import { preciseClock, steadyNow } from '@tacet/runtime/threads';
+import { preciseClock, steadyNow } from '@tacet/runtime/clock';
 import { cellCapacity, NO_BYTES } from '@tacet/shared/call';
 import { secureRandom } from '@tacet/shared/pacing';
 import { Backlog } from './backlog.ts';

@@ -1,16 +1,9 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { createServer } from 'node:net';
 import { Worker } from 'node:worker_threads';
+import { steadyNow, timerClock } from '@tacet/runtime/clock';
 import { listen, originOf } from '@tacet/runtime/net';
-import {
-  type Channel,
-  connectRpc,
-  type Remote,
-  steadyNow,
-  timerClock,
-  workerArguments,
-  workerUrl,
-} from '@tacet/runtime/threads';
+import { type Channel, connectRpc, type Remote, workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { FrameReceiver } from './crossing.ts';
 import type { Core, Edge, EdgeCore, EdgeKeys, EdgeSettings, EdgeStats } from './protocol.ts';

@@ -1,3 +1,2 @@
 export * from './entry.ts';
-export * from './precise.ts';
 export * from './rpc.ts';
