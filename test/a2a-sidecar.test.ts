@@ -1,5 +1,6 @@
+import { once } from 'node:events';
 import { request, type ServerResponse } from 'node:http';
-import { json } from 'node:stream/consumers';
+import { text as textOf } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, type SidecarOptions, startSidecar } from '@tacet/client';
 import { DIALECTS } from '@tacet/shared/a2a';
@@ -12,8 +13,12 @@ import { freePort, startStack } from './support/stack.ts';
 
 /** An agent whose every answer the test writes itself. Its card has addresses in all three places. */
 let answer: (response: ServerResponse, id: unknown) => void;
+let received = '';
 const mock = await serve(async (incoming, response) => {
-  if (incoming.method === 'POST') return answer(response, ((await json(incoming)) as any).id);
+  if (incoming.method === 'POST') {
+    received = await textOf(incoming);
+    return answer(response, JSON.parse(received).id);
+  }
   const { url } = mock;
   const card = {
     name: 'Mock',
@@ -227,6 +232,54 @@ test.each(['jsonrpc-1.0', 'jsonrpc-0.3'] as const)(
     expect(await sending).toMatchObject({ id: `slow ${dialect}` });
   },
 );
+
+test('a slow answer keeps its status for Python’s client, whose timer an interim response resets', async () => {
+  const called = new Promise<ServerResponse>((resolve) => {
+    answer = resolve;
+  });
+  const sending = request(`${mocked}/message:send`, {
+    method: 'POST',
+    headers: { 'user-agent': 'python-httpx/0.28.1' },
+  });
+  sending.end(JSON.stringify(saying('hi')));
+  const agent = await called;
+  expect(await once(sending, 'information')).toMatchObject([{ statusCode: 102 }]);
+  agent.writeHead(401, { 'www-authenticate': 'Bearer' }).end();
+  const [response] = await once(sending, 'response');
+  expect(response.resume().statusCode).toBe(401);
+});
+
+const LARGE = '{"id":1234567890123456789,"price":1.10}';
+
+test.each([
+  [
+    '/',
+    `{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"message":{"messageId":"m","role":"user","parts":[{"kind":"data","data":${LARGE}}]}}}`,
+  ],
+  ['/v1/message:stream', `{"message":{"messageId":"m","role":"ROLE_USER","content":[{"data":{"data":${LARGE}}}]}}`],
+  ['/message:send', `{"message":{"messageId":"m","role":"ROLE_USER","parts":[{"data":${LARGE}}]}}`],
+])('numbers keep their digits, both ways, through %s', async (path, body) => {
+  const message = `{"messageId":"a","role":"ROLE_AGENT","parts":[{"data":${LARGE}}]}`;
+  answer = (response, id) =>
+    response.end(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":{"message":${message}}}`);
+  expect(await (await post(mocked + path, body, { 'a2a-version': '' })).text()).toContain(LARGE);
+  expect(received).toContain(LARGE);
+});
+
+test('a 0.3 message is read as the Python SDK reads it, and a fault in one is named by its field', async () => {
+  const send = (message: object) =>
+    rpc(main.url, 'message/send', { message: { message_id: 'm', role: 'user', ...message } }, { 'a2a-version': '' });
+  const file = { uri: 'https://files.example/a' };
+  const { result } = await send({ context_id: 'snake', taskId: null, parts: [{ file: { ...file, bytes: null } }] });
+  expect(result).toMatchObject({ contextId: 'snake', artifacts: [{ parts: [{ kind: 'file', file }] }] });
+  const { error } = await send({ parts: [{ kind: 'file', file: {} }] });
+  expect(error).toMatchObject({ code: -32602, message: expect.stringContaining('params.message.parts[0].file') });
+});
+
+test('a card has the members that the .NET and Python SDKs require, though its agent left them out', async () => {
+  const required = { description: '', version: '', defaultInputModes: [], defaultOutputModes: [], skills: [] };
+  for (const version of [undefined, '0.3', '1.0']) expect(await cardAt(mocked, version)).toMatchObject(required);
+});
 
 test('a slow answer still names the extensions that the agent used', async () => {
   const called = nextCall();

@@ -1,4 +1,11 @@
-import { type JsonObject, objectsIn, readAgentCard, signedCoverage, textOf } from '@tacet/shared/a2a';
+import {
+  type JsonObject,
+  objectsIn,
+  readAgentCard,
+  signedCoverage,
+  textOf,
+  withRequiredFields,
+} from '@tacet/shared/a2a';
 import { type Address, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { JWK } from 'jose';
@@ -12,7 +19,7 @@ export function privateInterfaces(card: JsonObject, binding: string): JsonObject
 /** The card in 1.0, whatever its owner wrote, with these interfaces and no others. The edit voids its signatures (A2A §8.4). */
 export function withInterfaces(card: JsonObject, supportedInterfaces: JsonObject[]): JsonObject {
   const { url, preferredTransport, additionalInterfaces, protocolVersion, signatures, ...rest } = card;
-  return { ...rest, ...readAgentCard(card).fields, supportedInterfaces };
+  return withRequiredFields({ ...rest, ...readAgentCard(card).fields, supportedInterfaces });
 }
 
 /** Throws unless one of `keys` signed the card. */
