@@ -26,7 +26,7 @@ export const cancel = showing('CancelTask');
 const STATES = new Map(TASK_STATES.slice(1).map((state) => [stateOf({ status: { state } }), state]));
 
 const listSchema = callSchema.extend({
-  context: z.string().trim().default(''),
+  context: z.string().trim().optional(),
   state: z.enum([...STATES.keys()]).optional(),
   limit: integer(1).default(50),
 });
