@@ -76,7 +76,7 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     const config = { data: './data', relayUrl: stack.relayUrl, agents: { billing: stack.agent.url } };
     return {
       files: { 'gateway.yaml': JSON.stringify(config) },
-      before: { 'tacet keys list': 'tacet account add bob --data ./data' },
+      before: { 'tacet store migrate': 'tacet account add bob --data ./data' },
       swaps: [
         ['redis://127.0.0.1:6379', redis.url],
         ['https://mailboxes.example', 'http://127.0.0.1:8082'],
