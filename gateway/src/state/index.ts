@@ -130,7 +130,7 @@ async function lockFolder(data: string): Promise<() => Promise<void>> {
   if (release) return release;
   throw new TacetError(
     'STORE_IN_USE',
-    `Another gateway is running on ${data}. Stop it first, or use --workers for more processes and --redis for more nodes.`,
+    `Another gateway is already running on this data folder, ${data}. Stop it first, or use --workers for more processes and --redis for more nodes.`,
   );
 }
 
