@@ -2,10 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ListTasksRequest, type Task, TaskPushNotificationConfig, TaskState } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
 import { connect, startSidecar } from '@tacet/client';
-import { startDemoAgent } from '@tacet/loadtest/agent';
 import { DIALECTS, type Dialect } from '@tacet/shared/a2a';
 import { afterAll, describe, test } from 'vitest';
 import { collect, say, startWebhook, stockClient } from './support/a2a.ts';
+import { startExpressAgent } from './support/express-agent.ts';
 import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
 
@@ -89,7 +89,7 @@ function comparable(seen: unknown) {
 
 const directly = new Map<Dialect, unknown>();
 for (const dialect of DIALECTS) {
-  const agent = await startDemoAgent();
+  const agent = await startExpressAgent();
   directly.set(dialect, await exercise(await stockClient(agent.url, dialect)));
   await agent.close();
 }

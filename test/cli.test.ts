@@ -1,12 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { type DemoAgent, startDemoAgent } from '@tacet/loadtest/agent';
+import type { DemoAgent } from '@tacet/loadtest/agent';
 import type { Command as Parser } from 'commander';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { commands } from '../cli/src/commands/index.ts';
 import { createProgram } from '../cli/src/program.ts';
 import manifest from '../package.json' with { type: 'json' };
 import { runTacet, startTacet } from './support/cli.ts';
+import { startExpressAgent } from './support/express-agent.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort } from './support/stack.ts';
 
@@ -27,7 +28,7 @@ describe('an operator and a caller, with nothing but the required flags', () => 
   let port: number, relayUrl: string;
 
   beforeAll(async () => {
-    agent = await startDemoAgent();
+    agent = await startExpressAgent();
     port = await freePort();
     const relayPort = await freePort();
     relayUrl = `http://127.0.0.1:${relayPort}/ohttp`;
@@ -167,7 +168,7 @@ it.concurrent('ca2a issue warns that a comma does not separate capabilities', as
 });
 
 it.concurrent("a gateway's next step names its identity file, and quotes a path with a space", async () => {
-  const agent = await startDemoAgent();
+  const agent = await startExpressAgent();
   const [data, key] = [join(scratchDir(), 'my data'), join(scratchDir(), 'identity.pem')];
   await runTacet(['ca2a', 'keygen', key]);
   const flags = words(`--identity-file ${key} --agent one=${agent.url} --relay-url ${agent.url}`);

@@ -3,10 +3,10 @@ import { type AddressInfo, createServer } from 'node:net';
 import { type GatewayOptions, startGateway } from '@tacet/gateway';
 import { openState } from '@tacet/gateway/state';
 import { addAccount } from '@tacet/gateway/tokens';
-import { startDemoAgent } from '@tacet/loadtest/agent';
 import { type RelayOptions, startRelay } from '@tacet/relay';
 import { type Logger, silentLogger } from '@tacet/runtime/log';
 import { parseAddress } from '@tacet/shared/directory';
+import { startExpressAgent } from './express-agent.ts';
 import { scratchDir } from './scratch.ts';
 
 /** A port that was free a moment ago. */
@@ -19,7 +19,7 @@ export async function freePort() {
 }
 
 interface StackOptions {
-  agent?: Parameters<typeof startDemoAgent>[0];
+  agent?: Parameters<typeof startExpressAgent>[0];
   /** A function is given the agent's URL. */
   gateway?: Partial<GatewayOptions> | ((agentUrl: string) => Partial<GatewayOptions>);
   relay?: Partial<RelayOptions>;
@@ -29,7 +29,7 @@ interface StackOptions {
 /** An SDK agent named `demo`, a gateway and a relay, on loopback. Tokens are off and the tick is 40 ms unless set. */
 export async function startStack(options: StackOptions = {}) {
   const { logger } = options;
-  const agent = await startDemoAgent(options.agent);
+  const agent = await startExpressAgent(options.agent);
   // The relay comes first, since the gateway needs its URL; it learns the gateway's below.
   const relayOptions = { clientRate: 0, cacheFloor: 0, ...options.relay };
   const relay = await startRelay({ ...relayOptions, gateway: agent.url, trunk: false }, { logger });

@@ -4,8 +4,7 @@ import { createServer, type IncomingHttpHeaders } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { AgentCard, Message } from '@a2a-js/sdk';
 import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore, STATE_HEADERS_KEY } from '@a2a-js/sdk/server';
-import { agentCardHandler, jsonRpcHandler, UserBuilder } from '@a2a-js/sdk/server/express';
-import express from 'express';
+import { agentListener } from '@tacet/loadtest/agent';
 
 export interface SmallAgent {
   readonly url: string;
@@ -17,8 +16,7 @@ export async function startSmallAgent(
   name: string,
   answer: (text: string, headers: IncomingHttpHeaders) => Promise<string>,
 ): Promise<SmallAgent> {
-  const app = express();
-  const server = createServer(app).listen(0, '127.0.0.1');
+  const server = createServer().listen(0, '127.0.0.1');
   await once(server, 'listening');
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 
@@ -42,8 +40,7 @@ export async function startSmallAgent(
     },
     cancelTask: async () => {},
   });
-  app.use('/.well-known/agent-card.json', agentCardHandler({ agentCardProvider: requestHandler }));
-  app.use(jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
+  server.on('request', agentListener(requestHandler));
 
   return {
     url,

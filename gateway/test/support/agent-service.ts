@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { startDemoAgent } from '@tacet/loadtest/agent';
 import { silentLogger } from '@tacet/runtime/log';
 import { readBody } from '@tacet/runtime/net';
 import { readSse, SSE_TYPE } from '@tacet/shared/a2a';
 import { onTestFinished, vi } from 'vitest';
+import { startExpressAgent } from '../../../test/support/express-agent.ts';
 import { scratchDir } from '../../../test/support/scratch.ts';
 import { agentSchema, createAgentService } from '../../src/a2a/index.ts';
 import { openEmbeddedStore } from '../../src/store/index.ts';
@@ -23,7 +23,7 @@ export const message = (text: string, more = {}) => ({
 });
 
 export async function demoAgent(options = {}) {
-  const agent = await startDemoAgent(options);
+  const agent = await startExpressAgent(options);
   onTestFinished(() => agent.close());
   return { ...agent, calls: () => agent.received.filter(({ path }) => !path.includes('.well-known')) };
 }

@@ -1,16 +1,21 @@
 /** An ordinary agent on the official SDK that knows nothing of tacet, for the demo, benchmarks and tests. */
 import { once } from 'node:events';
-import { createServer, type IncomingHttpHeaders } from 'node:http';
+import { createServer, type IncomingHttpHeaders, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { AgentCard } from '@a2a-js/sdk';
 import { createLegacyAwarePushNotificationSender } from '@a2a-js/sdk/compat/v0_3/server';
-import { DefaultRequestHandler, InMemoryPushNotificationStore, InMemoryTaskStore } from '@a2a-js/sdk/server';
-import { DIALECTS, type Dialect } from '@tacet/shared/a2a';
-import { Limits } from '@tacet/shared/http';
+import {
+  type A2ARequestHandler,
+  DefaultRequestHandler,
+  InMemoryPushNotificationStore,
+  InMemoryTaskStore,
+} from '@a2a-js/sdk/server';
 import { demoCard, extendedCard } from './card.ts';
 import { DemoExecutor } from './executor.ts';
+import { agentListener } from './listener.ts';
 
 export { DEMO_EXTENSION } from './executor.ts';
+export { agentListener, demoCard };
 
 export interface ReceivedRequest {
   readonly method: string;
@@ -22,16 +27,21 @@ export interface ReceivedRequest {
 
 export interface DemoAgentOptions {
   readonly port?: number;
-  /** Where the agent is mounted, such as `/agents/demo`. */
-  readonly path?: string;
-  /** All four unless given. */
-  readonly dialects?: readonly Dialect[];
-  /** Changes the card before it is served. */
-  readonly card?: (card: AgentCard) => AgentCard | Promise<AgentCard>;
-  readonly onRequest?: (request: ReceivedRequest) => void;
   /** Whether to fill `received`. On unless turned off. */
   readonly record?: boolean;
 }
+
+/** How the agent is put on HTTP. */
+export interface Hosting {
+  card(origin: string): AgentCard | Promise<AgentCard>;
+  listener(agent: A2ARequestHandler, note: (request: ReceivedRequest) => void): RequestListener;
+}
+
+const JSON_RPC: Hosting = {
+  card: (origin) => demoCard(origin, ['jsonrpc-1.0']),
+  listener: (agent, note) =>
+    agentListener(agent, ({ method = '', url = '', headers }, body) => note({ method, path: url, headers, body })),
+};
 
 export interface DemoAgent {
   /** The base that holds the card. */
@@ -52,17 +62,15 @@ const RECORDED = 1000;
  * - `bytes N`: answers with N characters
  * - `ask`: waits for input, `hold`: works until cancelled, `fail`: fails
  */
-export async function startDemoAgent(options: DemoAgentOptions = {}): Promise<DemoAgent> {
-  const { port = 0, path = '', dialects = DIALECTS, record = true } = options;
-  const { default: express } = await import('express');
-  const { agentCardHandler, jsonRpcHandler, restHandler, UserBuilder } = await import('@a2a-js/sdk/server/express');
-
-  const app = express();
-  const server = createServer(app).listen(port, '127.0.0.1');
+export async function startDemoAgent(
+  { port = 0, record = true }: DemoAgentOptions = {},
+  hosting: Hosting = JSON_RPC,
+): Promise<DemoAgent> {
+  const server = createServer().listen(port, '127.0.0.1');
   await once(server, 'listening');
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}${path}`;
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 
-  const card = (await options.card?.(demoCard(url, dialects))) ?? demoCard(url, dialects);
+  const card = await hosting.card(url);
   const executor = new DemoExecutor();
   const webhooks = new InMemoryPushNotificationStore();
   const requestHandler = new DefaultRequestHandler(
@@ -76,19 +84,10 @@ export async function startDemoAgent(options: DemoAgentOptions = {}): Promise<De
   );
 
   const received: ReceivedRequest[] = [];
-  app.use(express.json({ limit: Limits.requestBytes, type: ['application/json', 'application/a2a+json'] }));
-  app.use(({ method, originalUrl, headers, body }, _response, next) => {
-    const request = { method, path: originalUrl, headers, body };
+  const note = (request: ReceivedRequest): void => {
     if (record && received.push(request) > RECORDED) received.shift();
-    options.onRequest?.(request);
-    next();
-  });
-
-  const legacyCompat = { enabled: dialects.some((dialect) => dialect.endsWith('0.3')) };
-  const serving = { requestHandler, legacyCompat, userBuilder: UserBuilder.noAuthentication };
-  app.use(`${path}/.well-known/agent-card.json`, agentCardHandler({ agentCardProvider: requestHandler, legacyCompat }));
-  if (dialects.some((dialect) => dialect.startsWith('jsonrpc'))) app.use(`${path}/jsonrpc`, jsonRpcHandler(serving));
-  if (dialects.some((dialect) => dialect.startsWith('rest'))) app.use(`${path}/rest`, restHandler(serving));
+  };
+  server.on('request', hosting.listener(requestHandler, note));
 
   return {
     url,

@@ -39,7 +39,7 @@ export class CuriousOperator {
   #state: GatewayState | undefined;
 
   async start({ data, cell, names }: OperatorOptions): Promise<Operated> {
-    const agent = await startDemoAgent({ dialects: ['jsonrpc-1.0'], record: false });
+    const agent = await startDemoAgent({ record: false });
     this.#parts.push(agent);
     const period = freshPeriod(Date.now());
     const gateway = await startGateway({

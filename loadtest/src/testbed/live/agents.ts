@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { createServer } from 'node:http';
+import { createServer, type IncomingMessage } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Message, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent } from '@a2a-js/sdk';
@@ -11,14 +11,17 @@ import {
   InMemoryTaskStore,
   type RequestContext,
 } from '@a2a-js/sdk/server';
-import { agentCardHandler, jsonRpcHandler, UserBuilder } from '@a2a-js/sdk/server/express';
-import { Limits } from '@tacet/shared/http';
-import express, { type Request } from 'express';
+import { agentListener } from '../../agent/listener.ts';
 import { tapClock } from '../../tap/index.ts';
 import { answersTo, type Call, type SeenCall } from '../model.ts';
 import type { Certificate } from './certificate.ts';
 import { cardAt, filler, KEY_LENGTH } from './content.ts';
 import { listenOnLoopback } from './listen.ts';
+
+interface SendRequest {
+  readonly id?: unknown;
+  readonly params?: { message?: { parts?: { text?: string }[] } };
+}
 
 interface Script {
   readonly call: Call;
@@ -33,16 +36,12 @@ export class ScriptedAgents implements AgentExecutor {
 
   /** Resolves to its URL for the gateway, and to that for direct callers. */
   async listen(certificate: Certificate): Promise<{ inner: string; outer: string }> {
-    const app = express().disable('x-powered-by').disable('etag');
-    const inner = `http://${await listenOnLoopback(createServer(app))}/`;
-    const outer = `https://${await listenOnLoopback(createSecureServer(certificate, app))}/`;
-    const requestHandler = new DefaultRequestHandler(cardAt(inner), new InMemoryTaskStore(), this);
-    app.use('/.well-known/agent-card.json', agentCardHandler({ agentCardProvider: requestHandler }));
-    app.use(express.json({ limit: Limits.requestBytes }), (request, _response, next) => {
-      this.#noteMarks(request);
-      next();
-    });
-    app.use(jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
+    const [plain, secure] = [createServer(), createSecureServer(certificate)];
+    const inner = `http://${await listenOnLoopback(plain)}/`;
+    const outer = `https://${await listenOnLoopback(secure)}/`;
+    const agent = new DefaultRequestHandler(cardAt(inner), new InMemoryTaskStore(), this);
+    const listener = agentListener(agent, (request, body) => this.#noteMarks(request, body as SendRequest | undefined));
+    for (const server of [plain, secure]) server.on('request', listener);
     return { inner, outer };
   }
 
@@ -94,13 +93,15 @@ export class ScriptedAgents implements AgentExecutor {
     throw new Error('The testbed cancels no task.');
   }
 
-  #noteMarks({ socket, headers, body }: Request): void {
+  #noteMarks({ socket, headers }: IncomingMessage, body: SendRequest | undefined): void {
     const { parts, ...ids } = body?.params?.message ?? {};
     const script = this.#scripts.get(String(parts?.[0]?.text).slice(0, KEY_LENGTH));
     if (!script) return;
     const connection = this.#connections.get(socket) ?? randomUUID();
     this.#connections.set(socket, connection);
     const { 'content-length': _, ...fields } = headers;
-    script.marks = Object.entries({ ...fields, ...ids, connection, id: body.id }).map((entry) => JSON.stringify(entry));
+    script.marks = Object.entries({ ...fields, ...ids, connection, id: body?.id }).map((entry) =>
+      JSON.stringify(entry),
+    );
   }
 }

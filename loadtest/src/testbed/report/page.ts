@@ -1,6 +1,7 @@
 import type { Results } from '../results.ts';
 import { describeRun, findings } from './findings.ts';
-import { accuracyPlot, COLOURS, fractionPlot, frontierPlot, trafficPlot } from './plots.ts';
+import { accuracyPlot, colour, fractionPlot, frontierPlot, trafficPlot } from './plots.ts';
+import { escaped } from './svg.ts';
 import {
   agreementTable,
   controlTable,
@@ -24,7 +25,6 @@ td { white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
 .key { margin-right: 1rem }`;
 
-const escaped = (text: string): string => text.replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 const tags = (name: string, texts: readonly string[]): string =>
   texts.map((text) => `<${name}>${escaped(text)}</${name}>`).join('');
 
@@ -35,8 +35,7 @@ function table({ head, rows }: Table): string {
 
 function legend(results: Results): string {
   const keys = evaluations(results).map(
-    ({ name }, i) =>
-      `<span class="key"><span style="color:${COLOURS[i % COLOURS.length]}">●</span> ${escaped(name)}</span>`,
+    ({ name }, i) => `<span class="key"><span style="color:${colour(i)}">●</span> ${escaped(name)}</span>`,
   );
   return `<p>${keys.join(' ')}</p>`;
 }
