@@ -5,7 +5,7 @@ import { CALL_ID_BYTES, NO_BYTES } from '@tacet/shared/call';
 import { type KeyPeriod, parseAddress, periodAt } from '@tacet/shared/directory';
 import { MediaType } from '@tacet/shared/http';
 import { pollFrame, Sealer } from '../bench/cells.ts';
-import type { Callers, Lane } from './callers.ts';
+import type { Callers } from './callers.ts';
 import type { Deployment } from './deployment.ts';
 import { reasonFor } from './load.ts';
 import { CALL_TIMEOUT_MS, type RawCall, resultOf } from './raw-caller.ts';
@@ -24,7 +24,7 @@ const STOPPED_READERS = 8;
 interface Nuisance {
   readonly name: string;
   /** The small call that it is most likely to get in the way of. */
-  readonly small: Lane;
+  small(credential: Uint8Array | undefined): Promise<unknown>;
   readonly everyMs: number;
   /** Resolves once it is under way, to a function that ends it. */
   begin(): Promise<() => unknown>;
@@ -60,10 +60,13 @@ export class Nuisances {
   async stage(onBegin: (name: string) => void): Promise<Slowdown[]> {
     const slowdowns: Slowdown[] = [];
     for (const nuisance of this.#all()) {
-      const usual = await this.#time(nuisance);
+      // Tokens are taken beforehand, and one call goes untimed, so that no time includes a draw or a cold start.
+      const [before, beside] = [await this.#tokensFor(nuisance), await this.#tokensFor(nuisance)];
+      await this.#count(nuisance.small(undefined));
+      const usual = await this.#time(nuisance, before);
       onBegin(nuisance.name);
       const end = await nuisance.begin();
-      const during = await this.#time(nuisance);
+      const during = await this.#time(nuisance, beside);
       await end();
       const onTarget = during.medianMs <= 3 * usual.medianMs && during.p95Ms <= 3 * usual.p95Ms;
       slowdowns.push({ beside: nuisance.name, usual, during, onTarget });
@@ -73,7 +76,7 @@ export class Nuisances {
 
   #all(): Nuisance[] {
     const { answer, array } = this.#sizes;
-    const plain = { small: () => resultOf(this.#call({})), everyMs: 100 };
+    const plain = { small: (credential?: Uint8Array) => resultOf(this.#call({}, { credential })), everyMs: 100 };
     return [
       {
         ...plain,
@@ -98,7 +101,7 @@ export class Nuisances {
       },
       {
         name: 'an upload in the same lane',
-        small: () => resultOf(this.#call({}, { profile: 'cover' })),
+        small: (credential) => resultOf(this.#call({}, { credential, profile: 'cover' })),
         everyMs: 700,
         begin: () => this.#leaveOpen(1, {}, { profile: 'cover', part: `{"text":"${'x'.repeat(MB)}"}` }, false),
       },
@@ -173,12 +176,18 @@ export class Nuisances {
     };
   }
 
+  async #tokensFor({ everyMs }: Nuisance): Promise<(Uint8Array | undefined)[]> {
+    const tokens: (Uint8Array | undefined)[] = [];
+    while (tokens.length * everyMs < this.#sizes.timedMs) tokens.push(await this.#callers.raw.token());
+    return tokens;
+  }
+
   /** Starts small calls by the clock and not one after another, so that a stall shows in as many as it would delay. */
-  async #time({ small, everyMs }: Nuisance): Promise<Times> {
+  async #time({ small, everyMs }: Nuisance, tokens: readonly (Uint8Array | undefined)[]): Promise<Times> {
     const calls: Promise<number>[] = [];
-    for (let at = 0; at < this.#sizes.timedMs; at += everyMs) {
+    for (const token of tokens) {
       const began = performance.now();
-      calls.push(this.#count(small()).then(() => performance.now() - began));
+      calls.push(this.#count(small(token)).then(() => performance.now() - began));
       await sleep(everyMs);
     }
     const times = (await Promise.all(calls)).sort((a, b) => a - b);
