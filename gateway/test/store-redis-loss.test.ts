@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { silentLogger } from '@tacet/runtime/log';
 import { expect, it, onTestFinished } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
@@ -71,17 +72,56 @@ describeWith(['redis-server'], 'a Redis that may lose writes', () => {
     await redis.command('config', 'set', 'appendfsync', 'always');
     expect(await eventually(() => spend(node, 'a'))).toBeUndefined();
   });
+});
 
-  it('serves a user without the dangerous commands, once it may read the settings or is told not to', async () => {
+describeWith(['redis-server'], 'a Redis user without the dangerous commands', () => {
+  async function restricted(...rules) {
     const redis = await closing(startRedis());
-    await redis.command('acl', 'setuser', 'app', 'on', '>pw', '~tacet:*', '&tacet:*', '+@all', '-@dangerous');
-    const url = redis.url.replace('//', '//app:pw@');
-    await expect((await fleetOn(url))()).rejects.toThrow('+config|get');
-    const node = await (await fleetOn(url, { redisMayLoseWrites: true }))();
+    const user = ['app', 'on', '>pw', '~tacet:*', '&tacet:*', '+@all', '-@dangerous'];
+    await redis.command('acl', 'setuser', ...user, ...rules);
+    const lines = [];
+    const note = (line) => lines.push(line);
+    const logger = Object.assign(Object.create(silentLogger), { warn: note, error: note });
+    const open = await fleetOn(redis.url.replace('//', '//app:pw@'));
+    return { redis, lines, open: () => open(scratchDir(), logger) };
+  }
+
+  it.each([[[]], [['-memory']]])('is served, and told what could not be checked, with the rules %j', async (rules) => {
+    const { redis, lines, open } = await restricted(...rules);
+    const node = await open();
+    expect(await spend(node, 'a')).toBeUndefined();
     const config = { auditUrl: `http://127.0.0.1:${redis.port}/` };
     await (await closing(openRecordBook({ ...node, config, logger: silentLogger }))).keep({});
-    await redis.command('acl', 'setuser', 'app', '+config|get');
-    expect(await spend(await (await fleetOn(`${url}/1`))(), 'a')).toBeUndefined();
+    expect(lines).toEqual([expect.stringMatching(/appendfsync.*maxmemory-policy.*could not be checked/)]);
+  });
+
+  it.for([[], ['-memory']])('is refused a Redis that keeps no log, with the rules %j', async (rules, test) => {
+    const { redis, open } = await restricted(...rules);
+    if (rules.length > 0 && /redis_version:7\.0/.test(await redis.command('info', 'server')))
+      test.skip('needs Redis 7.2');
+    await redis.command('config', 'set', 'appendonly', 'no');
+    await expect(open()).rejects.toThrow('appendonly yes');
+  });
+
+  it('takes no more calls once Redis is seen to evict', async () => {
+    const { redis, lines, open } = await restricted();
+    const node = await open();
+    // Redis tells keys' ages apart by whole seconds. This key is younger than the canaries, and older than all in use.
+    await sleep(1100);
+    await redis.command('eval', "redis.call('SET', 'large', string.rep('x', 8e6), 'EX', 600)", 0);
+    await sleep(2100);
+    await redis.command('config', 'set', 'maxmemory', '6mb', 'maxmemory-policy', 'volatile-lru');
+    await eventually(() => expect(lines.join()).toContain('evicts keys'));
+    await expect(spend(node, 'a')).rejects.toThrow('may lose writes');
+  });
+
+  it('does not take a Redis that has lost everything for one that evicts', async () => {
+    const { redis, lines, open } = await restricted();
+    const node = await open();
+    await redis.command('flushall');
+    await eventually(async () => expect(await redis.command('exists', 'tacet:canary:31')).toBe('1'));
+    await eventually(() => spend(node, 'a'));
+    expect(lines.join()).not.toContain('evicts');
   });
 });
 

@@ -41,7 +41,7 @@ export const stateSchema = z.object({
     .describe('The URL of a Redis that all nodes share, in place of the embedded store.'),
   redisMayLoseWrites: flag
     .optional()
-    .describe('Accept a Redis that evicts, does not sync each write or hides its settings. A call can then run twice.'),
+    .describe('Accept a Redis that evicts or does not sync each write. A call can then run twice.'),
   identityFile: z.string().min(1).optional().describe('The long-term Ed25519 key. By default identity.pem in `data`.'),
 });
 

@@ -1,4 +1,4 @@
-import { TacetError } from '@tacet/shared/errors';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Redis } from 'ioredis';
 import { isRefusal, primaries, type RedisClient } from './redis-client.ts';
 import type { RedisTarget } from './redis-url.ts';
@@ -32,30 +32,54 @@ export async function checkServers(client: RedisClient, target: RedisTarget): Pr
   return !(await Promise.all(clocks)).includes(false);
 }
 
-/** Why Redis may forget what it has acknowledged, with the cure. Nothing if it will not. */
-export async function riskOfLoss(client: RedisClient, target: RedisTarget): Promise<string | undefined> {
-  const risks = new Set((await Promise.all(primaries(client).map(risksOf))).flat());
-  if (risks.size === 0) return undefined;
-  return (
-    `Redis at ${target.label} may lose writes that it has acknowledged, and a call could then run twice: ` +
-    `${[...risks].join('; ')}. To use it as it is, pass --redis-may-lose-writes (redisMayLoseWrites: true).`
+export interface Durability {
+  /** Why Redis is known to forget what it has acknowledged, with the cure. */
+  readonly risk: string | undefined;
+  /** Whether a server keeps its settings from this user, so that there may be risks that are not known. */
+  readonly hidden: boolean;
+}
+
+export const EVICTS = 'it evicts keys (set maxmemory-policy noeviction)';
+const UNSYNCED = 'it does not sync each write (set appendonly yes and appendfsync always)';
+
+export const describeRisks = (target: RedisTarget, risks: Iterable<string>): string =>
+  `Redis at ${target.label} may lose writes that it has acknowledged, and a call could then run twice: ` +
+  `${[...risks].join('; ')}. To use it as it is, pass --redis-may-lose-writes (redisMayLoseWrites: true).`;
+
+export async function durabilityOf(client: RedisClient, target: RedisTarget): Promise<Durability> {
+  const risks = new Set<string>();
+  let hidden = false;
+  const checks = primaries(client).map(async (node) => {
+    const names = ['maxmemory', 'maxmemory-policy', 'appendonly', 'appendfsync', 'no-appendfsync-on-rewrite'];
+    const set = await askFields(node, 'CONFIG', 'GET', ...names);
+    if (!set.appendonly) {
+      hidden = true;
+      if (await keepsNoLog(node)) risks.add(UNSYNCED);
+      return;
+    }
+    if (set.maxmemory !== '0' && set['maxmemory-policy'] !== 'noeviction') risks.add(EVICTS);
+    if (set.appendonly !== 'yes' || set.appendfsync !== 'always') risks.add(UNSYNCED);
+    if (set['no-appendfsync-on-rewrite'] === 'yes') {
+      risks.add('it does not sync during a rewrite (set no-appendfsync-on-rewrite no)');
+    }
+  });
+  await Promise.all(checks);
+  return { risk: risks.size > 0 ? describeRisks(target, risks) : undefined, hidden };
+}
+
+/** Whether Redis shows that `appendonly` is off, by commands outside `@dangerous`. */
+async function keepsNoLog(node: Redis): Promise<boolean> {
+  // The log's buffer is counted, even when empty, unless the log is off.
+  const buffer = (await askFields(node, 'MEMORY', 'STATS'))['aof.buffer'];
+  if (buffer !== undefined) return Number(buffer) === 0;
+  // From 7.2 on, for a service that has turned MEMORY off.
+  return node.call('WAITAOF', 1, 0, 1).then(
+    () => false,
+    (error) => (isRefusal(error) ? messageOf(error).includes('appendonly is disabled') : Promise.reject(error)),
   );
 }
 
-async function risksOf(node: Redis): Promise<string[]> {
-  const names = ['maxmemory', 'maxmemory-policy', 'appendonly', 'appendfsync', 'no-appendfsync-on-rewrite'];
-  const set = await node.call('CONFIG', 'GET', ...names).then(fieldsOf, (error): Record<string, string> => {
-    if (isRefusal(error)) return {};
-    throw error;
-  });
-  if (!set.appendonly) return ['its settings cannot be read (give this user +config|get)'];
-  return [
-    set.maxmemory !== '0' &&
-      set['maxmemory-policy'] !== 'noeviction' &&
-      'it evicts keys (set maxmemory-policy noeviction)',
-    (set.appendonly !== 'yes' || set.appendfsync !== 'always') &&
-      'it does not sync each write (set appendonly yes and appendfsync always)',
-    set['no-appendfsync-on-rewrite'] === 'yes' &&
-      'it does not sync during a rewrite (set no-appendfsync-on-rewrite no)',
-  ].filter((risk) => risk !== false);
+/** No fields if Redis will not say. */
+function askFields(node: Redis, command: string, ...args: string[]): Promise<Record<string, string>> {
+  return node.call(command, ...args).then(fieldsOf, (error) => (isRefusal(error) ? {} : Promise.reject(error)));
 }

@@ -9,11 +9,13 @@ import { type Expiry, NEVER, type Table } from './store.ts';
 //   tacet:{TABLE}.expiries    and by expiry
 //   tacet:log:LOG           a hash: `first`, `next`, `bytes`, and each entry under its offset
 //   tacet:seen:{TAG}ID      how many batches of writes one process has made on one shard
+//   tacet:canary:N          empty and never used, so that a Redis that evicts takes it early
 //   tacet:{bull}:audit:*    BullMQ's queue of records that await the audit webhook
 export const FORMAT_KEY = 'tacet:format';
 export const MIGRATION_KEY = 'tacet:migration';
 export const CONVERTER_KEY = 'tacet:converter';
 export const PING_KEY = 'tacet:ping';
+export const CANARY_KEYS = Array.from({ length: 32 }, (_, n) => `tacet:canary:${n}`);
 export const SEEN_PREFIX = 'tacet:seen:';
 export const seenKey = (tag: string, id: string): string => `${SEEN_PREFIX}{${tag}}${id}`;
 // The braces keep the queue's keys in one cluster slot.

@@ -1,8 +1,8 @@
 import type { Logger } from '@tacet/runtime/log';
 import { STORE_FORMAT, unavailable } from './faults.ts';
-import { riskOfLoss } from './redis-checks.ts';
+import { describeRisks, durabilityOf, EVICTS } from './redis-checks.ts';
 import type { RedisClient } from './redis-client.ts';
-import { FORMAT_KEY } from './redis-layout.ts';
+import { CANARY_KEYS, FORMAT_KEY } from './redis-layout.ts';
 import type { Receipts, Seen } from './redis-receipts.ts';
 import type { RedisTarget } from './redis-url.ts';
 import type { Recover } from './store.ts';
@@ -12,6 +12,8 @@ const BEAT_MS = 500;
 const RECHECK_SETTINGS_MS = 30_000;
 /** Nodes read the stored keys twice a second, and calls that were opened under the old ones are still on their way. */
 const SETTLE_MS = 2000;
+/** The `volatile` policies evict only keys that expire. */
+const CANARY_TTL_MS = 20 * 365 * 86_400_000;
 
 /**
  * Keeps asking whether Redis is still one that calls may rest on: that it holds what it has acknowledged, and is set to
@@ -21,11 +23,14 @@ export class Watch {
   readonly #client: RedisClient;
   readonly #receipts: Receipts;
   readonly #logger: Logger;
-  readonly #findRisk: () => Promise<string | undefined>;
+  readonly #target: RedisTarget;
+  readonly #mayLoseWrites: boolean | undefined;
   #timer: NodeJS.Timeout | undefined;
   #stopped = false;
   #risk: string | undefined;
-  #recheckAt = performance.now() + RECHECK_SETTINGS_MS;
+  #settingsHidden = false;
+  #canaries: 'unset' | 'set' | 'evicted' = 'unset';
+  #recheckAt = 0;
   #settledAt = 0;
 
   constructor(
@@ -38,7 +43,8 @@ export class Watch {
     this.#client = client;
     this.#receipts = receipts;
     this.#logger = logger;
-    this.#findRisk = async () => (redisMayLoseWrites ? undefined : riskOfLoss(client, target));
+    this.#target = target;
+    this.#mayLoseWrites = redisMayLoseWrites;
     client.on('ready', () => {
       this.#recheckAt = 0;
     });
@@ -46,7 +52,7 @@ export class Watch {
 
   /** Throws while no call may start. */
   assertSound(): void {
-    if (this.#risk) throw unavailable('Redis is set so that it may lose writes.');
+    if (this.#risk || this.#canaries === 'evicted') throw unavailable('Redis is set so that it may lose writes.');
     if (this.#receipts.lostSince !== undefined || performance.now() < this.#settledAt) {
       throw unavailable('Redis has lost writes, and the keys are being replaced.');
     }
@@ -64,6 +70,7 @@ export class Watch {
       await this.#receipts.beat().catch(() => {});
       await this.#recover(recover, SETTLE_MS).catch(() => {});
       await this.#recheckSettings().catch(() => {});
+      await this.#checkCanaries().catch(() => {});
       if (!this.#stopped) this.#timer = setTimeout(beat, BEAT_MS).unref();
     };
     await beat();
@@ -81,15 +88,38 @@ export class Watch {
     if (since === undefined) return;
     await this.#client.set(FORMAT_KEY, STORE_FORMAT, 'NX');
     await recover(since);
+    if (this.#canaries === 'set') this.#canaries = 'unset';
     this.#settledAt = performance.now() + settleMs;
     this.#receipts.restart();
   }
 
   async #recheckSettings(): Promise<void> {
-    if (!this.#risk && performance.now() < this.#recheckAt) return;
-    const risk = await this.#findRisk();
+    if (this.#mayLoseWrites || (!this.#risk && performance.now() < this.#recheckAt)) return;
+    const { risk, hidden } = await durabilityOf(this.#client, this.#target);
+    this.#settingsHidden = hidden;
     if (risk && !this.#risk) this.#logger.error(`Calls are refused. ${risk}`);
     this.#risk = risk;
     this.#recheckAt = performance.now() + RECHECK_SETTINGS_MS;
+  }
+
+  /** Where the settings are hidden, eviction shows only in keys that go while later writes stay. */
+  async #checkCanaries(): Promise<void> {
+    if (!this.#settingsHidden || this.#canaries === 'evicted') return;
+    const [client, receipts] = [this.#client, this.#receipts];
+    // EXISTS does not count as a use of the key.
+    const found = await Promise.all(CANARY_KEYS.map((key) => client.exists(key)));
+    const missing = CANARY_KEYS.filter((_, index) => !found[index]);
+    if (this.#canaries === 'unset') {
+      await Promise.all(missing.map((key) => receipts.confirm(key, () => client.set(key, '', 'PX', CANARY_TTL_MS))));
+      await receipts.beat();
+      this.#canaries = 'set';
+    } else if (missing.length > 0) {
+      // A restore takes the counter back too.
+      await receipts.beat();
+      if (receipts.lostSince !== undefined) return;
+      this.#canaries = 'evicted';
+      receipts.lostSince = Date.now();
+      this.#logger.error(`Calls are refused until this node is restarted. ${describeRisks(this.#target, [EVICTS])}`);
+    }
   }
 }

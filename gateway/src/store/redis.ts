@@ -3,7 +3,7 @@ import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Cipher } from './cipher.ts';
 import { checkFormat, countFailures, STORE_FORMAT, unavailable } from './faults.ts';
-import { checkServers, riskOfLoss } from './redis-checks.ts';
+import { checkServers, durabilityOf } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
 import { convertRedis } from './redis-convert.ts';
 import {
@@ -33,7 +33,7 @@ import {
 } from './store.ts';
 
 export interface RedisSettings {
-  /** Accepts a Redis that evicts, does not sync each write, or will not say. */
+  /** Accepts a Redis that evicts, or does not sync each write. */
   readonly redisMayLoseWrites?: boolean | undefined;
   /** Leaves an empty Redis unmarked, for a caller that will only read. */
   readonly readOnly?: boolean;
@@ -247,8 +247,14 @@ export async function connectRedis(
     if (!(await checkServers(client, target))) {
       logger.warn("Redis's clock is over 5 s from this node's, so entries expire at the wrong time. Run NTP on both.");
     }
-    const risk = !settings.redisMayLoseWrites && (await riskOfLoss(client, target));
-    if (risk) throw new TacetError('CONFIG_ERROR', risk);
+    const found = settings.redisMayLoseWrites ? undefined : await durabilityOf(client, target);
+    if (found?.risk) throw new TacetError('CONFIG_ERROR', found.risk);
+    if (found?.hidden) {
+      logger.warn(
+        'Redis does not show its settings to this user, so appendfsync always and maxmemory-policy noeviction ' +
+          'could not be checked. Make sure of both, or give the user +config|get.',
+      );
+    }
   } catch (error) {
     client.disconnect();
     throw error instanceof TacetError ? error : unavailable(error);
