@@ -104,7 +104,7 @@ it('a second gateway on a folder is refused, and takes over the moment the first
   onTestFinished(() => second.close());
 });
 
-it('a first frame that is sent again after a restore does not run again, and new calls do', async () => {
+it.each([0, 5])('after a restore, new calls run and none runs again, from a clock %i min ahead', async (ahead) => {
   const { data, other } = await served();
   copy(data, other);
   let runs = 0;
@@ -112,7 +112,7 @@ it('a first frame that is sent again after a restore does not run again, and new
     runs++;
     return answer();
   };
-  const minute = Math.floor(Date.now() / 60_000);
+  const minute = Math.floor(Date.now() / 60_000) + ahead;
   const opening = { minute, agent: 'a', operation: 'SendMessage', credential: NO_BYTES, length: requestOf().length };
   const first = {
     callId: Buffer.alloc(16, 1),

@@ -60,9 +60,10 @@ export class Markers {
     return decode(await this.#store.get('markers', name));
   }
 
-  /** Whether a call of this minute may have had its marker in writes that the store has lost. */
+  /** Whether a call of this minute may have had its marker in writes that the store has lost. Its clock may be ahead. */
   async mayBeLost(minute: number): Promise<boolean> {
-    return minute * 60_000 < (await lastRecovery(this.#store));
+    const recoveredAt = await lastRecovery(this.#store);
+    return recoveredAt > 0 && minute * 60_000 - CLOCK_WINDOW_MS <= recoveredAt;
   }
 
   extend(name: string, expiry: number): Promise<void> {
