@@ -214,3 +214,29 @@ it('a mailbox port in use names its flag', async () => {
   const mailbox = { host: '127.0.0.1', port: Number(new URL(agent.url).port) };
   await expect(startService({ mock: agent.url }, { mailbox })).rejects.toThrow(/already in use.*--mailbox-port/);
 });
+
+it('a post that could not be stored is a gap to the reader once the store works again', async () => {
+  let down = true;
+  const wrap = (store: any) =>
+    replacing('append', (...args: unknown[]) =>
+      down ? Promise.reject(new TacetError('STORE_UNAVAILABLE', 'Down.')) : store.append(...args),
+    )(store);
+  const { gateway, credential, hook } = await start({ wrap });
+  expect(await post(hook, update(0))).toBe(503);
+  down = false;
+  expect(await (await reader(gateway, credential))()).toEqual({ offset: 0, gap: true, outage: true });
+});
+
+it('a fleet takes a webhook only once it has a mailbox URL, and says so before the agent is called', async () => {
+  const agent = await demoAgent();
+  const send = async (more = {}) => {
+    const mailbox = { host: '127.0.0.1', port: 0, ...more };
+    const { rpc } = await startService({ demo: agent.url }, { wrap: replacing('fleet', true), mailbox });
+    return rpc('SendMessage', withHook('hi', mailboxUrl(writeSecretOf(newMailbox()))));
+  };
+  const refused = await send();
+  expect([reason(refused), agent.calls()]).toEqual(['WEBHOOK_REFUSED', []]);
+  expect(refused.error.message).toContain('--mailbox-url');
+  const balancer = await mockAgent((_, response) => response.end());
+  expect((await send({ url: balancer.url })).result.task).toBeDefined();
+});

@@ -73,7 +73,7 @@ async function listenAsBefore(server: Server, host: string, store: Store): Promi
       const mayMove = (!saved || store.fleet) && tries < TRIES;
       if (!(error instanceof TacetError && error.code === 'PORT_IN_USE')) throw error;
       if (!mayMove) {
-        const advice = 'If a gateway is already running on this data folder, stop it. Otherwise give --mailbox-port.';
+        const advice = 'Free it, since agents still post there, or give another with --mailbox-port.';
         throw new TacetError('PORT_IN_USE', `Port ${port}, which mailboxes had before, is already in use. ${advice}`);
       }
     }
