@@ -1,6 +1,7 @@
 import { renameSync, writeFileSync } from 'node:fs';
+import { parseJson, RawData } from '@tacet/shared/a2a';
 import fc from 'fast-check';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { auditRecords } from '../src/audit/index.ts';
 import { Caller } from '../src/caller/index.ts';
 import { issueCredential, SigningKey, verifySignature } from '../src/credentials/index.ts';
@@ -412,4 +413,27 @@ describe('bad input', () => {
     const { message } = (await b.call({}, { params })).params as any;
     expect(message.metadata).toEqual({ mine: null });
   });
+});
+
+it('bulk data in a delegated send is signed up to a limit, and past it is refused or sealed without being built', async () => {
+  const b = await callee();
+  const bulk = (count: number): any => parseJson(`{"data":[${'1.0,'.repeat(count)}0]}`);
+  const withPart = (part: object, params = sendOf()) => ({ ...params, message: { ...params.message, parts: [part] } });
+  const prepare = (part: object, seal = false) =>
+    new Caller({ key: alice, chain, seal }).prepare(
+      { method: 'SendMessage', params: withPart(part), capability: 'read' },
+      (nonce) => b.verifier.offer(nonce),
+    );
+  await expect(b.check(await prepare(bulk(70_000)))).resolves.toBeDefined();
+
+  const built = vi.spyOn(RawData.prototype, 'toJSON');
+  onTestFinished(() => built.mockRestore());
+  const large = bulk(600_000);
+  await expect(prepare(large)).rejects.toEqual(code('TOO_LARGE'));
+  await expect(b.check(withPart(large, await b.prepare()))).rejects.toEqual(code('TOO_LARGE'));
+  const longChain = await b.prepare();
+  longChain.message.metadata[Key.chain] = large.data;
+  await expect(b.check(longChain)).rejects.toEqual(code('TRANSPORT_ERROR'));
+  await expect(b.check(await prepare(large, true))).resolves.toBeDefined();
+  expect(built).not.toHaveBeenCalled();
 });

@@ -1,10 +1,13 @@
 import { randomBytes } from 'node:crypto';
-import { type JsonObject, MAILBOX_SCHEME, normaliseParams, pushConfigInParams } from '@tacet/shared/a2a';
+import { type JsonObject, MAILBOX_SCHEME, normaliseParams, pushConfigInParams, rawBytesIn } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
 import type { Credential } from '../credentials/index.ts';
 import { digestOf } from '../encoding/index.ts';
 import { CA2A_KEYS, withoutKeys } from '../extension/index.ts';
 
 const PREFIX = 'tacet1.';
+/** The canonical form of data can be had only by building it, at many times its size and with no other call served. */
+const MAX_DATA_BYTES = 2 * 1024 * 1024;
 
 export type SendMethod = 'SendMessage' | 'SendStreamingMessage';
 
@@ -17,7 +20,16 @@ export interface Instruction {
 
 /** The salt makes each id distinct, however often one instruction is sent. */
 export function bindRecordId(instruction: Instruction): string {
+  checkSize(instruction);
   return idOf({ ...instruction, params: canonicalParams(instruction) }, randomBytes(16).toString('hex'));
+}
+
+function checkSize({ params }: Instruction): void {
+  if (rawBytesIn(params) <= MAX_DATA_BYTES) return;
+  throw new TacetError(
+    'TOO_LARGE',
+    'A delegated send may hold 2 MiB of JSON in its data parts and metadata. Send more as a file or text part, or with --seal.',
+  );
 }
 
 function idOf({ method, chain, params }: Instruction, salt: string): string {
@@ -30,6 +42,7 @@ export function claimsBinding(recordId: string): boolean {
 }
 
 export function binds(recordId: string, instruction: Instruction): boolean {
+  checkSize(instruction);
   const salt = recordId.slice(PREFIX.length, PREFIX.length + 32);
   try {
     const canonical = { ...instruction, params: canonicalParams(instruction) };

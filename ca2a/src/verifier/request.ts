@@ -1,4 +1,4 @@
-import type { JsonObject } from '@tacet/shared/a2a';
+import { type JsonObject, rawBytesIn } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { type Offer, parseOffer } from '../attestation/index.ts';
@@ -34,8 +34,9 @@ export interface PeerRequest extends Statement {
 export function parsePeerRequest(params: JsonObject): PeerRequest {
   const metadata = metadataOf(params);
   const keys = [Key.chain, Key.capability, Key.recordId, Key.parentRecordHash, OwnKey.parentRecords, OwnKey.grant];
-  const json = JSON.stringify(Object.fromEntries(keys.map((key) => [key, metadata[key]])));
-  if (json.length > MAX_RECORDED_CHARACTERS) {
+  const recorded = Object.fromEntries(keys.map((key) => [key, metadata[key]]));
+  const json = rawBytesIn(recorded) > MAX_RECORDED_CHARACTERS ? undefined : JSON.stringify(recorded);
+  if (json === undefined || json.length > MAX_RECORDED_CHARACTERS) {
     throw new TacetError(MALFORMED, 'The chain, its records and its ids come to more than 64 KiB.');
   }
   // Read back from text, so that a whole number counts as one however it was written: protobuf peers write 0.0.

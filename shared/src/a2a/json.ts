@@ -47,6 +47,13 @@ export function isObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof RawJson);
 }
 
+/** How many bytes of a value are `RawData`, which `toJSON` would have to build. */
+export function rawBytesIn(value: Json | undefined): number {
+  if (value instanceof RawData) return value.bytes.length;
+  if (!Array.isArray(value) && !isObject(value)) return 0;
+  return Object.values(value).reduce<number>((sum, child) => sum + rawBytesIn(child), 0);
+}
+
 /** A member that should be a string, or the empty one. */
 export function textOf(value: Json | undefined): string {
   return typeof value === 'string' ? value : '';
