@@ -3,7 +3,7 @@ import { request, type ServerResponse } from 'node:http';
 import { text as textOf } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, type SidecarOptions, startSidecar } from '@tacet/client';
-import { DIALECTS } from '@tacet/shared/a2a';
+import { DIALECTS, RawData } from '@tacet/shared/a2a';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
 import { Limits } from '@tacet/shared/http';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
@@ -266,6 +266,22 @@ test.each([
   expect(received).toContain(LARGE);
 });
 
+const BULK = `[${'1.0,'.repeat(100_000)}0]`;
+
+test.each([
+  ['/', `{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"message":{"role":"user",PARTS}}}`],
+  ['/message:stream', '{"message":{"role":"ROLE_USER",PARTS}}'],
+])('bulk data crosses sidecar and gateway both ways without being built, through %s', async (path, body) => {
+  const built = vi.spyOn(RawData.prototype, 'toJSON');
+  onTestFinished(() => built.mockRestore());
+  const parts = `"messageId":"1","parts":[{"data":{"rows":${BULK}}}]`;
+  const result = `{"message":{"role":"ROLE_AGENT",${parts}}}`;
+  answer = (response, id) => response.end(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${result}}`);
+  const text = await (await post(mocked + path, body.replace('PARTS', parts), { 'a2a-version': '' })).text();
+  expect([text.includes(BULK), received.includes(BULK)]).toEqual([true, true]);
+  expect(built).not.toHaveBeenCalled();
+});
+
 test('a 0.3 message is read as the Python SDK reads it, and a fault in one is named by its field', async () => {
   const send = (message: object) =>
     rpc(main.url, 'message/send', { message: { message_id: 'm', role: 'user', ...message } }, { 'a2a-version': '' });
@@ -332,6 +348,5 @@ test('the second relay serves when the first is down', async () => {
   const dead = formatAddress({ ...parseAddress(stack.address), relay: `${down}/ohttp` });
   const { url } = await sidecar({ address: [dead, stack.address] });
   expect(await rpc(url, 'SendMessage', saying('hi'))).toHaveProperty('result.task');
-  await expect(sidecar({ address: dead })).rejects.toMatchObject({ code: 'RELAY_UNREACHABLE' });
   await expect(sidecar({ port: new URL(url).port })).rejects.toMatchObject({ code: 'PORT_IN_USE' });
 });

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import { openLocalLink } from '@tacet/client/link';
 import { Caller, sessionSchema } from '@tacet/client/session';
+import { startSidecar } from '@tacet/client/sidecar';
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
@@ -39,6 +40,17 @@ const soon = <T>(check: () => Promise<T>) => vi.waitFor(check, { timeout: 30_000
 it('a session starts though its first request is reset', async () => {
   const { address } = await flaky(stacks[0]!, 1);
   expect(await (await open([address])).agent(address).card()).toHaveProperty('name');
+});
+
+it('a sidecar starts while its only gateway is down, names the cause, and serves once it is back', async () => {
+  const down = await flaky(stacks[0]!, Infinity);
+  const options = { address: down.address, profile: 'interactive', data: scratchDir(), onWarning() {} } as const;
+  const sidecar = await startSidecar(options);
+  onTestFinished(() => sidecar.destroy());
+  const card = async () => (await fetch(`${sidecar.url}/.well-known/agent-card.json`)).text();
+  expect(await card()).toContain('RELAY_UNREACHABLE');
+  down.resets = 0;
+  await soon(async () => expect(JSON.parse(await card())).toHaveProperty('name'));
 });
 
 it('a session serves its other gateways while one is down, and no call to that one sets off a try', async () => {

@@ -22,15 +22,14 @@ export type GatewayStatus = LinkStatus & {
   readonly fault?: string;
 };
 
+/** What goes away by itself, once a relay or gateway is back. */
+const OUTAGES = ['RELAY_UNREACHABLE', 'GATEWAY_UNREACHABLE', 'OVERLOADED', 'STALE_KEY'];
 /** What a relay or gateway can cause by itself, and so must not keep a session from its other gateways. */
 const REMOTE_FAULTS = [
-  'RELAY_UNREACHABLE',
+  ...OUTAGES,
   'RELAY_REFUSED',
   'BAD_RELAY',
-  'GATEWAY_UNREACHABLE',
-  'OVERLOADED',
   'RUNS_REFUSED',
-  'STALE_KEY',
   'BAD_DIRECTORY',
   'STALE_DIRECTORY',
   'WRONG_GATEWAY_KEY',
@@ -48,6 +47,8 @@ export interface ListedAgent<Card> {
 export interface Manner {
   /** Nothing runs in the background: no mailbox is read and no tokens are drawn ahead. */
   readonly oneShot?: boolean;
+  /** Starts even while all its gateways are down, as a server should. */
+  readonly outlastsOutage?: boolean;
   /** For running many clients on one thread. */
   readonly openLink?: (options: LinkOptions) => Promise<Link>;
 }
@@ -103,7 +104,7 @@ export class Caller {
       return gateway;
     });
     const caller = new Caller(gateways, shared);
-    await caller.#start(oneShot, until).catch(async (error) => {
+    await caller.#start(manner, until).catch(async (error) => {
       await caller.destroy();
       throw error;
     });
@@ -119,14 +120,16 @@ export class Caller {
     }).then(() => this.#windDown());
   }
 
-  /** Rejects for a fault of this machine's, or if no gateway can be reached. One that is down does not stop the rest. */
-  async #start(oneShot: boolean, until: number): Promise<void> {
+  /** Rejects for a fault of this machine's, or one that leaves nothing to call or wait for. One that is down does not stop the rest. */
+  async #start({ oneShot, outlastsOutage }: Manner, until: number): Promise<void> {
     const connectors = [...this.#gateways.values()].map(({ connector }) => connector);
     await Promise.allSettled(connectors.map((connector) => connector.openLink()));
     await Promise.allSettled(connectors.map((connector) => connector.openWallet()));
+    const among = (codes: string[], fault: unknown): boolean =>
+      fault instanceof TacetError && codes.includes(fault.code);
+    const goesOn = this.#links.length > 0 || (outlastsOutage && connectors.some(({ fault }) => among(OUTAGES, fault)));
     for (const { fault } of connectors) {
-      const remote = fault instanceof TacetError && REMOTE_FAULTS.includes(fault.code);
-      if (fault && (oneShot || !remote || this.#links.length === 0)) throw fault;
+      if (fault && (oneShot || !goesOn || !among(REMOTE_FAULTS, fault))) throw fault;
     }
     if (oneShot) return void Promise.race(this.#links.map((link) => link.closed)).then(this.#ask);
     for (const gateway of this.#reachable) await gateway.mailboxes.resume();

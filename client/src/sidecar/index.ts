@@ -35,7 +35,7 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   const server = tls ? createTlsServer(tls) : createServer();
   server.keepAliveTimeout = 120_000;
   const listening = startListening(server, settings);
-  const opening = listening.then(() => Caller.open([...agents.values()], settings));
+  const opening = listening.then(() => Caller.open([...agents.values()], settings, { outlastsOutage: true }));
   const ready = opening.then(async (caller) => {
     const addresses = [...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? ''] as const);
     return routes(caller, { ...settings, secret: (await listening).secret }, new Map(addresses));
