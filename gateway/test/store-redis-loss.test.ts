@@ -95,9 +95,9 @@ describeWith(['redis-server'], 'a Redis user without the dangerous commands', ()
     expect(lines).toEqual([expect.stringMatching(/appendfsync.*maxmemory-policy.*could not be checked/)]);
   });
 
-  it.for([[], ['-memory']])('is refused a Redis that keeps no log, with the rules %j', async (rules, test) => {
-    const { redis, open } = await restricted(...rules);
-    if (rules.length > 0 && /redis_version:7\.0/.test(await redis.command('info', 'server')))
+  it.for(['+memory', '-memory'])('is refused a Redis that keeps no log, with %s', async (rule, test) => {
+    const { redis, open } = await restricted(rule);
+    if (rule === '-memory' && /redis_version:7\.0/.test(await redis.command('info', 'server')))
       test.skip('needs Redis 7.2');
     await redis.command('config', 'set', 'appendonly', 'no');
     await expect(open()).rejects.toThrow('appendonly yes');
