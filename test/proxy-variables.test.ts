@@ -6,8 +6,10 @@ import { openLink } from '@tacet/client/link';
 import { probe } from '@tacet/client/probe';
 import { proxyFor } from '@tacet/runtime/net';
 import { afterAll, afterEach, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
+import { postToWebhook } from '../client/src/push/webhook.ts';
 import { makeCertificate } from '../relay/test/support.ts';
 import { send, textOf } from './support/calls.ts';
+import { startMock } from './support/outer.ts';
 import { freePort, startStack } from './support/stack.ts';
 
 let plain: Awaited<ReturnType<typeof startStack>>;
@@ -113,4 +115,21 @@ it('NO_PROXY exempts what it names and no more', () => {
   expect(ranges.map((list) => direct('https://10.1.2.3', list))).toEqual([true, true, false, false, false, false]);
   expect(['::1', '[::1]:8443', '::2'].map((list) => direct('https://[::1]:8443', list))).toEqual([true, true, false]);
   expect([direct('http://relay.example', ''), direct('http://127.0.0.1', '')]).toEqual([false, true]);
+});
+
+it('a proxy on another machine is not asked for a relay on this one', () => {
+  for (const relay of ['http://127.0.0.1:8080', 'https://localhost', 'http://[::1]']) {
+    const through = (proxy: string) => proxyFor(new URL(relay), { ALL_PROXY: proxy })?.url.hostname;
+    expect([through('proxy.test:3128'), through('socks5://127.0.0.1:9050')]).toEqual([undefined, '127.0.0.1']);
+  }
+});
+
+it('a webhook on loopback gets its events past any proxy', async () => {
+  const sink = await startMock((_, response) => response.end());
+  onTestFinished(() => sink.close());
+  const proxy = await startProxy('http', sink.url);
+  vi.stubEnv('HTTP_PROXY', proxy.url);
+  const event = { body: '{}', contentType: 'application/json' };
+  await postToWebhook({ url: sink.url }, event, AbortSignal.timeout(10_000), vi.fn(), async () => true);
+  expect([...proxy.asked]).toEqual([]);
 });

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { connectOption } from '@tacet/runtime/net';
+import { connectOption, isLoopback } from '@tacet/runtime/net';
 import { a2aError, type JsonObject } from '@tacet/shared/a2a';
 import type { Webhook } from '../ledger/index.ts';
 import type { Warn } from '../session/warnings.ts';
@@ -57,7 +57,9 @@ export async function postToWebhook(
   const headers = { ...headersOf(webhook), 'content-type': contentType };
   const post = async (): Promise<number> => {
     const timeouts = { headersTimeout: TIMEOUT_MS, bodyTimeout: TIMEOUT_MS };
-    const dispatcher = new Client(url.origin, { connect: connectOption(url), ...timeouts });
+    // A proxy hides nothing from a webhook on this machine, and would be shown each event and its time.
+    const connect = isLoopback(url.hostname) ? {} : connectOption(url);
+    const dispatcher = new Client(url.origin, { connect, ...timeouts });
     try {
       const response = await request(url, { method: 'POST', headers, body, signal, dispatcher });
       await response.body.dump();

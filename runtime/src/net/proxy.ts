@@ -29,6 +29,7 @@ type Environment = Readonly<Record<string, string | undefined>>;
 /**
  * The proxy for `target`, or nothing if it is to be reached directly. Whoever sets a proxy means to hide their address,
  * so one that cannot be used throws, and one set only for the other scheme serves too, except on loopback.
+ * A proxy on another machine is never asked for loopback, which to it means that machine.
  */
 export function proxyFor(target: URL, env: Environment = process.env): ProxySetting | undefined {
   const [own, other] = target.protocol === 'https:' ? ['https', 'http'] : ['http', 'https'];
@@ -38,6 +39,7 @@ export function proxyFor(target: URL, env: Environment = process.env): ProxySett
   const { name, value } = chosen;
   try {
     const url = new URL(value.includes('://') ? value : `http://${value}`);
+    if (isLoopback(target.hostname) && url.hostname && !isLoopback(url.hostname)) return undefined;
     const [user, password] = [decodeURIComponent(url.username), decodeURIComponent(url.password)];
     if (url.protocol in DEFAULT_PORTS && url.hostname) return { name, url, user, password };
   } catch {
