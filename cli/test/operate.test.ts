@@ -8,7 +8,7 @@ import { checkListeners } from '@tacet/runtime/checks';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { gatewaySchema } from '../../gateway/src/server/config.ts';
 import { runTacet } from '../../test/support/cli.ts';
-import { startRecorder } from '../../test/support/outer.ts';
+import { startMock, startRecorder } from '../../test/support/outer.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { freePort, startStack } from '../../test/support/stack.ts';
 
@@ -147,6 +147,17 @@ describe('tacet check', () => {
     await expect(checkListeners({ port: metricsPort!, metricsPort: port! })).rejects.toThrow('are both 8080');
   });
 
+  it('names a port in use, and does not fail an agent whose card is only for callers with credentials', async () => {
+    const { url, close } = await startMock((_, response) => response.writeHead(401).end());
+    onTestFinished(() => close());
+    const agents = { theirs: url, ours: { url, headers: { authorization: 'Bearer old' } } };
+    const config = { relayUrl: 'https://relay.example/ohttp', port: new URL(url).port, data: scratchDir(), agents };
+    const { stdout } = await runTacet(['check', '--json', '--config', file(JSON.stringify(config))]);
+    const expected = { 'agent theirs': 'skipped', 'agent ours': 'failed', port: 'skipped' };
+    expect(results(JSON.parse(stdout).checks)).toMatchObject(expected);
+    expect(await checkListeners({ port: { host: '127.0.0.1', port: await freePort() } })).toEqual([]);
+  });
+
   it("fails a relay's gateway at a wrong path", async () => {
     const gateways = { right: stack.gateway.url, wrong: `${new URL(stack.gateway.url).origin}/ohttp` };
     expect(results(await tryGateways({ gateways }))).toEqual({
@@ -158,7 +169,7 @@ describe('tacet check', () => {
   it('fails a sidecar that could make no call', async () => {
     const open = await startStack({ gateway: { minProfile: 'cover' } });
     onTestFinished(() => open.close());
-    const outcome = (options: object) => checkSidecar({ data: join(scratchDir(), 'new'), ...options });
+    const outcome = (options: object) => checkSidecar({ data: join(scratchDir(), 'new'), port: 0, ...options });
     expect(await outcome({ address: open.address })).toMatchObject([{ result: 'ok' }]);
     expect(await outcome({ address: open.address.replace('=demo', '=dmeo') })).toMatchObject([{ result: 'failed' }]);
     expect(await outcome({ address: open.address.replace('/ohttp', '/http') })).toMatchObject([{ result: 'failed' }]);

@@ -27,13 +27,17 @@ function commandOf(keys: Record<string, unknown>): keyof typeof CHECKS {
 /** Each reads the settings with the code of the command itself, so its variables count too. */
 const CHECKS = {
   async gateway(invocation: Invocation): Promise<Finding[]> {
-    const { checkAgent } = await import('@tacet/gateway/agents');
+    const { checkAgent, OnlyForCallers } = await import('@tacet/gateway/agents');
     const { checkGateway } = await import('@tacet/gateway/check');
     const { gatewayFileSchema } = await import('./gateway.ts');
     const config = await invocation.settings(gatewayFileSchema.extend({ json: flag.optional() }));
     const findings = await invocation.applying(async () => {
-      await checkListeners({ port: config, 'mailbox.port': config.mailbox, metricsPort: metricsOf(config) });
-      return checkGateway(config);
+      const ports = await checkListeners({
+        port: config,
+        'mailbox.port': config.mailbox,
+        metricsPort: metricsOf(config),
+      });
+      return [...(await checkGateway(config)), ...ports];
     });
     const agents = Object.entries(config.agents).map(async ([name, agent]) => {
       const check = `agent ${name}`;
@@ -43,7 +47,11 @@ const CHECKS = {
         const detail = `${dialect} at ${endpoint}: "${card.name}" ${card.version}, with the skills ${skills.join(', ') || '(none)'}.`;
         return { check, result: 'ok', detail: [detail, ...warnings].join(' '), dialect, card } as const;
       } catch (error) {
-        return { check, result: 'failed', detail: messageOf(error) } as const;
+        return {
+          check,
+          result: error instanceof OnlyForCallers ? 'skipped' : 'failed',
+          detail: messageOf(error),
+        } as const;
       }
     });
     return [...(await Promise.all(agents)), ...findings];
@@ -54,8 +62,8 @@ const CHECKS = {
     const { relayCommandSchema, relayOptions } = await import('./relay.ts');
     const settings = await invocation.settings(relayCommandSchema);
     return invocation.applying(async () => {
-      await checkListeners({ port: settings, metricsPort: metricsOf(settings) });
-      return tryGateways(relayOptions(settings));
+      const ports = await checkListeners({ port: settings, metricsPort: metricsOf(settings) });
+      return [...(await tryGateways(relayOptions(settings))), ...ports];
     });
   },
 

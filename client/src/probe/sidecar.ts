@@ -20,7 +20,7 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
   const settings = parseSettings(sidecarSchema, options);
   const agents = [...servedAgents(settings)];
   loadTls(settings);
-  await checkListeners({ port: settings });
+  const ports = settings.socket === undefined ? await checkListeners({ port: settings }) : [];
   checkDataFolder(settings.data);
   if (settings.socket !== undefined && !existsSync(dirname(settings.socket))) {
     throw new TacetError('CONFIG_ERROR', `There is no folder for the socket ${settings.socket}.`);
@@ -34,9 +34,8 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
     const open = caller;
     // As at a start, an address that names no agent is a fault in the settings.
     for (const { address } of entries) open.agent([address].flat()[0] ?? '');
-    return await Promise.all(
-      agents.map(([prefix, agent]) => finding(`agent ${prefix}/`, () => tryAgent(open, agent, settings))),
-    );
+    const tried = agents.map(([prefix, agent]) => finding(`agent ${prefix}/`, () => tryAgent(open, agent, settings)));
+    return [...(await Promise.all(tried)), ...ports];
   } catch (error) {
     if (!(error instanceof TacetError && /RELAY|GATEWAY|DIRECTORY|OVERLOADED/.test(error.code))) throw error;
     const examples = agents.every(([, { address }]) => isPlaceholder(parseAddress([address].flat()[0] ?? '').relay));

@@ -18,6 +18,13 @@ export interface AgentReport {
   readonly warnings: readonly string[];
 }
 
+/** The agent shows its card only to callers with credentials of their own. Their calls work, and a check has none. */
+export class OnlyForCallers extends TacetError {
+  constructor(message: string) {
+    super('AGENT_REFUSED', message);
+  }
+}
+
 interface CheckOptions {
   readonly insecureHttp?: boolean;
   /** All the gateway's agents, whose tenants this one must leave alone. */
@@ -38,9 +45,11 @@ export async function checkAgent(
     const source = await openCardSource(agent);
     const { route, card } = await agent.describe().catch((error) => {
       if (!needsCredentials(error)) throw error;
-      const own = 'If the credentials are yours to give, set headers.';
-      const theirs = 'If each caller brings its own, calls may work, but only with card.file can they be checked.';
-      throw new TacetError('AGENT_REFUSED', `${messageOf(error)} ${own} ${theirs}`);
+      if (agent.addedHeaders.length > 0)
+        throw new TacetError('AGENT_REFUSED', `${messageOf(error)} Check its headers.`);
+      throw new OnlyForCallers(
+        `${messageOf(error)} Each caller must bring credentials, unless you set headers. To have it checked, set card.file.`,
+      );
     });
     const others = Object.entries(agents)
       .filter(([other]) => other !== name)

@@ -22,8 +22,12 @@ export function finding(check: string, work: () => Promise<string | Omit<Finding
 /** Names that RFC 2606 keeps for examples. */
 export const isPlaceholder = (url: string): boolean => /(^|\.)example(\.(com|net|org))?$/.test(new URL(url).hostname);
 
-/** Refuses a host that is not this machine's and a port that is named twice. The server may be running already. */
-export async function checkListeners(listeners: Record<string, { host: string; port: number }>): Promise<void> {
+/**
+ * Refuses a host that is not this machine's and a port that is named twice. A port that cannot be had now is reported
+ * and is no fault, since the server itself may hold it, or be started with the right to a low one.
+ */
+export async function checkListeners(listeners: Record<string, { host: string; port: number }>): Promise<Finding[]> {
+  const findings: Finding[] = [];
   const earlier: [string, { host: string; port: number }][] = [];
   for (const [key, at] of Object.entries(listeners)) {
     const meets = (host: string): boolean =>
@@ -31,9 +35,18 @@ export async function checkListeners(listeners: Record<string, { host: string; p
     const [other] = earlier.find(([, { host, port }]) => port !== 0 && port === at.port && meets(host)) ?? [];
     if (other) throw new TacetError('CONFIG_ERROR', `${other} and ${key} are both ${at.port}. Change one.`);
     earlier.push([key, at]);
-    const server = createServer();
-    await listen(server, { host: at.host, port: 0 }).finally(() => server.close());
+    await tryListening(at.host, 0);
+    await tryListening(at.host, at.port).catch((error) => {
+      const detail = `${messageOf(error)} This would stop a start, unless it is this server that holds the port.`;
+      findings.push({ check: key, result: 'skipped', detail });
+    });
   }
+  return findings;
+}
+
+async function tryListening(host: string, port: number): Promise<void> {
+  const server = createServer((socket) => socket.destroy());
+  await listen(server, { host, port }).finally(() => server.close());
 }
 
 /** Refuses a folder that this user could neither write in nor make. */
