@@ -126,8 +126,10 @@ describe('the ca2a commands', () => {
     const b = await callee();
     await b.call();
     const args = ['verify-dag', '--dag', saved(await b.exported()), '--trusted-root', root.publicKey];
-    expect((await tacet(...args)).json()).toMatchObject({ verified: false, consistent: true, records: 1 });
-    expect((await tacet(...args, '--tree')).stdout).not.toMatch(/verified/i);
+    const [line, tree] = [await tacet(...args), await tacet(...args, '--tree')];
+    expect(line.json()).toMatchObject({ verified: false, consistent: true, records: 1 });
+    expect(tree.stdout).not.toMatch(/verified/i);
+    expect([line.code, tree.code]).toEqual([1, 1]);
   });
 
   it("verify-dag does not report a stranger's claims as the verified result", async () => {

@@ -5,6 +5,7 @@ import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
 import { flag } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
+import { ExitCode } from '../exit-codes.ts';
 import {
   chainRules,
   describeGaps,
@@ -38,16 +39,17 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     const { roots, notChecked, format } = report;
     // Anyone can make records that agree with themselves.
     const trusted = rules.trustedSigners !== undefined;
+    // The verdict on the reference's own files, which have no signatures, is the reference's.
+    const passed = trusted || format === 'reference';
     if (flags.tree)
       console.log(`${drawTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
-    // The line for the reference's own files, which have no signatures, is the reference's.
-    else if (trusted || format === 'reference') {
+    else if (passed) {
       printVerified(summarise(report), notChecked, flags.json || format !== 'reference');
     } else {
       printLine({ verified: false, consistent: true, ...summarise(report), not_checked: notChecked });
       console.error(UNTRUSTED);
     }
-    return 0;
+    return passed ? 0 : ExitCode.failed;
   });
 };
 
