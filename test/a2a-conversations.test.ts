@@ -101,17 +101,17 @@ test.each(['demo', 'own'])('a context that agent %s gave to another folder is re
 
 test('the gateway gets no digest of a context name that it could guess, or has seen at another agent', async () => {
   const call = await caller();
-  const given = (await call('careful', 'SendMessage', saying('hi'))).result.task.contextId;
+  const { id, contextId: given } = (await call('careful', 'SendMessage', saying('hi'))).result.task;
   const paid = vi.spyOn(Gateway.prototype, 'paid');
   onTestFinished(() => paid.mockRestore());
   const shown = [];
-  for (const contextId of ['alice@example.com', given, randomUUID()]) {
+  for (const contextId of ['alice@example.com', given, id, `step-2-${given.toUpperCase()}`, randomUUID()]) {
     await call('demo', 'SendMessage', saying('hi', { contextId }));
     const digest = new Map((await paid.mock.lastCall![3]()).headers).get('tacet-context');
     expect(digest).toHaveLength(22);
     shown.push(digest === contextDigest(stack.link.gatewayKey, 'demo', contextId));
   }
-  expect(shown).toEqual([false, false, true]);
+  expect(shown).toEqual([false, false, false, false, true]);
 });
 
 test('ids that SDKs draw look random, and names and hashes do not', () => {
@@ -151,3 +151,32 @@ test('send waits for the answer, finds it in the history, and never succeeds on 
     [1, ''],
   ]);
 }, 120_000);
+
+test('a caller built on Go 0.3 lists its tasks with tasks/list', async () => {
+  const sidecar = await startSidecar({
+    address: stack.address,
+    profile: 'interactive',
+    data: scratchDir(),
+    onWarning() {},
+  });
+  onTestFinished(sidecar.destroy);
+  const call = async (method: string, params: object) => {
+    const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method, params });
+    const reply = await fetch(sidecar.url, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
+    return ((await reply.json()) as any).result;
+  };
+  for (const contextId of ['mine', 'mine', 'other']) {
+    const parts = [{ kind: 'text', text: 'hi' }];
+    await call('message/send', {
+      message: { kind: 'message', messageId: randomUUID(), role: 'user', contextId, parts },
+    });
+  }
+  expect(await call('tasks/list', { context_id: 'mine', status: 'completed', page_size: 1 })).toEqual({
+    tasks: [expect.objectContaining({ kind: 'task', contextId: 'mine' })],
+    ...{ total_size: 2, page_size: 1, next_page_token: expect.stringMatching(/./) },
+  });
+  expect((await call('tasks/list', {})).total_size).toBe(3);
+  for (const filter of [{ status: 'input-required' }, { last_updated_after: '2999-01-01T00:00:00Z' }]) {
+    expect((await call('tasks/list', filter)).tasks).toEqual([]);
+  }
+});

@@ -16,6 +16,7 @@ const MAX_SNAPSHOT_CHARS = 64 * 1024;
 /** An agent chooses its ids, and so must not choose how much is stored for each. */
 const MAX_ID_CHARS = 4096;
 const MAX_TENANTS = 64;
+const MAX_MARKS = 4;
 
 /** Whose new ids are: the conversation in which they appeared. */
 export interface Owner {
@@ -71,9 +72,13 @@ export class Names {
     return derivedSecret(this.#ledger.secret, purpose, this.#scope, ...inputs);
   }
 
-  /** Whether any agent, at any gateway, has given the caller a context with this random id. */
-  wasGiven(context: string): boolean {
-    return this.#use(this.#ledger.aliases, keyPart('given', context)) !== undefined;
+  /** Whether a name is, or is built on, the random id of a context or task that any agent has given the caller. */
+  wasGiven(name: string): boolean {
+    return marksOf(name).some((mark) => this.#use(this.#ledger.aliases, mark) !== undefined);
+  }
+
+  #noteGiven(id: string): void {
+    if (looksRandom(id)) for (const mark of marksOf(id)) this.#put(this.#ledger.aliases, mark, '');
   }
 
   /** A pseudonym for `id` that holds only `within` some context or conversation. */
@@ -110,10 +115,11 @@ export class Names {
       this.#changes.push(() => {
         if (!contexts.get(contextKey)) contexts.put(contextKey, { wire: context, claim: owner.claim });
       });
-      if (looksRandom(context)) this.#put(this.#ledger.aliases, keyPart('given', context), '');
+      this.#noteGiven(context);
     }
     if (!id) return;
     const key = this.#key(owner.tenant, id);
+    if (!tasks.get(key)) this.#noteGiven(id);
     if (owner.tenant && !this.#tenants().includes(owner.tenant)) {
       this.#changes.push(() => {
         const tenants = [...new Set([...this.#tenants(), owner.tenant])].slice(-MAX_TENANTS);
@@ -183,6 +189,12 @@ export class Names {
     if (value !== undefined && table.isAgeing(key)) this.#changes.push(() => table.put(key, table.get(key) ?? value));
     return value;
   }
+}
+
+/** The keys under which an id is known however it is dressed: those of the UUIDs in it, or else its own. */
+function marksOf(id: string): string[] {
+  const uuids = id.toLowerCase().match(/[\da-f]{8}(?:-?[\da-f]{4}){3}-?[\da-f]{12}/g) ?? [id];
+  return uuids.slice(0, MAX_MARKS).map((uuid) => keyPart('given', uuid.replaceAll('-', '')));
 }
 
 /** The length of a value's strings, which tells a large task without the cost of writing it out. */

@@ -49,6 +49,8 @@ export const METHODS: Readonly<Record<A2AMethod, MethodNames>> = {
 
 /** The operation that a JSON-RPC method name stands for. No name is in both versions. */
 export function methodNamed(name: string): { method: A2AMethod; dialect: 'jsonrpc-1.0' | 'jsonrpc-0.3' } | undefined {
+  // Only Go's SDK has this in 0.3, so callers are served it and agents are not asked.
+  if (name === 'tasks/list') return { method: 'ListTasks', dialect: 'jsonrpc-0.3' };
   const method = A2A_METHODS.find((known) => known === name || METHODS[known].legacy === name);
   return method && { method, dialect: method === name ? 'jsonrpc-1.0' : 'jsonrpc-0.3' };
 }

@@ -49,6 +49,8 @@ function enumOf(names: readonly string[], prefix: string): Reader {
   };
 }
 
+export const taskState: Reader = enumOf(TASK_STATES, 'TASK_STATE_');
+
 const strings = anyListOf(anyString);
 
 const file = messageOf(
@@ -146,10 +148,7 @@ function readersOf(dialect: Dialect): Readers {
     // ProtoJSON leaves out an empty list.
     { aliases: { parts: ['content'] }, required: dialect === 'jsonrpc-0.3' ? ['parts'] : [] },
   );
-  const status = object(
-    { state: enumOf(TASK_STATES, 'TASK_STATE_'), message, timestamp: anyString },
-    { aliases: { message: ['update'] } },
-  );
+  const status = object({ state: taskState, message, timestamp: anyString }, { aliases: { message: ['update'] } });
   const artifact = object({
     artifactId: anyString,
     name: anyString,

@@ -3,7 +3,7 @@ import { anyBoolean, anyListOf, anyString, defined, int32, messageOf, string, st
 import { isObject, type JsonObject } from '../json.ts';
 import { asParams, normaliseParams } from '../params.ts';
 import { type Dialect, isLegacy, isSend } from '../protocol.ts';
-import { READERS } from './read.ts';
+import { READERS, taskState } from './read.ts';
 import { type LegacyDialect, WRITERS } from './write.ts';
 
 /**
@@ -17,6 +17,10 @@ export function readParams(dialect: Dialect, method: A2AMethod, params: JsonObje
 
 function fromLegacy(dialect: LegacyDialect, method: A2AMethod, params: JsonObject): JsonObject {
   if (isSend(method)) return sendFromLegacy(dialect, params);
+  if (method === 'ListTasks') {
+    const { status, lastUpdatedAfter } = LIST_FILTERS(params, 'params');
+    return defined({ ...params, status, statusTimestampAfter: lastUpdatedAfter });
+  }
   if (method === 'CreateTaskPushNotificationConfig') {
     // Over HTTP+JSON some clients send the whole request message, and others only its `config`.
     const { taskWebhook } = READERS[dialect];
@@ -31,6 +35,7 @@ function fromLegacy(dialect: LegacyDialect, method: A2AMethod, params: JsonObjec
   return { taskId: id, id: pushNotificationConfigId };
 }
 
+const LIST_FILTERS = messageOf({ status: taskState, lastUpdatedAfter: string });
 const WEBHOOK_IDS = messageOf({ id: string, pushNotificationConfigId: string }, { required: ['id'] });
 
 function sendFromLegacy(dialect: LegacyDialect, params: JsonObject): JsonObject {

@@ -74,8 +74,12 @@ export function writeResult(dialect: Dialect, method: A2AMethod, result: Json): 
     case 'GetTask':
     case 'CancelTask':
       return write.task(read);
-    case 'ListTasks':
-      return { ...read, tasks: objectsIn(read.tasks).map(write.task) };
+    case 'ListTasks': {
+      // In the spelling of Go's SDK, the only one with a list in 0.3.
+      const { tasks, totalSize, pageSize, nextPageToken } = read;
+      const counts = { total_size: totalSize, page_size: pageSize, next_page_token: nextPageToken };
+      return { tasks: objectsIn(tasks).map(write.task), ...counts };
+    }
     case 'CreateTaskPushNotificationConfig':
     case 'GetTaskPushNotificationConfig':
       return write.taskWebhook(read);
