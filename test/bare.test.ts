@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { request } from 'node:http';
 import { Aes128Gcm, CipherSuite, DhkemX25519HkdfSha256, HkdfSha256 } from '@hpke/core';
 import { type Event, encodeRequest, ResponseDecoder } from '@tacet/shared/bhttp';
 import { AeadId, ClientKey, decodeKeyList } from '@tacet/shared/ohttp';
@@ -144,4 +146,16 @@ it.each([
   const { framing, text } = await call(bhttp('demo', body!));
   expect(framing).toBe(1);
   expect(expected.test(text)).toBe(true);
+});
+
+it('the gateway serves a POST that offers to upgrade to h2c', async () => {
+  const front = await startMock(async (incoming, response) => {
+    const offer = { connection: 'Upgrade, HTTP2-Settings', upgrade: 'h2c', 'http2-settings': '' };
+    const onward = request(stack.gateway.url, { method: 'POST', headers: { ...incoming.headers, ...offer } });
+    const [answer] = await once(incoming.pipe(onward), 'response');
+    answer.pipe(response.writeHead(answer.statusCode, answer.headers));
+  });
+  onTestFinished(() => front.close());
+  const exchange = await encapsulate(bhttp('demo', send('offered').body!));
+  expect(await exchange(front.url)).toMatchObject({ status: 200, text: expect.stringContaining('COMPLETED') });
 });

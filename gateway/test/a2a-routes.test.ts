@@ -1,7 +1,8 @@
+import { hash } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { brotliCompressSync, gzipSync } from 'node:zlib';
-import { newClaim } from '@tacet/shared/a2a';
+import { claimHash, newClaim } from '@tacet/shared/a2a';
 import { describe, expect, it, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { agentSchema, checkAgent } from '../src/a2a/index.ts';
@@ -87,6 +88,26 @@ describe('a tenant', () => {
     expect([await first.send('billing'), await first.send()]).toEqual([-32603, -32603]);
     const agents = { billing: agentSchema.parse(both(first.url).billing) };
     await expect(check(first.url, { agents })).rejects.toThrow(/tenant of another agent/);
+  });
+
+  it('keeps the claims that were stored under it in version 1, once the operator lists it', async () => {
+    const { url } = await mockAgent((_, response, body) => {
+      const { id, params } = JSON.parse(body);
+      const result = { id: params.id, contextId: params.tenant, status: { state: 'TASK_STATE_COMPLETED' } };
+      response.end(JSON.stringify({ jsonrpc: '2.0', id, result }));
+    });
+    const { rpc, store } = await startService({ help: { url, tenants: ['old', 'other'] } });
+    const claim = newClaim();
+    const entry = Buffer.from(`1 ${claimHash(claim)} ${Math.floor(Date.now() / 86_400_000)}`);
+    await store.putIfAbsent(
+      'claims',
+      hash('sha256', '["task","help","old","t"]', 'base64url'),
+      entry,
+      Date.now() + 60_000,
+    );
+    const get = (tenant: string, shown = claim) => rpc('GetTask', { tenant, id: 't' }, { claim: shown });
+    expect((await get('old')).result).toMatchObject({ id: 't', contextId: 'old' });
+    for (const refused of [get('other'), get('old', newClaim())]) expect(reason(await refused)).toBe('TASK_NOT_FOUND');
   });
 
   it('that the operator sets replaces those of the card', async () => {
