@@ -14,6 +14,7 @@ import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { bytesOf, SHAPE, START, seeded } from '../../shared/test/support/world.ts';
 import { type AskCalls, CellEngine, emptyStats, FrameReceiver, FrameSender } from '../src/edge/index.ts';
+import { Repeats } from '../src/edge/repeats.ts';
 
 const key = new GatewayKey(1, generateSecretKey());
 const clientKey = new ClientKey(key.config);
@@ -152,6 +153,14 @@ it('no instant, size or status on the link, and no work at the edge, depends on 
     { numRuns: 40 },
   );
   expect(finished).toBeGreaterThan(3);
+});
+
+it('a relay cannot make the gateway forget a cell with one of its own whose key begins alike', () => {
+  const repeats = new Repeats(() => 0.3719);
+  const recorded = Uint8Array.from({ length: 32 }, (_, index) => index * 7);
+  expect(repeats.isRepeat(recorded)).toBe(false);
+  for (const alike of [4, 6, 7]) repeats.isRepeat(recorded.slice().fill(200 + alike, alike));
+  expect(repeats.isRepeat(recorded)).toBe(true);
 });
 
 it('a cell that is repeated 200 times is answered every time, and reaches the calls once', () => {

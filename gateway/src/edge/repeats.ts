@@ -2,6 +2,8 @@ import type { Random } from '@tacet/shared/pacing';
 
 /** 4 MiB, which remembers most of the last million cells. */
 const INDEX_BITS = 20;
+/** All of these choose the place. A sender can search for a key of its own that shares a few bytes with another's. */
+const ENC_BYTES = 32;
 
 /**
  * Tells a cell that was seen lately, at the same cost for every cell. A cell that it has forgotten passes once more,
@@ -18,8 +20,10 @@ export class Repeats {
 
   /** `enc` is the sender's ephemeral public key, which is new for every cell. */
   isRepeat(enc: Uint8Array): boolean {
-    const words = new DataView(enc.buffer, enc.byteOffset, 8);
-    const index = Math.imul(words.getInt32(0), this.#multiplier) >>> (32 - INDEX_BITS);
+    const words = new DataView(enc.buffer, enc.byteOffset, ENC_BYTES);
+    let hash = 0;
+    for (let at = 0; at < ENC_BYTES; at += 4) hash = Math.imul(hash + words.getInt32(at), this.#multiplier);
+    const index = hash >>> (32 - INDEX_BITS);
     const mark = words.getInt32(4);
     const repeat = this.#marks[index] === mark;
     this.#marks[index] = mark;
