@@ -18,8 +18,11 @@ interface Job {
 }
 
 /** Plays jobs over a lane without loss. Gives each one's frames, with their times, and how long it took. */
-function play(jobs: Job[], { seed = 1, forMs = 60_000, roundTripMs = 80, mayCall = (_: number) => true } = {}) {
-  const pacer = new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), mayCall });
+function play(
+  jobs: Job[],
+  { seed = 1, forMs = 60_000, roundTripMs = 80, mayCall = (_: number) => true, drawsOnly = (_: number) => false } = {},
+) {
+  const pacer = new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), mayCall, drawsOnly });
   const plays = jobs.map(({ at = 0, up = 500, operation = 'SendMessage', urgent, ...job }, index) => ({
     ...job,
     at,
@@ -111,6 +114,17 @@ it('an urgent draw uses the cells that no call wants, and only those', () => {
   const draw = { up: 5000, operation: 'IssueTokens', urgent: true } as const;
   expect(play([draw]).plays[0]!.tookMs).toBeLessThan(12 * SHAPE.tickMs);
   expect(times(play([SILENT, draw]).plays[0]!.frames)).toEqual(times(play([SILENT]).plays[0]!.frames));
+});
+
+it('a draw after a retirement has the lane, and shows no open call even if the gateway drags it out', () => {
+  const drawsOnly = (now: number) => now > START + 5000 && now < START + 20_000;
+  const draw = { at: 6000, up: 5000, operation: 'IssueTokens' } as const;
+  expect(play([SILENT, draw], { drawsOnly }).plays[1]!.tookMs).toBeLessThan(12 * SHAPE.tickMs);
+  const dragged = (calls: Job[]) =>
+    play([{ ...draw, agentMs: 40_000 }, ...calls], { drawsOnly }).plays.map(({ frames }) => times(frames));
+  const [drawn, called] = dragged([SILENT]);
+  expect(drawn).toEqual(dragged([])[0]);
+  expect(called).toEqual(times(play([SILENT], { drawsOnly }).plays[0]!.frames));
 });
 
 it('calls that are held back wait, and the cells go on as before', () => {

@@ -13,6 +13,7 @@ import {
 import { type CellShape, type Directory, type KeyPeriod, verifyDirectory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { REDRAW_TICKS } from '@tacet/shared/pacing';
 import { z } from 'zod';
 import type { LinkOptions } from './link.ts';
 import { Relay, type SignedDirectory } from './relay.ts';
@@ -24,6 +25,9 @@ const SETTLE_MS = 1000;
 const HINT_MS = 15_000;
 /** How long calls wait for the directory to catch up with a key error: a relay's cache expires, and a file does not. */
 const STALE_KEY_MS = { fetched: 120_000, file: 10_000 };
+
+/** With the wait for the keys, this must stay under the three minutes for which a gateway keeps silent calls. */
+const MAX_REDRAW_MS = 60_000;
 
 /** How long refreshes may fail before the waiting calls give up, where it is not a minute. */
 const PATIENCE_MS: Record<string, number> = {
@@ -62,6 +66,7 @@ export class DirectoryKeeper {
   #failingSince: number | undefined;
   #refused: { readonly keyConfig: string; readonly since: number; at: number; hintAt: number } | undefined;
   #hintAt = 0;
+  #redraw = { from: 0, forMs: 0 };
   #closed = false;
 
   constructor(options: LinkOptions, relays: Relays, events: KeeperEvents) {
@@ -95,6 +100,12 @@ export class DirectoryKeeper {
   mayCall(now: number): boolean {
     const justRefused = this.#refused !== undefined && Math.abs(now - this.#refused.at) < SETTLE_MS;
     return !justRefused && this.#settleTimer === undefined && this.#rule.mayCall(now);
+  }
+
+  /** Whether replacement keys were taken up so lately that wallets are drawing under them. */
+  isRedrawing(now: number): boolean {
+    // Absolute, since the clock may have been set back.
+    return Math.abs(now - this.#redraw.from) < this.#redraw.forMs;
   }
 
   /**
@@ -198,6 +209,15 @@ export class DirectoryKeeper {
   #takeUp(): void {
     this.#settleTimer = undefined;
     if (JSON.stringify(this.#directory) === JSON.stringify(this.#newest)) return;
+    const now = Date.now();
+    const { generation, cell } = periodFor(this.#newest, now);
+    if (
+      this.#directory &&
+      this.#newest.tokens === 'required' &&
+      generation > periodFor(this.#directory, now).generation
+    ) {
+      this.#redraw = { from: now, forMs: Math.min(MAX_REDRAW_MS, REDRAW_TICKS * cell.tickMs) };
+    }
     this.#directory = this.#newest;
     this.#events.changed(this.#directory);
   }

@@ -78,6 +78,7 @@ export class PacedEngine implements Engine {
               shapeAt,
               schedule: secureRandom,
               mayCall,
+              drawsOnly: (at) => keeper.isRedrawing(at),
               rate,
               epochMs,
               stayForMs,

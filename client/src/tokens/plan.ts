@@ -1,12 +1,10 @@
 /** How much a wallet draws, and when it draws and makes change. No I/O: time and randomness come in as arguments. */
-import type { Random } from '@tacet/shared/pacing';
+import { type Random, REDRAW_TICKS } from '@tacet/shared/pacing';
 import { CHANGE_COUNT, type PeriodName, VOUCHER_VALUES, type VoucherOffer } from '@tacet/shared/tokens';
 
 const HOUR_MS = 3_600_000;
 /** The usual span for something to happen at a random time in. */
 const WINDOW_TICKS = 64;
-/** After a retirement's window, the time that the last draws need to finish. */
-const SETTLE_TICKS = 32;
 
 /** Every draw begins with these, so calls can start at once and the common values have many holders. */
 const SMALL_CHANGE = [1, 1, 1, 1, 1, 1, 1, 1, 16, 256, 4096];
@@ -73,7 +71,7 @@ export class DrawSchedule {
         const planned = known.find((draw) => draw.period.start === start && draw.period.generation === generation);
         if (planned) return planned;
         const replaces = start <= now && known.some((draw) => draw.period.generation < generation);
-        if (replaces) this.callsWaitUntil = now + (WINDOW_TICKS + SETTLE_TICKS) * tickMs;
+        if (replaces) this.callsWaitUntil = now + REDRAW_TICKS * tickMs;
         const lateMs = Math.min(WINDOW_TICKS * tickMs * 16, (period.end - now) / 8);
         const windowMs = replaces
           ? WINDOW_TICKS * tickMs

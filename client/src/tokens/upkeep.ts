@@ -132,7 +132,7 @@ export class Upkeep {
   async #draw(draw: PlannedDraw): Promise<void> {
     const { link, teller, timing } = this.#options;
     const sets = voucherSets(link.directory).filter(({ start }) => start === draw.period.start);
-    const drawing = teller.drawShares(sets, draw.replaces);
+    const drawing = teller.drawShares(sets, false);
     if (draw.replaces) this.#replacing = drawing.catch(() => {});
     await drawing.catch((error) => {
       this.#draws.failed(draw, timing.now(), this.#tickMs);

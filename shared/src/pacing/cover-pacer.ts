@@ -7,6 +7,8 @@ import { Turns } from './turns.ts';
 export const EPOCH_MS = 60_000;
 /** The mean gap, in ticks, between the cells of the stream that carries draws. */
 export const DRAW_GAP_TICKS = 16;
+/** After a retirement, the time in which every client draws and none calls. */
+export const REDRAW_TICKS = 96;
 
 /** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */
 const CATCH_UP_MS = 1000;
@@ -20,6 +22,11 @@ export interface CoverOptions {
   readonly schedule: Random;
   /** While false, every cell is cover and calls wait. */
   readonly mayCall?: ((now: number) => boolean) | undefined;
+  /**
+   * While true, calls wait and the lane carries draws. It must not depend on the calls: a draw that had only the cells
+   * that they leave would show, by its speed, whether its account has one open.
+   */
+  readonly drawsOnly?: ((now: number) => boolean) | undefined;
   readonly rate?: number | undefined;
   readonly epochMs?: number | undefined;
   readonly stayForMs?: number | undefined;
@@ -45,7 +52,7 @@ export class CoverPacer implements Pacer {
   #end = Number.POSITIVE_INFINITY;
 
   constructor(options: CoverOptions) {
-    const { now, rate = 1, schedule, shapeAt, stayForMs } = options;
+    const { now, rate = 1, schedule, shapeAt, stayForMs, drawsOnly } = options;
     this.#options = options;
     this.#origin = now;
     const stream = (meanGapTicks: number, choose: Stream['choose']): Stream => ({
@@ -54,7 +61,9 @@ export class CoverPacer implements Pacer {
       choose,
     });
     this.#streams = [
-      stream(1 / rate, (at) => this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
+      stream(1 / rate, (at) =>
+        drawsOnly?.(at) ? this.#draws.next(at) : (this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
+      ),
       stream(DRAW_GAP_TICKS, (at) => this.#draws.next(at)),
     ];
     if (stayForMs !== undefined) this.close(now + stayForMs);
