@@ -177,8 +177,8 @@ describe('what names the account', () => {
       desk
         .named()
         .slice(before)
-        .map(({ method }) => method),
-    ).toEqual(['GET', 'POST']);
+        .map(({ method, urgent }) => `${method} ${urgent}`),
+    ).toEqual(['GET false', 'POST false']);
   });
 
   it('comes at once when a running client starts empty', async () => {
@@ -197,6 +197,25 @@ describe('what names the account', () => {
       await refused(take(), code);
       expect(desk.named()).toHaveLength(2);
     }
+  });
+
+  it('follows a false "spent" in no later process either, until the user asks for a draw', async () => {
+    const { timing, runTo } = virtualTime(Math.floor(Date.now() / HOUR) * HOUR + 60_000);
+    const { desk, open, drain } = await setUp();
+    await (await open()).wallet.refill(1);
+    const [honest, named] = [desk.before, desk.named().length];
+    desk.before = () => Promise.reject(new TacetError('TOKEN_SPENT', 'So it says.'));
+    expect((await drain((await open()).take)).code).toBe('TOKEN_SPENT');
+    desk.before = honest;
+
+    await expect((await open()).take()).rejects.toThrow('tacet tokens fetch');
+    const running = await open({ oneShot: false, timing });
+    await runTo(Date.now() + HOUR / 4);
+    await refused(running.take(), 'TOKEN_SPENT');
+    expect(desk.named()).toHaveLength(named);
+
+    await (await open()).wallet.refill(1);
+    await desk.spend(await running.take());
   });
 });
 

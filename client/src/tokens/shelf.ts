@@ -27,6 +27,7 @@ export interface Order {
 /** In a batch, the order that it answers. A batch without one was never finished, and does not count. */
 const PAID = 'paid';
 const DRAWN = 'drawn';
+const DOUBTED = 'doubted';
 const CONTEXT = 'wallet';
 
 /** For a file that another process may have taken, or a folder that it may have cleared away. */
@@ -81,6 +82,17 @@ export class Shelf {
 
   async markDrawn(): Promise<void> {
     await writeFile(join(this.#folder, DRAWN), '', { mode: 0o600 });
+    await this.scan();
+  }
+
+  /** Whether it lost tokens on the gateway's word alone, and its user has not asked for a draw since. */
+  get doubted(): boolean {
+    return this.#root.includes(DOUBTED);
+  }
+
+  async markDoubted(doubted: boolean): Promise<void> {
+    const mark = join(this.#folder, DOUBTED);
+    await (doubted ? writeFile(mark, '', { mode: 0o600 }).catch(unlessGone) : rm(mark, { force: true }));
     await this.scan();
   }
 
@@ -148,9 +160,10 @@ export class Shelf {
     while (await this.take());
   }
 
+  /** The mark of the period's draw stays, or the gateway could cause another by refusing a call. */
   async dropAll(): Promise<void> {
     await this.scan();
-    const contents = this.#root.filter((name) => name === DRAWN || /\.(batch|order)$/.test(name));
+    const contents = this.#root.filter((name) => /\.(batch|order)$/.test(name));
     for (const name of contents) await rm(join(this.#folder, name), { recursive: true, force: true, maxRetries: 3 });
     for (const held of this.#held.values()) held.length = 0;
     await this.scan();

@@ -16,7 +16,7 @@ export interface TellerOptions {
   /** How many vouchers may be changed at once. */
   readonly parallel: number;
   /** Called when the gateway says that a voucher has been changed before. What it throws takes the refusal's place. */
-  onSpent(): Promise<never>;
+  onSpent(shelf: Shelf): Promise<never>;
 }
 
 /** Carries out draws and changes between the issuer and the shelves. When to do so is not its concern. */
@@ -103,7 +103,7 @@ export class Teller {
     );
     await Promise.allSettled(changes);
     await Promise.all(changes).catch((error) =>
-      hasCode(error, 'TOKEN_SPENT') ? this.#options.onSpent() : Promise.reject(error),
+      hasCode(error, 'TOKEN_SPENT') ? this.#options.onSpent(shelf) : Promise.reject(error),
     );
   }
 

@@ -28,7 +28,8 @@ const COPIED =
   'The wallet is a copy or a restored backup. Its tokens were dropped, since showing one twice would join two calls.';
 const SPENT_ELSEWHERE =
   "The gateway says that this wallet's tokens were spent elsewhere, so they were dropped. If the wallet was never copied " +
-  'or restored, the gateway may want to see which account draws next. `tacet tokens fetch` draws now.';
+  'or restored, the gateway may want to see which account draws next, so it will not draw for a call. ' +
+  'Run `tacet tokens fetch` with the same --data folder, best a while later. A running client need not restart.';
 const manyKeys = (count: number): string =>
   `The gateway publishes ${count} token keys, and a call hides only among the accounts that share its key. ` +
   'Ask the operator how many share yours.';
@@ -74,8 +75,6 @@ export class Wallet {
   /** The draw for an empty wallet, and the kind of call that it is for. */
   #emptyDraw: { readonly need: string; readonly done: Promise<void> } | undefined;
   #emptyDrawAt = Number.NEGATIVE_INFINITY;
-  /** Until then the wallet may be empty only on the gateway's word, and no call sets off a draw. */
-  #doubtUntil = 0;
   #waiting = 0;
   #closed: Promise<void> | undefined;
 
@@ -89,8 +88,8 @@ export class Wallet {
       shelves,
       quotaShare,
       parallel: link.profile === 'cover' ? 1 : 4,
-      onSpent: async () => {
-        await this.#drop((shelf) => shelf.dropAll());
+      onSpent: async (shelf) => {
+        await this.#dropTokens().finally(() => shelf.dropAll());
         throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
       },
     });
@@ -113,7 +112,7 @@ export class Wallet {
     await this.#shelves.prune(directory, now);
     await this.#upkeep?.followDirectory();
     const { vouchers, all } = currentSets(directory, now);
-    const empty = (await this.#shelves.of(all)).every(({ worth }) => worth === 0);
+    const empty = (await this.#shelves.of(all)).every(({ worth, doubted }) => worth === 0 && !doubted);
     // Before any call, so that the first ones are as far from it as they can be.
     if (empty && this.#hasAccount && vouchers.length > 0) {
       void this.#upkeep?.run(() => this.#drawForEmpty('', () => this.#teller.drawShares(vouchers, true, 1)));
@@ -140,7 +139,7 @@ export class Wallet {
    * original, so all its tokens go. Its vouchers may stay, since showing one twice joins no calls.
    */
   async reportSpent(token: Uint8Array): Promise<void> {
-    if (this.#handedOut.has(token)) await this.#drop((shelf) => shelf.dropTokens()).catch(walletFault);
+    if (this.#handedOut.has(token)) await this.#dropTokens().catch(walletFault);
   }
 
   async balance(): Promise<Balance> {
@@ -153,6 +152,7 @@ export class Wallet {
     await this.#persist(async () => {
       const sets = this.#drawable(voucherSets(this.#link.directory).filter(({ end }) => this.#timing.now() < end));
       await this.#teller.drawShares(sets, true, count);
+      for (const shelf of await this.#shelves.all()) await shelf.markDoubted(false);
       for (const shelf of await this.#shelves.of(sets)) await this.#teller.haveTokens(shelf, count);
     });
   }
@@ -175,7 +175,8 @@ export class Wallet {
     if (this.#upkeep) await unlessAborted(this.#upkeep.afterRetirement(), signal);
     const { vouchers, all } = currentSets(this.#link.directory, this.#timing.now());
     let refused: unknown;
-    for (const shelf of (await this.#shelves.of(all)).filter(({ label }) => covers(label, agent, operation))) {
+    const held = await this.#shelves.of(all);
+    for (const shelf of held.filter(({ label }) => covers(label, agent, operation))) {
       try {
         const token = await this.#takeFrom(shelf, signal);
         if (token) return token;
@@ -186,7 +187,7 @@ export class Wallet {
       }
     }
     if (refused) throw refused;
-    if (this.#timing.now() < this.#doubtUntil) throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
+    if (held.some(({ doubted }) => doubted)) throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
     const sets = this.#drawable(vouchers);
     const draw = (): Promise<void> => this.#teller.drawFor(sets, agent, operation, !this.#upkeep);
     await unlessAborted(this.#drawForEmpty(`${agent} ${operation}`, draw), signal);
@@ -221,11 +222,15 @@ export class Wallet {
   }
 
   /** A gateway can call any token spent. Were the wallet then to draw, it would name the account behind any call. */
-  async #drop(drop: (shelf: Shelf) => Promise<void>): Promise<void> {
+  async #dropTokens(): Promise<void> {
     this.#handedOut = new WeakSet();
-    this.#doubtUntil = currentSets(this.#link.directory, this.#timing.now()).vouchers[0]?.end ?? 0;
     this.#warn(SPENT_ELSEWHERE);
-    for (const shelf of await this.#shelves.all()) await drop(shelf);
+    const shelves = await this.#shelves.all();
+    try {
+      for (const shelf of shelves) await shelf.markDoubted(true);
+    } finally {
+      for (const shelf of shelves) await shelf.dropTokens();
+    }
   }
 
   /** Tries again after a fault that may pass. What it throws never reads as though a call might have reached the agent. */
