@@ -62,8 +62,10 @@ describe('an operator and a caller, with nothing but the required flags', () => 
     for (const line of gateway.output.stderr.trim().split('\n')) expect(JSON.parse(line)).toHaveProperty('level');
   });
 
-  it.concurrent('send prints the answer', async () => {
-    expect(await start('send ADDRESS hello').exited).toMatchObject({ code: 0, stdout: 'hello\n' });
+  it.concurrent('send prints the answer, and no warning from Node', async () => {
+    const sent = await start('send ADDRESS hello').exited;
+    expect(sent).toMatchObject({ code: 0, stdout: 'hello\n' });
+    expect(sent.stderr).not.toMatch(/\(node:\d+\)/);
   });
 
   it.concurrent('card prints JSON with the private address and no internal one', async () => {

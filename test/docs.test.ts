@@ -21,7 +21,7 @@ describe('docs/errors.md', () => {
 
   it('lists every code in the sources', () => {
     // Helpers raise many of the codes, so every name in that style counts, unless it is known to be something else.
-    const other = /^(TASK_STATE|ROLE|TACET|UND_ERR|ERR|EAI|NODE|NO_COLOR|PERMISSION_DENIED)(_|$)/;
+    const other = /^(TASK_STATE|ROLE|TACET|UND_ERR|ERR|EAI|NODE|NO_COLOR|PERMISSION_DENIED|TD_QE)(_|$)/;
     const codes = [
       ...all(sources, /(?:TacetError\(\s*|\bcode: )'([A-Z][A-Z0-9_]+)'/g),
       ...all(sources, /'([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)'/g).filter(
