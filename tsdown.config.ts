@@ -6,7 +6,7 @@ export default defineConfig({
   entry: [
     'cli/src/main.ts',
     '{client,gateway,relay,ca2a}/src/index.ts',
-    'shared/src/ohttp-web/index.ts',
+    'shared/src/ohttp/web.ts',
     'loadtest/src/testbed/index.ts',
     '*/src/**/*.worker.ts',
   ],

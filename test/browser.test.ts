@@ -11,9 +11,9 @@ import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
 
 /** Set by the page. */
-declare const ohttp: typeof import('../shared/src/ohttp-web/index.ts');
+declare const ohttp: typeof import('../shared/src/ohttp/web.ts');
 declare function inner(method: string, params: object): Uint8Array<ArrayBuffer>;
-declare function fetchKey(relayUrl: string): Promise<import('../shared/src/ohttp-web/index.ts').KeyConfig>;
+declare function fetchKey(relayUrl: string): Promise<import('../shared/src/ohttp/web.ts').KeyConfig>;
 
 const PAGE = `<!doctype html><script type="module">
   import * as ohttp from '/ohttp.js';
@@ -33,7 +33,7 @@ async function bundle() {
   const outDir = scratchDir();
   await build({
     config: false,
-    entry: { ohttp: fileURLToPath(new URL('../shared/src/ohttp-web/index.ts', import.meta.url)) },
+    entry: { ohttp: fileURLToPath(new URL('../shared/src/ohttp/web.ts', import.meta.url)) },
     outDir,
     platform: 'browser',
     target: 'es2023',

@@ -8,7 +8,7 @@ import {
   encodeReplyFrame,
   GatewayCall,
 } from '@tacet/shared/call';
-import { ClientKey, GatewayKey, generateSecretKey, REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
+import { ClientKey, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
 import { CoverPacer } from '@tacet/shared/pacing';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
@@ -18,7 +18,7 @@ import { Repeats } from '../src/edge/repeats.ts';
 
 const key = new GatewayKey(1, generateSecretKey());
 const clientKey = new ClientKey(key.config);
-const seal = (frame: Uint8Array) => clientKey.seal(encodeCell('up', frame, SHAPE.up - REQUEST_OVERHEAD));
+const seal = (frame: Uint8Array) => clientKey.seal(encodeCell('up', frame, SHAPE.up - clientKey.requestOverhead));
 
 function virtualClock() {
   let now = START;

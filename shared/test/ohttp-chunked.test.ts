@@ -3,9 +3,10 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { describeWith, readVector } from '../../test/support/needs.ts';
 import { concat, decodeUtf8, encodeVarint, utf8 } from '../src/bytes/index.ts';
-import { kemFor } from '../src/hpke/index.ts';
-import { ChunkWriter } from '../src/ohttp/chunk-framing.ts';
-import { CHUNKED } from '../src/ohttp/framing.ts';
+import { kemFor, nodeCrypto } from '../src/hpke/index.ts';
+import { chunkSealer } from '../src/ohttp/chunked.ts';
+import { NodeEncapsulation } from '../src/ohttp/client.ts';
+import { CHUNKED } from '../src/ohttp/encapsulation.ts';
 import {
   AeadId,
   type ChunkOpener,
@@ -15,7 +16,6 @@ import {
   generateSecretKey,
   openChunked,
 } from '../src/ohttp/index.ts';
-import { PreparedSuite } from '../src/ohttp/suite.ts';
 import { codeOf, flipBit, fromHex, pieceSizes, split, toHex } from './support/bytes.ts';
 
 const EMPTY = new Uint8Array(0);
@@ -87,7 +87,7 @@ it('an empty write sends nothing', () => {
 
 describe("another sender's chunk", () => {
   function firstChunk(plaintext: Uint8Array, lengthHex: string) {
-    const suite = new PreparedSuite(gateway.config, AeadId.aes128Gcm, CHUNKED);
+    const suite = new NodeEncapsulation(gateway.config, AeadId.aes128Gcm, CHUNKED);
     const { enc, messages } = suite.schedule.setupSender(
       kemFor(gateway.config.kemId).importPublicKey(gateway.config.publicKey),
     );
@@ -140,11 +140,11 @@ it('a chunk that declares 1 GiB, or a final chunk that runs on, is refused at on
 });
 
 it('no more than 1 GiB is sealed under one key', () => {
-  const writer = new ChunkWriter();
+  const writer = chunkSealer({ ...nodeCrypto, concat: () => EMPTY }, EMPTY, { seal: () => [] });
   const block = new Uint8Array(2 ** 22);
-  for (let i = 0; i < 2 ** 8; i++) writer.write(block);
-  expect(codeOf(() => writer.write(utf8('a')))).toBe('TOO_LARGE');
-  expect(writer.end(EMPTY)).toHaveLength(1);
+  for (let i = 0; i < 2 ** 8; i++) writer.seal(block);
+  expect(codeOf(() => writer.seal(utf8('a')))).toBe('TOO_LARGE');
+  expect(() => writer.final(EMPTY)).not.toThrow();
 });
 
 it('an unknown key is named as such, and the plain and chunked forms do not mix', () => {

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { expect, it } from 'vitest';
 import { concat, utf8 } from '../src/bytes/index.ts';
 import { AeadId, GatewayKey, generateSecretKey, openChunked } from '../src/ohttp/index.ts';
-import { decodeKeyList, encodeKeyList, sealRequest, startChunkedExchange } from '../src/ohttp-web/index.ts';
+import { decodeKeyList, encodeKeyList, sealRequest, startChunkedExchange } from '../src/ohttp/web.ts';
 import { flipBit, split, toHex } from './support/bytes.ts';
 
 const gateway = new GatewayKey(1, generateSecretKey());

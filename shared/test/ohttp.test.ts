@@ -11,7 +11,8 @@ import {
   encodeKeyList,
   GatewayKey,
   generateSecretKey,
-  REQUEST_OVERHEAD,
+  KemId,
+  requestOverhead,
   responseOverhead,
 } from '../src/ohttp/index.ts';
 import { codeOf, flipBit, fromHex, toHex } from './support/bytes.ts';
@@ -46,7 +47,7 @@ describe.each(Object.entries(AeadId))('an exchange under %s', (_, aeadId) => {
         const opened = gateway.open(sealed.bytes);
         const reply = opened.respond(response);
         expect([opened.plaintext, sealed.open(reply)]).toEqual([request, response]);
-        expect(sealed.bytes.length - request.length).toBe(REQUEST_OVERHEAD);
+        expect(sealed.bytes.length - request.length).toBe(requestOverhead(KemId.x25519));
         expect(reply.length - response.length).toBe(responseOverhead(aeadId));
         expect(opened.responseOverhead).toBe(responseOverhead(aeadId));
       }),
@@ -63,7 +64,7 @@ describe.each(Object.entries(AeadId))('an exchange under %s', (_, aeadId) => {
     }
     for (let size = 0; size < bytes.length; size++) {
       expect(codeOf(() => gateway.open(bytes.subarray(0, size)))).toBe(
-        size < REQUEST_OVERHEAD ? 'MALFORMED' : 'OHTTP_DECRYPT',
+        size < requestOverhead(KemId.x25519) ? 'MALFORMED' : 'OHTTP_DECRYPT',
       );
     }
     expect(gateway.open(bytes).plaintext).toEqual(utf8('hi'));

@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import { readBody } from '@tacet/runtime/net';
 import { decodeCell, decodeReplyFrame, encodeCell } from '@tacet/shared/call';
 import { periodAt, verifyDirectory } from '@tacet/shared/directory';
-import { ClientKey, decodeKeyConfig, REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
+import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 
 export async function startMock(listener: RequestListener) {
   const server = createServer(listener).listen(0, '127.0.0.1');
@@ -66,7 +66,7 @@ export async function cellClient(url: string, gatewayKey: string) {
   const directory = verifyDirectory(await (await fetch(url)).text(), gatewayKey);
   const period = periodAt(directory.periods, Date.now())!;
   const key = new ClientKey(decodeKeyConfig(Buffer.from(period.keyConfig, 'base64url')));
-  const size = period.cell.up - REQUEST_OVERHEAD;
+  const size = period.cell.up - key.requestOverhead;
   const seal = (frame: Uint8Array = new Uint8Array(0)) => key.seal(encodeCell('up', frame, size));
   const exchange = async (sealed: ReturnType<typeof seal>, to = url) => {
     const response = await post(to, sealed.bytes);

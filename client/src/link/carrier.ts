@@ -11,7 +11,7 @@ import {
   RUN_END,
 } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import { type ClientKey, REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
+import type { ClientKey } from '@tacet/shared/ohttp';
 import type { Emission } from '@tacet/shared/pacing';
 import type { DirectoryKeeper } from './directory-keeper.ts';
 import { explainError } from './outer-errors.ts';
@@ -48,7 +48,7 @@ export class Carrier {
   prepare({ carrier, flight }: Emission, at: number): () => void {
     const { key, cell } = this.#keeper.at(at);
     if (carrier !== 'cell') return () => void this.#run(key, flight, carrier);
-    const sealed = key.seal(encodeCell('up', encodeFrame(flight?.frames[0]), cell.up - REQUEST_OVERHEAD));
+    const sealed = key.seal(encodeCell('up', encodeFrame(flight?.frames[0]), cell.up - key.requestOverhead));
     return () => {
       const relay = this.#relays.current;
       this.cellsSent++;

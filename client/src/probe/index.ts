@@ -3,7 +3,6 @@ import { type Finding, finding } from '@tacet/runtime/checks';
 import { decodeCell, encodeCell, NO_BYTES } from '@tacet/shared/call';
 import { periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import { REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
 import { Carrier } from '../link/carrier.ts';
 import { DirectoryKeeper } from '../link/directory-keeper.ts';
 import type { LinkOptions } from '../link/link.ts';
@@ -62,7 +61,7 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
 
 async function coverCell(relays: Relays, keeper: DirectoryKeeper): Promise<string> {
   const { key, cell } = keeper.at(Date.now());
-  const sealed = key.seal(encodeCell('up', NO_BYTES, cell.up - REQUEST_OVERHEAD));
+  const sealed = key.seal(encodeCell('up', NO_BYTES, cell.up - key.requestOverhead));
   const sentAt = performance.now();
   const reply = await new Promise<Uint8Array | TacetError>((resolve) => relays.current.cell(sealed.bytes, resolve));
   if (reply instanceof TacetError) throw reply;

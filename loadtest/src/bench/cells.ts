@@ -16,7 +16,7 @@ import {
   RUN_END,
 } from '@tacet/shared/call';
 import type { KeyPeriod } from '@tacet/shared/directory';
-import { ClientKey, decodeKeyConfig, REQUEST_OVERHEAD } from '@tacet/shared/ohttp';
+import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 import { AGENT } from './deployment.ts';
 import type { Shot } from './load.ts';
 import { benchError } from './rig.ts';
@@ -32,7 +32,7 @@ export class Sealer {
 
   constructor({ keyConfig, cell }: KeyPeriod) {
     this.#key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
-    this.#plaintextBytes = cell.up - REQUEST_OVERHEAD;
+    this.#plaintextBytes = cell.up - this.#key.requestOverhead;
   }
 
   cell(frame?: Frame): Cell {

@@ -4,6 +4,8 @@
  */
 import { concat, equalBytes, utf8 } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
+import { AeadId, KemId } from '../hpke/algorithms.ts';
+import { requestOverhead, responseOverhead } from '../ohttp/encapsulation.ts';
 
 export type Direction = 'up' | 'down';
 
@@ -14,9 +16,6 @@ const head = (framing: number, control: Uint8Array): Uint8Array =>
 
 const CELL_HEAD = { up: head(0, CONTROL_DATA), down: head(1, STATUS_200) };
 const RUN_HEAD = { up: head(2, CONTROL_DATA), down: head(3, STATUS_200) };
-
-/** What OHTTP adds: header, `enc` and tag going up; the longer response nonce and a tag coming down. */
-const SEALING = { up: 55, down: 48 };
 
 function writeLength(bytes: Uint8Array, at: number, length: number): void {
   bytes[at] = 0x40 | (length >> 8);
@@ -34,9 +33,11 @@ function readFrame(bytes: Uint8Array, at: number): Uint8Array {
 const startsWith = (bytes: Uint8Array, prefix: Uint8Array): boolean =>
   equalBytes(bytes.subarray(0, prefix.length), prefix);
 
-/** The longest frame that an encapsulated cell of this size holds. */
-export function cellCapacity(direction: Direction, cellBytes: number): number {
-  return cellBytes - SEALING[direction] - CELL_HEAD[direction].length - 3;
+/** The longest frame that an encapsulated cell of this size holds, under a key with this KEM. */
+export function cellCapacity(direction: Direction, cellBytes: number, kemId: number = KemId.x25519): number {
+  // Coming down, there is room for the longer response nonce, whichever AEAD the client chose.
+  const sealing = direction === 'up' ? requestOverhead(kemId) : responseOverhead(AeadId.chaCha20Poly1305);
+  return cellBytes - sealing - CELL_HEAD[direction].length - 3;
 }
 
 /** A cell's plaintext, padded with zeros to `length`. */

@@ -1,18 +1,16 @@
 import { type CipherGCMTypes, createCipheriv, createDecipheriv } from 'node:crypto';
 import { TacetError } from '../errors/index.ts';
-import { undecryptable } from './errors.ts';
-import { AeadId, nonceFor, TAG_BYTES } from './ids.ts';
+import { AeadId, nonceFor, TAG_BYTES } from './algorithms.ts';
+import { type Messages, undecryptable } from './backend.ts';
 
 export interface Aead {
   readonly id: number;
-  /** Nk. */
-  readonly keyBytes: number;
   readonly cipher: 'aes-128-gcm' | 'chacha20-poly1305';
 }
 
 const AEADS: readonly Aead[] = [
-  { id: AeadId.aes128Gcm, keyBytes: 16, cipher: 'aes-128-gcm' },
-  { id: AeadId.chaCha20Poly1305, keyBytes: 32, cipher: 'chacha20-poly1305' },
+  { id: AeadId.aes128Gcm, cipher: 'aes-128-gcm' },
+  { id: AeadId.chaCha20Poly1305, cipher: 'chacha20-poly1305' },
 ];
 
 export function aeadFor(id: number): Aead {
@@ -23,8 +21,7 @@ export function aeadFor(id: number): Aead {
 
 const OPTIONS = { authTagLength: TAG_BYTES };
 
-/** Messages under one key, each with the next nonce (RFC 9180 §5.2). */
-export class AeadSequence {
+export class AeadSequence implements Messages<Uint8Array> {
   /** Node types the two ciphers apart, though they are called alike. */
   readonly #cipher: CipherGCMTypes;
   readonly #key: Uint8Array;
@@ -37,7 +34,6 @@ export class AeadSequence {
     this.#baseNonce = baseNonce;
   }
 
-  /** Returns the ciphertext and the tag apart, so that the caller frames them with one copy. */
   seal(plaintext: Uint8Array, aad?: Uint8Array): [ciphertext: Uint8Array, tag: Uint8Array] {
     const cipher = createCipheriv(this.#cipher, this.#key, nonceFor(this.#baseNonce, this.#sequence++), OPTIONS);
     if (aad) cipher.setAAD(aad);

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { concat, utf8 } from '../bytes/index.ts';
-import { u16 } from './ids.ts';
+import { u16 } from './algorithms.ts';
 
 const BLOCK_BYTES = 64;
 export const HASH_BYTES = 32;

@@ -1,9 +1,22 @@
 /**
- * HPKE in base mode (RFC 9180) on `node:crypto`, synchronous, with HKDF-SHA256.
+ * The Node back end: HPKE in base mode (RFC 9180) on `node:crypto`, synchronous, with HKDF-SHA256.
  * Whatever depends only on the suite and `info` is worked out once, in `KeySchedule`.
  */
-export { type Aead, AeadSequence, aeadFor } from './aead.ts';
-export { expand, extract } from './hkdf.ts';
-export { AeadId, KdfId, KemId, TAG_BYTES } from './ids.ts';
-export { type Kem, type KeyPair, kemFor, type PublicKey } from './kem.ts';
-export { KeySchedule, type RecipientContext, type SenderContext } from './key-schedule.ts';
+import { concat } from '../bytes/index.ts';
+import { AeadSequence, aeadFor } from './aead.ts';
+import type { Backend } from './backend.ts';
+import { expand, extract } from './hkdf.ts';
+
+export { AeadId, KemId } from './algorithms.ts';
+export { type KeyPair, kemFor, type PublicKey } from './kem.ts';
+export { KeySchedule } from './key-schedule.ts';
+export { aeadFor, expand, extract };
+
+export const nodeCrypto: Backend<Uint8Array> = {
+  hkdf(salt, secret): ReturnType<Backend<Uint8Array>['hkdf']> {
+    const prk = extract(salt, secret);
+    return (info, length) => expand(prk, length, info);
+  },
+  messages: (aeadId, key, baseNonce) => new AeadSequence(aeadFor(aeadId), key, baseNonce),
+  concat,
+};

@@ -9,9 +9,9 @@ import {
 } from 'node:crypto';
 import { concat, utf8 } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { undecryptable, unusableKey } from './errors.ts';
+import { KemId, kemSizes, u16, unsupportedKem } from './algorithms.ts';
+import { undecryptable, unusableKey } from './backend.ts';
 import { EMPTY, extract, HASH_BYTES, labeledExpand, labelOf } from './hkdf.ts';
-import { KemId, u16 } from './ids.ts';
 
 export interface PublicKey {
   readonly bytes: Uint8Array;
@@ -24,8 +24,6 @@ export interface KeyPair {
 }
 
 interface Group {
-  /** Npk, which is also Nenc. */
-  readonly publicKeyBytes: number;
   generate(): KeyPair;
   importSecret(secretKey: Uint8Array): KeyPair;
   /** Node imports a JWK ten times as fast as DER. */
@@ -43,7 +41,6 @@ const generateWithJwk = generateKeyPairSync as unknown as (
 ) => { publicKey: { x: string }; privateKey: KeyObject };
 
 const X25519: Group = {
-  publicKeyBytes: 32,
   generate(): KeyPair {
     // Only the bytes of the public half are needed, so no KeyObject is made for it.
     const { publicKey, privateKey } = generateWithJwk('x25519', { publicKeyEncoding: { format: 'jwk' } });
@@ -59,7 +56,6 @@ const X25519: Group = {
 };
 
 const P256: Group = {
-  publicKeyBytes: 65,
   generate(): KeyPair {
     const ecdh = createECDH('prime256v1');
     ecdh.generateKeys();
@@ -109,7 +105,7 @@ export class Kem {
 
   importPublicKey(bytes: Uint8Array): PublicKey {
     try {
-      if (bytes.length !== this.#group.publicKeyBytes) throw new Error('The key has the wrong length.');
+      if (bytes.length !== kemSizes(this.id).publicKeyBytes) throw new Error('The key has the wrong length.');
       return { bytes, key: createPublicKey({ key: this.#group.toJwk(Buffer.from(bytes)), format: 'jwk' }) };
     } catch (cause) {
       throw unusableKey(cause);
@@ -141,7 +137,5 @@ export class Kem {
 const KEMS = [new Kem(KemId.x25519, X25519), new Kem(KemId.p256, P256)];
 
 export function kemFor(id: number): Kem {
-  const kem = KEMS.find((known) => known.id === id);
-  if (!kem) throw new TacetError('OHTTP_KEY', `KEM ${id} is not supported. Use X25519.`);
-  return kem;
+  return KEMS.find((known) => known.id === id) ?? unsupportedKem(id);
 }

@@ -1,22 +1,9 @@
 import { concat, utf8 } from '../bytes/index.ts';
 import { type Aead, AeadSequence } from './aead.ts';
+import { aeadKeyBytes, KdfId, NONCE_BYTES, u16 } from './algorithms.ts';
+import type { Context } from './backend.ts';
 import { EMPTY, expand, extract, HASH_BYTES, labeledExpand, labelOf } from './hkdf.ts';
-import { KdfId, NONCE_BYTES, u16 } from './ids.ts';
 import type { Kem, KeyPair, PublicKey } from './kem.ts';
-
-interface Context {
-  readonly enc: Uint8Array;
-  /** §5.3. */
-  export(exporterContext: Uint8Array, length: number): Uint8Array;
-}
-
-export interface SenderContext extends Context {
-  readonly messages: Pick<AeadSequence, 'seal'>;
-}
-
-export interface RecipientContext extends Context {
-  readonly messages: Pick<AeadSequence, 'open'>;
-}
 
 const MODE_BASE = Uint8Array.of(0);
 
@@ -40,24 +27,24 @@ export class KeySchedule {
     this.aead = aead;
     this.#secretLabel = labelOf(suiteId, 'secret');
     this.#exportLabel = labelOf(suiteId, 'sec');
-    this.#keyInfo = labeledInfo('key', aead.keyBytes);
+    this.#keyInfo = labeledInfo('key', aeadKeyBytes(aead.id));
     this.#nonceInfo = labeledInfo('base_nonce', NONCE_BYTES);
     this.#exporterInfo = labeledInfo('exp', HASH_BYTES);
   }
 
   /** SetupBaseS. Give `ephemeral` only to reproduce a test vector. */
-  setupSender(recipient: PublicKey, ephemeral: KeyPair = this.kem.generateKeyPair()): SenderContext {
+  setupSender(recipient: PublicKey, ephemeral: KeyPair = this.kem.generateKeyPair()): Context<Uint8Array, 'seal'> {
     return this.#context(ephemeral.publicKey, this.kem.encap(recipient, ephemeral));
   }
 
   /** SetupBaseR. */
-  setupRecipient(enc: Uint8Array, recipient: KeyPair): RecipientContext {
+  setupRecipient(enc: Uint8Array, recipient: KeyPair): Context<Uint8Array, 'open'> {
     return this.#context(enc, this.kem.decap(enc, recipient));
   }
 
-  #context(enc: Uint8Array, sharedSecret: Uint8Array): SenderContext & RecipientContext {
+  #context(enc: Uint8Array, sharedSecret: Uint8Array): Context<Uint8Array, 'seal' | 'open'> {
     const secret = extract(sharedSecret, this.#secretLabel);
-    const key = expand(secret, this.aead.keyBytes, this.#keyInfo);
+    const key = expand(secret, aeadKeyBytes(this.aead.id), this.#keyInfo);
     return {
       enc,
       messages: new AeadSequence(this.aead, key, expand(secret, NONCE_BYTES, this.#nonceInfo)),

@@ -1,68 +1,52 @@
-import { concat } from '../bytes/index.ts';
-import type { PublicKey, SenderContext } from '../hpke/index.ts';
-import { ChunkReader } from './chunk-framing.ts';
-import { type ChunkOpener, type ChunkSealer, chunkOpener, chunkSealer } from './chunks.ts';
-import { CHUNKED, once, PLAIN, splitResponse } from './framing.ts';
+import type { Context } from '../hpke/backend.ts';
+import { aeadFor, KeySchedule, kemFor, nodeCrypto, type PublicKey } from '../hpke/index.ts';
+import { type ChunkedRequestSealer, sealChunkedRequest } from './chunked.ts';
+import { CHUNKED, Encapsulation, type Labels, PLAIN, requestOverhead, type SealedRequest } from './encapsulation.ts';
 import { chooseAead, type KeyConfig } from './key-config.ts';
-import { PreparedSuite, type Random } from './suite.ts';
 
-/** An encapsulated request, and the only way to read its answer. */
-export interface SealedRequest {
-  readonly bytes: Uint8Array;
-  /** Opens the response (RFC 9458 §4.4). Throws on a second call. */
-  open(response: Uint8Array): Uint8Array;
-}
+/** A source of random bytes. Pass one of your own only to reproduce a test vector. */
+export type Random = (size: number) => Uint8Array;
 
-export interface ChunkedRequestSealer extends ChunkSealer {
-  /** Throws on a second call. */
-  response(): ChunkOpener;
+/** An encapsulation on the Node back end, with HPKE's key schedule worked out once. */
+export class NodeEncapsulation extends Encapsulation<Uint8Array> {
+  readonly schedule: KeySchedule;
+
+  constructor(config: KeyConfig, aeadId: number, labels: Labels) {
+    super(nodeCrypto, config, aeadId, labels);
+    this.schedule = new KeySchedule(kemFor(config.kemId), aeadFor(aeadId), this.info);
+  }
 }
 
 /** A gateway's public key, ready to seal any number of requests, each under a new HPKE context. */
 export class ClientKey {
   readonly config: KeyConfig;
   readonly aeadId: number;
-  readonly #plain: PreparedSuite;
-  readonly #chunked: PreparedSuite;
+  /** How much longer a sealed request is than its plaintext. */
+  readonly requestOverhead: number;
+  readonly #plain: NodeEncapsulation;
+  readonly #chunked: NodeEncapsulation;
   readonly #publicKey: PublicKey;
   readonly #random: Random | undefined;
 
   constructor(config: KeyConfig, aeadId?: number, random?: Random) {
     this.config = config;
     this.aeadId = chooseAead(config, aeadId);
-    this.#plain = new PreparedSuite(config, this.aeadId, PLAIN);
-    this.#chunked = new PreparedSuite(config, this.aeadId, CHUNKED);
+    this.requestOverhead = requestOverhead(config.kemId);
+    this.#plain = new NodeEncapsulation(config, this.aeadId, PLAIN);
+    this.#chunked = new NodeEncapsulation(config, this.aeadId, CHUNKED);
     this.#publicKey = this.#plain.schedule.kem.importPublicKey(config.publicKey);
     this.#random = random;
   }
 
-  /** RFC 9458 §4.3. */
   seal(plaintext: Uint8Array): SealedRequest {
-    const suite = this.#plain;
-    const context = this.#setup(suite);
-    return {
-      bytes: concat([suite.header, context.enc, ...context.messages.seal(plaintext)]),
-      open: once((response) => {
-        const [nonce, sealed] = splitResponse(response, suite.aeadId);
-        return suite.response(context, nonce).open(sealed);
-      }),
-    };
+    return this.#plain.sealRequest(this.#setup(this.#plain), plaintext);
   }
 
   sealChunked(): ChunkedRequestSealer {
-    const suite = this.#chunked;
-    const context = this.#setup(suite);
-    return {
-      ...chunkSealer(concat([suite.header, context.enc]), context.messages),
-      response: once(() =>
-        chunkOpener(
-          new ChunkReader(suite.responseNonceBytes, (nonce) => ({ messages: suite.response(context, nonce) })),
-        ),
-      ),
-    };
+    return sealChunkedRequest(this.#chunked, this.#setup(this.#chunked));
   }
 
-  #setup({ schedule }: PreparedSuite): SenderContext {
+  #setup({ schedule }: NodeEncapsulation): Context<Uint8Array, 'seal'> {
     return schedule.setupSender(this.#publicKey, this.#random && schedule.kem.importSecretKey(this.#random(32)));
   }
 }

@@ -1,21 +1,13 @@
 import { randomBytes } from 'node:crypto';
-import { equalBytes } from '../bytes/index.ts';
+import { concat, equalBytes } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { type AeadSequence, KemId, type KeyPair, kemFor } from '../hpke/index.ts';
-import { ChunkReader } from './chunk-framing.ts';
-import { type ChunkOpener, type ChunkSealer, chunkOpener, chunkSealer } from './chunks.ts';
-import {
-  CHUNKED,
-  cutShort,
-  HEADER_BYTES,
-  once,
-  PLAIN,
-  REQUEST_OVERHEAD,
-  REQUEST_PREFIX_BYTES,
-  responseOverhead,
-} from './framing.ts';
+import { kemSizes } from '../hpke/algorithms.ts';
+import type { Messages } from '../hpke/backend.ts';
+import { KemId, type KeyPair, kemFor, nodeCrypto } from '../hpke/index.ts';
+import { type ChunkOpener, type ChunkSealer, chunkOpener, chunkSealer } from './chunked.ts';
+import { NodeEncapsulation, type Random } from './client.ts';
+import { CHUNKED, cutShort, HEADER_BYTES, once, PLAIN, requestOverhead, responseOverhead } from './encapsulation.ts';
 import { type KeyConfig, SUITES } from './key-config.ts';
-import { PreparedSuite, type Random } from './suite.ts';
 
 /** An opened request, and the only way to answer it. */
 export interface OpenedRequest {
@@ -35,12 +27,12 @@ export interface ChunkedRequestOpener extends ChunkOpener {
   respond(): ChunkSealer;
 }
 
-interface Exchange {
+interface Accepted {
   readonly key: GatewayKey;
   readonly aeadId: number;
   readonly enc: Uint8Array;
-  readonly messages: Pick<AeadSequence, 'open'>;
-  startResponse(): [nonce: Uint8Array, messages: AeadSequence];
+  readonly messages: Pick<Messages<Uint8Array>, 'open'>;
+  startResponse(): [nonce: Uint8Array, messages: Messages<Uint8Array>];
 }
 
 /** Lets `openChunked` reach a key's secret half, which nothing outside this file can. */
@@ -65,25 +57,25 @@ function responseNonce(size: number): Uint8Array {
 export class GatewayKey {
   readonly config: KeyConfig;
   readonly #keyPair: KeyPair;
-  readonly #suites: Record<'plain' | 'chunked', readonly PreparedSuite[]>;
+  readonly #suites: Record<'plain' | 'chunked', readonly NodeEncapsulation[]>;
   readonly #random: Random;
 
   constructor(keyId: number, secretKey: Uint8Array, random: Random = responseNonce) {
     this.#keyPair = kemFor(KemId.x25519).importSecretKey(secretKey);
     this.config = { keyId, kemId: KemId.x25519, publicKey: this.#keyPair.publicKey, suites: SUITES };
     this.#suites = {
-      plain: SUITES.map(({ aeadId }) => new PreparedSuite(this.config, aeadId, PLAIN)),
-      chunked: SUITES.map(({ aeadId }) => new PreparedSuite(this.config, aeadId, CHUNKED)),
+      plain: SUITES.map(({ aeadId }) => new NodeEncapsulation(this.config, aeadId, PLAIN)),
+      chunked: SUITES.map(({ aeadId }) => new NodeEncapsulation(this.config, aeadId, CHUNKED)),
     };
     this.#random = random;
   }
 
   /** RFC 9458 §4.3. The first byte of an encapsulated request is the id of the key that opens it. */
   open(encapsulated: Uint8Array): OpenedRequest {
-    if (encapsulated.length < REQUEST_OVERHEAD) throw cutShort();
+    if (encapsulated.length < requestOverhead(this.config.kemId)) throw cutShort();
     const exchange = this[accept](encapsulated, 'plain');
     return {
-      plaintext: exchange.messages.open(encapsulated.subarray(REQUEST_PREFIX_BYTES)),
+      plaintext: exchange.messages.open(encapsulated.subarray(HEADER_BYTES + exchange.enc.length)),
       enc: exchange.enc,
       responseOverhead: responseOverhead(exchange.aeadId),
       respond: once((plaintext) => {
@@ -93,12 +85,12 @@ export class GatewayKey {
     };
   }
 
-  [accept](request: Uint8Array, form: 'plain' | 'chunked'): Exchange {
+  [accept](request: Uint8Array, form: 'plain' | 'chunked'): Accepted {
     const header = request.subarray(0, HEADER_BYTES);
     const suite = this.#suites[form].find((offered) => equalBytes(offered.header, header));
     if (!suite) throw unknownKey();
     // Copied, so that a reply that is held back does not pin or depend on the request's buffer.
-    const enc = new Uint8Array(request.subarray(HEADER_BYTES, REQUEST_PREFIX_BYTES));
+    const enc = new Uint8Array(request.subarray(HEADER_BYTES, prefixBytes(this)));
     const context = suite.schedule.setupRecipient(enc, this.#keyPair);
     return {
       key: this,
@@ -115,21 +107,37 @@ export class GatewayKey {
 
 /** Opens one chunked request as its bytes arrive. */
 export function openChunked(findKey: (keyId: number) => GatewayKey | undefined): ChunkedRequestOpener {
-  const reader = new ChunkReader(REQUEST_PREFIX_BYTES, (prefix) => {
-    const key = findKey(prefix[0] as number);
-    if (!key) throw unknownKey();
-    return key[accept](prefix, 'chunked');
-  });
+  let keyId: Uint8Array | undefined;
+  let key: GatewayKey | undefined;
+  let accepted: Accepted | undefined;
+  const started = (): Accepted => {
+    if (!accepted) throw new TacetError('MISUSE', 'The start of the message has not arrived yet.');
+    return accepted;
+  };
   return {
-    ...chunkOpener(reader),
+    ...chunkOpener((queue) => {
+      if (queue.length < HEADER_BYTES) return undefined;
+      // The key comes first, because its KEM says how long `enc` is.
+      keyId ??= queue.take(1);
+      key ??= findKey(keyId[0] as number);
+      if (!key) throw unknownKey();
+      const rest = prefixBytes(key) - keyId.length;
+      if (queue.length >= rest) accepted = key[accept](concat([keyId, queue.take(rest)]), 'chunked');
+      return accepted?.messages;
+    }),
     get key(): GatewayKey {
-      return reader.keys.key;
+      return started().key;
     },
     get enc(): Uint8Array {
-      return reader.keys.enc;
+      return started().enc;
     },
-    respond: once(() => chunkSealer(...reader.keys.startResponse())),
+    respond: once(() => chunkSealer(nodeCrypto, ...started().startResponse())),
   };
+}
+
+/** The header and `enc`. */
+function prefixBytes({ config }: GatewayKey): number {
+  return HEADER_BYTES + kemSizes(config.kemId).encBytes;
 }
 
 function unknownKey(): TacetError {

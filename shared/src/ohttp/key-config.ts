@@ -1,7 +1,7 @@
 /** Key configurations (RFC 9458 §3). Runs in Node and in browsers. */
 import { concat, Reader } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { AeadId, KdfId, KemId, u16 } from '../hpke/ids.ts';
+import { AeadId, KdfId, KemId, kemSizes, u16 } from '../hpke/algorithms.ts';
 
 export interface Suite {
   readonly kdfId: number;
@@ -14,9 +14,6 @@ export interface KeyConfig {
   readonly publicKey: Uint8Array;
   readonly suites: readonly Suite[];
 }
-
-/** Npk and Nenc of X25519. */
-export const PUBLIC_KEY_BYTES = 32;
 
 export const SUITES: readonly Suite[] = [
   { kdfId: KdfId.hkdfSha256, aeadId: AeadId.aes128Gcm },
@@ -76,7 +73,7 @@ function decodeIfKnown(bytes: Uint8Array): KeyConfig | undefined {
   const kemId = reader.u16();
   // The KEM sets the key's length, so nothing more can be read of an unknown one.
   if (kemId !== KemId.x25519) return undefined;
-  const publicKey = Uint8Array.from(reader.bytes(PUBLIC_KEY_BYTES));
+  const publicKey = Uint8Array.from(reader.bytes(kemSizes(kemId).publicKeyBytes));
   const size = reader.u16();
   if (size === 0 || size % 4 !== 0 || size !== reader.remaining) {
     throw new TacetError('MALFORMED', 'The key configuration has a list of algorithms of the wrong length.');

@@ -1,3 +1,5 @@
+import { AeadId, KemId, requestOverhead, responseOverhead } from '@tacet/shared/ohttp';
+
 /**
  * What the layers that are not simulated add, in bytes, as the tap measures them in live mode.
  * Every live report sets the two modes side by side, so a figure that has drifted shows there.
@@ -19,7 +21,7 @@ export const OVERHEAD = {
   token: 354,
   /** A bare request's token in base64url, its `Date`, and their names. */
   bareFields: 530,
-  ohttp: { up: 55, down: 32, chunk: 18 },
+  ohttp: { up: requestOverhead(KemId.x25519), down: responseOverhead(AeadId.aes128Gcm), chunk: 18 },
 } as const;
 
 /** From the gateway's having a request to its agent's starting on it. */

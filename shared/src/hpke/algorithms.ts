@@ -1,7 +1,33 @@
+import { TacetError } from '../errors/index.ts';
+
 /** The algorithms of RFC 9180 §7 that are implemented. */
 export const KemId = { p256: 0x0010, x25519: 0x0020 } as const;
 export const KdfId = { hkdfSha256: 0x0001 } as const;
 export const AeadId = { aes128Gcm: 0x0001, chaCha20Poly1305: 0x0003 } as const;
+
+/** Npk and Nenc (§7.1). */
+const KEM_SIZES: Record<number, KemSizes> = {
+  [KemId.p256]: { publicKeyBytes: 65, encBytes: 65 },
+  [KemId.x25519]: { publicKeyBytes: 32, encBytes: 32 },
+};
+
+interface KemSizes {
+  readonly publicKeyBytes: number;
+  readonly encBytes: number;
+}
+
+export function kemSizes(kemId: number): KemSizes {
+  return KEM_SIZES[kemId] ?? unsupportedKem(kemId);
+}
+
+export function unsupportedKem(kemId: number): never {
+  throw new TacetError('OHTTP_KEY', `KEM ${kemId} is not supported. Use X25519.`);
+}
+
+/** Nk (§7.3). */
+export function aeadKeyBytes(aeadId: number): number {
+  return aeadId === AeadId.aes128Gcm ? 16 : 32;
+}
 
 /** Nt and Nn, which are the same for both AEADs. */
 export const TAG_BYTES = 16;
