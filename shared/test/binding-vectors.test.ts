@@ -15,7 +15,7 @@ import {
   RUN_END,
 } from '../src/call/index.ts';
 import { type Directory, formatAddress, parseAddress, signDirectory, verifyDirectory } from '../src/directory/index.ts';
-import { ClientKey, encodeKeyConfig, GatewayKey, KemId } from '../src/ohttp/index.ts';
+import { ClientKey, encodeKeyConfig, GatewayKey } from '../src/ohttp/index.ts';
 import { bytesOf } from './support/world.ts';
 
 const hex = (bytes: Uint8Array) => Buffer.from(bytes).toString('hex');
@@ -131,7 +131,7 @@ it('specs/binding-vectors.json is what the code produces (`npx vitest run -u` wr
 
 it('cells and runs are well-formed Binary HTTP of the sizes that the specification states', () => {
   expect([cellCapacity('up', 1000), cellCapacity('down', 1000), RUN_CAPACITY]).toEqual([1000 - 75, 1000 - 55, 4075]);
-  expect(cellCapacity('up', 1000, KemId.p256)).toBe(1000 - 75 - (65 - 32));
+  expect(() => cellCapacity('up', 1000, 0x0010)).toThrow('KEM 16 is not supported');
   const frame = encodeFrame(frames.first);
   expect(decodeRequest(encodeCell('up', frame, 500))).toMatchObject({
     method: 'POST',

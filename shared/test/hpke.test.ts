@@ -1,5 +1,5 @@
 import { hkdfSync } from 'node:crypto';
-import { Aes128Gcm, CipherSuite, DhkemP256HkdfSha256, HkdfSha256 } from '@hpke/core';
+import { Aes128Gcm, CipherSuite, HkdfSha256 } from '@hpke/core';
 import { DhkemX25519HkdfSha256 } from '@hpke/dhkem-x25519';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
@@ -10,6 +10,7 @@ import { codeOf, fromHex, toHex } from './support/bytes.ts';
 
 describeWith(['vectors'], 'RFC 9180 Appendix A', () => {
   for (const vector of readVector('hpke', 'rfc9180-base.json')) {
+    if (vector.kem_id !== KemId.x25519) continue;
     it(vector.name, () => {
       const kem = kemFor(vector.kem_id);
       const schedule = new KeySchedule(kem, aeadFor(vector.aead_id), fromHex(vector.info));
@@ -52,7 +53,6 @@ it("HKDF agrees with OpenSSL's at any length", () => {
 
 describe.each([
   ['X25519', KemId.x25519, new DhkemX25519HkdfSha256()],
-  ['P-256', KemId.p256, new DhkemP256HkdfSha256()],
 ])('with %s', (_, kemId, peerKem) => {
   const kem = kemFor(kemId);
   const peer = new CipherSuite({ kem: peerKem, kdf: new HkdfSha256(), aead: new Aes128Gcm() });
@@ -87,7 +87,6 @@ it.each([
   ['the X25519 point 1', KemId.x25519, `01${'00'.repeat(31)}`],
   ['an X25519 point of order 8', KemId.x25519, 'e0eb7a7c3b41b8ae1656e3faf19fc46ada098deb9c32b1fd866205165f49b800'],
   ['a short key', KemId.x25519, '09'],
-  ['a point off P-256', KemId.p256, `04${'01'.repeat(64)}`],
 ])('%s is refused from either side', (_, kemId, hex) => {
   const kem = kemFor(kemId);
   expect(codeOf(() => kem.decap(fromHex(hex), kem.generateKeyPair()))).toBe('OHTTP_DECRYPT');

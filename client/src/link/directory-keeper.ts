@@ -90,11 +90,11 @@ export class DirectoryKeeper {
     return this.#directory as Directory;
   }
 
-  at(now: number): { key: ClientKey; cell: CellShape } {
+  at(now: number): { key: ClientKey; cell: CellShape & { readonly kemId: number } } {
     const period = periodFor(this.#newest, now);
     const key = this.#keys.get(period) ?? keyOf(period);
     this.#keys.set(period, key);
-    return { key, cell: period.cell };
+    return { key, cell: { ...period.cell, kemId: key.config.kemId } };
   }
 
   mayCall(now: number): boolean {

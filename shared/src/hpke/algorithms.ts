@@ -1,13 +1,12 @@
 import { TacetError } from '../errors/index.ts';
 
 /** The algorithms of RFC 9180 §7 that are implemented. */
-export const KemId = { p256: 0x0010, x25519: 0x0020 } as const;
+export const KemId = { x25519: 0x0020 } as const;
 export const KdfId = { hkdfSha256: 0x0001 } as const;
 export const AeadId = { aes128Gcm: 0x0001, chaCha20Poly1305: 0x0003 } as const;
 
 /** Npk and Nenc (§7.1). */
 const KEM_SIZES: Record<number, KemSizes> = {
-  [KemId.p256]: { publicKeyBytes: 65, encBytes: 65 },
   [KemId.x25519]: { publicKeyBytes: 32, encBytes: 32 },
 };
 

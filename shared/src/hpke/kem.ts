@@ -1,5 +1,4 @@
 import {
-  createECDH,
   createPrivateKey,
   createPublicKey,
   diffieHellman,
@@ -55,31 +54,7 @@ const X25519: Group = {
   toJwk: (publicKey): JsonWebKey => ({ kty: 'OKP', crv: 'X25519', x: publicKey.toString('base64url') }),
 };
 
-const P256: Group = {
-  generate(): KeyPair {
-    const ecdh = createECDH('prime256v1');
-    ecdh.generateKeys();
-    return P256.importSecret(Buffer.from(ecdh.getPrivateKey('hex').padStart(2 * SECRET_KEY_BYTES, '0'), 'hex'));
-  },
-  importSecret(secretKey): KeyPair {
-    const ecdh = createECDH('prime256v1');
-    ecdh.setPrivateKey(secretKey);
-    const publicKey = ecdh.getPublicKey();
-    const key = { ...P256.toJwk(publicKey), d: Buffer.from(secretKey).toString('base64url') };
-    return { publicKey: Uint8Array.from(publicKey), privateKey: createPrivateKey({ key, format: 'jwk' }) };
-  },
-  toJwk(publicKey): JsonWebKey {
-    if (publicKey[0] !== 4) throw new Error('The point is not in uncompressed form.');
-    return {
-      kty: 'EC',
-      crv: 'P-256',
-      x: publicKey.toString('base64url', 1, 33),
-      y: publicKey.toString('base64url', 33),
-    };
-  },
-};
-
-/** DHKEM (RFC 9180 §4.1). OpenSSL makes the checks of §7.1.4: it refuses points off the curve and a zero result. */
+/** DHKEM (RFC 9180 §4.1). OpenSSL makes the check of §7.1.4: it refuses a zero result. */
 export class Kem {
   readonly id: number;
   readonly #group: Group;
@@ -134,7 +109,7 @@ export class Kem {
   }
 }
 
-const KEMS = [new Kem(KemId.x25519, X25519), new Kem(KemId.p256, P256)];
+const KEMS = [new Kem(KemId.x25519, X25519)];
 
 export function kemFor(id: number): Kem {
   return KEMS.find((known) => known.id === id) ?? unsupportedKem(id);

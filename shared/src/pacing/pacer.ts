@@ -30,8 +30,9 @@ export function nextBeat(at: number): number {
   return Math.ceil(at / BEAT_MS) * BEAT_MS;
 }
 
-export function capacityOf(shape: CellShape): Capacity {
-  return { up: cellCapacity('up', shape.up), down: cellCapacity('down', shape.down) };
+/** `kemId` is that of the key that seals the cells. */
+export function capacityOf(shape: CellShape & { readonly kemId?: number }): Capacity {
+  return { up: cellCapacity('up', shape.up, shape.kemId), down: cellCapacity('down', shape.down) };
 }
 
 /** How long a gateway holds the reply to a cell. It is drawn before the cell is opened. */
