@@ -51,9 +51,7 @@ it("HKDF agrees with OpenSSL's at any length", () => {
   );
 });
 
-describe.each([
-  ['X25519', KemId.x25519, new DhkemX25519HkdfSha256()],
-])('with %s', (_, kemId, peerKem) => {
+describe.each([['X25519', KemId.x25519, new DhkemX25519HkdfSha256()]])('with %s', (_, kemId, peerKem) => {
   const kem = kemFor(kemId);
   const peer = new CipherSuite({ kem: peerKem, kdf: new HkdfSha256(), aead: new Aes128Gcm() });
 
