@@ -23,8 +23,8 @@ const STOPPED_READERS = 8;
 /** One caller's legal but heavy use, beside which the others' small calls must go on. */
 interface Nuisance {
   readonly name: string;
-  /** The small call that it is most likely to get in the way of. */
-  small(credential: Uint8Array | undefined): Promise<unknown>;
+  /** The small call that it is most likely to get in the way of. Resolves to its milliseconds. */
+  small(credential: Uint8Array | undefined): Promise<number>;
   readonly everyMs: number;
   /** Resolves once it is under way, to a function that ends it. */
   begin(): Promise<() => unknown>;
@@ -62,7 +62,7 @@ export class Nuisances {
     for (const nuisance of this.#all()) {
       // Tokens are taken beforehand, and one call goes untimed, so that no time includes a draw or a cold start.
       const [before, beside] = [await this.#tokensFor(nuisance), await this.#tokensFor(nuisance)];
-      await this.#count(nuisance.small(undefined));
+      await this.#count(nuisance.small(await this.#callers.raw.token()));
       const usual = await this.#time(nuisance, before);
       onBegin(nuisance.name);
       const end = await nuisance.begin();
@@ -76,7 +76,11 @@ export class Nuisances {
 
   #all(): Nuisance[] {
     const { answer, array } = this.#sizes;
-    const plain = { small: (credential?: Uint8Array) => resultOf(this.#call({}, { credential })), everyMs: 100 };
+    const { raw, ordered, delegatedSend } = this.#callers;
+    const plain: Pick<Nuisance, 'small' | 'everyMs'> = {
+      small: (credential) => ordered({}, (order) => raw.bystander.time(order, credential)),
+      everyMs: 100,
+    };
     return [
       {
         ...plain,
@@ -86,7 +90,7 @@ export class Nuisances {
       { ...plain, name: 'callers that stop reading', begin: () => this.#stopReading() },
       {
         name: 'a flood of unfinished offers',
-        small: this.#callers.delegatedSend,
+        small: () => timed(delegatedSend()),
         everyMs: 200,
         begin: () => this.#floodOffers(),
       },
@@ -101,7 +105,7 @@ export class Nuisances {
       },
       {
         name: 'an upload in the same lane',
-        small: (credential) => resultOf(this.#call({}, { credential, profile: 'cover' })),
+        small: (credential) => timed(resultOf(this.#call({}, { credential, profile: 'cover' }))),
         everyMs: 700,
         begin: () => this.#leaveOpen(1, {}, { profile: 'cover', part: `{"text":"${'x'.repeat(MB)}"}` }, false),
       },
@@ -184,13 +188,14 @@ export class Nuisances {
 
   /** Starts small calls by the clock and not one after another, so that a stall shows in as many as it would delay. */
   async #time({ small, everyMs }: Nuisance, tokens: readonly (Uint8Array | undefined)[]): Promise<Times> {
-    const calls: Promise<number>[] = [];
+    const times: number[] = [];
+    const calls: Promise<unknown>[] = [];
     for (const token of tokens) {
-      const began = performance.now();
-      calls.push(this.#count(small(token)).then(() => performance.now() - began));
+      calls.push(this.#count(small(token).then((ms) => times.push(ms))));
       await sleep(everyMs);
     }
-    const times = (await Promise.all(calls)).sort((a, b) => a - b);
+    await Promise.all(calls);
+    times.sort((a, b) => a - b);
     const at = (share: number): number => Math.round(times[Math.ceil(share * times.length) - 1] ?? 0);
     return { medianMs: at(0.5), p95Ms: at(0.95) };
   }
@@ -199,6 +204,12 @@ export class Nuisances {
     this.stopped.of++;
     await call.catch(() => this.stopped.count++);
   }
+}
+
+async function timed(call: Promise<unknown>): Promise<number> {
+  const began = performance.now();
+  await call;
+  return performance.now() - began;
 }
 
 /** A quick refusal is as good an answer to such a message as any. */

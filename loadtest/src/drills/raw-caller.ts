@@ -1,12 +1,15 @@
 import { randomUUID } from 'node:crypto';
-import { type CallReply, type Link, openLink } from '@tacet/client/link';
+import { Worker } from 'node:worker_threads';
+import { type CallReply, type CallRequest, type Link, openLink } from '@tacet/client/link';
 import { openWallet } from '@tacet/client/tokens';
 import { readBody } from '@tacet/runtime/net';
+import { connectRpc, workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { CLAIM_HEADER, type JsonObject, newClaim, parseResponse, RpcError, requestOf } from '@tacet/shared/a2a';
 import { parseAddress } from '@tacet/shared/directory';
 import type { Defer, Deployment } from './deployment.ts';
 import type { Order } from './tally.ts';
 
+const BYSTANDER = workerUrl('./bystander.worker', import.meta.url);
 /** Calls wait for a minute and more while retired keys are replaced. */
 export const CALL_TIMEOUT_MS = 150_000;
 
@@ -27,9 +30,16 @@ export interface RawCall {
   readonly signal: AbortSignal;
 }
 
+/** Another client, on a thread of its own. */
+export interface Bystander {
+  /** Makes a small call, and resolves to the milliseconds that it took. */
+  time(order: Order, credential: Uint8Array | undefined): Promise<number>;
+}
+
 /** Drives links by hand, to do what the library would not: offer a token twice, or leave an answer unread. */
 export interface RawCaller {
   readonly link: Link;
+  readonly bystander: Bystander;
   token(): Promise<Uint8Array | undefined>;
   call(call: RawCall): Promise<CallReply>;
 }
@@ -50,25 +60,38 @@ export async function openRawCaller(
   defer(() => wallet.close());
   const token = (): Promise<Uint8Array | undefined> =>
     wallet.take(agent, 'SendMessage', AbortSignal.timeout(CALL_TIMEOUT_MS));
+  const worker = new Worker(BYSTANDER, { execArgv: workerArguments(BYSTANDER), workerData: addresses.plain });
+  defer(() => worker.terminate());
+  const bystander = connectRpc<Bystander>(
+    { post: (message) => worker.postMessage(message), listen: (on) => worker.on('message', on) },
+    {},
+  );
+  worker.on('error', (error) => bystander.$close(error));
   return {
     link: links.interactive,
+    bystander,
     token,
-    async call({ order, stream, part, credential, profile = 'interactive', signal }): Promise<CallReply> {
-      const operation = stream ? 'SendStreamingMessage' : 'SendMessage';
-      const text = JSON.stringify(requestOf(1, operation, paramsOf(order)));
-      return links[profile].call({
-        agent,
-        operation,
-        credential: credential ?? (await token()),
-        method: 'POST',
-        path: '/',
-        headers: [[CLAIM_HEADER, newClaim()]],
-        // Spliced in as text, so that the drill's own thread is not held up by a large part.
-        body: Buffer.from(part ? text.replace('}]}', () => `},${part}]}`) : text),
-        expect: stream ? 'stream' : 'reply',
-        signal,
-      });
-    },
+    call: async (call) =>
+      links[call.profile ?? 'interactive'].call(
+        requestFor(agent, { ...call, credential: call.credential ?? (await token()) }),
+      ),
+  };
+}
+
+export function requestFor(agent: string, { order, stream, part, credential, signal }: RawCall): CallRequest {
+  const operation = stream ? 'SendStreamingMessage' : 'SendMessage';
+  const text = JSON.stringify(requestOf(1, operation, paramsOf(order)));
+  return {
+    agent,
+    operation,
+    credential,
+    method: 'POST',
+    path: '/',
+    headers: [[CLAIM_HEADER, newClaim()]],
+    // Spliced in as text, which costs the drill far less than building a large part and encoding it.
+    body: Buffer.from(part ? text.replace('}]}', () => `},${part}]}`) : text),
+    expect: stream ? 'stream' : 'reply',
+    signal,
   };
 }
 
