@@ -113,7 +113,7 @@ it('NO_PROXY exempts what it names and no more', () => {
   }
   const ranges = ['10.0.0.0/8', '10.1.2.3', '10.1.2.0/31', '2.3', '10.0.0.0/', '::/0'];
   expect(ranges.map((list) => direct('https://10.1.2.3', list))).toEqual([true, true, false, false, false, false]);
-  expect(['::1', '[::1]:8443', '::2'].map((list) => direct('https://[::1]:8443', list))).toEqual([true, true, false]);
+  expect(['::3', '[::3]:8443', '::2'].map((list) => direct('https://[::3]:8443', list))).toEqual([true, true, false]);
   expect([direct('http://relay.example', ''), direct('http://127.0.0.1', '')]).toEqual([false, true]);
 });
 
