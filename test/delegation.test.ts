@@ -115,7 +115,8 @@ describe('a verifier in the gateway', () => {
       '--require-signed',
       '--tree',
     ]);
-    expect(audit).toMatchObject({ code: 0, stdout: expect.stringMatching(/^allowed .* 'write' {2}scope/m) });
+    // No signer is trusted here, so the tree is drawn and the audit does not pass.
+    expect(audit).toMatchObject({ code: 1, stdout: expect.stringMatching(/^allowed .* 'write' {2}scope/m) });
   });
 });
 
