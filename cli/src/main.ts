@@ -1,4 +1,8 @@
 #!/usr/bin/env node
+/**
+ * The `tacet` command. `commands/` declares each command with its flags, and `run/` holds the code, which loads only
+ * when its command is chosen. Flags, variables, JSON output and exit codes stay as docs/compatibility.md promises.
+ */
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { CommanderError } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };

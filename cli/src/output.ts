@@ -1,3 +1,6 @@
+import type { Finding } from '@tacet/runtime/checks';
+import { ExitCode } from './exit-codes.ts';
+
 /** Text from elsewhere, with the characters that could steer a terminal written out as escapes. */
 export function printable(text: string): string {
   return text
@@ -26,4 +29,12 @@ export function table(rows: readonly (readonly string[])[]): string {
 
 export function printJson(value: unknown): void {
   console.log(printable(JSON.stringify(value, null, 2)));
+}
+
+/** Prints the outcome of some checks, and returns the exit code. */
+export function printFindings(findings: readonly Finding[], json: boolean): number {
+  const ok = findings.every(({ result }) => result !== 'failed');
+  if (json) printJson({ ok, checks: findings });
+  else console.log(table(findings.map(({ check, result, detail }) => [result, check, detail])));
+  return ok ? 0 : ExitCode.failed;
 }

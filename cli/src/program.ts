@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option, Command as Parser } from 'commander';
 import type { Command, Flag, Invocation } from './command.ts';
-import { GROUPS } from './commands/groups.ts';
+import { GROUPS } from './commands/index.ts';
 import type { Given } from './settings.ts';
 import { looksMeantFor, strayVariables, variableOf } from './variables.ts';
 

@@ -1,6 +1,19 @@
+/** The commands of those who call agents. */
 import type { Command, Flag } from '../command.ts';
-import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER } from '../flags.ts';
-import { delegationFlags } from './delegation-flags.ts';
+import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER, STATE } from '../flags.ts';
+
+/** The caller's side of cA2A, for `proxy` and `send`. The keys are those of the client's `delegationSchema`. */
+const DELEGATION_FLAGS: readonly Flag[] = [
+  { spec: '--key <file>', help: 'sign each send with this cA2A key' },
+  { spec: '--chain <file>', help: 'the delegation chain that ends in that key' },
+  { spec: '--capability <name>', help: 'the capability to ask for, if the chain grants several' },
+  { spec: '--seal', help: "encrypt each message's parts to the callee's channel key" },
+  { spec: '--delegate <capability>', help: 'let the callee use this in calls of its own; repeatable', repeat: true },
+  { spec: '--delegate-to <key>', help: "the callee's public key (default: the one in its offer)" },
+  { spec: '--delegate-for <duration>', help: 'how long the callee may use it (default: 1h)' },
+  { spec: '--callee-attestation <file>', help: 'what the callee must attest, in YAML or JSON' },
+  { spec: '--attester <file>', help: 'how to attest this caller, in YAML or JSON' },
+];
 
 const LINK: readonly Flag[] = [
   CONFIG,
@@ -34,7 +47,7 @@ const TO_AGENT: readonly Flag[] = [
   { spec: '--tenant <id>', help: "the tenant that the agent's card names, if any" },
 ];
 
-const DELEGATION = delegationFlags.map((flag): Flag => {
+const DELEGATION = DELEGATION_FLAGS.map((flag): Flag => {
   const name = (/^--([\w-]+)/.exec(flag.spec)?.[1] ?? '').replace(/-(.)/g, (_, letter: string) => letter.toUpperCase());
   return { ...flag, key: `delegation.${flag.key ?? name}` };
 });
@@ -157,5 +170,40 @@ export const clientCommands: readonly Command[] = [
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/status.ts')).status,
+  },
+  {
+    name: 'card export',
+    args: '<name>',
+    summary: "print an agent's card with its private address, for publishing",
+    example: 'tacet card export billing --data /var/lib/tacet > agent-card.json',
+    flags: STATE,
+    load: async () => (await import('../run/state.ts')).cardExport,
+  },
+  {
+    name: 'tokens fetch',
+    args: '<address>',
+    summary: 'draw tokens ahead of need, as the account in TACET_ACCOUNT',
+    example: 'tacet tokens fetch "$ADDRESS" --count 500',
+    flags: [
+      {
+        spec: '--count <n>',
+        help: 'the fewest tokens to hold for each scope, in this period and in the next (default: 128)',
+      },
+      { spec: '--quota-share <percent>', help: "how much of the account's quota this wallet draws" },
+      { spec: '--account-file <file>', help: 'read the account secret from this file' },
+      { spec: '--issuer <url>', help: 'draw from this outside issuer, with the secret in TACET_ISSUER_SECRET if any' },
+      {
+        spec: '--profile <cover|interactive>',
+        help: 'default: interactive, unless the gateway requires cover',
+      },
+      { spec: '--directory <url|file>', help: "where to get the gateway's directory, in place of the relay" },
+      { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
+      INSECURE_HTTP,
+      DATA,
+      DATA_KEY,
+      CONFIG,
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/tokens.ts')).fetchTokens,
   },
 ];

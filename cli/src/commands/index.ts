@@ -1,30 +1,39 @@
 import type { Command } from '../command.ts';
-import { accountCommands } from './account.ts';
-import { benchCommands } from './bench.ts';
 import { ca2aCommands } from './ca2a.ts';
-import { cardExportCommands } from './card-export.ts';
 import { clientCommands } from './client.ts';
-import { demoCommands } from './demo.ts';
-import { drillCommands } from './drill.ts';
-import { gatewayCommands } from './gateway.ts';
-import { operateCommands } from './operate.ts';
-import { relayCommands } from './relay.ts';
-import { storeCommands } from './store.ts';
-import { testbedCommands } from './testbed.ts';
-import { tokensCommands } from './tokens.ts';
+import { measureCommands } from './measure.ts';
+import { operatorCommands } from './operator.ts';
 
+/** In the order of `tacet --help`. */
 export const commands: readonly Command[] = [
-  ...demoCommands,
-  ...gatewayCommands,
-  ...accountCommands,
-  ...storeCommands,
-  ...relayCommands,
-  ...operateCommands,
+  {
+    name: 'demo',
+    summary: 'make private calls and show what each party saw',
+    example: 'tacet demo',
+    flags: [],
+    load: async () => (await import('../demo/cover.ts')).runCoverDemo,
+  },
+  {
+    name: 'demo delegation',
+    summary: 'delegate across three operators, then audit the records offline',
+    example: 'tacet demo delegation',
+    flags: [],
+    load: async () => (await import('../demo/delegation.ts')).runDelegationDemo,
+  },
+  ...operatorCommands,
   ...clientCommands,
-  ...cardExportCommands,
-  ...tokensCommands,
   ...ca2aCommands,
-  ...testbedCommands,
-  ...benchCommands,
-  ...drillCommands,
+  ...measureCommands,
 ];
+
+/** What help says of each word that is no command by itself. */
+export const GROUPS: Readonly<Record<string, string>> = {
+  keys: "manage a gateway's keys",
+  account: "manage a gateway's accounts",
+  store: "manage a gateway's store",
+  task: 'act on your tasks',
+  tokens: 'stock your wallet',
+  ca2a: 'delegate authority',
+  records: "read a gateway's delegation records",
+  testbed: 'set observers on the traffic',
+};

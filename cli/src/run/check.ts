@@ -4,7 +4,7 @@ import { isObject } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Invocation, Run } from '../command.ts';
-import { report } from './findings.ts';
+import { printFindings } from '../output.ts';
 
 const own = z.looseObject({ for: z.enum(['gateway', 'relay', 'proxy']).optional(), json: flag.default(false) });
 
@@ -15,7 +15,10 @@ export const check: Run = async (invocation) => {
   }
   const command = named ?? commandOf(keys);
   const findings = await CHECKS[command](invocation.of(command));
-  return report([{ check: 'configuration', result: 'ok', detail: `Valid for tacet ${command}.` }, ...findings], json);
+  return printFindings(
+    [{ check: 'configuration', result: 'ok', detail: `Valid for tacet ${command}.` }, ...findings],
+    json,
+  );
 };
 
 function commandOf(keys: Record<string, unknown>): keyof typeof CHECKS {

@@ -35,6 +35,6 @@ export const retire: Run = async (invocation) => {
   // So that the old keys have stopped working by the time this command returns.
   await sleep(2 * SYNC_MS);
   console.error(
-    "The keys are retired. Gateways make new ones within seconds, and calls wait for about 90 seconds while clients change over.",
+    'The keys are retired. Gateways make new ones within seconds, and calls wait for about 90 seconds while clients change over.',
   );
 };

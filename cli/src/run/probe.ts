@@ -2,9 +2,9 @@ import { probe as probeDeployment } from '@tacet/client/probe';
 import { type Finding, finding } from '@tacet/runtime/checks';
 import { parseAddress } from '@tacet/shared/directory';
 import type { Run } from '../command.ts';
+import { printFindings } from '../output.ts';
 import { oneLine } from './answers.ts';
 import { calling, callSchema, sessionOf } from './calling.ts';
-import { report } from './findings.ts';
 
 export const probe: Run = async ({ args: [address = ''], settings: read }) => {
   const settings = await read(callSchema);
@@ -21,5 +21,5 @@ export const probe: Run = async ({ args: [address = ''], settings: read }) => {
       const { name, version } = await calling(address, settings, (call) => call.agent().card());
       return `The agent answers as "${oneLine(name)}" ${oneLine(version)}.`;
     });
-  return report(account ? [...findings, await card()] : findings, settings.json);
+  return printFindings(account ? [...findings, await card()] : findings, settings.json);
 };

@@ -1,6 +1,12 @@
-import { type GatewayState, openState, stateSchema } from '@tacet/gateway/state';
+/** The commands that need no more than a gateway's store, and the way in for those that do more with it. */
+import { type GatewayState, moveState, openState, readPublished, stateSchema } from '@tacet/gateway/state';
 import { createLogger } from '@tacet/runtime/log';
-import type { Invocation } from '../command.ts';
+import { flag } from '@tacet/runtime/settings';
+import { formatAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Invocation, Run } from '../command.ts';
+import { printJson } from '../output.ts';
 
 /** Opens the gateway's store that the `STATE` flags name, for the length of `work`. */
 export async function withState<T>(
@@ -15,3 +21,52 @@ export async function withState<T>(
     await state.close();
   }
 }
+
+export const address: Run = async (invocation) => {
+  const [agent = ''] = invocation.args;
+  const { relayUrl } = await invocation.settings(z.object({ relayUrl: z.url({ protocol: /^https?$/ }).optional() }));
+  const read = withState(
+    invocation,
+    async ({ store, identity }) => ({ published: await readPublished(store), gatewayKey: identity.publicKey }),
+    { create: false },
+  );
+  const { published, gatewayKey } = await read;
+  if (!published) throw new TacetError('CONFIG_ERROR', 'No gateway has run on this store yet. Start one first.');
+  if (!published.agents.includes(agent)) {
+    throw new TacetError(
+      'UNKNOWN_AGENT',
+      `The gateway has no agent named ${agent}. It has: ${published.agents.join(', ')}.`,
+    );
+  }
+  console.log(formatAddress({ relay: new URL(relayUrl ?? published.relayUrl).href, gatewayKey, agent }));
+};
+
+export const cardExport: Run = async (invocation) => {
+  const [agent = ''] = invocation.args;
+  const { exportCard } = await import('@tacet/gateway/cards');
+  const print = async ({ store, identity }: GatewayState): Promise<void> => {
+    const published = await readPublished(store);
+    if (!published?.agents.includes(agent)) {
+      const names = published?.agents.join(', ') || 'none';
+      throw new TacetError('UNKNOWN_AGENT', `The gateway has no agent named "${agent}". Its agents are: ${names}.`);
+    }
+    const address = formatAddress({ relay: published.relayUrl, gatewayKey: identity.publicKey, agent });
+    printJson(await exportCard(store, agent, address));
+  };
+  await withState(invocation, print, { create: false });
+};
+
+// Not strict, so that --config can name the gateway's own file.
+const migrateSchema = stateSchema.extend({ redis: z.string(), json: flag.default(false) });
+
+export const migrate: Run = async (invocation) => {
+  const { json, ...settings } = await invocation.settings(migrateSchema);
+  const result = await moveState(settings, createLogger('warn'));
+  if (json) return printJson(result);
+  console.log(
+    result.moved
+      ? `Moved ${result.entries} entries and ${result.logs} logs into Redis.`
+      : 'This store is in Redis already. Nothing was changed.',
+  );
+  console.error('Start each node with --redis, and with a copy of the same identity file.');
+};

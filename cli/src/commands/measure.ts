@@ -1,7 +1,8 @@
+/** The commands that measure tacet on throwaway servers. */
 import type { Command } from '../command.ts';
 import { CONFIG, JSON_OUTPUT } from '../flags.ts';
 
-export const testbedCommands: readonly Command[] = [
+export const measureCommands: readonly Command[] = [
   {
     name: 'testbed run',
     summary: 'measure what observers learn and what cover costs',
@@ -29,5 +30,35 @@ export const testbedCommands: readonly Command[] = [
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/testbed.ts')).run,
+  },
+  {
+    name: 'bench',
+    summary: 'measure CPU, memory and latency on loopback (Linux)',
+    example: 'tacet bench --only cover --only calls',
+    flags: [
+      { spec: '--quick', help: 'short rounds with rough figures' },
+      {
+        spec: '--only <name>',
+        help: 'run one scenario; repeatable: cover, peer, capacity, calls, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, call-overload, soak',
+        repeat: true,
+      },
+      { spec: '--soak <minutes>', help: 'also watch memory under 500 covered clients for this long' },
+      { spec: '--peer-url <url>', help: 'also load this RFC 9458 gateway, which must be on loopback' },
+      { spec: '--peer-pid <pid>', help: "that gateway's process id" },
+      { spec: '--peer-keys-url <url>', help: 'its key list, if not at --peer-url' },
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/bench.ts')).bench,
+  },
+  {
+    name: 'drill',
+    summary: 'break a throwaway fleet under load (needs redis-server)',
+    example: 'tacet drill --calls 1000',
+    flags: [
+      { spec: '--calls <n>', help: 'go on until this many calls are answered (default: 10000)' },
+      { spec: '--lossy-redis', help: 'a control that should fail: Redis loses its last writes when it is killed' },
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/drill.ts')).drill,
   },
 ];
