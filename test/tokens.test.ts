@@ -113,7 +113,8 @@ describe('a gateway that requires tokens', () => {
     const relays = [`http://127.0.0.1:${(tap.address() as any).port}/ohttp`];
     const { link, wallet, take } = await walletOn({ ...stack.link, relays, profile: 'cover' }, account);
     await expect.poll(() => trace.length, { timeout: 30_000 }).toBeGreaterThan(5);
-    const [directory, ...idle] = trace.splice(0);
+    const [directory, ...rest] = trace.splice(0);
+    const idle = rest.filter((exchange) => !exchange.startsWith('["GET'));
     expect([directory!.slice(2, 5), new Set(idle).size]).toEqual(['GET', 1]);
 
     await wallet.refill(16);
@@ -123,7 +124,8 @@ describe('a gateway that requires tokens', () => {
       outcomes.push(await codeOf(textOf(link.call({ ...send('covered'), credential }))));
     }
     expect(outcomes).toEqual(['admitted', 'TOKEN_SPENT', 'TOKEN_INVALID', 'TOKEN_MISSING']);
-    expect(new Set(trace)).toEqual(new Set(idle));
+    // The directory is fetched by the clock.
+    expect(new Set(trace.filter((exchange) => !exchange.startsWith('["GET')))).toEqual(new Set(idle));
     const { cellsSent, startedAt } = await link.status();
     // Gaps are random, and the draw stream adds a sixteenth.
     expect(cellsSent).toBeLessThanOrEqual(

@@ -110,6 +110,24 @@ it('a draw takes no cell from a call, and no call moves a draw', () => {
   );
 });
 
+it('a draw never leaves in the heap of cells that follows a stall', () => {
+  const pacer = new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(1) });
+  const target = { id: bytesOf(16, 1), agent: '', credential: bytesOf(0, 0), request: new Uint8Array(9e6) };
+  pacer.add(new ClientCall({ ...target, operation: 'IssueTokens' }));
+  const draws = { onTime: 0, stalled: 0 };
+  for (let step = 0; step < 400; step++) {
+    const stalled = step % 2 === 1;
+    const sent = pacer.fire(pacer.nextAt()! + (stalled ? 300 : 0));
+    const flights = sent.flatMap(({ flight }) => flight ?? []);
+    for (const flight of flights)
+      flight.deliver({ kind: 'data', received: 0, offset: 0, data: bytesOf(0, 0), end: false, more: false }, START);
+    draws[stalled ? 'stalled' : 'onTime'] += flights.length;
+  }
+  expect(draws.onTime).toBeGreaterThan(5);
+  // Only one that happens to be due in the stall's last 5 ms.
+  expect(draws.stalled).toBeLessThanOrEqual(2);
+});
+
 it('an urgent draw uses the cells that no call wants, and only those', () => {
   const draw = { up: 5000, operation: 'IssueTokens', urgent: true } as const;
   expect(play([draw]).plays[0]!.tookMs).toBeLessThan(12 * SHAPE.tickMs);

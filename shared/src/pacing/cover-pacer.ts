@@ -12,6 +12,8 @@ export const REDRAW_TICKS = 96;
 
 /** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */
 const CATCH_UP_MS = 1000;
+/** A draw's cell that a stall has made later than this would arrive together with its own account's calls. */
+const DRAW_LATE_MS = 5;
 /** The lane's next cell is further away than this only if the clock has been set back. */
 const SET_BACK_MS = 2 * CELL_LIMITS.tickMs.max;
 
@@ -34,6 +36,8 @@ export interface CoverOptions {
 
 interface Stream {
   readonly meanGapTicks: number;
+  /** A cell that is later than this is skipped. */
+  readonly maxLateMs: number;
   /** When its next cell leaves. */
   at: number;
   choose(now: number): ClientCall | undefined;
@@ -55,16 +59,17 @@ export class CoverPacer implements Pacer {
     const { now, rate = 1, schedule, shapeAt, stayForMs, drawsOnly } = options;
     this.#options = options;
     this.#origin = now;
-    const stream = (meanGapTicks: number, choose: Stream['choose']): Stream => ({
+    const stream = (meanGapTicks: number, maxLateMs: number, choose: Stream['choose']): Stream => ({
       meanGapTicks,
+      maxLateMs,
       at: now + schedule() * meanGapTicks * shapeAt(now).tickMs,
       choose,
     });
     this.#streams = [
-      stream(1 / rate, (at) =>
+      stream(1 / rate, Number.POSITIVE_INFINITY, (at) =>
         drawsOnly?.(at) ? this.#draws.next(at) : (this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
       ),
-      stream(DRAW_GAP_TICKS, (at) => this.#draws.next(at)),
+      stream(DRAW_GAP_TICKS, DRAW_LATE_MS, (at) => this.#draws.next(at)),
     ];
     if (stayForMs !== undefined) this.close(now + stayForMs);
   }
@@ -106,8 +111,10 @@ export class CoverPacer implements Pacer {
     if (stalledMs > CATCH_UP_MS) for (const stream of this.#streams) stream.at += stalledMs;
     const emissions: Emission[] = [];
     for (let stream = this.#next; !this.stopped && stream.at <= now; stream = this.#next) {
-      const call = (mayCall?.(now) ?? true) ? stream.choose(now) : undefined;
-      emissions.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
+      if (now - stream.at <= stream.maxLateMs) {
+        const call = (mayCall?.(now) ?? true) ? stream.choose(now) : undefined;
+        emissions.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
+      }
       // Each gap is drawn afresh: instants tied to the wall clock would show the gateway this client's latency.
       stream.at += (0.5 + schedule()) * stream.meanGapTicks * shape.tickMs;
     }
