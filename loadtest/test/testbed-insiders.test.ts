@@ -40,11 +40,13 @@ test('a report names an insider that beats chance, and one that missed its plant
   const sure = { ...blind, accuracy: 0.98, low: 0.9, high: 1 };
   const insiders = [
     { name: 'sharp', live: sure, control: sure },
+    { name: 'perverse', live: { ...blind, accuracy: 0.1, low: 0, high: 0.2 } },
     { name: 'dull', live: blind, control: blind },
   ];
   const text = toMarkdown({ ...emptyResults(planOf({ out: '', quick: true })), insiders });
   expect(text).toMatch(/\| sharp +\| 0.500 +\| 0.980 \(0.90–1.00\) \| 80 /);
   expect(text).toContain('Too far above chance to be luck: sharp.');
+  expect(text).toMatch(/below chance: perverse.*treat it as a leak/);
   expect(text).toContain('“dull” missed its planted leak');
   expect(text).not.toContain('“sharp” missed');
 });

@@ -21,6 +21,8 @@ const CROWD_SIZE = 48;
 const FULL_FACTOR = 3;
 const PROBING = { pairs: 64, repeats: 3, copies: 400 };
 const FOLDS = 5;
+/** Trials share their candidates. With no leak, the variance of a score is up to 1.2 times the binomial. */
+const SHARED_CANDIDATES_INFLATION = 1.5;
 
 const GATEWAY_OBSERVERS = [
   { name: 'gateway: account, from gaps in polls', guess: accountFromGaps, leaks: true },
@@ -69,7 +71,12 @@ export function scoreGateway(live: readonly GatewayLog[], leaky: readonly Gatewa
         return { unscored: `Too few trials for “${name}”: ${hits.length}, where ${MIN_WORKFLOWS} are needed.` };
       }
       const [accuracy, chance] = [mean(hits), guesses[0]?.chance as number];
-      return { accuracy, ...interval(accuracy, hits.length, FAMILY), chance, workflows: hits.length };
+      return {
+        accuracy,
+        ...interval(accuracy, hits.length / SHARED_CANDIDATES_INFLATION, FAMILY),
+        chance,
+        workflows: hits.length,
+      };
     };
     return { name, live: scoreOn(live), ...(leaks && { control: scoreOn(leaky) }) };
   });

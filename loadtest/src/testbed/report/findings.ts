@@ -35,7 +35,7 @@ export function findings(results: Results): string[] {
   return [...lines, ...new Set(reasons), ...notes];
 }
 
-function onLeaks(observers: Evaluation['observers'], kind: string): string[] {
+function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'insiders'): string[] {
   const certain = farAboveChance(observers);
   const likely = aboveChance(observers).filter((name) => !certain.includes(name));
   const perverse = belowChance(observers);
@@ -49,10 +49,11 @@ function onLeaks(observers: Evaluation['observers'], kind: string): string[] {
     );
   }
   if (perverse.length > 0) {
-    lines.push(
-      `Under cover, below chance: ${perverse.join('; ')}. That is luck, or folds that hold the classes unevenly, ` +
-        'and can hide a leak. Run again with more workflows or clients.',
-    );
+    const meaning =
+      kind === 'insiders'
+        ? 'A guess that is reliably wrong can be turned round, so treat it as a leak until another run disagrees.'
+        : 'That is luck, or folds that hold the classes unevenly, and can hide a leak. Run again with more workflows or clients.';
+    lines.push(`Under cover, below chance: ${perverse.join('; ')}. ${meaning}`);
   }
   if (lines.length > 0 || scored === 0) return lines;
   return [`Under cover, the intervals of all ${scored} scored ${kind} include chance.`];
