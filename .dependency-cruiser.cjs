@@ -2,7 +2,7 @@
 const MAY_IMPORT = {
   shared: [],
   runtime: ['shared'],
-  ca2a: ['shared'],
+  ca2a: ['shared', 'runtime'],
   relay: ['shared', 'runtime'],
   gateway: ['shared', 'runtime', 'ca2a'],
   client: ['shared', 'runtime', 'ca2a'],
@@ -25,6 +25,11 @@ module.exports = {
         pathNot: '^shared/src/((http|errors|trunk|consistency)/|directory/(directory|signed)|tokens/voucher)',
         reachable: true,
       },
+    },
+    {
+      name: 'ca2a-takes-only-limits',
+      from: { path: '^ca2a/src/' },
+      to: { path: '^runtime/src/', pathNot: '^runtime/src/limits' },
     },
     {
       name: 'shared-does-no-io',

@@ -1,39 +1,31 @@
-import { existsSync, readdirSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { A2A_ERRORS } from '@tacet/shared/a2a';
+import { ERROR_CODES, isFinal } from '@tacet/shared/errors';
 import { describe, expect, it } from 'vitest';
 import { commands } from '../cli/src/commands/index.ts';
-import manifest from '../package.json' with { type: 'json' };
 import { PAGES, proseOf, ROOT, read } from './support/manual.ts';
-
-const sources = manifest.workspaces
-  .flatMap((workspace) =>
-    readdirSync(join(ROOT, workspace, 'src'), { recursive: true }).map((file) => join(workspace, 'src', String(file))),
-  )
-  .filter((file) => file.endsWith('.ts'))
-  .map(read)
-  .join('\n');
 
 const all = (text: string, pattern: RegExp) => [...new Set([...text.matchAll(pattern)].map((match) => match[1]))];
 
 describe('docs/errors.md', () => {
-  const listed = all(read('docs/errors.md').replace(/^(\|[^|]*)\|.*$|^.*$/gm, '$1'), /`([A-Z][A-Z0-9_]+)`/g);
+  const [, outcomes, , ...causes] = read('docs/errors.md').split('\n## ');
+  const rowsOf = (text: string) =>
+    [...text.matchAll(/^\|([^|]*)\|(.*)$/gm)].flatMap(([, codes, says]) =>
+      all(codes, /`([A-Z][A-Z0-9_]+)`/g).map((code) => [code, says]),
+    );
 
-  it('lists every code in the sources', () => {
-    // Helpers raise many of the codes, so every name in that style counts, unless it is known to be something else.
-    const other = /^(TASK_STATE|ROLE|TACET|UND_ERR|ERR|EAI|NODE|NO_COLOR|PERMISSION_DENIED|TD_QE)(_|$)/;
-    const codes = [
-      ...all(sources, /(?:TacetError\(\s*|\bcode: )'([A-Z][A-Z0-9_]+)'/g),
-      ...all(sources, /'([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)'/g).filter(
-        (name) => !other.test(name) && !(name in A2A_ERRORS),
-      ),
-    ];
-    expect(codes.length).toBeGreaterThan(100);
-    expect(codes.filter((code) => !listed.includes(code))).toEqual([]);
+  it('gives the cause of every code, and of no other', () => {
+    const listed = rowsOf(causes.join('\n')).map(([code]) => code);
+    expect(listed.sort()).toEqual(Object.keys(ERROR_CODES).sort());
   });
 
-  it('lists no code that is gone', () => {
-    expect(listed.filter((code) => !new RegExp(`\\b${code}\\b`).test(sources))).toEqual([]);
+  it('says of each code what the table says: whether the call ran', () => {
+    const listed = rowsOf(outcomes).map(([code, says]) => [code, /may have run|ran|as the agent says/.exec(says)?.[0]]);
+    expect(listed.sort()).toEqual(
+      Object.entries(ERROR_CODES)
+        .filter(([code]) => !isFinal(code))
+        .sort(),
+    );
   });
 });
 

@@ -71,7 +71,7 @@ export function namingFile(error: unknown, given: readonly Given[], args: readon
   const over = given.filter(({ key, value }) => value !== undefined && !NOT_SETTINGS.includes(key));
   const others = [...over.map(({ source }) => source), ...(args.length > 0 ? ['the arguments'] : [])];
   const where = others.length > 0 ? `${file} with ${others.join(', ')}` : file;
-  return new TacetError(error.code, `${where}: ${error.message}`, { cause: error });
+  return TacetError.passOn(error.code, `${where}: ${error.message}`, { cause: error });
 }
 
 function assign(tree: Tree, [key = '', ...rest]: readonly string[], value: unknown): void {

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
+import { RateLimiter } from '@tacet/runtime/limits';
 import { clientKey, forwardedClient, inRanges, parseRange, type Range } from './addresses.ts';
 import { Tally } from './counters.ts';
 import type { ClientPlan } from './plan.ts';
@@ -18,7 +19,7 @@ export class Clients {
   #peers = new WeakMap<Socket, { key: string; trusted: boolean }>();
   /** This second's `X-Forwarded-For` values, so that each is parsed once and not for every cell. */
   readonly #forwarded = new Map<string, string>();
-  readonly #thisSecond = new Tally();
+  readonly #requests = new RateLimiter();
   readonly #connections = new Tally();
   readonly #streams = new Tally();
 
@@ -34,12 +35,12 @@ export class Clients {
   }
 
   nextSecond(): void {
-    this.#thisSecond.clear();
+    this.#requests.sweep();
     this.#forwarded.clear();
   }
 
   admitRequest(request: Arrival): boolean {
-    return this.#plan.rate === 0 || this.#thisSecond.take(this.#keyOf(request), this.#plan.rate);
+    return this.#plan.rate === 0 || this.#requests.admit(this.#plan.rate, this.#keyOf(request));
   }
 
   admitConnection(socket: Socket): boolean {

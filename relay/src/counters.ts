@@ -15,10 +15,6 @@ export class Tally {
     if (count > 1) this.#counts.set(key, count - 1);
     else this.#counts.delete(key);
   }
-
-  clear(): void {
-    this.#counts.clear();
-  }
 }
 
 /** Work that must end within a fixed time, without a timer each. When full, the oldest makes room. */
@@ -52,27 +48,5 @@ export class Deadlines {
   #expire(expire: () => void): void {
     this.#started.delete(expire);
     expire();
-  }
-}
-
-/** Bytes that may be held at once. They also count against the room that this one is part of. */
-export class Room {
-  readonly #within: Room | undefined;
-  #free: number;
-
-  constructor(bytes: number, within?: Room) {
-    this.#free = bytes;
-    this.#within = within;
-  }
-
-  take(bytes: number): boolean {
-    if (bytes > this.#free || this.#within?.take(bytes) === false) return false;
-    this.#free -= bytes;
-    return true;
-  }
-
-  release(bytes: number): void {
-    this.#free += bytes;
-    this.#within?.release(bytes);
   }
 }

@@ -1,6 +1,6 @@
+import { type Budget, RateLimiter, type Share } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
 import type { Answer, Exchange } from './answer.ts';
-import { Room } from './counters.ts';
 import { type Fault, Faults } from './faults.ts';
 import type { GatewayPlan } from './plan.ts';
 import { Poster, RESPONSE_BYTES, type Upload } from './post.ts';
@@ -16,18 +16,18 @@ export class Tenant {
   readonly plan: GatewayPlan;
   readonly usage: Usage;
   /** For trunk replies that are larger than a cell, while they arrive or wait for a slow client. */
-  readonly room: Room;
+  readonly room: Share;
   readonly #logger: Logger;
   readonly #poster: Poster;
   readonly #trunk: Trunk | undefined;
   readonly #warned = new Set<string>();
   #warnedSince = performance.now();
-  #thisSecond = 0;
+  readonly #requests = new RateLimiter();
 
-  constructor(plan: GatewayPlan, usage: Usage, roomOfAll: Room, logger: Logger) {
+  constructor(plan: GatewayPlan, usage: Usage, largeReplies: Budget, logger: Logger) {
     this.plan = plan;
     this.usage = usage;
-    this.room = new Room(LARGE_REPLY_BYTES.each, roomOfAll);
+    this.room = largeReplies.share(this, LARGE_REPLY_BYTES.each);
     this.#logger = logger;
     this.#poster = new Poster(plan);
     this.#trunk = plan.trunkSockets > 0 ? new Trunk(plan, usage, this.room) : undefined;
@@ -38,7 +38,7 @@ export class Tenant {
     if (chunked && !this.plan.chunked) return Faults.chunkedRefused;
     if (length === 0) return Faults.empty;
     if (length !== undefined && length > this.plan.maxBodyBytes) return Faults.tooLarge;
-    if (this.plan.rate > 0 && ++this.#thisSecond > this.plan.rate) return Faults.gatewayRate;
+    if (this.plan.rate > 0 && !this.#requests.admit(this.plan.rate)) return Faults.gatewayRate;
     return undefined;
   }
 
@@ -84,7 +84,6 @@ export class Tenant {
   }
 
   nextSecond(): void {
-    this.#thisSecond = 0;
     this.#trunk?.tick();
     if (performance.now() - this.#warnedSince < WARN_EVERY_MS) return;
     this.#warned.clear();

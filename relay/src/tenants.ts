@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import { Budget } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
-import { Room } from './counters.ts';
 import type { GatewayPlan } from './plan.ts';
 import { LARGE_REPLY_BYTES, Tenant } from './tenant.ts';
 import { type Sample, samplesOf, Usage } from './usage.ts';
@@ -8,7 +8,7 @@ import { type Sample, samplesOf, Usage } from './usage.ts';
 /** The tenants by path, across reloads. */
 export class Tenants {
   readonly #logger: Logger;
-  readonly #room = new Room(LARGE_REPLY_BYTES.all);
+  readonly #largeReplies = new Budget(LARGE_REPLY_BYTES.all);
   readonly #byPath = new Map<string, Tenant>();
   /** Changed or removed tenants, each with the time at which its open requests are cut. */
   readonly #leaving = new Map<Tenant, number>();
@@ -28,7 +28,7 @@ export class Tenants {
     }
     for (const plan of gateways) {
       if (this.#byPath.has(plan.path)) continue;
-      this.#byPath.set(plan.path, new Tenant(plan, this.usage(plan.name), this.#room, this.#logger));
+      this.#byPath.set(plan.path, new Tenant(plan, this.usage(plan.name), this.#largeReplies, this.#logger));
     }
   }
 

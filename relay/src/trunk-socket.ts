@@ -1,10 +1,10 @@
 import type { Socket } from 'node:net';
+import type { Share } from '@tacet/runtime/limits';
 import { Limits, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
 import { decodeTrunkReply, encodeTrunkCell, TRUNK_DRAIN, TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
 import { type ClientOptions, WebSocket } from 'ws';
 import type { Answer } from './answer.ts';
 import { CONNECT_TIMEOUT_MS } from './connect.ts';
-import type { Room } from './counters.ts';
 import { Faults } from './faults.ts';
 import { isErrorStatus, RESPONSE_BYTES } from './post.ts';
 
@@ -31,7 +31,7 @@ export class TrunkSocket {
   #pingedAt = performance.now();
   #heard = true;
 
-  constructor(url: string, options: ClientOptions, room: Room, events: TrunkSocketEvents) {
+  constructor(url: string, options: ClientOptions, room: Share, events: TrunkSocketEvents) {
     const ws = new WebSocket(url, TRUNK_PROTOCOL, {
       ...options,
       handshakeTimeout: CONNECT_TIMEOUT_MS,
@@ -141,7 +141,7 @@ export class TrunkSocket {
 }
 
 /** `ws` keeps a message until it is whole, so a gateway could fill the relay's memory with ones that it never ends. */
-function boundArrivals(ws: WebSocket, socket: Socket, room: Room): void {
+function boundArrivals(ws: WebSocket, socket: Socket, room: Share): void {
   let arrived = 0;
   let taken = 0;
   const release = (): void => {

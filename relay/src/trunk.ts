@@ -1,7 +1,7 @@
+import { backoffMs, type Share } from '@tacet/runtime/limits';
 import type { ClientOptions } from 'ws';
 import type { Answer } from './answer.ts';
 import { connectOptions, credentials } from './connect.ts';
-import type { Room } from './counters.ts';
 import { Faults } from './faults.ts';
 import type { GatewayPlan } from './plan.ts';
 import { TrunkSocket } from './trunk-socket.ts';
@@ -18,7 +18,7 @@ const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
 export class Trunk {
   readonly #plan: GatewayPlan;
   readonly #usage: Usage;
-  readonly #room: Room;
+  readonly #room: Share;
   readonly #options: ClientOptions;
   readonly #all = new Set<TrunkSocket>();
   /** The sockets that take new cells, next in turn first, each with the time of its renewal. */
@@ -29,7 +29,7 @@ export class Trunk {
   #retryAt = 0;
   #closed = false;
 
-  constructor(plan: GatewayPlan, usage: Usage, room: Room) {
+  constructor(plan: GatewayPlan, usage: Usage, room: Share) {
     this.#plan = plan;
     this.#usage = usage;
     this.#room = room;
@@ -61,7 +61,7 @@ export class Trunk {
     for (const socket of this.#all) socket.destroy();
   }
 
-  /** The next in turn among those with the fewest cells waiting, so that a node that hangs stops drawing cells. */
+  /** The next in turn among those with the fewest cells waiting, so that a node that hangs is sent no more. */
   #nextSocket(): TrunkSocket | undefined {
     const loads = this.#active.map(({ socket }) => (socket.open && !socket.full ? socket.waiting : Infinity));
     const least = Math.min(...loads);
@@ -131,7 +131,7 @@ export class Trunk {
   }
 
   #backOff(refusal: number | undefined): void {
-    const longest = refusal !== undefined && refusal < 500 ? RETRY_MS.whenDeclined : RETRY_MS.whenDown;
-    this.#retryAt = performance.now() + Math.min(longest, RETRY_MS.first * 2 ** this.#failures++);
+    const maxMs = refusal !== undefined && refusal < 500 ? RETRY_MS.whenDeclined : RETRY_MS.whenDown;
+    this.#retryAt = performance.now() + backoffMs(this.#failures++, { firstMs: RETRY_MS.first, maxMs });
   }
 }

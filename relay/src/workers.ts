@@ -45,7 +45,7 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
       worker.on('error', reject).on('message', async (message: FromWorker) => {
         if (message.type === 'samples') entry.samples = message.samples;
         else if (message.type === 'serving') resolve(message.url);
-        else if (message.type === 'failed') reject(new TacetError(message.code, message.message));
+        else if (message.type === 'failed') reject(TacetError.passOn(message.code, message.message));
         else if (message.type === 'document') {
           const document = await getDocument(message.path, message.mediaType);
           send(worker, { type: 'document', key: message.key, document });

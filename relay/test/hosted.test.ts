@@ -5,12 +5,13 @@ import { connect, constants } from 'node:http2';
 import { request as httpsRequest } from 'node:https';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { Budget } from '@tacet/runtime/limits';
 import { MediaType, TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
 import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { Deadlines, Room } from '../src/counters.ts';
+import { Deadlines } from '../src/counters.ts';
 import { checkRelay, type RelayOptions } from '../src/index.ts';
 import {
   cellHead,
@@ -111,8 +112,8 @@ describe('limits', () => {
   });
 
   it("one tenant's large replies leave room for another's", () => {
-    const all = new Room(3);
-    const [greedy, other] = [new Room(2, all), new Room(2, all)];
+    const all = new Budget(3);
+    const [greedy, other] = [all.share({}, 2), all.share({}, 2)];
     expect([greedy.take(2), greedy.take(1), other.take(2), other.take(1)]).toEqual([true, false, false, true]);
     greedy.release(2);
     expect([other.take(1), greedy.take(2), greedy.take(1)]).toEqual([true, false, true]);

@@ -18,6 +18,6 @@ export function verifyRecordedChain(
       revocations: revocations && { covers: (credential) => revocations.covers(credential, revokedAt) },
     });
   } catch (fault) {
-    throw fault instanceof TacetError ? new TacetError(fault.code, `${name}: ${fault.message}`) : fault;
+    throw fault instanceof TacetError ? TacetError.passOn(fault.code, `${name}: ${fault.message}`) : fault;
   }
 }

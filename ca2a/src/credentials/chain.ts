@@ -1,4 +1,4 @@
-import { TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 import { nowSeconds, readJsonFile, unwrapList } from '../encoding/index.ts';
 import { type Credential, checkNarrowing, isSignedByIssuer, parseCredential } from './credential.ts';
 import type { Revocations } from './revocation.ts';
@@ -16,7 +16,7 @@ export interface ChainRules {
 }
 
 /** Parses `{"chain": [...]}` or a bare list, root first. Nothing is verified. */
-export function parseChain(document: unknown, code = 'INVALID_CREDENTIAL'): Credential[] {
+export function parseChain(document: unknown, code: ErrorCode = 'INVALID_CREDENTIAL'): Credential[] {
   return unwrapList(document, 'chain', code).map((hop, index) => parseCredential(hop, `Hop ${index}`, code));
 }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { jcsOfMembers, MAX_UNIX_SECONDS, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
 import { hasSmallOrder, publicKeySchema, type SigningKey, verifyRecurring } from './keys.ts';
@@ -29,7 +29,11 @@ const credentialSchema = z
 /** `issuer` grants `scope` to `subject`. Members have their wire names, and `scope` is sorted. */
 export type Credential = z.output<typeof credentialSchema>;
 
-export function parseCredential(value: unknown, what = 'The credential', code = 'INVALID_CREDENTIAL'): Credential {
+export function parseCredential(
+  value: unknown,
+  what = 'The credential',
+  code: ErrorCode = 'INVALID_CREDENTIAL',
+): Credential {
   return parseAs(credentialSchema, value, code, what);
 }
 

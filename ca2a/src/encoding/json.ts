@@ -1,14 +1,14 @@
 import { isUtf8 } from 'node:buffer';
 import { readFileSync, statSync } from 'node:fs';
 import { parseJson } from '@tacet/shared/a2a';
-import { jsonFault, messageOf, TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, jsonFault, messageOf, TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 import { quote } from './quote.ts';
 
 const MAX_FILE_BYTES = 256 * 2 ** 20;
 
 /** Checks `value` against `schema`, and names the first fault under `code`. */
-export function parseAs<S extends z.ZodType>(schema: S, value: unknown, code: string, what: string): z.output<S> {
+export function parseAs<S extends z.ZodType>(schema: S, value: unknown, code: ErrorCode, what: string): z.output<S> {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
   const issue = nearest(result.error.issues[0]);
@@ -31,7 +31,7 @@ function nearest(issue: z.core.$ZodIssue | undefined): z.core.$ZodIssue | undefi
 }
 
 /** Reads UTF-8 text, less any byte-order mark. Every fault has `code`. */
-export function readTextFile(path: string, code: string): string {
+export function readTextFile(path: string, code: ErrorCode): string {
   try {
     if (statSync(path).size > MAX_FILE_BYTES) throw new Error('it is larger than 256 MiB');
     const bytes = readFileSync(path);
@@ -43,7 +43,7 @@ export function readTextFile(path: string, code: string): string {
 }
 
 /** A repeated member is an error, since two readers could disagree on which one was signed. */
-export function readJsonFile(path: string, code: string): unknown {
+export function readJsonFile(path: string, code: ErrorCode): unknown {
   const text = readTextFile(path, code);
   try {
     // The engine's reading takes 1.0 for 1. The strict one only has to pass.
@@ -56,7 +56,7 @@ export function readJsonFile(path: string, code: string): unknown {
 }
 
 /** The list in a document that is either `{"<name>": [...]}` or the bare list. */
-export function unwrapList(document: unknown, name: string, code: string): unknown[] {
+export function unwrapList(document: unknown, name: string, code: ErrorCode): unknown[] {
   const list = Array.isArray(document) ? document : (document as Record<string, unknown> | null)?.[name];
   if (!Array.isArray(list)) throw new TacetError(code, `The document must be a list or {"${name}": [...]}.`);
   return list;

@@ -1,4 +1,4 @@
-import { TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import {
   type Credential,
@@ -57,7 +57,11 @@ export function signRecord(
   return { ...record, receipt: { ...receipt, signature: key.signHex(receiptBytes(recordHash(record), receipt)) } };
 }
 
-export function parseSignedRecord(value: unknown, what: string, code = 'PROVENANCE_LINK_BROKEN'): SignedRecord {
+export function parseSignedRecord(
+  value: unknown,
+  what: string,
+  code: ErrorCode = 'PROVENANCE_LINK_BROKEN',
+): SignedRecord {
   return parseAs(signedRecordSchema, value, code, what);
 }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 import { chainHash, type SigningKey } from '../credentials/index.ts';
 import { type ProvenanceRecord, type Receipt, type SignedRecord, signRecord } from '../records/index.ts';
 import type { CallerStanding } from './caller-attestation.ts';
@@ -10,7 +10,7 @@ export class Refusal extends TacetError {
   readonly record: SignedRecord;
 
   constructor(fault: TacetError, record: SignedRecord) {
-    super(fault.code, fault.message, { cause: fault.cause });
+    super(fault.code as ErrorCode, fault.message, { cause: fault.cause });
     this.record = record;
   }
 }

@@ -1,4 +1,5 @@
 /** Anyone may ask for an offer, with no credential. This is what stands between them and the attestation device. */
+import { RateLimiter } from '@tacet/runtime/limits';
 import { TacetError } from '@tacet/shared/errors';
 import type { Attester } from '../attestation/index.ts';
 import { looksLikeChallenge } from '../proof/challenge.ts';
@@ -15,33 +16,22 @@ export function nonceOf(target: string): string {
   return nonce;
 }
 
-/** Rations the work behind offers. */
-export class RateLimit {
-  readonly #perSecond: number;
-  #allowance: number;
-  #at = performance.now();
-
-  constructor(perSecond: number) {
-    this.#perSecond = perSecond;
-    this.#allowance = perSecond;
-  }
-
-  take(): void {
-    const now = performance.now();
-    this.#allowance = Math.min(this.#perSecond, this.#allowance + ((now - this.#at) / 1000) * this.#perSecond);
-    this.#at = now;
-    if (this.#allowance < 1) throw new TacetError('OVERLOADED', 'Too many offers are being asked for. Try again soon.');
-    this.#allowance -= 1;
-  }
+/** Rations the work behind offers. The function that it returns throws past the limit. */
+export function limitOffers(perSecond: number): () => void {
+  const limiter = new RateLimiter();
+  return () => {
+    if (!limiter.admit(perSecond))
+      throw new TacetError('OVERLOADED', 'Too many offers are being asked for. Try again soon.');
+  };
 }
 
 /** An attester's `offer`, made fit to answer strangers. */
 export function publicOffers(attester: Attester): Attester['offer'] {
-  const limit = new RateLimit(HARDWARE_OFFERS_PER_SECOND);
+  const admit = limitOffers(HARDWARE_OFFERS_PER_SECOND);
   return async (channelKey, nonce) => {
     if (attester.platform !== 'software-only') {
       if (looksLikeChallenge(nonce)) throw new TacetError('TRANSPORT_ERROR', 'A nonce may not start with "v1.".');
-      limit.take();
+      admit();
     }
     return attester.offer(channelKey, nonce).catch(withholdDetail);
   };

@@ -178,5 +178,8 @@ export async function calling<T>(
 /** The reason and the message are the agent's own words, and are about to reach a terminal. */
 function asTacetError({ error }: RpcError): TacetError {
   const reason = reasonOf(error);
-  return new TacetError(reason && /^[A-Z0-9_]{1,64}$/.test(reason) ? reason : 'AGENT_ERROR', printable(error.message));
+  return TacetError.passOn(
+    reason && /^[A-Z0-9_]{1,64}$/.test(reason) ? reason : 'AGENT_ERROR',
+    printable(error.message),
+  );
 }

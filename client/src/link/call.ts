@@ -56,7 +56,7 @@ async function* readResponse(
         if (event.type === 'head') yield event.head;
         else if (event.type === 'content') yield event.bytes;
       }
-      if (progress.error) throw new TacetError(progress.error.code, progress.error.message);
+      if (progress.error) throw TacetError.passOn(progress.error.code, progress.error.message);
     }
   } finally {
     signal?.removeEventListener('abort', abort);

@@ -101,7 +101,7 @@ export class Relay {
     const problem = await readBody(response.body, PROBLEM_BYTES).catch(() => Buffer.alloc(0));
     const fault = explainResponse(this.url.href, { status, headers, body: problem });
     if (status !== 415) throw fault;
-    throw new TacetError(fault.code, `${fault.message} If it cannot pass chunked OHTTP on, use --no-runs.`);
+    throw TacetError.passOn(fault.code, `${fault.message} If it cannot pass chunked OHTTP on, use --no-runs.`);
   }
 
   /** The signed directory, unchecked. A static copy of it may be served as any type but HTML. */
@@ -125,7 +125,7 @@ export class Relay {
       }
       const fault = explainResponse(this.url.href, { status, headers, body });
       if (![403, 405, 501].includes(status)) throw fault;
-      throw new TacetError(
+      throw TacetError.passOn(
         fault.code,
         `${fault.message} If it forwards only POST, supply the directory with --directory.`,
       );

@@ -201,5 +201,5 @@ function asSdkError(error: unknown): never {
 }
 
 function asTacetError(error: unknown): never {
-  throw error instanceof RpcError ? new TacetError(reasonOf(error.error) ?? 'AGENT_ERROR', error.message) : error;
+  throw error instanceof RpcError ? TacetError.passOn(reasonOf(error.error) ?? 'AGENT_ERROR', error.message) : error;
 }

@@ -103,7 +103,7 @@ export class Issuer {
       const content = await readBody(reply.body, Limits.directoryBytes);
       if (reply.status === 200) return content;
       const { title: code, detail } = readAnswer(() => problem.parse(JSON.parse(decodeUtf8(content))));
-      throw new TacetError(code, detail);
+      throw TacetError.passOn(code, detail);
     } catch (error) {
       throw call.signal.aborted ? call.signal.reason : error;
     } finally {

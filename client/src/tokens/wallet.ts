@@ -275,7 +275,7 @@ function beforeTheCall(error: unknown): unknown {
   if (!(error instanceof TacetError)) return walletFault(error);
   const message = error.message.replace(MAY_HAVE_RUN, 'No token was drawn, and no call made.');
   if (error.code === 'OUTCOME_UNKNOWN') return new TacetError('ISSUER_UNREACHABLE', message);
-  return message === error.message ? error : new TacetError(error.code, message);
+  return message === error.message ? error : TacetError.passOn(error.code, message);
 }
 
 /** Stops waiting for work that others share, without stopping the work. */

@@ -81,7 +81,7 @@ export class Responder {
 function afterForwarding(error: unknown): unknown {
   if (error instanceof RpcError) return error;
   if (!(error instanceof TacetError)) return outcomeUnknown('The call failed inside the gateway.');
-  if (error.code === 'AGENT_BAD_RESPONSE') return new TacetError(error.code, `${error.message} ${MAY_HAVE_RUN}`);
+  if (error.code === 'AGENT_BAD_RESPONSE') return TacetError.passOn(error.code, `${error.message} ${MAY_HAVE_RUN}`);
   // An abort, and the other faults of an agent, say for themselves how far the request got.
   return error.code === 'ABORTED' || error.code.startsWith('AGENT_') ? error : outcomeUnknown(error);
 }

@@ -89,5 +89,5 @@ async function tryEndpoint(agent: Agent, route: Route): Promise<string[]> {
     return [`The agent has no GetTask in ${where}, so the check cannot tell whether it takes sends.`];
   }
   const code = fault instanceof TacetError ? fault.code : 'AGENT_REFUSED';
-  throw new TacetError(code, `Calls in ${where} would fail: ${messageOf(fault)}`);
+  throw TacetError.passOn(code, `Calls in ${where} would fail: ${messageOf(fault)}`);
 }

@@ -71,8 +71,11 @@ export class Exchange implements Dispatcher.DispatchHandler {
   onResponseError(_: Dispatcher.DispatchController, error: NodeJS.ErrnoException): void {
     const cause = error.code ?? error.name;
     const [code, what] = this.#controller
-      ? ['AGENT_DISCONNECTED', `broke off its answer (${cause}). The call may have run: get the task to see`]
-      : ['AGENT_UNREACHABLE', `cannot be reached by the gateway (${cause}). Try again, or tell the gateway's operator`];
+      ? ['AGENT_DISCONNECTED' as const, `broke off its answer (${cause}). The call may have run: get the task to see`]
+      : [
+          'AGENT_UNREACHABLE' as const,
+          `cannot be reached by the gateway (${cause}). Try again, or tell the gateway's operator`,
+        ];
     this.#finish(new TacetError(code, `The agent "${this.#agent}" ${what}.`));
   }
 

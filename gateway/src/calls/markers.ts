@@ -76,5 +76,5 @@ function decode(stored: Uint8Array | undefined): Marker | undefined {
   const bytes = Buffer.from(stored);
   if (bytes.length === NO_NODE.length) return { holder: bytes.toString('hex', 1) };
   const [code = '', ...words] = bytes.toString('utf8', NO_NODE.length).split(' ');
-  return { refused: new TacetError(code, words.join(' ')) };
+  return { refused: TacetError.passOn(code, words.join(' ')) };
 }

@@ -37,7 +37,7 @@ export async function* streamBare(
       if (reply.data.length > 0) yield reply.data;
       if (reply.end) return;
     }
-    if (started) throw new TacetError(fault.code, fault.message);
+    if (started) throw TacetError.passOn(fault.code, fault.message);
     yield problemResponse(fault);
   } finally {
     gone?.removeEventListener('abort', abort);

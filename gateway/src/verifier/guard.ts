@@ -71,7 +71,7 @@ function verdictFor({ params, sealedParts, capability, handle, ...granted }: All
 }
 
 function toRpcError(fault: TacetError): RpcError {
-  if (fault.code === 'EXTENSION_SUPPORT_REQUIRED') return a2aError(fault.code, fault.message);
+  if (fault.code === 'EXTENSION_SUPPORT_REQUIRED') return a2aError('EXTENSION_SUPPORT_REQUIRED', fault.message);
   const error = errorObject(fault);
   if (!(fault instanceof Refusal)) return new RpcError(error);
   // An ErrorInfo's metadata holds only strings.

@@ -1,5 +1,5 @@
 import { CHANNEL_PATH } from '@tacet/ca2a/extension';
-import { RateLimit } from '@tacet/ca2a/verifier';
+import { limitOffers } from '@tacet/ca2a/verifier';
 import { checkUrl, readBody } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import type { AgentConfig } from '../agents/config.ts';
@@ -18,7 +18,7 @@ export interface OfferSource {
 
 /** Fetches offers from middleware in the agent. They pass unread: it is the caller who appraises them. */
 export function offersFromAgent(agent: string, config: AgentConfig): OfferSource {
-  const limit = new RateLimit(OFFERS_PER_SECOND);
+  const admit = limitOffers(OFFERS_PER_SECOND);
   // Whether plain HTTP is allowed is judged where the agent itself is set up.
   const channel = checkUrl(config.url, `The URL of agent ${agent}`, true);
   channel.pathname = channel.pathname.replace(/(\/\.well-known\/agent-card\.json|\/)?$/, CHANNEL_PATH);
@@ -41,7 +41,7 @@ export function offersFromAgent(agent: string, config: AgentConfig): OfferSource
 
   return {
     async offer(nonce): Promise<Uint8Array> {
-      limit.take();
+      admit();
       return fetchOffer(nonce).catch((cause) => {
         // These two would say that a call may have run, and none has been sent yet.
         if (cause.code !== 'AGENT_TIMEOUT' && cause.code !== 'AGENT_DISCONNECTED') throw cause;

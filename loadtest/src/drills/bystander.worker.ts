@@ -15,7 +15,7 @@ const bystander: Bystander = {
     const began = performance.now();
     const request = requestFor(agent, { order, credential, signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
     await resultOf(link.call(request)).catch((error: unknown) => {
-      throw new TacetError(reasonFor(error), 'A small call failed.');
+      throw TacetError.passOn(reasonFor(error), 'A small call failed.');
     });
     return performance.now() - began;
   },

@@ -33,6 +33,6 @@ export function connectRpc<Theirs extends object>(channel: Channel, ours: object
       return { ...message, e: [code, messageOf(message.e)] };
     },
     deserialize: (message: Message) =>
-      message.e ? { ...message, e: new TacetError(...(message.e as [string, string])) } : message,
+      message.e ? { ...message, e: TacetError.passOn(...(message.e as [string, string])) } : message,
   });
 }

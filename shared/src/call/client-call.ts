@@ -299,7 +299,7 @@ export class ClientCall {
 
   #errorOf({ code, message }: ErrorFrame, now: number): TacetError {
     const late = code === 'CLOCK_SKEW' && now - this.#firstSentAt > OPENING_MS;
-    return late ? outcomeUnknown('The call took too long to reach the gateway.') : new TacetError(code, message);
+    return late ? outcomeUnknown('The call took too long to reach the gateway.') : TacetError.passOn(code, message);
   }
 
   #end(pending: Pending, now: number, cause?: TacetError): void {

@@ -1,3 +1,6 @@
+import type { ErrorCode } from './codes.ts';
+
+export { ERROR_CODES, type ErrorCode, isFinal } from './codes.ts';
 export { jsonFault } from './json-fault.ts';
 
 /**
@@ -6,11 +9,17 @@ export { jsonFault } from './json-fault.ts';
  */
 export class TacetError extends Error {
   override name = 'TacetError';
-  readonly code: string;
+  /** A peer, or a later version, may send a code that is not in the table. */
+  readonly code: ErrorCode | (string & {});
 
-  constructor(code: string, message: string, options?: ErrorOptions) {
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
     this.code = code;
+  }
+
+  /** An error with a code that was raised elsewhere, as on the wire or in a store. The code passes through unchecked. */
+  static passOn(code: string, message: string, options?: ErrorOptions): TacetError {
+    return new TacetError(code as ErrorCode, message, options);
   }
 }
 
