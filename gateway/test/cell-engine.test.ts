@@ -102,7 +102,7 @@ function play(workload: Workload, seed: number) {
         call.end();
       });
     }
-    after(job.coreMs, () => answer(encodeReplyFrame(call.draw(capacity, frame.gap?.offset, frame.gap?.length))));
+    after(job.coreMs, () => answer(encodeReplyFrame(call.fetch(capacity, frame.gap?.offset, frame.gap?.length))));
   };
   const engine = edgeOn(clock, seed, ask, note);
   const pacer = new CoverPacer({

@@ -231,7 +231,7 @@ describe("the gateway's end", () => {
     return { gateway, frame };
   };
 
-  it('lets each poll draw once, in any order', () => {
+  it('lets each poll fetch once, in any order', () => {
     fc.assert(
       fc.property(fc.array(fc.nat(200)), (polls) => {
         const { gateway } = opened();
@@ -243,10 +243,10 @@ describe("the gateway's end", () => {
   it('sends no more than the window until the caller has read', () => {
     const { gateway, frame } = opened();
     gateway.write(new Uint8Array(2 * REPLY_WINDOW));
-    expect(gateway.draw(3 * REPLY_WINDOW)).toMatchObject({ data: { length: REPLY_WINDOW } });
-    expect(gateway.canDraw(1)).toBe(false);
+    expect(gateway.fetch(3 * REPLY_WINDOW)).toMatchObject({ data: { length: REPLY_WINDOW } });
+    expect(gateway.canFetch(1)).toBe(false);
     gateway.receive({ ...frame, ack: 100 });
-    expect(gateway.draw(REPLY_WINDOW)).toMatchObject({ offset: REPLY_WINDOW, data: { length: 100 } });
+    expect(gateway.fetch(REPLY_WINDOW)).toMatchObject({ offset: REPLY_WINDOW, data: { length: 100 } });
   });
 
   it('frees a request that is not whole as soon as its call is broken', () => {

@@ -61,7 +61,7 @@ function play(
         served.write(new Uint8Array(each.down ?? 0));
         served.end();
       }
-      const [reply, at] = [served.draw(SHAPE.down - 55), now + roundTripMs];
+      const [reply, at] = [served.fetch(SHAPE.down - 55), now + roundTripMs];
       const arrive = () => {
         flight.deliver(reply, at);
         flight.end(at);

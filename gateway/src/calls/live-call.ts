@@ -83,7 +83,7 @@ export class LiveCall {
 
   /** Whether the whole reply has been drawn at least once. */
   get delivered(): boolean {
-    return this.#ended && this.#buffers.undrawn === 0;
+    return this.#ended && this.#buffers.unfetched === 0;
   }
 
   /** Until it is, the call cannot have run. */
@@ -164,15 +164,15 @@ export class LiveCall {
       if (uploading) return undefined;
       const from = frame.gap?.offset ?? 0;
       const superseded = (): boolean => this.#run !== frame.poll || this.#dropped;
-      await this.#until(() => superseded() || buffers.canDraw(1, from), until);
-      return superseded() ? undefined : buffers.draw(capacity, from);
+      await this.#until(() => superseded() || buffers.canFetch(1, from), until);
+      return superseded() ? undefined : buffers.fetch(capacity, from);
     }
     if (mode === 'store' || !buffers.claimPoll(frame.poll)) return buffers.status();
-    if (frame.gap) return buffers.draw(capacity, frame.gap.offset, frame.gap.length);
+    if (frame.gap) return buffers.fetch(capacity, frame.gap.offset, frame.gap.length);
     if (uploading && mode === 'prompt') return buffers.status();
     const wanted = mode === 'prompt' ? 1 : capacity - DATA_FRAME_OVERHEAD;
-    await this.#until(() => buffers.canDraw(wanted), until);
-    return buffers.draw(capacity);
+    await this.#until(() => buffers.canFetch(wanted), until);
+    return buffers.fetch(capacity);
   }
 
   async #serve(request: Uint8Array): Promise<void> {

@@ -1,7 +1,7 @@
 import { decodeCell, encodeCell, encodeReplyFrame, isCell, isPrompt, NO_BYTES, refusal } from '@tacet/shared/call';
 import type { CellShape, Profile } from '@tacet/shared/directory';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
-import { type Clock, drawAheadMs, nextBeat, type Random, replyDelay } from '@tacet/shared/pacing';
+import { type Clock, fetchAheadMs, nextBeat, type Random, replyDelay } from '@tacet/shared/pacing';
 import { type EdgeStats, LATENESS_MS } from './protocol.ts';
 import { type Outer, Refusal, refusalFor } from './refusals.ts';
 import { Repeats } from './repeats.ts';
@@ -107,7 +107,7 @@ export class CellEngine {
       return;
     }
     let ready = NO_BYTES;
-    askHeld({ frame, cell, until: releaseAt - drawAheadMs(cell.tickMs) }, (answer) => {
+    askHeld({ frame, cell, until: releaseAt - fetchAheadMs(cell.tickMs) }, (answer) => {
       ready = answer;
     });
     this.#wheel.hold(releaseAt, () => {

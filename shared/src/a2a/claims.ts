@@ -37,7 +37,7 @@ export function contextDigest(gatewayKey: string, agent: string, id: string): st
 }
 
 /**
- * Whether an id was drawn at random, as far as its looks tell: it holds a UUID of version 4 or 7, or a long jumble of
+ * Whether an id was picked at random, as far as its looks tell: it holds a UUID of version 4 or 7, or a long jumble of
  * digits and letters such as a ULID. The digest of any other could be found by guessing, plain hex being a hash as often as not.
  */
 export function looksRandom(id: string): boolean {

@@ -37,7 +37,7 @@ interface Pending {
   readonly sentAt: number;
   readonly run: boolean;
   readonly ack: number;
-  /** New bytes that this poll draws start at or after here. */
+  /** New bytes that this poll fetches start at or after here. */
   readonly floor: number;
   readonly gap: Range | undefined;
   readonly slice: Range;
@@ -167,9 +167,9 @@ export class ClientCall {
     return this.#up.unsent <= this.#room(this.#header(now, this.#polls + 1, undefined, false), capacity.up);
   }
 
-  /** The frame for one cell. Without `draw` it only acknowledges. */
-  cell(capacity: Capacity, now: number, { prompt = false, draw = true } = {}): Flight {
-    const polls = draw && !this.outcome;
+  /** The frame for one cell. Without `fetch` it only acknowledges. */
+  cell(capacity: Capacity, now: number, { prompt = false, fetch = true } = {}): Flight {
+    const polls = fetch && !this.outcome;
     const gap = polls && this.#opened ? this.#gap(capacity.down - DATA_FRAME_OVERHEAD) : undefined;
     const header = this.#header(now, polls ? ++this.#polls : 0, gap, prompt);
     return this.#launch([polls ? this.#fill(header, capacity.up) : header], false, now);

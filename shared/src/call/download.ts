@@ -24,7 +24,7 @@ export class Download {
     return this.#horizon;
   }
 
-  /** Whether a poll could draw new bytes. */
+  /** Whether a poll could fetch new bytes. */
   get open(): boolean {
     return !this.#ending && this.#horizon < this.#consumed + REPLY_WINDOW;
   }

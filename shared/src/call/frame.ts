@@ -15,7 +15,7 @@ export interface Range {
 /** What a client says about one call. An empty frame, which is cover, is `undefined` throughout. */
 export interface Frame {
   readonly callId: Uint8Array;
-  /** A value not used before draws reply bytes. A repeat, or 0, draws nothing. */
+  /** A value not used before fetches reply bytes. A repeat, or 0, fetches nothing. */
   readonly poll: number;
   /** How much of the reply the caller has consumed. */
   readonly ack: number;

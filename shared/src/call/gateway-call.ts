@@ -18,7 +18,7 @@ const PIECE_COST = 256;
 /** A request that is served is in memory as bytes, as parsed, and as written for the agent. */
 export const REQUEST_COPIES = 3;
 
-/** The gateway's end of one call: the request coming together, and the reply waiting to be drawn. No I/O, no clock. */
+/** The gateway's end of one call: the request coming together, and the reply waiting to be fetched. No I/O, no clock. */
 export class GatewayCall {
   readonly #length: number;
   readonly #up = new Reassembler();
@@ -50,7 +50,7 @@ export class GatewayCall {
     return this.#down.written - this.#acked;
   }
 
-  get undrawn(): number {
+  get unfetched(): number {
     return this.#down.written - this.#sent;
   }
 
@@ -89,7 +89,7 @@ export class GatewayCall {
     this.#upHeld = 0;
   }
 
-  /** Whether this poll may draw, which is so once for each value. */
+  /** Whether this poll may fetch, which is so once for each value. */
   claimPoll(poll: number): boolean {
     if (poll > this.#highestPoll) {
       const shift = BigInt(Math.min(poll - this.#highestPoll, POLL_MEMORY));
@@ -103,21 +103,21 @@ export class GatewayCall {
     return true;
   }
 
-  /** Whether a draw from `offset` would yield `bytes` bytes, or all that is left of the reply. */
-  canDraw(bytes: number, offset = this.#sent): boolean {
+  /** Whether a fetch from `offset` would yield `bytes` bytes, or all that is left of the reply. */
+  canFetch(bytes: number, offset = this.#sent): boolean {
     const limit = this.#limit;
     return limit - offset >= bytes || (this.#ending !== undefined && limit === this.#down.written);
   }
 
   /** The next unsent bytes; or up to `length` bytes from `offset`, which may have been sent before. */
-  draw(capacity: number, offset = this.#sent, length = Number.POSITIVE_INFINITY): ReplyFrame {
+  fetch(capacity: number, offset = this.#sent, length = Number.POSITIVE_INFINITY): ReplyFrame {
     const start = Math.min(Math.max(offset, this.#acked), this.#sent);
     const stop = Math.min(this.#limit, start + length, start + capacity - DATA_FRAME_OVERHEAD);
     this.#sent = Math.max(this.#sent, stop);
     return this.#frame(start, this.#down.slice(start, stop));
   }
 
-  /** The answer to a frame that draws nothing. */
+  /** The answer to a frame that fetches nothing. */
   status(): ReplyFrame {
     return this.#frame(this.#sent, NO_BYTES);
   }

@@ -12,7 +12,7 @@ export interface DataFrame {
   readonly data: Uint8Array;
   /** The reply ends with this slice. */
   readonly end: boolean;
-  /** More bytes could be drawn now. */
+  /** More bytes could be fetched now. */
   readonly more: boolean;
 }
 

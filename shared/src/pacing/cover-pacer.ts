@@ -20,7 +20,7 @@ const SET_BACK_MS = 2 * CELL_LIMITS.tickMs.max;
 export interface CoverOptions {
   readonly now: number;
   shapeAt(now: number): CellShape;
-  /** For the instants. Nothing else draws from it, so they cannot depend on the calls. */
+  /** For the instants. Nothing else uses it, so they cannot depend on the calls. */
   readonly schedule: Random;
   /** While false, every cell is cover and calls wait. */
   readonly mayCall?: ((now: number) => boolean) | undefined;
@@ -115,7 +115,7 @@ export class CoverPacer implements Pacer {
         const call = (mayCall?.(now) ?? true) ? stream.choose(now) : undefined;
         emissions.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
       }
-      // Each gap is drawn afresh: instants tied to the wall clock would show the gateway this client's latency.
+      // Each gap is picked afresh: instants tied to the wall clock would show the gateway this client's latency.
       stream.at += (0.5 + schedule()) * stream.meanGapTicks * shape.tickMs;
     }
     return emissions;

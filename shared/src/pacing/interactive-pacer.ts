@@ -100,16 +100,16 @@ export class InteractivePacer implements Pacer {
       return [{ carrier: call.expect === 'tunnel' ? 'tunnel' : 'run', flight: watch(track, call.run(now), true) }];
     }
     const capacity = capacityOf(this.#options.shapeAt(now));
-    const draw = action === 'cells';
+    const fetch = action === 'cells';
     const wanted = call.backlog
       ? Number.POSITIVE_INFINITY
       : call.fits(capacity, now)
         ? 1
         : 1 + call.unsent / capacity.up;
-    const count = draw ? (CELL_BURSTS.find((size) => size >= wanted) ?? Math.max(...CELL_BURSTS)) : 1;
+    const count = fetch ? (CELL_BURSTS.find((size) => size >= wanted) ?? Math.max(...CELL_BURSTS)) : 1;
     return Array.from({ length: count }, () => ({
       carrier: 'cell',
-      flight: watch(track, call.cell(capacity, now, { prompt: true, draw }), false),
+      flight: watch(track, call.cell(capacity, now, { prompt: true, fetch }), false),
     }));
   }
 }

@@ -35,13 +35,13 @@ export function capacityOf(shape: CellShape & { readonly kemId?: number }): Capa
   return { up: cellCapacity('up', shape.up, shape.kemId), down: cellCapacity('down', shape.down) };
 }
 
-/** How long a gateway holds the reply to a cell. It is drawn before the cell is opened. */
+/** How long a gateway holds the reply to a cell. It is picked before the cell is opened. */
 export function replyDelay(tickMs: number, random: Random): number {
   return (tickMs / 4) * (1 + random());
 }
 
-/** How long before a held reply leaves the gateway draws its bytes. */
-export function drawAheadMs(tickMs: number): number {
+/** How long before a held reply leaves the gateway fetches its bytes. */
+export function fetchAheadMs(tickMs: number): number {
   return Math.min(12, Math.max(6, Math.floor(tickMs / 8)));
 }
 

@@ -154,9 +154,9 @@ export class World {
     const call = this.#receive(frame);
     const capacity = cellCapacity('down', SHAPE.down);
     this.#after(replyDelay(SHAPE.tickMs, this.#random), () => {
-      const draw = (from: GatewayCall) =>
-        from.claimPoll(frame.poll) ? from.draw(capacity, frame.gap?.offset, frame.gap?.length) : from.status();
-      const reply = encodeReplyFrame(call instanceof GatewayCall ? draw(call) : call);
+      const fetch = (from: GatewayCall) =>
+        from.claimPoll(frame.poll) ? from.fetch(capacity, frame.gap?.offset, frame.gap?.length) : from.status();
+      const reply = encodeReplyFrame(call instanceof GatewayCall ? fetch(call) : call);
       if (reply.length > capacity) throw new Error('A reply does not fit its cell.');
       this.replySizes.push(reply.length);
       if (this.#lost()) return this.#fail(flight);
@@ -173,14 +173,18 @@ export class World {
     const call = frames.slice(0, cut).map((frame) => this.#receive(frame))[0];
     if (cut !== undefined) return this.#fail(flight);
     const { poll, gap } = frames[0]!;
-    const draws = call instanceof GatewayCall && call.requestComplete && call.claimPoll(poll);
+    const fetches = call instanceof GatewayCall && call.requestComplete && call.claimPoll(poll);
     const next = (offset: number) => {
-      if (draws && !call.canDraw(1, offset)) return this.#after(50, () => next(offset));
-      const reply = draws ? call.draw(16 * RUN_CAPACITY, offset) : call instanceof GatewayCall ? call.status() : call!;
+      if (fetches && !call.canFetch(1, offset)) return this.#after(50, () => next(offset));
+      const reply = fetches
+        ? call.fetch(16 * RUN_CAPACITY, offset)
+        : call instanceof GatewayCall
+          ? call.status()
+          : call!;
       if (this.#lost()) return this.#fail(flight);
       this.#after(this.#transit(), () => {
         flight?.deliver(reply, this.#now);
-        if (draws && reply.kind === 'data' && !reply.end) next(reply.offset + reply.data.length);
+        if (fetches && reply.kind === 'data' && !reply.end) next(reply.offset + reply.data.length);
         else flight?.end(this.#now);
       });
     };

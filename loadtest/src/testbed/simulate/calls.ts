@@ -52,10 +52,10 @@ export class ScriptedCalls {
     const draw = (): void => {
       cancel();
       watchers.delete(hurry);
-      answer(encodeReplyFrame(buffers.draw(capacity, frame.gap?.offset, frame.gap?.length), capacity));
+      answer(encodeReplyFrame(buffers.fetch(capacity, frame.gap?.offset, frame.gap?.length), capacity));
     };
     const hurry = (): void => {
-      if (!buffers.requestComplete || buffers.canDraw(1, frame.gap?.offset)) draw();
+      if (!buffers.requestComplete || buffers.canFetch(1, frame.gap?.offset)) draw();
     };
     const cancel = this.#world.clock.at(until, draw);
     if (!frame.prompt) return;
@@ -75,8 +75,8 @@ export class ScriptedCalls {
     let ended = false;
     const flush = (): void => {
       const drawn: ReplyFrame[] = [];
-      while (!ended && drawn.length < RUN_BURST.down && served.buffers.canDraw(1, offset)) {
-        const frame = served.buffers.draw(RUN_CAPACITY, offset);
+      while (!ended && drawn.length < RUN_BURST.down && served.buffers.canFetch(1, offset)) {
+        const frame = served.buffers.fetch(RUN_CAPACITY, offset);
         drawn.push(frame);
         if (frame.kind === 'data') offset += frame.data.length;
         ended = frame.kind !== 'data' || frame.end;
