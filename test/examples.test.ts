@@ -15,6 +15,7 @@ import { freePort, startStack } from './support/stack.ts';
 
 /** By page and by how the block starts. Every other `sh`, `ts` and `js` block is run. */
 const NOT_RUN: Record<string, Record<string, string>> = {
+  'docs/connections.md': { 'HTTPS_PROXY=': 'needs proxies, which proxy-variables.test.ts starts' },
   'README.md': { 'npm ': 'It would run this suite again, or install globally. package.test.ts packs and installs.' },
   'infra/README.md': { '': 'They need Docker, Kubernetes or systemd. infra.test.ts checks their files.' },
   'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
@@ -84,6 +85,18 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
       prints: /tunnel[\s\S]*^tacet_\S+\nMoved \d+ entries/m,
     };
   },
+
+  'docs/keys.md': async () => ({
+    files: {
+      'gateway.yaml': JSON.stringify({
+        data: './data',
+        relayUrl: stack.relayUrl,
+        agents: { billing: stack.agent.url },
+      }),
+    },
+    before: { 'tacet keys list': 'tacet gateway --config gateway.yaml --port 8081 --tokens off' },
+    prints: /generation[\s\S]*retired/i,
+  }),
 
   'docs/relay.md': async () => ({
     before: {

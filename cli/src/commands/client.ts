@@ -152,8 +152,8 @@ export const clientCommands: readonly Command[] = [
   },
   {
     name: 'undelivered',
-    summary: 'print the push events that a webhook kept rejecting, one JSON object to a line',
-    example: 'tacet undelivered --remove >> events.jsonl',
+    summary: 'print the push events that a webhook kept rejecting',
+    example: 'tacet undelivered --remove > events.jsonl',
     flags: [{ spec: '--remove', help: 'delete each event once it is printed' }, DATA, DATA_KEY, CONFIG],
     load: async () => (await import('../run/undelivered.ts')).undelivered,
   },
