@@ -95,7 +95,7 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
       }),
     },
     before: { 'tacet keys list': 'tacet gateway --config gateway.yaml --port 8081 --tokens off' },
-    prints: /generation[\s\S]*retired/i,
+    prints: /^current .*\nnext /m,
   }),
 
   'docs/relay.md': async () => ({
