@@ -52,7 +52,10 @@ test('a live run carries a trace file through every profile, and is too small to
   for (const { profile, group, link, relay } of traces) {
     expect(link.length).toBeGreaterThan(1);
     if (profile !== 'cover' || group === 'meddled') continue;
-    const replies = relay.filter(([, exchange, direction]: any[]) => direction === 'down' && exchange !== relay[0][1]);
+    // The smaller requests fetch the directory, which a client does again every few seconds.
+    const cells = relay.filter(([, , direction, size]: any[]) => direction === 'up' && size >= DEFAULT_CELL.up);
+    const exchanges = new Set(cells.map(([, exchange]: number[]) => exchange));
+    const replies = relay.filter(([, exchange, direction]: any[]) => direction === 'down' && exchanges.has(exchange));
     expect(new Set(replies.map(([, , , size]: number[]) => size))).toEqual(new Set([DEFAULT_CELL.down]));
   }
 });
