@@ -7,7 +7,7 @@ import { silentLogger } from '@tacet/runtime/log';
 import { mailboxIdOf } from '@tacet/shared/a2a';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Ledger } from '../client/src/ledger/index.ts';
-import { Agent } from '../gateway/src/agents/agent.ts';
+import { Agent } from '../gateway/src/back/agents/agent.ts';
 import { eventually, post, rpc, say, saying, startWebhook, stockClient } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';

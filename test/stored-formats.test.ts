@@ -21,7 +21,7 @@ import { Queue } from 'bullmq';
 import { Redis } from 'ioredis';
 import { open } from 'lmdb';
 import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { exportCard } from '../gateway/src/cards/export.ts';
+import { exportCard } from '../gateway/src/back/cards/export.ts';
 import { createIdentity } from '../gateway/src/state/identity.ts';
 import { storeProcess } from '../gateway/test/fixtures/store-support.ts';
 import { collect, eventually, startWebhook } from './support/a2a.ts';

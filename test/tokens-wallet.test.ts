@@ -7,13 +7,13 @@ import fc from 'fast-check';
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { fetchFromIssuer, listWallets, openWallet, readBalance } from '../client/src/tokens/index.ts';
 import { ChangeSchedule, DrawSchedule, shareOf, vouchersFor } from '../client/src/tokens/plan.ts';
-import { addAccount, revokeAccount } from '../gateway/src/tokens/index.ts';
+import { addAccount, revokeAccount } from '../gateway/src/front/tokens/index.ts';
 import { startOutsideIssuer } from './support/outside-issuer.ts';
 import { scratchDir } from './support/scratch.ts';
 import { OVERLAP_MS, openDesk } from './support/token-desk.ts';
 
 // Starting a signing thread for each test would take most of this file's time. The gateway's tests use the real one.
-vi.mock('../gateway/src/tokens/signer.ts', () => ({
+vi.mock('../gateway/src/front/tokens/signer.ts', () => ({
   Signer: class {
     sign = async (_id: string, key: any, messages: Uint8Array[]) => messages.map((message) => blindSign(key, message));
     close = async () => {};

@@ -1,6 +1,6 @@
 import { mailboxUrl, newClaim, newMailbox, writeSecretOf } from '@tacet/shared/a2a';
 import { describe, expect, it } from 'vitest';
-import { agentSchema, checkAgent } from '../src/a2a/index.ts';
+import { agentSchema, checkAgent } from '../src/back/a2a/index.ts';
 import { message, startService } from './support/agent-service.ts';
 import { draftGoAgent, SDK_AGENTS } from './support/sdk-agents.ts';
 

@@ -13,8 +13,8 @@ import { CoverPacer } from '@tacet/shared/pacing';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { bytesOf, SHAPE, START, seeded } from '../../shared/test/support/world.ts';
-import { type AskCalls, CellEngine, emptyStats, FrameReceiver, FrameSender } from '../src/edge/index.ts';
-import { Repeats } from '../src/edge/repeats.ts';
+import { type AskCalls, CellEngine, emptyStats, FrameReceiver, FrameSender } from '../src/front/edge/index.ts';
+import { Repeats } from '../src/front/edge/repeats.ts';
 
 const key = new GatewayKey(1, generateSecretKey());
 const clientKey = new ClientKey(key.config);

@@ -8,8 +8,8 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'v
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { openSchedule } from '../src/keys/schedule.ts';
-import { SealFolder, stepSeal } from '../src/keys/seals.ts';
+import { openSchedule } from '../src/front/keys/schedule.ts';
+import { SealFolder, stepSeal } from '../src/front/keys/seals.ts';
 
 const HOUR = 3_600_000;
 const hex = (bytes: Uint8Array) => Buffer.from(bytes).toString('hex');

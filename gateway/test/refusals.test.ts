@@ -4,7 +4,7 @@ import { ClientCall, type Frame, NO_BYTES } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, it, vi } from 'vitest';
-import { openBare } from '../src/calls/bare.ts';
+import { openBare } from '../src/front/calls/bare.ts';
 import { answer, markerStore, requestOf, startNode } from './support/call-node.ts';
 
 const START = 1_800_000_000_000;

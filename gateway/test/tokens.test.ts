@@ -13,7 +13,6 @@ import {
 import { afterAll, afterEach, beforeAll, describe, expect, it, vi } from 'vitest';
 import { z } from 'zod';
 import { type Desk, OVERLAP_MS, openDesk } from '../../test/support/token-desk.ts';
-import { TABLES } from '../src/store/store.ts';
 import {
   addAccount,
   credentialFromHeader,
@@ -22,10 +21,11 @@ import {
   revokeAccount,
   tokenSettings,
   updateAccount,
-} from '../src/tokens/index.ts';
-import { Quota } from '../src/tokens/quota.ts';
-import { REFUSALS } from '../src/tokens/refusals.ts';
-import { Signer } from '../src/tokens/signer.ts';
+} from '../src/front/tokens/index.ts';
+import { Quota } from '../src/front/tokens/quota.ts';
+import { REFUSALS } from '../src/front/tokens/refusals.ts';
+import { Signer } from '../src/front/tokens/signer.ts';
+import { TABLES } from '../src/store/store.ts';
 
 let desk: Desk;
 beforeAll(async () => {

@@ -11,9 +11,9 @@ import { alice, chain, root, sendOf } from '../../ca2a/test/support/parties.ts';
 import { makeCertificate } from '../../relay/test/support.ts';
 import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { agentSchema } from '../src/agents/index.ts';
+import { agentSchema } from '../src/back/agents/index.ts';
+import { createVerifiers, verifierSchema } from '../src/back/verifier/index.ts';
 import { openEmbeddedStore } from '../src/store/index.ts';
-import { createVerifiers, verifierSchema } from '../src/verifier/index.ts';
 
 const ca2a = verifierSchema.parse({ trustedRoots: [root.publicKey], allow: ['read'] });
 const guarded = { ...agentSchema.parse('http://127.0.0.1'), ca2a };

@@ -11,8 +11,8 @@ import {
 import fc from 'fast-check';
 import { afterAll, afterEach, beforeAll, expect, it, vi } from 'vitest';
 import { type Desk, OVERLAP_MS, openDesk } from '../../test/support/token-desk.ts';
-import { addAccount } from '../src/tokens/index.ts';
-import { Quota } from '../src/tokens/quota.ts';
+import { addAccount } from '../src/front/tokens/index.ts';
+import { Quota } from '../src/front/tokens/quota.ts';
 
 let desk: Desk;
 beforeAll(async () => {

@@ -3,8 +3,8 @@ import { Readable } from 'node:stream';
 import { generateTokenKey } from '@tacet/shared/tokens';
 import { z } from 'zod';
 import type { CallRequest, Link } from '../../client/src/link/link.ts';
+import { createTokenService, makeTokenKeys, tokenSettings, voucherKeys } from '../../gateway/src/front/tokens/index.ts';
 import { openEmbeddedStore } from '../../gateway/src/store/index.ts';
-import { createTokenService, makeTokenKeys, tokenSettings, voucherKeys } from '../../gateway/src/tokens/index.ts';
 import { createLogger } from '../../runtime/src/log/index.ts';
 import { scratchDir } from './scratch.ts';
 

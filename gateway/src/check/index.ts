@@ -4,15 +4,15 @@ import { join } from 'node:path';
 import { checkDataFolder, type Finding, finding } from '@tacet/runtime/checks';
 import { defaultDataDir } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
-import { Agent } from '../agents/agent.ts';
-import { auditTargetOf } from '../audit/settings.ts';
-import { openCardSource } from '../cards/source.ts';
-import { mailboxUrlOf } from '../mailboxes/index.ts';
+import { Agent } from '../back/agents/agent.ts';
+import { auditTargetOf } from '../back/audit/settings.ts';
+import { openCardSource } from '../back/cards/source.ts';
+import { mailboxUrlOf } from '../back/mailboxes/index.ts';
+import { createVerifiers, type VerifierSettings, type Verifiers } from '../back/verifier/index.ts';
 import { edgeSettingsOf, type GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
 import { checkState } from '../state/index.ts';
 import { parseRedisUrl } from '../store/redis-url.ts';
-import { createVerifiers, type VerifierSettings, type Verifiers } from '../verifier/index.ts';
 import { checkRelayUrl } from './relay.ts';
 
 /**

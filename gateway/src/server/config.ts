@@ -3,12 +3,12 @@ import { duration, integer } from '@tacet/runtime/settings';
 import { AGENT_NAME } from '@tacet/shared/call';
 import { CELL_LIMITS, DEFAULT_BINDING, DEFAULT_CELL, PROFILES } from '@tacet/shared/directory';
 import { z } from 'zod';
-import { agentSchemaWith } from '../agents/config.ts';
-import { auditSettings } from '../audit/settings.ts';
-import { mailboxSchema } from '../mailboxes/index.ts';
+import { agentSchemaWith } from '../back/agents/config.ts';
+import { auditSettings } from '../back/audit/settings.ts';
+import { mailboxSchema } from '../back/mailboxes/index.ts';
+import { verifierSchema } from '../back/verifier/settings.ts';
+import { tokenSettings } from '../front/tokens/settings.ts';
 import { stateSchema } from '../state/index.ts';
-import { tokenSettings } from '../tokens/settings.ts';
-import { verifierSchema } from '../verifier/settings.ts';
 
 const { bytes, tickMs } = CELL_LIMITS;
 const agentName = z

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import type { Admissions } from '../calls/admissions.ts';
-import type { LiveCall } from '../calls/live-call.ts';
-import type { CallTable } from '../calls/table.ts';
+import type { Admissions } from '../front/calls/admissions.ts';
+import type { LiveCall } from '../front/calls/live-call.ts';
+import type { CallTable } from '../front/calls/table.ts';
 
 /** A reply that has been sent whole is kept this much longer, in case its client names a gap. */
 const LINGER_MS = 3000;

@@ -1,7 +1,7 @@
 import { metrics } from '@opentelemetry/api';
-import type { CallTable } from '../calls/table.ts';
-import type { Edges } from '../edge/host.ts';
-import { type EdgeStats, LATENESS_MS } from '../edge/protocol.ts';
+import type { CallTable } from '../front/calls/table.ts';
+import type { Edges } from '../front/edge/host.ts';
+import { type EdgeStats, LATENESS_MS } from '../front/edge/protocol.ts';
 
 /** Reports the edge's counts and the table's size whenever metrics are read. Returns a function that stops it. */
 export function observe(edges: Edges, table: CallTable): () => void {

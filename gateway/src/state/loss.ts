@@ -1,6 +1,6 @@
 import type { Logger } from '@tacet/runtime/log';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
-import { retireKeys } from '../keys/schedule.ts';
+import { retireKeys } from '../front/keys/schedule.ts';
 import { NEVER, type Store } from '../store/index.ts';
 import type { GatewayState } from './index.ts';
 

@@ -1,5 +1,5 @@
 import { Cluster, Redis } from 'ioredis';
-import { Listeners } from './listeners.ts';
+import { Listeners } from './backend.ts';
 import { FAIL_FAST, type RedisClient } from './redis-client.ts';
 import { slotOf } from './redis-receipts.ts';
 import type { RedisAddress, RedisTarget } from './redis-url.ts';

@@ -4,10 +4,10 @@ import { encodeRequest } from '@tacet/shared/bhttp';
 import { decodeReplyFrame, encodeFrame, type Frame, NO_BYTES } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { onTestFinished } from 'vitest';
-import { Admissions } from '../../src/calls/admissions.ts';
-import { Exchange } from '../../src/calls/exchange.ts';
-import { Markers } from '../../src/calls/markers.ts';
-import { CallTable } from '../../src/calls/table.ts';
+import { Admissions } from '../../src/front/calls/admissions.ts';
+import { Exchange } from '../../src/front/calls/dispatcher.ts';
+import { Markers } from '../../src/front/calls/markers.ts';
+import { CallTable } from '../../src/front/calls/table.ts';
 
 /** A store in memory. When `unconfirmed`, its writes happen and are reported as failed. */
 export function markerStore() {

@@ -1,0 +1,64 @@
+import type { Logger } from '@tacet/runtime/log';
+import { TacetError } from '@tacet/shared/errors';
+import type { Cipher, Store } from '../../store/index.ts';
+import { openLogOutbox } from './log-outbox.ts';
+import type { Outbox } from './outbox.ts';
+import { newRecordId, readRecords } from './records.ts';
+import { type AuditConfig, auditTargetOf, DEFAULT_RETENTION_MS } from './settings.ts';
+
+const MAX_RECORD_BYTES = 1024 * 1024;
+
+export interface RecordBook {
+  /** Resolves once the record is durable and bound for the audit webhook. If it rejects, either may still happen. */
+  keep(record: object): Promise<void>;
+  /** Oldest first. */
+  all(): AsyncIterable<object>;
+  /** Leaves the store open. What has not been delivered waits in it. */
+  close(): Promise<void>;
+}
+
+export interface RecordBookOptions {
+  readonly store: Store;
+  /** In a fleet: the URL that `store` was opened with, and what encrypts it. */
+  readonly redis?: { readonly url: string; readonly cipher: Cipher } | undefined;
+  readonly config: AuditConfig;
+  readonly logger: Logger;
+}
+
+export async function openRecordBook(options: RecordBookOptions): Promise<RecordBook> {
+  const { store, config } = options;
+  const outbox = await openOutbox(options);
+  return {
+    async keep(record): Promise<void> {
+      const body = JSON.stringify(record);
+      const bytes = Buffer.from(body);
+      if (bytes.length > MAX_RECORD_BYTES) {
+        throw new TacetError('RECORD_TOO_LARGE', 'The provenance record is over 1 MiB. Use a shorter chain.');
+      }
+      const id = newRecordId();
+      const expiry = Date.now() + (config.recordRetention ?? DEFAULT_RETENTION_MS);
+      // In this order, no crash leaves a record in the table that will never be delivered.
+      await outbox?.add({ id, expiry, body });
+      await store.put('records', id, bytes, expiry);
+    },
+    all: () => readRecords(store),
+    close: async () => outbox?.close(),
+  };
+}
+
+async function openOutbox({ store, redis, config, logger }: RecordBookOptions): Promise<Outbox | undefined> {
+  const target = auditTargetOf(config);
+  if (!target) return undefined;
+  const webhook = (await import('./webhook.ts')).openWebhook(target, logger);
+  const queue = redis
+    ? await (await import('./queue-outbox.ts')).openQueueOutbox(redis.url, redis.cipher, webhook.send)
+    : undefined;
+  // In a fleet, the log holds only what an embedded store had yet to deliver when it was moved into Redis.
+  const log = openLogOutbox(store, queue ? (delivery) => queue.add(delivery).then(() => true) : webhook.send);
+  return {
+    add: (queue ?? log).add,
+    async close(): Promise<void> {
+      await Promise.all([log.close(), queue?.close(), webhook.close()]);
+    },
+  };
+}

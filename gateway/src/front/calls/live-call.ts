@@ -1,0 +1,279 @@
+import { systemClock } from '@tacet/runtime/clock';
+import {
+  decodeRequest,
+  END_OF_MESSAGE,
+  encodeContentPiece,
+  encodeResponse,
+  encodeResponseHead,
+} from '@tacet/shared/bhttp';
+import { concat } from '@tacet/shared/bytes';
+import {
+  DATA_FRAME_OVERHEAD,
+  type Frame,
+  GatewayCall,
+  MAY_HAVE_RUN,
+  type Opening,
+  outcomeUnknown,
+  REPLY_WINDOW,
+  REQUEST_COPIES,
+  type ReplyFrame,
+} from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import { Limits } from '@tacet/shared/http';
+import type { Clock } from '@tacet/shared/pacing';
+import type { Handler } from '../../service.ts';
+import type { Ask } from './ask.ts';
+import { type Budget, SMALL_BYTES } from './budget.ts';
+
+/** Polls that may wait on one call at a time. Further ones are answered at once. */
+const MAX_WAITING = 128;
+/** A handler's faults that may have struck before its work was done, or after. */
+const DOUBTFUL = new Set(['STORE_UNAVAILABLE', 'INTERNAL']);
+
+const NO_ROOM: ReplyFrame = {
+  kind: 'retry',
+  cause: { code: 'OVERLOADED', message: 'The gateway has no room for a request this large now.' },
+};
+
+export interface CallHost {
+  /** In Unix milliseconds. The system's, unless the call is simulated. */
+  readonly clock?: Clock;
+  readonly budget: Budget<LiveCall>;
+  /** Told when this call's bytes have filled the budget. */
+  onFull?(): void;
+  /** What the caller is told of an error. */
+  explain(error: unknown): TacetError;
+}
+
+/** A call that this node holds: its buffers, the polls waiting on them, and the handler that fills them. */
+export class LiveCall {
+  readonly opening: Opening;
+  /** When a frame last came. */
+  touchedAt: number;
+  /** When a byte last came from the caller or the agent, or the caller acknowledged one. */
+  movedAt: number;
+  /** When a slice of the request last found no room. */
+  deferredAt = Number.NEGATIVE_INFINITY;
+  readonly #openedAt: number;
+  readonly #buffers: GatewayCall;
+  readonly #handle: Handler;
+  readonly #host: CallHost;
+  readonly #clock: Clock;
+  readonly #stop = new AbortController();
+  readonly #waiting = new Set<() => void>();
+  /** Bytes of the answer that are in memory and not yet in the buffers: one piece being read, and pieces collected. */
+  #reading = 0;
+  #collected = 0;
+  #knownLength = false;
+  #ended = false;
+  #dropped = false;
+  #run = 0;
+
+  constructor(opening: Opening, openedAt: number, handle: Handler, host: CallHost) {
+    // The credential is a view of the first frame, which need not stay in memory for hours.
+    this.opening = { ...opening, credential: new Uint8Array(opening.credential) };
+    this.#openedAt = openedAt;
+    this.touchedAt = openedAt;
+    this.movedAt = openedAt;
+    this.#buffers = new GatewayCall(opening.length);
+    this.#handle = handle;
+    this.#host = host;
+    this.#clock = host.clock ?? systemClock;
+  }
+
+  /** Whether the whole reply has been drawn at least once. */
+  get delivered(): boolean {
+    return this.#ended && this.#buffers.unfetched === 0;
+  }
+
+  /** Until it is, the call cannot have run. */
+  get requestComplete(): boolean {
+    return this.#buffers.requestComplete;
+  }
+
+  /** Whether it holds a message that is half sent or half read, for a reason other than a wait for room. */
+  get holdsUp(): boolean {
+    if (!this.requestComplete) return this.deferredAt < this.movedAt;
+    return this.#buffers.unacknowledged > 0 || (this.#reading > 0 && !this.#host.budget.waits(this));
+  }
+
+  /** Takes in a frame and answers it. Nothing, if its slice could not be kept. */
+  async exchange(frame: Frame, ask: Ask): Promise<ReplyFrame | undefined> {
+    this.touchedAt = this.#clock.now();
+    if (!this.#roomFor(frame.data.length)) return NO_ROOM;
+    return this.#receive(frame) ? this.#answer(frame, ask) : undefined;
+  }
+
+  /**
+   * Takes in a request that came whole, or ends the call if there is no room for it.
+   * With `knownLength` a streamed reply is collected, and goes out as one known-length message (RFC 9292 §3.1).
+   */
+  receiveWhole(frame: Frame, knownLength: boolean): void {
+    this.#knownLength = knownLength;
+    if (this.#roomFor(frame.data.length)) this.#receive(frame);
+    else this.fail(new TacetError('OVERLOADED', 'The gateway has no room for a request this large now. Try again.'));
+  }
+
+  /** Ends the call as broken, and stops its handler. */
+  fail(error: TacetError): void {
+    if (this.#ended) return;
+    this.#end(error);
+    this.#stop.abort(error);
+  }
+
+  /** The caller is done or gone. `error` is for any poll that still waits. */
+  drop(error: TacetError): void {
+    this.#dropped = true;
+    this.fail(error);
+    this.#changed();
+  }
+
+  get #held(): number {
+    return this.#dropped ? 0 : this.#buffers.held + this.#reading + this.#collected;
+  }
+
+  /** An upload is judged by its declared length, so that a large one waits before it holds anything. */
+  #roomFor(slice: number): boolean {
+    if (slice === 0 || this.#ended || this.requestComplete) return true;
+    const bytes = this.#held + REQUEST_COPIES * slice;
+    if (this.#host.budget.tryGrow(this, bytes, REQUEST_COPIES * this.opening.length)) return true;
+    this.deferredAt = this.#clock.now();
+    return false;
+  }
+
+  #receive(frame: Frame): boolean {
+    const before = this.#buffers.moved;
+    try {
+      const kept = this.#buffers.receive(frame);
+      if (this.#buffers.moved > before) this.movedAt = this.#clock.now();
+      const request = this.#buffers.takeRequest();
+      if (request) void this.#serve(request);
+      return kept;
+    } finally {
+      this.#changed();
+    }
+  }
+
+  /** Waits for the reply's bytes for as long as the ask allows, and draws those that are there. */
+  async #answer(frame: Frame, { mode, capacity, until }: Ask): Promise<ReplyFrame | undefined> {
+    const buffers = this.#buffers;
+    const uploading = !buffers.requestComplete && !this.#ended;
+    if (mode === 'run' || mode === 'resume') {
+      if (mode === 'run' && buffers.claimPoll(frame.poll)) this.#run = frame.poll;
+      else if (mode === 'run' || frame.poll === 0) return undefined;
+      if (uploading) return undefined;
+      const from = frame.gap?.offset ?? 0;
+      const superseded = (): boolean => this.#run !== frame.poll || this.#dropped;
+      await this.#until(() => superseded() || buffers.canFetch(1, from), until);
+      return superseded() ? undefined : buffers.fetch(capacity, from);
+    }
+    if (mode === 'store' || !buffers.claimPoll(frame.poll)) return buffers.status();
+    if (frame.gap) return buffers.fetch(capacity, frame.gap.offset, frame.gap.length);
+    if (uploading && mode === 'prompt') return buffers.status();
+    const wanted = mode === 'prompt' ? 1 : capacity - DATA_FRAME_OVERHEAD;
+    await this.#until(() => buffers.canFetch(wanted), until);
+    return buffers.fetch(capacity);
+  }
+
+  async #serve(request: Uint8Array): Promise<void> {
+    try {
+      const { method, path, headers, content: body } = decodeRequest(request);
+      const [opening, openedAt, signal] = [this.opening, this.#openedAt, this.#stop.signal];
+      const reserve = (bytes: number, expected?: number): Promise<void> => this.#reserve(bytes, expected);
+      const reply = await this.#handle({ opening, openedAt, method, path, headers, body, signal, reserve });
+      const head = { status: reply.status, headers: reply.headers };
+      if (reply.body instanceof Uint8Array) this.#write(encodeResponse({ ...head, content: reply.body }));
+      else if (this.#knownLength) this.#write(encodeResponse({ ...head, content: await this.#collect(reply.body) }));
+      else await this.#stream(encodeResponseHead(head), reply.body);
+      this.#end();
+    } catch (error) {
+      if (this.#ended) return;
+      const fault = this.#host.explain(error);
+      this.#end(DOUBTFUL.has(fault.code) ? outcomeUnknown(fault) : fault);
+    }
+  }
+
+  #reserve(bytes: number, expected = bytes): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (bytes <= this.#reading || this.#ended) return resolve();
+      const done = (granted: boolean): void => {
+        if (granted) {
+          [this.#reading, this.movedAt] = [bytes, this.#clock.now()];
+          resolve();
+        } else reject(new TacetError('ABORTED', 'The call was given up before the agent had finished.'));
+      };
+      this.#host.budget.grow(this, { bytes: this.#held - this.#reading + bytes, expected, done });
+    });
+  }
+
+  async #stream(head: Uint8Array, body: AsyncIterable<Uint8Array>): Promise<void> {
+    const buffers = this.#buffers;
+    const hasRoom = (): boolean =>
+      this.#ended ||
+      buffers.unacknowledged < SMALL_BYTES ||
+      (buffers.unacknowledged < REPLY_WINDOW && this.#host.budget.fits(this, this.#held));
+    this.#write(head);
+    for await (const piece of body) {
+      this.#write(encodeContentPiece(piece));
+      // The node's budget can free up with no event on this call, so the wait looks again now and then.
+      while (!hasRoom()) await this.#until(hasRoom, this.#clock.now() + 1000, true);
+      if (this.#ended) return;
+    }
+    this.#write(END_OF_MESSAGE);
+  }
+
+  async #collect(body: AsyncIterable<Uint8Array>): Promise<Uint8Array> {
+    const pieces: Uint8Array[] = [];
+    for await (const piece of body) {
+      if (this.#collected + piece.length > Limits.replyBytes) {
+        const message = `The reply is too long for one message. Use chunked OHTTP. ${MAY_HAVE_RUN}`;
+        throw new TacetError('REPLY_TOO_LARGE', message);
+      }
+      await this.#reserve(piece.length);
+      if (this.#ended) break;
+      pieces.push(piece);
+      this.#collected += piece.length;
+      this.#reading = 0;
+    }
+    return concat(pieces);
+  }
+
+  #write(bytes: Uint8Array): void {
+    // A caller who had nothing to acknowledge has not been keeping anyone waiting.
+    if (this.#buffers.unacknowledged === 0) this.movedAt = this.#clock.now();
+    this.#buffers.write(bytes);
+    [this.#reading, this.#collected] = [0, 0];
+    this.#changed();
+  }
+
+  #end(error?: TacetError): void {
+    this.#ended = true;
+    [this.#reading, this.#collected] = [0, 0];
+    this.#host.budget.stopWaiting(this);
+    this.#buffers.end(error);
+    this.#changed();
+  }
+
+  #changed(): void {
+    const { budget } = this.#host;
+    budget.hold(this, this.#held);
+    for (const check of this.#waiting) check();
+    if (budget.full) this.#host.onFull?.();
+  }
+
+  #until(ready: () => boolean, until: number, always = false): Promise<void> | undefined {
+    if (ready() || until <= this.#clock.now() || (!always && this.#waiting.size >= MAX_WAITING)) return undefined;
+    return new Promise((resolve) => {
+      const finish = (): void => {
+        cancel();
+        this.#waiting.delete(check);
+        resolve();
+      };
+      const check = (): void => {
+        if (ready()) finish();
+      };
+      const cancel = this.#clock.at(until, finish);
+      this.#waiting.add(check);
+    });
+  }
+}
