@@ -7,11 +7,17 @@
  * in specs/ca2a.md. Every fault is a `TacetError` with a stable `code`.
  */
 export { TacetError } from '@tacet/shared/errors';
-export { type AuditReport, type AuditRules, auditRecords } from './audit/index.ts';
-export { Caller, type CallerOptions } from './caller/index.ts';
-export { ChainRefVerifier } from './chain-ref/index.ts';
+export { type AuditReport, type AuditRules, auditRecords } from './audit/audit.ts';
+export { Caller, type CallerOptions } from './caller.ts';
+export { ChainRefVerifier } from './chain-ref.ts';
 export { type Credential, issueCredential, parseChain, SigningKey, verifyChain } from './credentials/index.ts';
-export { CHANNEL_PATH, EXTENSION_URI } from './extension/index.ts';
-export { channelEndpoint, delegationOf, withDelegation } from './middleware/index.ts';
+export { CHANNEL_PATH, EXTENSION_URI } from './extension.ts';
+export { channelEndpoint, delegationOf, withDelegation } from './middleware.ts';
 export { type SignedRecord, signTraceRecord, type TraceRecord, verifyTraceDag } from './records/index.ts';
-export { createVerifier, Refusal, type Verifier, type VerifierHost, type VerifierOptions } from './verifier/index.ts';
+export {
+  createVerifier,
+  Refusal,
+  type Verifier,
+  type VerifierHost,
+  type VerifierOptions,
+} from './verifier/verifier.ts';

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import type { AttestationPolicyOptions, AttesterOptions } from '../src/attestation/index.ts';
-import { Key } from '../src/extension/index.ts';
+import { Key } from '../src/extension.ts';
 import { expectRefusal } from './support/appraisal.ts';
 import { callee, sendOf } from './support/parties.ts';
 import { snpGuest } from './support/snp.ts';

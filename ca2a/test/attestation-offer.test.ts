@@ -12,7 +12,7 @@ import {
   SOFTWARE_MEASUREMENT,
 } from '../src/attestation/index.ts';
 import { bindingOf } from '../src/attestation/offer.ts';
-import { checkChallenge } from '../src/proof/challenge.ts';
+import { checkChallenge } from '../src/proof.ts';
 import { appraise, expectRefusal, KEY, NONCE, offerOf } from './support/appraisal.ts';
 import { fileOf, testRoot } from './support/pki.ts';
 

@@ -5,7 +5,7 @@ import { describe, expect, it } from 'vitest';
 import { describeWith, readVector, vectorPath } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { appraiseSnp } from '../src/attestation/appraise/snp.ts';
-import { derBlocks } from '../src/attestation/files.ts';
+import { derBlocks } from '../src/attestation/evidence.ts';
 import { createAttester, loadAttestationPolicy } from '../src/attestation/index.ts';
 import { bindingOf } from '../src/attestation/offer.ts';
 import { appraise, base64url, expectRefusal, KEY, NONCE, offerOf, withBitFlipped } from './support/appraisal.ts';

@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
-import { auditRecords, drawTree } from '../src/audit/index.ts';
+import { auditRecords, formatTree } from '../src/audit/audit.ts';
 import { issueCredential, Revocations, type SigningKey } from '../src/credentials/index.ts';
-import { nowSeconds } from '../src/encoding/index.ts';
-import { Key } from '../src/extension/index.ts';
+import { nowSeconds } from '../src/encoding.ts';
+import { Key } from '../src/extension.ts';
 import { signRecord, signTraceRecord } from '../src/records/index.ts';
 import { alice, bob, callee, carol, chain, code, root } from './support/parties.ts';
 
@@ -25,7 +25,7 @@ describe("operators' exports", () => {
     expect([roots.length, hops.length, roots[0]!.children.length]).toEqual([1, 4, 3]);
     expect(notChecked).toEqual(['revocation', 'completeness']);
     expect(
-      drawTree(roots)
+      formatTree(roots)
         .split('\n')
         .map((line) => line.slice(0, 10).trim()),
     ).toEqual([expect.stringMatching(/^allowed/), '├─ allowed', '├─ allowed', '└─ REFUSED']);
@@ -111,7 +111,7 @@ describe("operators' exports", () => {
     const params = await c.prepare();
     Object.assign(params.message.metadata, { [Key.parentRecordHash]: 'none', [Key.capability]: '\x1b[2J\nallowed' });
     await c.check(params).catch(() => {});
-    const drawn = drawTree(auditRecords([exports[0], await c.exported()], rules).roots).split('\n');
+    const drawn = formatTree(auditRecords([exports[0], await c.exported()], rules).roots).split('\n');
     expect(drawn).toHaveLength(4);
     expect(drawn[3]).toMatch(/^REFUSED .*\(unproven\).*'\\x1b\[2J\\nallowed'/);
   });

@@ -2,8 +2,7 @@ import { createPublicKey, verify } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { ChainRefVerifier } from '../src/chain-ref/index.ts';
-import { narrows } from '../src/chain-ref/submission.ts';
+import { ChainRefVerifier, narrows } from '../src/chain-ref.ts';
 import { chainHash, signedBytes } from '../src/credentials/credential.ts';
 import {
   issueCredential,
@@ -14,7 +13,7 @@ import {
   verifyChain,
   verifySignature,
 } from '../src/credentials/index.ts';
-import { digestOf, jcs } from '../src/encoding/index.ts';
+import { digestOf, jcs } from '../src/encoding.ts';
 import { alice, bob, chain, code, root, saved } from './support/parties.ts';
 
 describe('keys', () => {

@@ -1,10 +1,10 @@
 import { describe, expect, it } from 'vitest';
 import { describeWith, readVector } from '../../test/support/needs.ts';
-import { Caller } from '../src/caller/index.ts';
+import { Caller } from '../src/caller.ts';
 import { issueCredential } from '../src/credentials/index.ts';
-import { Key } from '../src/extension/index.ts';
-import { proveHolder } from '../src/proof/holder-proof.ts';
-import { ChannelKey } from '../src/sealing/index.ts';
+import { Key } from '../src/extension.ts';
+import { proveHolder } from '../src/proof.ts';
+import { ChannelKey } from '../src/sealing.ts';
 import { alice, bob, callee, chain, code, root, saved, sendOf } from './support/parties.ts';
 import { snpGuest } from './support/snp.ts';
 

@@ -1,7 +1,7 @@
 import { SendMessageRequest } from '@a2a-js/sdk';
 import { ClientFactory, JsonRpcTransportFactory, RestTransportFactory } from '@a2a-js/sdk/client';
 import { describe, expect, it } from 'vitest';
-import { recordIn } from '../src/extension/index.ts';
+import { recordIn } from '../src/extension.ts';
 import { Caller, CHANNEL_PATH, EXTENSION_URI } from '../src/index.ts';
 import { startGuardedAgent } from './support/guarded-agent.ts';
 import { alice, callee, chain, sendOf } from './support/parties.ts';

@@ -1,17 +1,16 @@
 import { expect, it } from 'vitest';
 import { describeWith, readVector, vectorPath } from '../../test/support/needs.ts';
 import { loadAttestationPolicy } from '../src/attestation/index.ts';
-import { auditRecords } from '../src/audit/index.ts';
-import { ChainRefVerifier } from '../src/chain-ref/index.ts';
+import { auditRecords } from '../src/audit/audit.ts';
+import { ChainRefVerifier } from '../src/chain-ref.ts';
 import { signedBytes } from '../src/credentials/credential.ts';
 import { parseChain, parseCredential, readChain, verifyChain } from '../src/credentials/index.ts';
-import { digestOf, jcs, quote } from '../src/encoding/index.ts';
-import { checkChallenge, issueChallenge } from '../src/proof/challenge.ts';
-import { proofBytes, verifyHolder } from '../src/proof/holder-proof.ts';
+import { digestOf, jcs, quote } from '../src/encoding.ts';
+import { checkChallenge, issueChallenge, proofBytes, verifyHolder } from '../src/proof.ts';
 import { parseRecord, recordHash, verifyTraceDag } from '../src/records/index.ts';
-import { ChannelKey } from '../src/sealing/index.ts';
-import { appraiseCaller } from '../src/verifier/caller-attestation.ts';
-import { createVerifier } from '../src/verifier/index.ts';
+import { ChannelKey } from '../src/sealing.ts';
+import { appraiseCaller } from '../src/verifier/decision.ts';
+import { createVerifier } from '../src/verifier/verifier.ts';
 
 const bytes = (hex: string) => Buffer.from(hex, 'hex');
 const hex = (data: Uint8Array) => Buffer.from(data).toString('hex');

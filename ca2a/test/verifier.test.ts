@@ -2,15 +2,15 @@ import { renameSync, writeFileSync } from 'node:fs';
 import { parseJson, RawData } from '@tacet/shared/a2a';
 import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { auditRecords } from '../src/audit/index.ts';
-import { Caller } from '../src/caller/index.ts';
+import { auditRecords } from '../src/audit/audit.ts';
+import { Caller } from '../src/caller.ts';
 import { issueCredential, SigningKey, verifySignature } from '../src/credentials/index.ts';
-import { digestOf, jcs, nowSeconds } from '../src/encoding/index.ts';
-import { decodeHandle, encodeHandle, Key, OwnKey, REQUEST_KEYS } from '../src/extension/index.ts';
+import { digestOf, jcs, nowSeconds } from '../src/encoding.ts';
+import { decodeHandle, encodeHandle, Key, OwnKey, REQUEST_KEYS } from '../src/extension.ts';
 import { TacetError } from '../src/index.ts';
-import { proveHolder } from '../src/proof/holder-proof.ts';
+import { proveHolder } from '../src/proof.ts';
 import { signRecord, verifyReceipt } from '../src/records/index.ts';
-import { ChannelKey } from '../src/sealing/index.ts';
+import { ChannelKey } from '../src/sealing.ts';
 import { alice, bob, callee, carol, chain, code, root, saved, sendOf } from './support/parties.ts';
 
 /** A send as the reference's client makes it: an opaque record id, and nothing of ours. */

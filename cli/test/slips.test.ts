@@ -10,7 +10,7 @@ import { parseAddress } from '@tacet/shared/directory';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 import { z } from 'zod';
 import { loadAttestationPolicy } from '../../ca2a/src/attestation/index.ts';
-import { Caller } from '../../ca2a/src/caller/index.ts';
+import { Caller } from '../../ca2a/src/caller.ts';
 import { issueCredential } from '../../ca2a/src/credentials/index.ts';
 import { alice, callee, root, saved } from '../../ca2a/test/support/parties.ts';
 import { commands } from '../src/commands/index.ts';

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
 
-export type Range = ReturnType<typeof ipaddr.parseCIDR>;
+export type AddressRange = ReturnType<typeof ipaddr.parseCIDR>;
 
 const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
 
@@ -12,7 +12,7 @@ export function isPrivateAddress(text: string): boolean {
 }
 
 /** Reads `192.0.2.0/24`, or a single address. Throws on anything else. */
-export function parseRange(text: string): Range {
+export function parseRange(text: string): AddressRange {
   if (text.includes('/')) return ipaddr.parseCIDR(text);
   const address = ipaddr.process(text);
   return [address, address.kind() === 'ipv4' ? 32 : 128];
@@ -22,7 +22,7 @@ export function parseRange(text: string): Range {
 export const isRange = (text: string): boolean =>
   isIP(text.split('/')[0] ?? '') !== 0 && (!text.includes('/') || ipaddr.isValidCIDR(text));
 
-export function inRanges(text: string, ranges: readonly Range[]): boolean {
+export function inRanges(text: string, ranges: readonly AddressRange[]): boolean {
   if (ranges.length === 0 || !ipaddr.isValid(text)) return false;
   const address = ipaddr.process(text);
   return ranges.some((range) => range[0].kind() === address.kind() && address.match(range));
@@ -38,7 +38,7 @@ export function clientKey(text: string, ipv6Prefix: number): string {
 }
 
 /** The nearest hop of `X-Forwarded-For` that is no trusted proxy. Whatever is left of it, the client wrote. */
-export function forwardedClient(header: string, trusted: readonly Range[]): string | undefined {
+export function forwardedClient(header: string, trusted: readonly AddressRange[]): string | undefined {
   // Some balancers append the port.
   const hops = header.split(',').map((hop) => hop.trim().replace(/^\[(.*)\](?::\d+)?$|^([\d.]+):\d+$/, '$1$2'));
   const client = hops.findLast((hop) => !inRanges(hop, trusted)) ?? hops[0];

@@ -1,13 +1,13 @@
 import { type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
 import { silentLogger } from '@tacet/runtime/log';
 import { MediaType } from '@tacet/shared/http';
+import { Faults, type RelayFault } from './answer.ts';
 import type { RelayOptions } from './config.ts';
 import { Documents } from './documents.ts';
-import { type Fault, Faults } from './faults.ts';
 import { checkRelay } from './relay.ts';
 
 /** A gateway may start after its relay. */
-const NOT_UP: readonly Fault[] = [Faults.refused, Faults.unreachable, Faults.connectTimeout];
+const NOT_UP: readonly RelayFault[] = [Faults.refused, Faults.unreachable, Faults.connectTimeout];
 
 /** Checks settings and their files as a start would, then asks each gateway for its keys as a client's GET would. */
 export async function tryGateways(options: RelayOptions): Promise<Finding[]> {

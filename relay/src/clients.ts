@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { RateLimiter } from '@tacet/runtime/limits';
-import { clientKey, forwardedClient, inRanges, parseRange, type Range } from './addresses.ts';
-import { Tally } from './counters.ts';
+import { type AddressRange, clientKey, forwardedClient, inRanges, parseRange } from './addresses.ts';
+import { OpenCounts } from './counters.ts';
 import type { ClientPlan } from './plan.ts';
 
 const REMEMBERED_HEADER = 128;
@@ -15,13 +15,13 @@ interface Arrival {
 /** The limits on each client address. Addresses stay in this object's memory, and only while they count. */
 export class Clients {
   #plan: ClientPlan;
-  #trusted: readonly Range[];
+  #trusted: readonly AddressRange[];
   #peers = new WeakMap<Socket, { key: string; trusted: boolean }>();
   /** This second's `X-Forwarded-For` values, so that each is parsed once and not for every cell. */
   readonly #forwarded = new Map<string, string>();
   readonly #requests = new RateLimiter();
-  readonly #connections = new Tally();
-  readonly #streams = new Tally();
+  readonly #connections = new OpenCounts();
+  readonly #streams = new OpenCounts();
 
   constructor(plan: ClientPlan) {
     this.#plan = plan;

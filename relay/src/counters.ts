@@ -1,5 +1,5 @@
 /** Counts by key. A key is forgotten when its count returns to zero. */
-export class Tally {
+export class OpenCounts {
   readonly #counts = new Map<string, number>();
 
   /** Adds one unless the count has reached `limit`. */

@@ -1,12 +1,13 @@
+import { hash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { SpanStatusCode, trace } from '@opentelemetry/api';
 import type { Logger } from '@tacet/runtime/log';
+import { RelayRule } from '@tacet/shared/consistency';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Pool } from 'undici';
+import { Faults, gatewayFault, type RelayFault } from './answer.ts';
 import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
-import { type Copy, ServedDirectory } from './directory.ts';
-import { type Fault, Faults, gatewayFault } from './faults.ts';
-import type { GatewayPlan } from './plan.ts';
+import type { TenantPlan } from './plan.ts';
 import { isErrorStatus } from './post.ts';
 
 const FETCH_TIMEOUT_MS = 10_000;
@@ -17,7 +18,7 @@ const RETRY_MS = 1000;
 export type DocumentType = typeof MediaType.directory | typeof MediaType.keys;
 
 /** A directory or key list, the gateway's refusal to give one, or the relay's failure to ask. */
-export type Document = Copy | { readonly status: number } | { readonly fault: Fault };
+export type Document = Copy | { readonly status: number } | { readonly fault: RelayFault };
 
 export type GetDocument = (path: string, type: DocumentType) => Promise<Document>;
 
@@ -61,7 +62,7 @@ export class SharedCopy {
 }
 
 interface Source {
-  readonly plan: GatewayPlan;
+  readonly plan: TenantPlan;
   readonly pool: Pool;
   readonly directory: ServedDirectory;
   readonly copies: Readonly<Record<DocumentType, SharedCopy>>;
@@ -77,7 +78,7 @@ export class Documents {
   }
 
   /** Clients keep their keys through a reload, so what was served at a path is remembered while the path stays. */
-  configure(gateways: readonly GatewayPlan[]): void {
+  configure(gateways: readonly TenantPlan[]): void {
     const earlier = new Map(this.#sources);
     for (const [path, { plan, pool }] of this.#sources) {
       if (gateways.some((wanted) => isDeepStrictEqual(wanted, plan))) continue;
@@ -105,7 +106,7 @@ export class Documents {
   }
 }
 
-function openSource(plan: GatewayPlan, directory: ServedDirectory): Source {
+function openSource(plan: TenantPlan, directory: ServedDirectory): Source {
   const pool = new Pool(new URL(plan.url).origin, {
     connect: { ...connectOptions(plan), timeout: CONNECT_TIMEOUT_MS },
     maxResponseSize: Limits.directoryBytes,
@@ -123,7 +124,7 @@ function openSource(plan: GatewayPlan, directory: ServedDirectory): Source {
   return { plan, pool, directory, copies };
 }
 
-async function fetchDocument(pool: Pool, plan: GatewayPlan, type: DocumentType): Promise<Document> {
+async function fetchDocument(pool: Pool, plan: TenantPlan, type: DocumentType): Promise<Document> {
   const url = new URL(plan.url);
   const { statusCode, headers, body } = await pool.request({
     method: 'GET',
@@ -134,4 +135,61 @@ async function fetchDocument(pool: Pool, plan: GatewayPlan, type: DocumentType):
   if (statusCode === 200 && mediaTypeOf(headers['content-type']) === type) return { body: await body.bytes() };
   await body.dump();
   return isErrorStatus(statusCode) ? { status: statusCode } : { fault: Faults.badAnswer };
+}
+
+const WARNINGS = {
+  replaces: 'The gateway has retired its keys. Its clients wait until none can be calling under the old ones.',
+  'goes back':
+    'The gateway sent a directory with keys that it had retired, so clients get the earlier one. ' +
+    'If it was restored from a backup, or two gateways answer at its URL, its operator should run `tacet keys retire`.',
+  contradicts:
+    'The gateway sent other keys for a time that it had already published, so clients get the earlier directory. ' +
+    'Its operator can start afresh with `tacet keys retire`.',
+  untimely: "The gateway's directory has no key for now. Its clock or this relay's is wrong.",
+};
+
+export interface Copy {
+  readonly body: Uint8Array;
+  /** The body's hash, by which a client that has it already says so. */
+  readonly tag?: string;
+  /** How long calls under a directory must still wait, if the relay knows. */
+  readonly waitMs?: number | undefined;
+}
+
+/** The directory that a gateway's clients get: the last one that did not go back on what they were given before. */
+export class ServedDirectory {
+  readonly #rule = new RelayRule();
+  readonly #name: string;
+  readonly #logger: Logger;
+  readonly #unreadable = new WeakSet<Uint8Array>();
+  #accepted: Copy | undefined;
+  #warned: string | undefined;
+
+  constructor(name: string, logger: Logger) {
+    this.#name = name;
+    this.#logger = logger;
+  }
+
+  gatewayMoved(): void {
+    this.#rule.gatewayMoved();
+  }
+
+  /** Takes what the gateway sent. It is decoded as a client decodes it, so that both read the same thing. */
+  offer(body: Uint8Array): void {
+    const now = Date.now();
+    const standing = this.#rule.offer(new TextDecoder().decode(body), now);
+    if (standing === 'unreadable') this.#unreadable.add(body);
+    if (standing === 'follows' || standing === 'replaces')
+      this.#accepted = { body, tag: `"${hash('sha256', body, 'base64url')}"` };
+    const news = standing === 'follows' && !this.#rule.isCurrent(now) ? 'untimely' : standing;
+    const warning = (WARNINGS as Record<string, string>)[news];
+    if (warning && warning !== this.#warned) this.#logger.warn({ gateway: this.#name }, warning);
+    this.#warned = warning;
+  }
+
+  /** What a client gets in place of a body that was offered. */
+  serve(offered: Uint8Array): Copy {
+    if (!this.#accepted || this.#unreadable.has(offered)) return { body: offered };
+    return { ...this.#accepted, waitMs: this.#rule.serve(Date.now()) };
+  }
 }

@@ -1,11 +1,11 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Readable } from 'node:stream';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
+import { Faults, type RelayFault } from './answer.ts';
 import type { Clients } from './clients.ts';
 import type { Deadlines } from './counters.ts';
-import { type Fault, Faults } from './faults.ts';
 import { HttpAnswer, refuse } from './respond.ts';
-import type { Tenant } from './tenant.ts';
-import { UploadBody } from './upload.ts';
+import type { Tenant } from './tenants.ts';
 
 /** What all tenants share on the clients' side. */
 export interface Front {
@@ -22,7 +22,7 @@ export function forward(request: IncomingMessage, response: ServerResponse, tena
   const chunked = type === MediaType.chunkedRequest;
   const length = declared === undefined ? undefined : Number(declared);
 
-  let fault: Fault | undefined;
+  let fault: RelayFault | undefined;
   if (!front.clients.admitRequest(request)) fault = Faults.clientRate;
   else if (!chunked && type !== MediaType.request) fault = Faults.mediaType;
   else fault = tenant.refusal(chunked, length);
@@ -92,7 +92,7 @@ function forwardStream(
 }
 
 /** Takes a stream's place with its tenant and its address. Returns the way to give both back, or the refusal. */
-export function admitStream(request: IncomingMessage, tenant: Tenant, front: Front): (() => void) | Fault {
+export function admitStream(request: IncomingMessage, tenant: Tenant, front: Front): (() => void) | RelayFault {
   if (!tenant.hasRoomForStream) return Faults.gatewayStreams;
   const release = front.clients.admitStream(request);
   if (!release) return Faults.clientStreams;
@@ -108,7 +108,7 @@ function turnAway(
   response: ServerResponse,
   tenant: Tenant,
   front: Front,
-  fault: Fault,
+  fault: RelayFault,
 ): void {
   tenant.noteFault(fault);
   refuse(response, fault);
@@ -123,4 +123,65 @@ export function discardRest(request: IncomingMessage, front: Front): void {
   };
   front.arriving.add(expire);
   request.once('close', () => front.arriving.delete(expire)).resume();
+}
+
+interface Sender {
+  pause(): unknown;
+  resume(): unknown;
+}
+
+/**
+ * A request body on its way through. It slows the sender to the gateway's pace, and gives up on one that
+ * sends too much or falls silent. The gateway sees it end only if `finish` is called.
+ */
+export class UploadBody extends Readable {
+  readonly #sender: Sender;
+  readonly #tenant: Tenant;
+  readonly #refuse: (fault: RelayFault) => void;
+  readonly #silence: NodeJS.Timeout;
+  #bytes = 0;
+  #senderPaused = false;
+
+  constructor(sender: Sender, tenant: Tenant, readTimeoutMs: number, refuse: (fault: RelayFault) => void) {
+    super({ highWaterMark: 64 * 1024 });
+    this.#sender = sender;
+    this.#tenant = tenant;
+    this.#refuse = refuse;
+    this.#silence = setTimeout(() => this.#senderPaused || refuse(Faults.slowSender), readTimeoutMs);
+    // undici destroys the body with the exchange's error, which it also reports to the handler.
+    this.on('error', () => {});
+  }
+
+  add(bytes: Uint8Array): void {
+    if (this.destroyed) return;
+    this.#bytes += bytes.length;
+    if (this.#bytes > this.#tenant.plan.maxBodyBytes) {
+      this.#refuse(Faults.tooLarge);
+      return;
+    }
+    this.#tenant.usage.bytesUp += bytes.length;
+    this.#silence.refresh();
+    if (this.push(bytes)) return;
+    this.#senderPaused = true;
+    this.#sender.pause();
+  }
+
+  finish(): void {
+    clearTimeout(this.#silence);
+    if (this.#bytes === 0) this.#refuse(Faults.empty);
+    else this.push(null);
+  }
+
+  override _read(): void {
+    if (!this.#senderPaused) return;
+    this.#senderPaused = false;
+    this.#silence.refresh();
+    this.#sender.resume();
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    clearTimeout(this.#silence);
+    this.#sender.resume();
+    done(error);
+  }
 }

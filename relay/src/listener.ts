@@ -3,7 +3,7 @@ import { createSecureServer, type Http2SecureServer, type ServerHttp2Session } f
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { listen, WebSocketsOnly } from '@tacet/runtime/net';
-import type { Plan } from './plan.ts';
+import type { RelayPlan } from './plan.ts';
 
 /** Longer than the minute for which load balancers keep a connection, so that they close it first. */
 const IDLE_MS = 75_000;
@@ -17,13 +17,13 @@ export interface Handlers {
 }
 
 /** The clients' port: HTTP/1.1, and with TLS also HTTP/2. */
-export class Listener {
+export class RelayListener {
   readonly #server: Server | Http2SecureServer;
   readonly #sockets = new Set<Socket>();
   readonly #sessions = new Set<ServerHttp2Session>();
   #maxConnections = 0;
 
-  constructor(plan: Plan, handlers: Handlers) {
+  constructor(plan: RelayPlan, handlers: Handlers) {
     const server = plan.tls ? this.#secureServer(plan) : createServer({ IncomingMessage: WebSocketsOnly });
     this.#server = server;
     Object.assign(server, { keepAliveTimeout: IDLE_MS, requestTimeout: UPLOAD_MS, connectionsCheckingInterval: 1000 });
@@ -40,14 +40,14 @@ export class Listener {
     });
   }
 
-  configure(plan: Plan): void {
+  configure(plan: RelayPlan): void {
     this.#maxConnections = plan.maxConnections;
     Object.assign(this.#server, { headersTimeout: plan.readTimeoutMs });
     if (plan.tls && 'setSecureContext' in this.#server) this.#server.setSecureContext(plan.tls);
   }
 
   /** Resolves to the origin. */
-  async listen(plan: Plan): Promise<string> {
+  async listen(plan: RelayPlan): Promise<string> {
     return (await listen(this.#server, plan)).url;
   }
 
@@ -67,7 +67,7 @@ export class Listener {
     for (const socket of this.#sockets) socket.destroy();
   }
 
-  #secureServer(plan: Plan): Http2SecureServer {
+  #secureServer(plan: RelayPlan): Http2SecureServer {
     const server = createSecureServer({
       ...plan.tls,
       allowHTTP1: true,

@@ -4,9 +4,9 @@ import { checkUrl, isLoopback, loadTls, readKeyPair } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { isPrivateAddress } from './addresses.ts';
-import { GATEWAY_DEFAULTS, type GatewayConfig, type RelayConfig } from './config.ts';
+import { GATEWAY_DEFAULTS, type RelayConfig, type TenantConfig } from './config.ts';
 
-export interface GatewayPlan {
+export interface TenantPlan {
   /** For logs and metrics. */
   readonly name: string;
   /** Where clients find it on the relay. */
@@ -37,7 +37,7 @@ export interface ClientPlan {
 }
 
 /** Settings with every file read and every rule checked, so that applying them cannot fail halfway. */
-export interface Plan {
+export interface RelayPlan {
   readonly host: string;
   readonly port: number;
   readonly tls: { readonly cert: string; readonly key: string } | undefined;
@@ -46,13 +46,13 @@ export interface Plan {
   readonly readTimeoutMs: number;
   readonly drainTimeoutMs: number;
   readonly clients: ClientPlan;
-  readonly gateways: readonly GatewayPlan[];
+  readonly gateways: readonly TenantPlan[];
 }
 
 /** No configured name can start with an underscore. */
 const UNNAMED = '_default';
 
-export function makePlan(config: RelayConfig): Plan {
+export function makePlan(config: RelayConfig): RelayPlan {
   const entries = Object.entries({ ...(config.gateway && { [UNNAMED]: config.gateway }), ...config.gateways });
   if (entries.length === 0) throw configError('The relay has no gateway. Give --gateway URL, or gateways in --config.');
   if (entries.length > 1 && (config.gatewaySecret || config.gatewaySecretFile)) {
@@ -77,7 +77,7 @@ export function makePlan(config: RelayConfig): Plan {
   };
 }
 
-function planGateway(name: string, own: GatewayConfig, config: RelayConfig): GatewayPlan {
+function planGateway(name: string, own: TenantConfig, config: RelayConfig): TenantPlan {
   const where = name === UNNAMED ? 'gateway' : `gateways.${name}`;
   const setting = <K extends keyof typeof GATEWAY_DEFAULTS>(key: K): (typeof GATEWAY_DEFAULTS)[K] =>
     (own[key] ?? config[key] ?? GATEWAY_DEFAULTS[key]) as (typeof GATEWAY_DEFAULTS)[K];
@@ -112,7 +112,7 @@ function planGateway(name: string, own: GatewayConfig, config: RelayConfig): Gat
   };
 }
 
-function bearerSecret(where: string, own: GatewayConfig, config: RelayConfig): string | undefined {
+function bearerSecret(where: string, own: TenantConfig, config: RelayConfig): string | undefined {
   const [text, file] =
     own.secret || own.secretFile ? [own.secret, own.secretFile] : [config.gatewaySecret, config.gatewaySecretFile];
   if (text && file) throw configError(`${where} has both a secret and a secret file. Keep one.`);
@@ -123,7 +123,7 @@ function bearerSecret(where: string, own: GatewayConfig, config: RelayConfig): s
   return secret;
 }
 
-function gatewayTls(where: string, own: GatewayConfig, config: RelayConfig): GatewayPlan['tls'] {
+function gatewayTls(where: string, own: TenantConfig, config: RelayConfig): TenantPlan['tls'] {
   const ca = own.ca ?? config.ca;
   const { clientCert, clientKey } = own.clientCert || own.clientKey ? own : config;
   if (!clientCert !== !clientKey) throw configError(`${where} needs clientCert and clientKey together.`);

@@ -2,15 +2,14 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { type Dispatcher, Pool } from 'undici';
-import type { Answer, Exchange } from './answer.ts';
+import { type ClientAnswer, type Exchange, Faults, gatewayFault, type RelayFault } from './answer.ts';
 import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
-import { type Fault, Faults, gatewayFault } from './faults.ts';
-import type { GatewayPlan } from './plan.ts';
+import type { TenantPlan } from './plan.ts';
 
 /** The largest unchunked response: an agent's largest answer, with room for its headers and padding. */
 export const RESPONSE_BYTES = Limits.replyBytes + 1024 * 1024;
 
-export interface Upload {
+export interface StreamedBody {
   readonly chunked: boolean;
   readonly length: number | undefined;
   readonly body: Readable;
@@ -25,7 +24,7 @@ export class Poster {
   readonly #plain: Record<string, string>;
   readonly #chunked: Record<string, string>;
 
-  constructor(plan: GatewayPlan) {
+  constructor(plan: TenantPlan) {
     const url = new URL(plan.url);
     const options: Pool.Options = {
       connect: { ...connectOptions(plan), timeout: CONNECT_TIMEOUT_MS },
@@ -39,12 +38,12 @@ export class Poster {
     this.#chunked = { 'content-type': MediaType.chunkedRequest, incremental: '?1', ...credentials(plan) };
   }
 
-  cell(body: Uint8Array, answer: Answer): void {
+  cell(body: Uint8Array, answer: ClientAnswer): void {
     const request = { method: 'POST', path: this.#path, headers: this.#plain, body };
     this.#cells.dispatch(request, new Posted(MediaType.response, answer));
   }
 
-  stream({ chunked, length, body }: Upload, answer: Answer): Exchange {
+  stream({ chunked, length, body }: StreamedBody, answer: ClientAnswer): Exchange {
     const base = chunked ? this.#chunked : this.#plain;
     const headers = length === undefined ? base : { ...base, 'content-length': String(length) };
     const posted = new Posted(chunked ? MediaType.chunkedResponse : MediaType.response, answer);
@@ -60,12 +59,12 @@ export class Poster {
 /** Passes one response on: its status, its media type and its bytes, and no other field. */
 class Posted implements Dispatcher.DispatchHandler, Exchange {
   readonly #expected: string;
-  readonly #answer: Answer;
+  readonly #answer: ClientAnswer;
   #controller: Dispatcher.DispatchController | undefined;
   #room = RESPONSE_BYTES;
   #finished = false;
 
-  constructor(expected: string, answer: Answer) {
+  constructor(expected: string, answer: ClientAnswer) {
     this.#expected = expected;
     this.#answer = answer;
   }
@@ -74,7 +73,7 @@ class Posted implements Dispatcher.DispatchHandler, Exchange {
     if (!this.#finished) this.#controller?.resume();
   }
 
-  abort(fault: Fault): void {
+  abort(fault: RelayFault): void {
     if (this.#finished) return;
     this.#stop();
     this.#answer.fail(fault);

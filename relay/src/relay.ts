@@ -3,7 +3,7 @@ import { parseSettings } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { type RelayOptions, relaySchema } from './config.ts';
 import { Documents } from './documents.ts';
-import { makePlan, type Plan } from './plan.ts';
+import { makePlan, type RelayPlan } from './plan.ts';
 import { startServer } from './server.ts';
 import { observeUsage, totalsOf } from './usage.ts';
 
@@ -65,8 +65,9 @@ export async function startRelay(
 }
 
 /** Checks settings and the files that they name, as starting would, without listening or connecting. */
-export function checkRelay(options: RelayOptions): Plan {
+export function checkRelay(options: RelayOptions): RelayPlan {
   return makePlan(parseSettings(relaySchema, options));
 }
 
-const listenerOf = ({ host, port, workers, tls }: Plan): string => JSON.stringify([host, port, workers, Boolean(tls)]);
+const listenerOf = ({ host, port, workers, tls }: RelayPlan): string =>
+  JSON.stringify([host, port, workers, Boolean(tls)]);

@@ -2,14 +2,17 @@
 import { createLogger } from '@tacet/runtime/log';
 import { messageOf } from '@tacet/shared/errors';
 import type { Document, GetDocument } from './documents.ts';
-import type { Plan } from './plan.ts';
+import type { RelayPlan } from './plan.ts';
 import { type RelayServer, startServer } from './server.ts';
-import { loadOf, type Sample } from './usage.ts';
-import type { FromWorker, ToWorker } from './worker-messages.ts';
+import { loadOf, type UsageSample } from './usage.ts';
+import type { FromWorker, ToWorker } from './workers.ts';
 
 const send = (message: FromWorker, then = (): void => {}): void => void process.send?.(message, then);
 
-const samplesOf = (server?: RelayServer): Sample[] => [...(server?.samples() ?? []), ...loadOf(process.argv[2] ?? '')];
+const samplesOf = (server?: RelayServer): UsageSample[] => [
+  ...(server?.samples() ?? []),
+  ...loadOf(process.argv[2] ?? ''),
+];
 
 const asked = new Map<string, { promise: Promise<Document>; resolve(document: Document): void }>();
 
@@ -39,7 +42,7 @@ const getDocument: GetDocument = (path, mediaType) => {
   return promise;
 };
 
-async function start(plan: Plan, logLevel: string): Promise<RelayServer | undefined> {
+async function start(plan: RelayPlan, logLevel: string): Promise<RelayServer | undefined> {
   const logger = createLogger();
   logger.level = logLevel;
   try {

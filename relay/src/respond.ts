@@ -1,8 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Limits, MediaType } from '@tacet/shared/http';
-import type { Answer, Exchange } from './answer.ts';
-import { describeFault, type Fault, Faults } from './faults.ts';
-import type { Tenant } from './tenant.ts';
+import { type ClientAnswer, describeFault, type Exchange, Faults, type RelayFault } from './answer.ts';
+import type { Tenant } from './tenants.ts';
 
 /** Longer than a document may take to fetch. */
 const UNREAD_MS = 15_000;
@@ -17,7 +16,7 @@ function writeHead(response: ServerResponse<IncomingMessage>, status: number, fi
   response.writeHead(status, response.req.headers.origin === undefined ? fields : { ...fields, ...CORS_FIELDS });
 }
 
-export function refuse(response: ServerResponse, fault: Fault): void {
+export function refuse(response: ServerResponse, fault: RelayFault): void {
   if (isGone(response)) return;
   const { headers, body } = describeFault(fault);
   writeHead(response, fault.status, headers);
@@ -57,7 +56,7 @@ function isGone(response: ServerResponse): boolean {
 }
 
 /** Answers a client over HTTP. */
-export class HttpAnswer implements Answer {
+export class HttpAnswer implements ClientAnswer {
   readonly #response: ServerResponse;
   readonly #tenant: Tenant;
   readonly #finished: () => void;
@@ -126,7 +125,7 @@ export class HttpAnswer implements Answer {
     this.#finished();
   }
 
-  fail(fault: Fault): void {
+  fail(fault: RelayFault): void {
     this.#tenant.noteFault(fault);
     if (this.#started) cut(this.#response);
     else refuse(this.#response, fault);

@@ -5,8 +5,8 @@ import { KEYS_WAIT_FIELD, MediaType } from '@tacet/shared/http';
 import { type Context, Hono } from 'hono';
 import { accepts } from 'hono/accepts';
 import { cors } from 'hono/cors';
+import { describeFault, Faults, type RelayFault } from './answer.ts';
 import type { DocumentType, GetDocument } from './documents.ts';
-import { describeFault, type Fault, Faults } from './faults.ts';
 import { CORS_FIELDS, cutIfUnread } from './respond.ts';
 
 /** Everything at a gateway's path but POST: documents and preflights. */
@@ -49,7 +49,7 @@ function wantedType(context: Context): DocumentType {
   return accepts(context, { header: 'Accept', supports, default: MediaType.directory }) as DocumentType;
 }
 
-function refusal(fault: Fault): Response {
+function refusal(fault: RelayFault): Response {
   const { headers, body } = describeFault(fault);
   return new Response(body, { status: fault.status, headers });
 }

@@ -1,17 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
+import { Faults, type RelayFault } from './answer.ts';
 import { Clients } from './clients.ts';
 import { Deadlines } from './counters.ts';
 import type { GetDocument } from './documents.ts';
-import { type Fault, Faults } from './faults.ts';
 import { discardRest, type Front, forward } from './forward.ts';
-import { type Handlers, Listener } from './listener.ts';
-import type { Plan } from './plan.ts';
+import { type Handlers, RelayListener } from './listener.ts';
+import type { RelayPlan } from './plan.ts';
 import { closeWithConnection, refuse } from './respond.ts';
 import { createRoutes } from './routes.ts';
 import { Tenants } from './tenants.ts';
 import { openTunnel, refuseUpgrade } from './tunnel.ts';
-import type { Sample } from './usage.ts';
+import type { UsageSample } from './usage.ts';
 
 /** With 16 KiB to a cell, senders who stall can hold 64 MiB. */
 const ARRIVING_BODIES = 4096;
@@ -19,13 +19,13 @@ const ARRIVING_BODIES = 4096;
 /** The part of a relay that serves clients: one process, or several behind one port. */
 export interface RelayServer {
   readonly url: string;
-  configure(plan: Plan): void;
-  samples(): Sample[];
+  configure(plan: RelayPlan): void;
+  samples(): UsageSample[];
   /** Stops accepting, lets open requests finish for up to `graceMs`, and cuts the rest. */
   close(graceMs: number): Promise<void>;
 }
 
-export async function startServer(plan: Plan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
+export async function startServer(plan: RelayPlan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
   const tenants = new Tenants(logger);
   const front: Front = {
     clients: new Clients(plan.clients),
@@ -35,7 +35,7 @@ export async function startServer(plan: Plan, getDocument: GetDocument, logger: 
   const routes = createRoutes(getDocument, logger);
   let draining = false;
 
-  const counted = (fault: Fault, gateway = ''): Fault => {
+  const counted = (fault: RelayFault, gateway = ''): RelayFault => {
     tenants.usage(gateway).countFault(fault);
     return fault;
   };
@@ -63,7 +63,7 @@ export async function startServer(plan: Plan, getDocument: GetDocument, logger: 
     admit: (socket) => front.clients.admitConnection(socket),
   };
 
-  const listener = new Listener(plan, handlers);
+  const listener = new RelayListener(plan, handlers);
   const url = await listener.listen(plan);
   tenants.configure(plan.gateways, 0);
   const clock = setInterval(() => {

@@ -1,9 +1,107 @@
 import { isDeepStrictEqual } from 'node:util';
-import { Budget } from '@tacet/runtime/limits';
+import { Budget, RateLimiter, type Share } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
-import type { GatewayPlan } from './plan.ts';
-import { LARGE_REPLY_BYTES, Tenant } from './tenant.ts';
-import { type Sample, samplesOf, Usage } from './usage.ts';
+import { type ClientAnswer, type Exchange, Faults, type RelayFault } from './answer.ts';
+import type { TenantPlan } from './plan.ts';
+import { Poster, RESPONSE_BYTES, type StreamedBody } from './post.ts';
+import { Trunk } from './trunk.ts';
+import { samplesOf, Usage, type UsageSample } from './usage.ts';
+
+/** No one tenant can leave the others without room for the largest reply. */
+export const LARGE_REPLY_BYTES = { each: 2 * RESPONSE_BYTES, all: 3 * RESPONSE_BYTES };
+const WARN_EVERY_MS = 60_000;
+
+/** One gateway, with connections and limits that it shares with no other. */
+export class Tenant {
+  readonly plan: TenantPlan;
+  readonly usage: Usage;
+  /** For trunk replies that are larger than a cell, while they arrive or wait for a slow client. */
+  readonly room: Share;
+  readonly #logger: Logger;
+  readonly #poster: Poster;
+  readonly #trunk: Trunk | undefined;
+  readonly #warned = new Set<string>();
+  #warnedSince = performance.now();
+  readonly #requests = new RateLimiter();
+
+  constructor(plan: TenantPlan, usage: Usage, largeReplies: Budget, logger: Logger) {
+    this.plan = plan;
+    this.usage = usage;
+    this.room = largeReplies.share(this, LARGE_REPLY_BYTES.each);
+    this.#logger = logger;
+    this.#poster = new Poster(plan);
+    this.#trunk = plan.trunkSockets > 0 ? new Trunk(plan, usage, this.room) : undefined;
+  }
+
+  /** Why a request cannot be taken, judged from its head alone. */
+  refusal(chunked: boolean, length: number | undefined): RelayFault | undefined {
+    if (chunked && !this.plan.chunked) return Faults.chunkedRefused;
+    if (length === 0) return Faults.empty;
+    if (length !== undefined && length > this.plan.maxBodyBytes) return Faults.tooLarge;
+    if (this.plan.rate > 0 && !this.#requests.admit(this.plan.rate)) return Faults.gatewayRate;
+    return undefined;
+  }
+
+  /** Takes a place for a cell, which the caller gives back by lowering `usage.cellsInFlight`. */
+  admitCell(): boolean {
+    if (this.usage.cellsInFlight >= this.plan.maxInFlight) return false;
+    this.usage.cellsInFlight++;
+    return true;
+  }
+
+  get hasRoomForStream(): boolean {
+    return this.usage.streams < this.plan.maxStreams;
+  }
+
+  sendCell(cell: Uint8Array, answer: ClientAnswer): void {
+    this.usage.requests.cell++;
+    this.usage.bytesUp += cell.length;
+    if (!this.#trunk?.send(cell, answer)) this.#poster.cell(cell, answer);
+  }
+
+  sendStream(kind: 'stream' | 'tunnel', upload: StreamedBody, answer: ClientAnswer): Exchange {
+    this.usage.requests[kind]++;
+    return this.#poster.stream(upload, answer);
+  }
+
+  noteFault(fault: RelayFault): void {
+    this.usage.countFault(fault);
+    if (fault.status > 501) this.#warn(fault.detail);
+  }
+
+  noteStatus(status: number): void {
+    if (status !== 401 && status !== 403) return;
+    const { secret, tls } = this.plan;
+    const shown = [secret && 'secret', tls.cert && 'certificate'].filter(Boolean).join(' or ');
+    const credentials = shown
+      ? `it refuses the relay's ${shown}`
+      : 'it takes requests only from a relay that it knows, and this one has no credentials for it';
+    // Some gateways give these statuses where RFC 9458 §5.3 has the key problem, and a relay cannot tell which is meant.
+    const key = 'a client sealed its request to a key id that the gateway does not hold, and needs the current keys';
+    this.#warn(
+      `The gateway answered ${status}. Either ${shown ? `${credentials}, or ${key}` : `${key}, or ${credentials}`}.`,
+    );
+  }
+
+  nextSecond(): void {
+    this.#trunk?.tick();
+    if (performance.now() - this.#warnedSince < WARN_EVERY_MS) return;
+    this.#warned.clear();
+    this.#warnedSince = performance.now();
+  }
+
+  close(): Promise<void> {
+    this.#trunk?.close();
+    return this.#poster.close();
+  }
+
+  // A line for each request would be a record of traffic.
+  #warn(message: string): void {
+    if (this.#warned.has(message)) return;
+    this.#warned.add(message);
+    this.#logger.warn({ gateway: this.plan.name }, message);
+  }
+}
 
 /** The tenants by path, across reloads. */
 export class Tenants {
@@ -20,7 +118,7 @@ export class Tenants {
   }
 
   /** Keeps each tenant whose settings are unchanged, along with its connections. */
-  configure(gateways: readonly GatewayPlan[], graceMs: number): void {
+  configure(gateways: readonly TenantPlan[], graceMs: number): void {
     for (const [path, tenant] of this.#byPath) {
       if (gateways.some((plan) => isDeepStrictEqual(plan, tenant.plan))) continue;
       this.#byPath.delete(path);
@@ -46,7 +144,7 @@ export class Tenants {
     return [...this.#usage.values()].some((usage) => usage.cellsInFlight + usage.streams > 0);
   }
 
-  samples(): Sample[] {
+  samples(): UsageSample[] {
     return [...this.#usage].flatMap(([name, usage]) => samplesOf(name, usage));
   }
 

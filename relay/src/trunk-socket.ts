@@ -3,9 +3,8 @@ import type { Share } from '@tacet/runtime/limits';
 import { Limits, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
 import { decodeTrunkReply, encodeTrunkCell, TRUNK_DRAIN, TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
 import { type ClientOptions, WebSocket } from 'ws';
-import type { Answer } from './answer.ts';
+import { type ClientAnswer, Faults } from './answer.ts';
 import { CONNECT_TIMEOUT_MS } from './connect.ts';
-import { Faults } from './faults.ts';
 import { isErrorStatus, RESPONSE_BYTES } from './post.ts';
 
 const PING_MS = 15_000;
@@ -24,7 +23,7 @@ export interface TrunkSocketEvents {
 /** One WebSocket of a trunk, and the cells that wait on it. */
 export class TrunkSocket {
   readonly #ws: WebSocket;
-  readonly #waiting = new Map<number, { answer: Answer; sentAt: number }>();
+  readonly #waiting = new Map<number, { answer: ClientAnswer; sentAt: number }>();
   #socket: Socket | undefined;
   #nextId = 0;
   #retired = false;
@@ -88,7 +87,7 @@ export class TrunkSocket {
     this.#socket?.uncork();
   }
 
-  send(cell: Uint8Array, answer: Answer): void {
+  send(cell: Uint8Array, answer: ClientAnswer): void {
     const id = this.#nextId;
     this.#nextId = (id + 1) >>> 0;
     this.#waiting.set(id, { answer, sentAt: performance.now() });

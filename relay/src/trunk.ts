@@ -1,9 +1,8 @@
 import { backoffMs, type Share } from '@tacet/runtime/limits';
 import type { ClientOptions } from 'ws';
-import type { Answer } from './answer.ts';
+import { type ClientAnswer, Faults } from './answer.ts';
 import { connectOptions, credentials } from './connect.ts';
-import { Faults } from './faults.ts';
-import type { GatewayPlan } from './plan.ts';
+import type { TenantPlan } from './plan.ts';
 import { TrunkSocket } from './trunk-socket.ts';
 import type { Usage } from './usage.ts';
 
@@ -16,7 +15,7 @@ const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
  * so they tell the gateway nothing about clients.
  */
 export class Trunk {
-  readonly #plan: GatewayPlan;
+  readonly #plan: TenantPlan;
   readonly #usage: Usage;
   readonly #room: Share;
   readonly #options: ClientOptions;
@@ -29,7 +28,7 @@ export class Trunk {
   #retryAt = 0;
   #closed = false;
 
-  constructor(plan: GatewayPlan, usage: Usage, room: Share) {
+  constructor(plan: TenantPlan, usage: Usage, room: Share) {
     this.#plan = plan;
     this.#usage = usage;
     this.#room = room;
@@ -38,7 +37,7 @@ export class Trunk {
   }
 
   /** Takes the cell, to send or to shed. Returns false if no socket is open, so that it can be posted. */
-  send(cell: Uint8Array, answer: Answer): boolean {
+  send(cell: Uint8Array, answer: ClientAnswer): boolean {
     const socket = this.#corked?.open && !this.#corked.full ? this.#corked : this.#nextSocket();
     if (socket) {
       this.#usage.trunkCells++;

@@ -2,11 +2,9 @@ import { type IncomingMessage, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { type WebSocket, WebSocketServer } from 'ws';
-import type { Answer, Exchange } from './answer.ts';
-import { describeFault, type Fault, Faults } from './faults.ts';
-import { admitStream, type Front } from './forward.ts';
-import type { Tenant } from './tenant.ts';
-import { UploadBody } from './upload.ts';
+import { type ClientAnswer, describeFault, type Exchange, Faults, type RelayFault } from './answer.ts';
+import { admitStream, type Front, UploadBody } from './forward.ts';
+import type { Tenant } from './tenants.ts';
 
 /** A message is held until it is whole, so this is what each stalled tunnel can cost. */
 const MESSAGE_BYTES = 64 * 1024;
@@ -31,13 +29,13 @@ export function openTunnel(request: IncomingMessage, socket: Duplex, head: Buffe
   handshakes.handleUpgrade(request, socket, head, (ws) => carry(ws, socket, tenant, front));
 }
 
-function refusal(request: IncomingMessage, tenant: Tenant, front: Front): Fault | undefined {
+function refusal(request: IncomingMessage, tenant: Tenant, front: Front): RelayFault | undefined {
   if (!front.clients.admitRequest(request)) return Faults.clientRate;
   const offered = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
   return offered?.includes(TUNNEL_PROTOCOL) ? tenant.refusal(true, undefined) : Faults.badUpgrade;
 }
 
-export function refuseUpgrade(socket: Duplex, fault: Fault): void {
+export function refuseUpgrade(socket: Duplex, fault: RelayFault): void {
   const { headers, body } = describeFault(fault);
   const fields = Object.entries({ ...headers, connection: 'close' }).map(([name, value]) => `${name}: ${value}\r\n`);
   const message = `HTTP/1.1 ${fault.status} ${STATUS_CODES[fault.status]}\r\n${fields.join('')}\r\n${body}`;
@@ -61,7 +59,7 @@ function carry(ws: WebSocket, socket: Duplex, tenant: Tenant, front: Front): voi
   ws.on('close', () => exchange.abort(Faults.clientLeft));
 }
 
-class TunnelAnswer implements Answer {
+class TunnelAnswer implements ClientAnswer {
   readonly #ws: WebSocket;
   readonly #socket: Duplex;
   readonly #tenant: Tenant;
@@ -104,7 +102,7 @@ class TunnelAnswer implements Answer {
     this.#close(this.#status === 200 ? 1000 : 4000 + this.#status, '');
   }
 
-  fail(fault: Fault): void {
+  fail(fault: RelayFault): void {
     this.#tenant.noteFault(fault);
     this.#close(4000 + (this.#status === 200 ? Faults.cut : fault).status, fault.error);
   }

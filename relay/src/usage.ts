@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { metrics, type Observable } from '@opentelemetry/api';
-import type { Fault } from './faults.ts';
+import type { RelayFault } from './answer.ts';
 
 /** One tenant's counts. Plain numbers, since an instrument call for each cell would cost more than routing it. */
 export class Usage {
@@ -11,9 +11,9 @@ export class Usage {
   cellsInFlight = 0;
   streams = 0;
   trunkSockets = 0;
-  readonly faults = new Map<Fault, number>();
+  readonly faults = new Map<RelayFault, number>();
 
-  countFault(fault: Fault): void {
+  countFault(fault: RelayFault): void {
     this.faults.set(fault, (this.faults.get(fault) ?? 0) + 1);
   }
 }
@@ -33,16 +33,16 @@ const GAUGES = {
   tacet_relay_worker_memory_bytes: 'Resident memory of a worker process.',
 };
 
-export interface Sample {
+export interface UsageSample {
   readonly name: keyof typeof COUNTERS | keyof typeof GAUGES;
   readonly labels: Readonly<Record<string, string>>;
   readonly value: number;
 }
 
-export const isCounter = (sample: Sample): boolean => sample.name in COUNTERS;
+export const isCounter = (sample: UsageSample): boolean => sample.name in COUNTERS;
 
-export function samplesOf(gateway: string, usage: Usage): Sample[] {
-  const sample = (name: Sample['name'], value: number, labels = {}): Sample => ({
+export function samplesOf(gateway: string, usage: Usage): UsageSample[] {
+  const sample = (name: UsageSample['name'], value: number, labels = {}): UsageSample => ({
     name,
     labels: { gateway, ...labels },
     value,
@@ -62,7 +62,7 @@ export function samplesOf(gateway: string, usage: Usage): Sample[] {
 }
 
 /** What the process metrics, which are the parent's, cannot show of a worker. */
-export function loadOf(worker: string): Sample[] {
+export function loadOf(worker: string): UsageSample[] {
   const labels = { worker };
   return [
     { name: 'tacet_relay_worker_busy_seconds', labels, value: performance.eventLoopUtilization().active / 1000 },
@@ -71,8 +71,8 @@ export function loadOf(worker: string): Sample[] {
 }
 
 /** Adds up the samples that have the same name and labels. */
-export function sumSamples(samples: readonly Sample[]): Sample[] {
-  const sums = new Map<string, Sample>();
+export function sumSamples(samples: readonly UsageSample[]): UsageSample[] {
+  const sums = new Map<string, UsageSample>();
   for (const sample of samples) {
     const key = JSON.stringify([sample.name, sample.labels]);
     sums.set(key, { ...sample, value: sample.value + (sums.get(key)?.value ?? 0) });
@@ -81,7 +81,7 @@ export function sumSamples(samples: readonly Sample[]): Sample[] {
 }
 
 /** Reports the samples through OpenTelemetry until the returned function is called. */
-export function observeUsage(read: () => readonly Sample[]): () => void {
+export function observeUsage(read: () => readonly UsageSample[]): () => void {
   const meter = metrics.getMeter('tacet');
   const instruments = new Map<string, Observable>();
   for (const [name, description] of Object.entries(COUNTERS)) {
@@ -100,7 +100,7 @@ export function observeUsage(read: () => readonly Sample[]): () => void {
 }
 
 /** Each tenant's billable totals. */
-export function totalsOf(samples: readonly Sample[]): Record<string, { requests: number; bytes: number }> {
+export function totalsOf(samples: readonly UsageSample[]): Record<string, { requests: number; bytes: number }> {
   const totals = new Map<string, { requests: number; bytes: number }>();
   for (const { name, labels, value } of samples) {
     if (!labels.gateway) continue;

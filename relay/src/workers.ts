@@ -3,21 +3,20 @@ import { fileURLToPath } from 'node:url';
 import type { Logger } from '@tacet/runtime/log';
 import { workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { TacetError } from '@tacet/shared/errors';
-import type { GetDocument } from './documents.ts';
-import type { Plan } from './plan.ts';
+import type { Document, DocumentType, GetDocument } from './documents.ts';
+import type { RelayPlan } from './plan.ts';
 import type { RelayServer } from './server.ts';
-import { isCounter, type Sample, sumSamples } from './usage.ts';
-import type { FromWorker, ToWorker } from './worker-messages.ts';
+import { isCounter, sumSamples, type UsageSample } from './usage.ts';
 
 const ENTRY = workerUrl('./relay.worker', import.meta.url);
 const RESTART_MS = 1000;
 const EXIT_MS = 5000;
 
 /** Serves one port from several processes, and replaces any that dies. */
-export async function startWorkers(first: Plan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
-  const workers = new Map<Worker, { samples: Sample[]; loaded: boolean; exited: Promise<void> }>();
+export async function startWorkers(first: RelayPlan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
+  const workers = new Map<Worker, { samples: UsageSample[]; loaded: boolean; exited: Promise<void> }>();
   let plan = first;
-  let ofTheDead: Sample[] = [];
+  let ofTheDead: UsageSample[] = [];
   let state: 'starting' | 'serving' | 'closing' = 'starting';
 
   const send = (worker: Worker, message: ToWorker): void => void worker.send(message, () => {});
@@ -40,7 +39,7 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
         logger.error('A worker stopped. Starting another.');
         setTimeout(() => state === 'serving' && fork(slot).catch(() => {}), RESTART_MS).unref();
       });
-      const entry = { samples: [] as Sample[], loaded: false, exited };
+      const entry = { samples: [] as UsageSample[], loaded: false, exited };
       workers.set(worker, entry);
       worker.on('error', reject).on('message', async (message: FromWorker) => {
         if (message.type === 'samples') entry.samples = message.samples;
@@ -85,3 +84,15 @@ export async function startWorkers(first: Plan, getDocument: GetDocument, logger
     samples: () => [...ofTheDead, ...[...workers.values()].flatMap(({ samples }) => samples)],
   };
 }
+
+export type ToWorker =
+  | { readonly type: 'plan'; readonly plan: RelayPlan; readonly logLevel: string }
+  | { readonly type: 'document'; readonly key: string; readonly document: Document }
+  | { readonly type: 'close'; readonly graceMs: number };
+
+export type FromWorker =
+  | { readonly type: 'loaded' }
+  | { readonly type: 'serving'; readonly url: string }
+  | { readonly type: 'failed'; readonly code: string; readonly message: string }
+  | { readonly type: 'document'; readonly key: string; readonly path: string; readonly mediaType: DocumentType }
+  | { readonly type: 'samples'; readonly samples: UsageSample[] };

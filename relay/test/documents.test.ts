@@ -2,8 +2,8 @@ import { hash } from 'node:crypto';
 import { DEFAULT_CELL, signDirectory } from '@tacet/shared/directory';
 import { KEYS_WAIT_FIELD, Limits, MediaType } from '@tacet/shared/http';
 import { expect, it } from 'vitest';
+import { Faults } from '../src/answer.ts';
 import { type Document, SharedCopy } from '../src/documents.ts';
-import { Faults } from '../src/faults.ts';
 import { mockGateway, outcome, relayFor } from './support.ts';
 
 const countingGateway = async () => {

@@ -2,4 +2,4 @@
  * Plumbing that the relay, the gateway and the client have in common: listeners, files, settings, logs, telemetry
  * and threads. It knows nothing of the protocol. Each part is imported by its own path, so nothing loads unasked.
  */
-export type { Logger } from './log/index.ts';
+export type { Logger } from './log.ts';

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { backoffMs, RateLimiter } from '../src/limits/index.ts';
+import { backoffMs, RateLimiter } from '../src/limits.ts';
 
 it('a backoff doubles up to its limit, however many failures there were', () => {
   expect([0, 1, 2, 7, 5000].map((failures) => backoffMs(failures))).toEqual([250, 500, 1000, 30_000, 30_000]);

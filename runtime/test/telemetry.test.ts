@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { metrics, propagation, trace } from '@opentelemetry/api';
 import { expect, it, onTestFinished } from 'vitest';
-import { startTelemetry, telemetrySchema } from '../src/telemetry/index.ts';
+import { startTelemetry, telemetrySchema } from '../src/telemetry/telemetry.ts';
 
 async function start(config = {}, ready = async () => true) {
   const telemetry = await startTelemetry(telemetrySchema.parse(config), { service: 'test', ready });

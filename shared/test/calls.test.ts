@@ -10,7 +10,7 @@ import {
   OPERATIONS,
   REPLY_WINDOW,
 } from '../src/call/index.ts';
-import { Reassembler } from '../src/call/reassembler.ts';
+import { Reassembler } from '../src/call/streams.ts';
 import { TacetError } from '../src/errors/index.ts';
 import { CoverPacer, InteractivePacer } from '../src/pacing/index.ts';
 import { bytesOf, SHAPE, START, seeded, World } from './support/world.ts';

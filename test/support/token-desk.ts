@@ -5,7 +5,7 @@ import { z } from 'zod';
 import type { CallRequest, Link } from '../../client/src/link/link.ts';
 import { createTokenService, makeTokenKeys, tokenSettings, voucherKeys } from '../../gateway/src/front/tokens/index.ts';
 import { openEmbeddedStore } from '../../gateway/src/store/index.ts';
-import { createLogger } from '../../runtime/src/log/index.ts';
+import { createLogger } from '../../runtime/src/log.ts';
 import { scratchDir } from './scratch.ts';
 
 export const OVERLAP_MS = 60_000;

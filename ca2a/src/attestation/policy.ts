@@ -1,7 +1,6 @@
 import type { X509Certificate } from 'node:crypto';
 import { z } from 'zod';
-import type { Collateral } from './evidence.ts';
-import { derBlocks, parseCertificates, parseCollateral, readNow, renewable } from './files.ts';
+import { type Collateral, derBlocks, parseCertificates, parseCollateral, readNow, renewable } from './evidence.ts';
 import { oneOrMore, parseSettings, pathSchema, pcrsSchema } from './settings.ts';
 
 /** Hex digits in either case, with or without the prefix that an offer gives them. */
@@ -94,14 +93,14 @@ type Loaded<Settings, Files> = Readonly<Omit<Settings, keyof Files> & Files>;
 interface Roots {
   roots: readonly X509Certificate[];
 }
-interface Revocation {
+interface CertificateRevocation {
   /** DER. Empty if the policy names none. */
   crls(): Promise<Buffer[]>;
 }
 
-export type SnpPolicy = Loaded<z.output<typeof snpSchema>, Roots & Revocation>;
+export type SnpPolicy = Loaded<z.output<typeof snpSchema>, Roots & CertificateRevocation>;
 export type TdxPolicy = Loaded<z.output<typeof tdxSchema>, Roots & { collateral(): Promise<Collateral[]> }>;
-export type TpmPolicy = Loaded<z.output<typeof tpmSchema>, Roots & Revocation>;
+export type TpmPolicy = Loaded<z.output<typeof tpmSchema>, Roots & CertificateRevocation>;
 
 export interface AttestationPolicy {
   readonly require: 'none' | 'any' | 'hardware';

@@ -1,5 +1,5 @@
 /** A TDX quote of version 4 or 5, as Intel's Quote Verification Library reads it. Numbers are little-endian. */
-import { derBlocks } from './files.ts';
+import { derBlocks } from './evidence.ts';
 import { demand, parsing } from './refusal.ts';
 
 const HEADER_BYTES = 48;

@@ -1,6 +1,6 @@
 import { TacetError } from '@tacet/shared/errors';
 import { verifyChain } from '../credentials/index.ts';
-import { unwrapList } from '../encoding/index.ts';
+import { unwrapList } from '../encoding.ts';
 import {
   crossCheckPath,
   linkBroken,
@@ -10,9 +10,11 @@ import {
   verifyPath,
   verifyTraceDag,
 } from '../records/index.ts';
-import { auditForest } from './forest.ts';
-import { verifyRecordedChain } from './recorded-chain.ts';
+import { auditForest, verifyRecordedChain } from './forest.ts';
 import { type AuditReport, type AuditRules, GAPS, type Gap, type Hop } from './report.ts';
+
+export { exportRecords } from './export.ts';
+export { type AuditReport, type AuditRules, formatTree, GAPS, type Gap, type Hop, isProven } from './report.ts';
 
 /**
  * Rebuilds workflows from records, offline, and throws at the first fault. Each document is `{"records": [...]}` or a

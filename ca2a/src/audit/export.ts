@@ -1,4 +1,4 @@
-import type { KeptRecord } from '../verifier/index.ts';
+import type { KeptRecord } from '../verifier/verifier.ts';
 
 /** A kept record after the parents that its caller showed, each standing alone with its own part of the chain. */
 export function withParents({ parents = [], ...own }: KeptRecord): KeptRecord[] {

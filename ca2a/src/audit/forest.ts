@@ -1,6 +1,6 @@
 import { TacetError } from '@tacet/shared/errors';
-import { type Credential, chainHash, parseChain, verifyChain } from '../credentials/index.ts';
-import { nowSeconds, quote } from '../encoding/index.ts';
+import { type ChainRules, type Credential, chainHash, parseChain, verifyChain } from '../credentials/index.ts';
+import { nowSeconds, quote } from '../encoding.ts';
 import {
   CLOCK_SKEW_SECONDS,
   checkAuthority,
@@ -16,9 +16,8 @@ import {
   speaksFor,
   verifyReceipt,
 } from '../records/index.ts';
-import type { KeptRecord } from '../verifier/index.ts';
+import type { KeptRecord } from '../verifier/verifier.ts';
 import { withParents } from './export.ts';
-import { verifyRecordedChain } from './recorded-chain.ts';
 import { type AuditRules, type Gap, type Hop, isProven } from './report.ts';
 
 const UNTRUSTED = 'TRACE_RECORD_INVALID';
@@ -138,4 +137,25 @@ function isSignerBound({ signer }: Hop, child: Hop, { trustedSigners = [] }: Aud
   if (!signer || !credential) return false;
   const pinned = trustedSigners.some(({ key, subject }) => key === signer && subject === credential.subject);
   return pinned || speaksFor(signer, credential);
+}
+
+/** Verifies the chain behind the record `name` as of its date, unless the rules give a time. Returns its last hop. */
+export function verifyRecordedChain(
+  chain: readonly Credential[],
+  name: string,
+  iat: number,
+  rules: ChainRules,
+): Credential {
+  const { atTime, revocations } = rules;
+  // Dates are whole seconds, so a call in the second of a revocation may well have come first.
+  const revokedAt = atTime ?? iat - 1;
+  try {
+    return verifyChain(chain, {
+      ...rules,
+      atTime: atTime ?? iat,
+      revocations: revocations && { covers: (credential) => revocations.covers(credential, revokedAt) },
+    });
+  } catch (fault) {
+    throw fault instanceof TacetError ? TacetError.passOn(fault.code, `${name}: ${fault.message}`) : fault;
+  }
 }

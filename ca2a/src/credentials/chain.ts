@@ -1,5 +1,5 @@
 import { type ErrorCode, TacetError } from '@tacet/shared/errors';
-import { nowSeconds, readJsonFile, unwrapList } from '../encoding/index.ts';
+import { nowSeconds, readJsonFile, unwrapList } from '../encoding.ts';
 import { type Credential, checkNarrowing, isSignedByIssuer, parseCredential } from './credential.ts';
 import type { Revocations } from './revocation.ts';
 

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { jcsOfMembers, MAX_UNIX_SECONDS, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
+import { jcsOfMembers, MAX_UNIX_SECONDS, parseAs, quote, sha256Hex, sortScope } from '../encoding.ts';
 import { hasSmallOrder, publicKeySchema, type SigningKey, verifyRecurring } from './keys.ts';
 
 /** A string that can be signed: UTF-8 has no form for half a surrogate pair. */

@@ -1,7 +1,7 @@
 import { createPrivateKey, createPublicKey, type KeyObject, randomBytes, sign, verify } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { readTextFile, sha256Hex } from '../encoding/index.ts';
+import { readTextFile, sha256Hex } from '../encoding.ts';
 
 const HEX_KEY = /^[0-9a-f]{64}$/;
 export const publicKeySchema = z.string().regex(HEX_KEY, 'expected a public key of 64 lower-case hex digits');

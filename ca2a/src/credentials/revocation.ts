@@ -1,6 +1,6 @@
 import { statSync } from 'node:fs';
 import { z } from 'zod';
-import { parseAs, readJsonFile } from '../encoding/index.ts';
+import { parseAs, readJsonFile } from '../encoding.ts';
 import type { Credential } from './credential.ts';
 import { publicKeySchema } from './keys.ts';
 

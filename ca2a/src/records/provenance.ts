@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { type Credential, text } from '../credentials/index.ts';
-import { jcsOfMembers, parseAs, quote, sha256Hex, sortScope } from '../encoding/index.ts';
+import { jcsOfMembers, parseAs, quote, sha256Hex, sortScope } from '../encoding.ts';
 
 const scope = z.array(text).transform(sortScope);
 

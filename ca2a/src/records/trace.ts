@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 import { type Credential, type SigningKey, verifySignature } from '../credentials/index.ts';
-import { digestOf, jcs, nowSeconds, parseAs } from '../encoding/index.ts';
+import { digestOf, jcs, nowSeconds, parseAs } from '../encoding.ts';
 import { linkBroken } from './provenance.ts';
 import { CLOCK_SKEW_SECONDS } from './signed.ts';
 import { TRACE_PROFILE, traceSchema } from './trace-schema.ts';

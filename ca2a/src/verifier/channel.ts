@@ -1,16 +1,16 @@
 import { randomBytes } from 'node:crypto';
+import { type JsonObject, normaliseParams, readJson } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
-import { CHALLENGE_SECONDS, type Challenge } from '../proof/challenge.ts';
-import type { Audience } from '../proof/holder-proof.ts';
-import { ChannelKey } from '../sealing/index.ts';
-import type { VerifierHost } from './contract.ts';
+import { type Audience, CHALLENGE_SECONDS, type Challenge, claimsBinding } from '../proof.ts';
+import { ChannelKey } from '../sealing.ts';
+import type { VerifierHost } from './host.ts';
 
 const HOUR_MS = 3_600_000;
 
 type ChannelSecret = NonNullable<VerifierHost['channelSecret']>;
 
 /** A callee's challenge secret and its channel keys. */
-export class Channel implements Audience {
+export class SealedChannel implements Audience {
   readonly challengeSecret: Uint8Array;
   readonly #secretAt: ChannelSecret;
   /** A key lasts no longer than the secret that it was made from. */
@@ -59,4 +59,24 @@ export function hourlySecrets(
     }
     return secrets.get(hour);
   };
+}
+
+/**
+ * Opens a sealed payload as A2A parts. Under a bound record id it is the message's parts, sealed to that id.
+ * The reference's is opaque bytes, which become one part.
+ */
+export async function openParts(key: ChannelKey, sealed: Uint8Array, recordId: string): Promise<JsonObject[]> {
+  if (!claimsBinding(recordId)) {
+    return [{ raw: Buffer.from(key.open(sealed)).toString('base64'), mediaType: 'application/octet-stream' }];
+  }
+  const plaintext = key.open(sealed, Buffer.from(recordId));
+  try {
+    const { parts } = (await readJson(plaintext)) as JsonObject;
+    if (!Array.isArray(parts)) throw new Error('No parts.');
+    const { message } = normaliseParams('SendMessage', { message: { parts } });
+    return ((message as JsonObject).parts ?? []) as JsonObject[];
+  } catch {
+    // A parser's own message could quote the plaintext, and this one is recorded.
+    throw new TacetError('SEALED_CHANNEL_ERROR', 'The sealed payload is not JSON of the form {"parts": [...]}.');
+  }
 }

@@ -2,7 +2,7 @@
 import { RateLimiter } from '@tacet/runtime/limits';
 import { TacetError } from '@tacet/shared/errors';
 import type { Attester } from '../attestation/index.ts';
-import { looksLikeChallenge } from '../proof/challenge.ts';
+import { looksLikeChallenge } from '../proof.ts';
 
 const HARDWARE_OFFERS_PER_SECOND = 20;
 

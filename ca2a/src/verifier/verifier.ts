@@ -3,23 +3,22 @@ import type { JsonObject } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { type AttestationPolicy, type Attester, createAttester, loadAttestationPolicy } from '../attestation/index.ts';
 import { RevocationFile, type Revocations, SigningKey, verifyChain, verifyHop } from '../credentials/index.ts';
-import { digestOf, MAX_UNIX_SECONDS, parseAs, quote, readTextFile } from '../encoding/index.ts';
-import { checkAudience, encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } from '../extension/index.ts';
-import { allowList, cedarPolicy, type Policy } from '../policy/index.ts';
-import { type Challenge, issueChallenge } from '../proof/challenge.ts';
-import { holderChannelKey, verifyHolder } from '../proof/holder-proof.ts';
-import { binds, claimsBinding } from '../proof/record-id.ts';
+import { digestOf, MAX_UNIX_SECONDS, parseAs, quote, readTextFile } from '../encoding.ts';
+import { checkAudience, encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } from '../extension.ts';
+import { allowList, cedarPolicy, type Policy } from '../policy.ts';
+import { binds, type Challenge, claimsBinding, holderChannelKey, issueChallenge, verifyHolder } from '../proof.ts';
 import { CLOCK_SKEW_SECONDS, linkBroken, type SignedRecord } from '../records/index.ts';
-import { appraiseCaller } from './caller-attestation.ts';
-import { Channel, hourlySecrets } from './channel.ts';
-import type { Allowed, CalleeOffer, Send, VerifierHost } from './contract.ts';
-import { Findings, Refusal } from './decision.ts';
-import { verifyLineage } from './lineage.ts';
+import { hourlySecrets, openParts, SealedChannel } from './channel.ts';
+import { appraiseCaller, Findings, Refusal } from './decision.ts';
+import { type Allowed, type CalleeOffer, type IncomingSend, spendInMemory, type VerifierHost } from './host.ts';
 import { publicOffers } from './offers.ts';
-import { openParts } from './payload.ts';
-import { type PeerRequest, parsePeerRequest } from './request.ts';
+import { type PeerRequest, parsePeerRequest, verifyLineage } from './request.ts';
 import { type VerifierOptions, type VerifierSettings, verifierOptionsSchema } from './settings.ts';
-import { spendInMemory } from './spent.ts';
+
+export { Refusal } from './decision.ts';
+export type { Allowed, KeptRecord, VerifierHost } from './host.ts';
+export { limitOffers, nonceOf } from './offers.ts';
+export { checkVerifierSettings, type VerifierOptions, verifierShape } from './settings.ts';
 
 /** A challenge is judged as of a call's start, so it must be remembered for as long as a call may take to arrive. */
 const MAX_UPLOAD_SECONDS = 6 * 3600;
@@ -46,7 +45,7 @@ export class Verifier {
   readonly #settings: VerifierSettings;
   readonly #policy: Policy;
   readonly #host: Required<Omit<VerifierHost, 'derive' | 'channelSecret'>>;
-  readonly #channel: Channel;
+  readonly #channel: SealedChannel;
   readonly #key: SigningKey;
   readonly #attest: Attester['offer'];
   readonly #callerPolicy: AttestationPolicy;
@@ -63,7 +62,10 @@ export class Verifier {
     this.#policy = policy;
     this.#host = { now, keep: (record) => host.keep(record), spend: host.spend?.bind(host) ?? spendInMemory(now) };
     const shared = host.derive && ((hour: number): Uint8Array => derive(`channel ${hour}`));
-    this.#channel = new Channel(derive('challenge'), host.channelSecret?.bind(host) ?? hourlySecrets(now, shared));
+    this.#channel = new SealedChannel(
+      derive('challenge'),
+      host.channelSecret?.bind(host) ?? hourlySecrets(now, shared),
+    );
     this.#key = settings.key ? SigningKey.read(settings.key) : SigningKey.fromSeed(derive('records'));
     this.#attest = publicOffers(createAttester(settings.attester));
     this.#callerPolicy = loadAttestationPolicy(settings.callerAttestation);
@@ -91,7 +93,7 @@ export class Verifier {
    * Resolves once the send is allowed and its record stored, or to nothing for plain A2A where that may pass.
    * Rejects with a `Refusal`, or with a bare `TacetError` if the request is malformed or its record cannot be stored.
    */
-  async check(send: Send): Promise<Allowed | undefined> {
+  async check(send: IncomingSend): Promise<Allowed | undefined> {
     if (!isDelegated(send.params)) {
       if (!this.required) return undefined;
       throw new TacetError('EXTENSION_SUPPORT_REQUIRED', 'This agent takes only sends with a cA2A delegation chain.');
@@ -127,7 +129,12 @@ export class Verifier {
     };
   }
 
-  async #judge(request: PeerRequest, send: Send, findings: Findings, now: number): Promise<JsonObject[] | undefined> {
+  async #judge(
+    request: PeerRequest,
+    send: IncomingSend,
+    findings: Findings,
+    now: number,
+  ): Promise<JsonObject[] | undefined> {
     const { capability, recordId, sealedPayload } = request;
     const openedAt = send.openedAt === undefined ? now : Math.max(seconds(send.openedAt), now - MAX_UPLOAD_SECONDS);
     const bound = claimsBinding(recordId);
@@ -181,7 +188,7 @@ export class Verifier {
     }
   }
 
-  #verifyInstruction({ recordId, chain }: PeerRequest, { method, params, soleTenant }: Send): void {
+  #verifyInstruction({ recordId, chain }: PeerRequest, { method, params, soleTenant }: IncomingSend): void {
     if (claimsBinding(recordId)) {
       if (binds(recordId, { method, chain, params })) return;
       const { tenant, ...unaddressed } = params;

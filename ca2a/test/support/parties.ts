@@ -3,10 +3,10 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { scratchDir } from '../../../test/support/scratch.ts';
-import { exportRecords } from '../../src/audit/index.ts';
-import { Caller, type CallerOptions, type DelegatedSend } from '../../src/caller/index.ts';
+import { exportRecords } from '../../src/audit/audit.ts';
+import { Caller, type CallerOptions, type DelegatedSend } from '../../src/caller.ts';
 import { issueCredential, SigningKey } from '../../src/credentials/index.ts';
-import { createVerifier, type VerifierHost, type VerifierOptions } from '../../src/verifier/index.ts';
+import { createVerifier, type VerifierHost, type VerifierOptions } from '../../src/verifier/verifier.ts';
 
 export const [root, alice, bob, carol] = [0, 1, 2, 3].map(() => SigningKey.generate()) as [
   SigningKey,

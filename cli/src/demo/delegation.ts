@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { auditRecords, drawTree, GAPS } from '@tacet/ca2a/audit';
+import { auditRecords, formatTree, GAPS } from '@tacet/ca2a/audit';
 import { issueCredential, SigningKey } from '@tacet/ca2a/credentials';
 import { nowSeconds } from '@tacet/ca2a/encoding';
 import type { SignedRecord } from '@tacet/ca2a/records';
@@ -79,7 +79,7 @@ function audit(exports: Record<'B' | 'C', SignedRecord[]>, keys: Keys): void {
   console.log(
     "\nEverything is stopped. An auditor with B's and C's exports and three public keys rebuilds the calls:\n",
   );
-  console.log(drawTree(roots, new Map(Object.entries(keys).map(([name, { publicKey }]) => [publicKey, name]))));
+  console.log(formatTree(roots, new Map(Object.entries(keys).map(([name, { publicKey }]) => [publicKey, name]))));
   console.log(`\nNot checked: ${notChecked.map((gap) => GAPS[gap]).join('; ')}.`);
 
   const edited = exports.C.map((record) => ({ ...record, decision: undefined }));

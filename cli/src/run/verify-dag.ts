@@ -1,4 +1,4 @@
-import { type AuditReport, type AuditRules, auditRecords, drawTree, isProven } from '@tacet/ca2a/audit';
+import { type AuditReport, type AuditRules, auditRecords, formatTree, isProven } from '@tacet/ca2a/audit';
 import { readChain } from '@tacet/ca2a/credentials';
 import { readJsonFile } from '@tacet/ca2a/encoding';
 import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
@@ -42,7 +42,7 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     // The verdict on the reference's own files, which have no signatures, is the reference's.
     const passed = trusted || format === 'reference';
     if (flags.tree)
-      console.log(`${drawTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
+      console.log(`${formatTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
     else if (passed) {
       printVerified(summarise(report), notChecked, flags.json || format !== 'reference');
     } else {

@@ -4,7 +4,7 @@ import { type FileHandle, link, mkdir, open, rename, rm } from 'node:fs/promises
 import { dirname } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import envPaths from 'env-paths';
-import { slipInSecret } from '../settings/slips.ts';
+import { slipInSecret } from '../settings.ts';
 
 const MAX_FILE_BYTES = 64 * 1024 * 1024;
 

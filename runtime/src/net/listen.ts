@@ -1,11 +1,12 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
+import { IncomingMessage } from 'node:http';
 import type { AddressInfo, Server } from 'node:net';
 import { createSecureContext, Server as TlsServer } from 'node:tls';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { readText } from '../files/index.ts';
-import { flag, port } from '../settings/index.ts';
+import { flag, port } from '../settings.ts';
 import { isLoopback, originOf } from './urls.ts';
 
 /** The keys of a server's main listener. */
@@ -84,4 +85,35 @@ export async function listen(
   }
   const bound = (server.address() as AddressInfo).port;
   return { port: bound, url: originOf(at.host, bound, server instanceof TlsServer) };
+}
+
+/**
+ * For a server with an `upgrade` listener. Node hands that listener every request that offers any upgrade, such as the
+ * `h2c` that Java's client and `curl --http2` offer with a POST. A server may ignore the offer (RFC 9110 §7.8), and with
+ * this as its `IncomingMessage` it does so for all but a WebSocket.
+ */
+export class WebSocketsOnly extends IncomingMessage {
+  declare private offered: boolean;
+
+  // Node sets this from the parser, and reads it back once the headers are in.
+  set upgrade(offered: boolean) {
+    this.offered = offered;
+  }
+
+  get upgrade(): boolean {
+    if (!this.offered) return false;
+    return this.method === 'CONNECT' || (this.method === 'GET' && /\bwebsocket\b/i.test(this.headers.upgrade ?? ''));
+  }
+}
+
+/** Reads a stream to its end, and stops with `TOO_LARGE` as soon as it passes `limit` bytes. */
+export async function readBody(source: AsyncIterable<Uint8Array>, limit: number): Promise<Buffer> {
+  const parts: Uint8Array[] = [];
+  let length = 0;
+  for await (const part of source) {
+    length += part.length;
+    if (length > limit) throw new TacetError('TOO_LARGE', `The message is over the limit of ${limit} bytes.`);
+    parts.push(part);
+  }
+  return Buffer.concat(parts, length);
 }

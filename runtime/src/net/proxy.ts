@@ -24,14 +24,14 @@ export interface ProxySetting {
   readonly password: string;
 }
 
-type Environment = Readonly<Record<string, string | undefined>>;
+type ProxyEnvironment = Readonly<Record<string, string | undefined>>;
 
 /**
  * The proxy for `target`, or nothing if it is to be reached directly. Whoever sets a proxy means to hide their address,
  * so one that cannot be used throws, and one set only for the other scheme serves too, except on loopback.
  * A proxy on another machine is never asked for loopback, which to it means that machine.
  */
-export function proxyFor(target: URL, env: Environment = process.env): ProxySetting | undefined {
+export function proxyFor(target: URL, env: ProxyEnvironment = process.env): ProxySetting | undefined {
   const [own, other] = target.protocol === 'https:' ? ['https', 'http'] : ['http', 'https'];
   const schemes = isLoopback(target.hostname) ? [own, 'all'] : [own, 'all', other];
   const chosen = firstSet(env, schemes);
@@ -53,7 +53,7 @@ export function proxyFor(target: URL, env: Environment = process.env): ProxySett
 }
 
 function firstSet(
-  env: Environment,
+  env: ProxyEnvironment,
   schemes: readonly (string | undefined)[],
 ): { name: string; value: string } | undefined {
   return schemes

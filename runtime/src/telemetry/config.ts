@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { port } from '../settings/index.ts';
+import { port } from '../settings.ts';
 
 const RATIO = 'must be a number from 0 to 1';
 

@@ -1,6 +1,12 @@
+/**
+ * Health, metrics and spans, on a listener of their own. Nothing is instrumented automatically and no propagator is
+ * installed, so only what the code records leaves the process, and no trace context travels with a request.
+ */
 import { createServer, type ServerResponse } from 'node:http';
 import { listen } from '../net/index.ts';
 import type { TelemetryConfig } from './config.ts';
+
+export { type TelemetryConfig, telemetrySchema } from './config.ts';
 
 export interface TelemetrySubject {
   /** The `service.name` of metrics and spans. */

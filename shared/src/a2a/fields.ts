@@ -12,22 +12,22 @@ export class FieldError extends Error {
 }
 
 /** Reads one field. Nothing means that the field is left out. */
-export type Reader = (value: Json, path: string) => Json | undefined;
+export type FieldReader = (value: Json, path: string) => Json | undefined;
 
 // Nothing is coerced: an agent that reads ["x"] as "x" would otherwise see an id that was never checked.
-export const anyString: Reader = (value, path) => {
+export const anyString: FieldReader = (value, path) => {
   if (typeof value !== 'string') throw new FieldError(path, 'must be a string');
   return value;
 };
 
-export const anyBoolean: Reader = (value, path) => {
+export const anyBoolean: FieldReader = (value, path) => {
   if (typeof value !== 'boolean') throw new FieldError(path, 'must be true or false');
   return value;
 };
 
-export const anyValue: Reader = (value) => value;
+export const anyValue: FieldReader = (value) => value;
 
-export const int32: Reader = (value, path) => {
+export const int32: FieldReader = (value, path) => {
   const written = value instanceof RawNumber ? value.text : value;
   const number = typeof written === 'string' && written.trim() !== '' ? Number(written) : written;
   if (typeof number !== 'number' || (number | 0) !== number) throw new FieldError(path, 'must be a 32-bit integer');
@@ -39,7 +39,7 @@ export function struct(value: Json | undefined, path: string): JsonObject {
   return value;
 }
 
-export function anyListOf(item: Reader): Reader {
+export function anyListOf(item: FieldReader): FieldReader {
   return (value, path) => {
     if (!Array.isArray(value)) throw new FieldError(path, 'must be a list');
     return value.map((each, index) => item(each, `${path}[${index}]`)).filter((each) => each !== undefined);
@@ -47,17 +47,17 @@ export function anyListOf(item: Reader): Reader {
 }
 
 /** Leaves out `""`, `false` and `[]`, as ProtoJSON does. */
-export function unlessDefault(read: Reader): Reader {
+export function unlessDefault(read: FieldReader): FieldReader {
   return (value, path) => {
     const field = read(value, path);
     return field === '' || field === false || (Array.isArray(field) && field.length === 0) ? undefined : field;
   };
 }
 
-export const string: Reader = unlessDefault(anyString);
-export const boolean: Reader = unlessDefault(anyBoolean);
+export const string: FieldReader = unlessDefault(anyString);
+export const boolean: FieldReader = unlessDefault(anyBoolean);
 
-export function listOf(item: Reader): Reader {
+export function listOf(item: FieldReader): FieldReader {
   return unlessDefault(anyListOf(item));
 }
 
@@ -73,7 +73,7 @@ export type MessageReader = (value: Json | undefined, path: string) => JsonObjec
 
 /** Reads an object's fields under any of their names, as ProtoJSON and the Python SDK do. Null stands for absent. */
 export function messageOf(
-  readers: Record<string, Reader>,
+  readers: Record<string, FieldReader>,
   { required = [], aliases = {}, keepUnknown = false }: MessageOptions = {},
 ): MessageReader {
   const fields = Object.entries(readers).map(([name, read]) => ({

@@ -1,27 +1,27 @@
-import type { A2AMethod } from '../call/index.ts';
 import { a2aError } from './errors.ts';
 import {
   anyString,
   anyValue,
   boolean,
   FieldError,
+  type FieldReader,
   int32,
   listOf,
   messageOf,
-  type Reader,
   string,
   struct,
 } from './fields.ts';
 import type { JsonObject } from './json.ts';
+import type { A2AMethod } from './methods.ts';
 import { ROLES, TASK_STATES } from './protocol.ts';
 
 /** A lone surrogate becomes U+FFFD in UTF-8, so two ids that differ here could be one id to the agent. */
-const id: Reader = (value, path) => {
+const id: FieldReader = (value, path) => {
   if (typeof value === 'string' && /\p{Surrogate}/u.test(value)) throw new FieldError(path, 'must be valid Unicode');
   return string(value, path);
 };
 
-function enumOf(names: readonly string[]): Reader {
+function enumOf(names: readonly string[]): FieldReader {
   return (value, path) => {
     const name = typeof value === 'number' ? names[value] : names.find((known) => known === value);
     if (name === undefined) throw new FieldError(path, `must be one of ${names.slice(1).join(', ')}`);
@@ -39,7 +39,7 @@ const partFields = messageOf({
   mediaType: string,
 });
 
-const part: Reader = (value, path) => {
+const part: FieldReader = (value, path) => {
   const normal = partFields(value, path);
   const contents = ['text', 'raw', 'url', 'data'].filter((name) => normal[name] != null);
   if (contents.length > 1) throw new FieldError(path, 'must hold only one of text, raw, url and data');
@@ -80,7 +80,7 @@ const send = messageOf(
   { required: ['message'] },
 );
 
-const PARAMS: Record<A2AMethod, Reader> = {
+const PARAMS: Record<A2AMethod, FieldReader> = {
   SendMessage: send,
   SendStreamingMessage: send,
   GetTask: messageOf({ tenant: id, id, historyLength: int32 }, { required: ['id'] }),

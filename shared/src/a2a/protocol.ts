@@ -1,5 +1,3 @@
-import type { A2AMethod } from '../call/index.ts';
-
 /** The standard HTTP bindings and versions that the edges translate, cheapest first. */
 export const DIALECTS = ['jsonrpc-1.0', 'rest-1.0', 'jsonrpc-0.3', 'rest-0.3'] as const;
 export type Dialect = (typeof DIALECTS)[number];
@@ -22,14 +20,6 @@ export const TASK_STATES = [
 ] as const;
 export const ROLES = ['ROLE_UNSPECIFIED', 'ROLE_USER', 'ROLE_AGENT'] as const;
 
-export function isSend(method: string): method is 'SendMessage' | 'SendStreamingMessage' {
-  return method === 'SendMessage' || method === 'SendStreamingMessage';
-}
-
-export function isStreaming(method: A2AMethod): method is 'SendStreamingMessage' | 'SubscribeToTask' {
-  return method === 'SendStreamingMessage' || method === 'SubscribeToTask';
-}
-
 export function isTerminal(state: unknown): boolean {
   return (
     state === 'TASK_STATE_COMPLETED' ||
@@ -42,4 +32,25 @@ export function isTerminal(state: unknown): boolean {
 /** Whether a task has ended or waits for its caller, so that a stream may end there. */
 export function isSettled(state: unknown): boolean {
   return isTerminal(state) || state === 'TASK_STATE_INPUT_REQUIRED' || state === 'TASK_STATE_AUTH_REQUIRED';
+}
+
+/** What a caller may say to an agent outside the body. Any other header could tell one caller from another. */
+export const REQUEST_HEADERS: readonly string[] = ['a2a-extensions', 'authorization'];
+
+/** What an agent may say to a caller outside the body. */
+export const REPLY_HEADERS: readonly string[] = ['a2a-extensions', 'www-authenticate', 'retry-after'];
+
+/** The allowed headers, each once and in lower case, with the 0.3 name of `A2A-Extensions` read as the 1.0 name. */
+export function pickHeaders(
+  fields: Iterable<readonly [string, string | readonly string[] | undefined]>,
+  allowed: readonly string[],
+): [string, string][] {
+  const picked = new Map<string, string>();
+  for (const [written, value] of fields) {
+    const lower = written.toLowerCase();
+    const name = lower === 'x-a2a-extensions' ? 'a2a-extensions' : lower;
+    if (value === undefined || !allowed.includes(name)) continue;
+    picked.set(name, [picked.get(name) ?? [], value].flat().join(', '));
+  }
+  return [...picked];
 }

@@ -1,8 +1,8 @@
-import { A2A_METHODS, type A2AMethod } from '../call/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { a2aError, errorObject, RpcError, type RpcErrorObject } from './errors.ts';
 import { isObject, type Json, type JsonObject, RawNumber, STEP_BYTES } from './json.ts';
 import { parseJson, REPLY_LIMITS, readJson } from './json-parser.ts';
+import { A2A_METHODS, type A2AMethod } from './methods.ts';
 import { normaliseParams } from './params.ts';
 
 export type RpcId = string | number | RawNumber | null;

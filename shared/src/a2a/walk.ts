@@ -1,6 +1,5 @@
-import type { A2AMethod } from '../call/index.ts';
 import { isObject, type Json, type JsonObject } from './json.ts';
-import { isSend, isStreaming } from './protocol.ts';
+import { type A2AMethod, isSend, isStreaming } from './methods.ts';
 
 export interface Ids {
   readonly tasks: string[];

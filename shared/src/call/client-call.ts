@@ -1,12 +1,18 @@
 import { TacetError } from '../errors/index.ts';
 import { RUN_BURST, RUN_CAPACITY } from './carriers.ts';
-import { Download } from './download.ts';
-import { encodeFrame, type Frame, NO_BYTES, type Range } from './frame.ts';
-import { REPLY_WINDOW } from './gateway-call.ts';
-import type { Opening } from './opening.ts';
+import {
+  DATA_FRAME_OVERHEAD,
+  type ErrorFrame,
+  encodeFrame,
+  type Frame,
+  NO_BYTES,
+  type Opening,
+  type Range,
+  REPLY_WINDOW,
+  type ReplyFrame,
+} from './frame.ts';
 import { outcomeUnknown, Patience } from './patience.ts';
-import { DATA_FRAME_OVERHEAD, type ErrorFrame, type ReplyFrame } from './reply-frame.ts';
-import { Upload } from './upload.ts';
+import { Download, Upload } from './streams.ts';
 
 /** The longest frame that fits each way. */
 export interface Capacity {

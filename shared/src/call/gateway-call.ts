@@ -1,12 +1,7 @@
 import { concat } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { type Frame, NO_BYTES } from './frame.ts';
-import { Reassembler } from './reassembler.ts';
-import { DATA_FRAME_OVERHEAD, type ReplyFrame, refusal } from './reply-frame.ts';
-import { SendBuffer } from './send-buffer.ts';
-
-/** How far past the caller's acknowledgement a gateway may send. */
-export const REPLY_WINDOW = 2 * 1024 * 1024;
+import { DATA_FRAME_OVERHEAD, type Frame, NO_BYTES, REPLY_WINDOW, type ReplyFrame, refusal } from './frame.ts';
+import { Reassembler, SendBuffer } from './streams.ts';
 
 /** Polls older than this many count as repeats. */
 const POLL_MEMORY = 256;

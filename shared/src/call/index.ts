@@ -3,7 +3,5 @@ export * from './carriers.ts';
 export * from './client-call.ts';
 export * from './frame.ts';
 export * from './gateway-call.ts';
-export * from './opening.ts';
 export * from './operations.ts';
 export { MAY_HAVE_RUN, outcomeUnknown } from './patience.ts';
-export * from './reply-frame.ts';

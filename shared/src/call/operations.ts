@@ -1,16 +1,6 @@
-export const A2A_METHODS = [
-  'SendMessage',
-  'SendStreamingMessage',
-  'GetTask',
-  'ListTasks',
-  'CancelTask',
-  'SubscribeToTask',
-  'CreateTaskPushNotificationConfig',
-  'GetTaskPushNotificationConfig',
-  'ListTaskPushNotificationConfigs',
-  'DeleteTaskPushNotificationConfig',
-  'GetExtendedAgentCard',
-] as const;
+import { A2A_METHODS } from '../a2a/methods.ts';
+
+export { A2A_METHODS, type A2AMethod } from '../a2a/methods.ts';
 
 /** Everything a call can ask for. An operation's position here is its code on the wire, so the list only grows. */
 export const OPERATIONS = [
@@ -25,7 +15,6 @@ export const OPERATIONS = [
   'ChangeVoucher',
 ] as const;
 
-export type A2AMethod = (typeof A2A_METHODS)[number];
 export type Operation = (typeof OPERATIONS)[number];
 
 /** An agent's name is one lower-case DNS label, since it is the authority of the inner request. */

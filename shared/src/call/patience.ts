@@ -1,5 +1,5 @@
 import { TacetError } from '../errors/index.ts';
-import type { Cause } from './reply-frame.ts';
+import type { Cause } from './frame.ts';
 
 export const MAY_HAVE_RUN = 'The call may or may not have run, and will not be run again.';
 

@@ -38,7 +38,7 @@ export type Standing =
   | 'contradicts';
 
 /** All that a directory says about one stretch of time. */
-interface Entry {
+interface HistoryEntry {
   readonly kind: Kind;
   readonly start: number;
   readonly end: number;
@@ -50,7 +50,7 @@ interface Entry {
 /** The last directory that was accepted, and the periods of earlier ones that still matter. */
 export class KeyHistory {
   #last: Directory | undefined;
-  #entries: Entry[] = [];
+  #entries: HistoryEntry[] = [];
 
   get last(): Directory | undefined {
     return this.#last;
@@ -70,7 +70,7 @@ export class KeyHistory {
     const last = this.#last;
     // A directory with no key for now, as from a gateway whose clock was ahead, holds nothing back.
     const behind = (kind: Kind): boolean =>
-      periodAt<Pick<Entry, 'start' | 'end'>>(last?.[kind] ?? [], now) !== undefined &&
+      periodAt<Pick<HistoryEntry, 'start' | 'end'>>(last?.[kind] ?? [], now) !== undefined &&
       endOf(next[kind]) < endOf(last?.[kind]);
     return KINDS.some(behind) ? 'behind' : 'follows';
   }
@@ -84,7 +84,7 @@ export class KeyHistory {
   }
 
   /** What is current, and what a client may still have a lease on. The last directory counts as listed until now. */
-  #remembered(now: number): Entry[] {
+  #remembered(now: number): HistoryEntry[] {
     const listed = this.#last ? entriesOf(this.#last, now) : [];
     const earlier = this.#entries.slice(listed.length);
     return [
@@ -97,7 +97,7 @@ export class KeyHistory {
 const endOf = (periods: Directory[Kind]): number => periods?.at(-1)?.end ?? 0;
 
 /** Directories have been through the schema, which fixes the order of their members. */
-function entriesOf(directory: Directory, listedAt: number): Entry[] {
+function entriesOf(directory: Directory, listedAt: number): HistoryEntry[] {
   return KINDS.flatMap((kind) =>
     (directory[kind] ?? []).map((period) => {
       const { start, end, generation } = period;

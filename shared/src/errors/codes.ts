@@ -1,5 +1,5 @@
 /** What an error says of its call. `final` means that the call did not run and never will, so it is safe to send again. */
-type Outcome = 'final' | 'may have run' | 'ran' | 'as the agent says';
+type CallOutcome = 'final' | 'may have run' | 'ran' | 'as the agent says';
 
 /** Every code that this version raises. docs/errors.md gives the cause and the cure of each. */
 export const ERROR_CODES = {
@@ -160,7 +160,7 @@ export const ERROR_CODES = {
   DRILL_STALLED: 'final',
   DEMO_FAILED: 'final',
   INTERRUPTED: 'final',
-} as const satisfies Record<string, Outcome>;
+} as const satisfies Record<string, CallOutcome>;
 
 export type ErrorCode = keyof typeof ERROR_CODES;
 

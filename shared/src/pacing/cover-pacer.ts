@@ -1,7 +1,6 @@
 import type { ClientCall } from '../call/index.ts';
 import { CELL_LIMITS, type CellShape } from '../directory/index.ts';
-import { capacityOf, type Emission, type Pacer } from './pacer.ts';
-import type { Random } from './random.ts';
+import { capacityOf, type Emission, type Pacer, type Random } from './pacer.ts';
 import { Turns } from './turns.ts';
 
 export const EPOCH_MS = 60_000;

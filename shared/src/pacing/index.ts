@@ -1,6 +1,5 @@
 /** When things leave. The client and the simulator run these same state machines. */
-export * from './clock.ts';
+
 export * from './cover-pacer.ts';
 export * from './interactive-pacer.ts';
 export * from './pacer.ts';
-export * from './random.ts';

@@ -1,6 +1,21 @@
+import { randomInt } from 'node:crypto';
 import { type Capacity, type ClientCall, cellCapacity, type Flight } from '../call/index.ts';
 import type { CellShape } from '../directory/index.ts';
-import type { Random } from './random.ts';
+
+/** Time in milliseconds, real or virtual, for a core that has to wait. */
+export interface Clock {
+  now(): number;
+  /** Runs `action` at `time`, unless the function returned is called first. */
+  at(time: number, action: () => void): () => void;
+  /** A clock that has this runs its actions a little early, and this blocks for the rest. */
+  reach?(time: number): void;
+}
+
+/** Uniform in [0, 1). */
+export type Random = () => number;
+
+/** For every instant that an observer can see, since `Math.random` can be predicted from its earlier results. */
+export const secureRandom: Random = () => randomInt(2 ** 32) / 2 ** 32;
 
 /** One exchange to start now. A cell without a flight is cover. */
 export type Emission =

@@ -8,7 +8,7 @@ const NEGLECTED_MS = 60_000;
 /** Telling the gateway that a call is over waits this long for a cell that nothing else wants. */
 const CLOSE_WAIT_MS = 5000;
 
-interface Entry {
+interface QueuedCall {
   readonly call: ClientCall;
   cells: number;
   /** When it was last given a cell, or first asked for one. */
@@ -23,7 +23,7 @@ interface Entry {
  * A cell that its own group does not want goes to the others.
  */
 export class Turns {
-  readonly #entries = new Set<Entry>();
+  readonly #entries = new Set<QueuedCall>();
   #turn = 0;
 
   add(call: ClientCall): void {
@@ -38,9 +38,9 @@ export class Turns {
   next(now: number, eligible: (call: ClientCall) => boolean = () => true): ClientCall | undefined {
     // Absolute, since the clock may have been set back.
     const since = (time = now): number => Math.abs(now - time);
-    const moving: Entry[] = [];
-    const waiting: Entry[] = [];
-    const closing: Entry[] = [];
+    const moving: QueuedCall[] = [];
+    const waiting: QueuedCall[] = [];
+    const closing: QueuedCall[] = [];
     for (const entry of this.#entries) {
       const { call } = entry;
       call.expire(now);
@@ -52,15 +52,16 @@ export class Turns {
       else if (need === 'send' || (need === 'poll' && call.backlog)) moving.push(entry);
       else if (since(entry.servedAt) >= restMs(call, now)) waiting.push(entry);
     }
-    const longest = (entries: Entry[]): Entry | undefined => highest(entries, ({ servedAt }) => since(servedAt));
-    const smallest = (): Entry | undefined =>
+    const longest = (entries: QueuedCall[]): QueuedCall | undefined =>
+      highest(entries, ({ servedAt }) => since(servedAt));
+    const smallest = (): QueuedCall | undefined =>
       highest(moving, ({ cells, servedAt }) => -Math.min(cells, SMALL_CALL_CELLS) - 1 / (2 + since(servedAt)));
-    const liveliest = (): Entry | undefined =>
+    const liveliest = (): QueuedCall | undefined =>
       highest(waiting, ({ call, servedAt }) => since(servedAt) / (1000 + since(call.activeAt)) ** 2);
 
     const oldest = longest([...moving, ...waiting, ...closing.filter((each) => since(each.servedAt) > CLOSE_WAIT_MS)]);
     const turn = this.#turn % 4;
-    let chosen: Entry | undefined;
+    let chosen: QueuedCall | undefined;
     if (turn === 3 || (turn === 1 && since(oldest?.servedAt) > NEGLECTED_MS)) chosen = oldest;
     else chosen = turn === 1 ? (liveliest() ?? smallest()) : (smallest() ?? liveliest());
     chosen ??= longest(closing);
@@ -78,8 +79,8 @@ function restMs(call: ClientCall, now: number): number {
   return isResting(call, now) ? MAILBOX_POLL_MS : 0;
 }
 
-function highest(entries: readonly Entry[], score: (entry: Entry) => number): Entry | undefined {
-  let best: { entry: Entry; score: number } | undefined;
+function highest(entries: readonly QueuedCall[], score: (entry: QueuedCall) => number): QueuedCall | undefined {
+  let best: { entry: QueuedCall; score: number } | undefined;
   for (const entry of entries) {
     const own = score(entry);
     if (!best || own > best.score) best = { entry, score: own };

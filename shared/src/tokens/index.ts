@@ -7,7 +7,6 @@ export * from './blind-rsa.ts';
 export * from './challenge.ts';
 export * from './headers.ts';
 export * from './issuance.ts';
-export * from './scope.ts';
 export * from './token.ts';
 export * from './token-key.ts';
 export * from './voucher.ts';

@@ -2,8 +2,7 @@ import { equalBytes } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
 import { bindingOf, type HardwarePlatform, type Offer, type Platform, SOFTWARE_MEASUREMENT } from '../offer.ts';
 import type { AttestationPolicy } from '../policy.ts';
-import { demand, refusal } from '../refusal.ts';
-import type { Attested } from './attested.ts';
+import { type Attested, demand, refusal } from '../refusal.ts';
 
 export interface Appraisal {
   readonly assurance: 'none' | 'hardware';

@@ -1,11 +1,9 @@
 import { verify } from 'node:crypto';
 import { snpEvidence } from '../evidence.ts';
 import type { SnpPolicy } from '../policy.ts';
-import { demand, readEvidence } from '../refusal.ts';
+import { type Attested, demand, demandListed, readEvidence } from '../refusal.ts';
 import { isZero, parseSnpReport, type SnpReport } from '../snp-report.ts';
-import { type Attested, demandListed } from './attested.ts';
-import { type Certificate, verifyChain } from './chain.ts';
-import { checkPolicyCrls } from './revocation.ts';
+import { type Certificate, checkPolicyCrls, verifyChain } from './chain.ts';
 
 /** Extensions of the VCEK and VLEK certificates. */
 const Oid = {

@@ -36,7 +36,7 @@ const qeIdentitySchema = statement.extend({
   tcbLevels: svnLevels,
 });
 
-export type Statement = z.output<typeof statement>;
+export type TcbStatement = z.output<typeof statement>;
 type TcbInfo = z.output<typeof tcbInfoSchema>;
 type QeIdentity = z.output<typeof qeIdentitySchema>;
 
@@ -47,7 +47,7 @@ export const parseQeIdentity = (text: string): QeIdentity =>
   parsing('The QE identity is malformed, or is not for TDX.', () => qeIdentitySchema.parse(JSON.parse(text)));
 
 /** What Intel certifies of a platform in its PCK certificate. */
-export interface Platform {
+export interface TdxPlatform {
   readonly fmspc: Buffer;
   readonly pceId: Buffer | undefined;
   readonly cpuSvn: Buffer;
@@ -56,7 +56,7 @@ export interface Platform {
 
 const SGX = '1.2.840.113741.1.13.1';
 
-export function platformOf({ fields }: Certificate): Platform {
+export function platformOf({ fields }: Certificate): TdxPlatform {
   const member = (list: AsnType | undefined, arcs: string): AsnType | undefined =>
     (list instanceof Sequence ? list.valueBlock.value : [])
       .map((pair) => (pair instanceof Sequence ? pair.valueBlock.value : []))
@@ -72,7 +72,7 @@ export function platformOf({ fields }: Certificate): Platform {
 }
 
 /** The platform's status, made worse by that of its TDX module or its quoting enclave. */
-export function tcbStatus(quote: TdxQuote, platform: Platform, tcbInfo: TcbInfo, qeIdentity: QeIdentity): string {
+export function tcbStatus(quote: TdxQuote, platform: TdxPlatform, tcbInfo: TcbInfo, qeIdentity: QeIdentity): string {
   const parts = [moduleStatus(quote.report, tcbInfo), enclaveStatus(quote.qeReport, qeIdentity)];
   const status = platformStatus(quote.report, platform, tcbInfo);
   const worst = parts.find((part) => part !== 'UpToDate' && part !== 'OutOfDate');
@@ -81,7 +81,11 @@ export function tcbStatus(quote: TdxQuote, platform: Platform, tcbInfo: TcbInfo,
   return status.includes('Configuration') ? 'OutOfDateConfigurationNeeded' : 'OutOfDate';
 }
 
-function platformStatus({ teeTcbSvn }: TdReport, { fmspc, pceId, cpuSvn, pceSvn }: Platform, tcbInfo: TcbInfo): string {
+function platformStatus(
+  { teeTcbSvn }: TdReport,
+  { fmspc, pceId, cpuSvn, pceSvn }: TdxPlatform,
+  tcbInfo: TcbInfo,
+): string {
   demand(
     fmspc.equals(tcbInfo.fmspc) && (!tcbInfo.pceId || pceId?.equals(tcbInfo.pceId)),
     'The collateral is for a platform with another FMSPC or PCE id.',

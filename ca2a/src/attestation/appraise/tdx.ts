@@ -1,13 +1,17 @@
 import { createHash, createPublicKey, type KeyObject, verify } from 'node:crypto';
-import { type Collateral, tdxEvidence } from '../evidence.ts';
-import { derBlocks } from '../files.ts';
+import { type Collateral, derBlocks, tdxEvidence } from '../evidence.ts';
 import type { TdxPolicy } from '../policy.ts';
-import { demand, parsing, readEvidence, refusal } from '../refusal.ts';
+import { type Attested, demand, demandListed, parsing, readEvidence, refusal } from '../refusal.ts';
 import { parseTdxQuote, type TdReport, type TdxQuote } from '../tdx-quote.ts';
-import { type Attested, demandListed } from './attested.ts';
-import { type Path, verifyChain } from './chain.ts';
-import { checkRevocation, parseCrls } from './revocation.ts';
-import { type Platform, parseQeIdentity, parseTcbInfo, platformOf, type Statement, tcbStatus } from './tdx-tcb.ts';
+import { checkRevocation, type Path, parseCrls, verifyChain } from './chain.ts';
+import {
+  parseQeIdentity,
+  parseTcbInfo,
+  platformOf,
+  type TcbStatement,
+  type TdxPlatform,
+  tcbStatus,
+} from './tdx-tcb.ts';
 
 export async function appraiseTdx(input: unknown, policy: TdxPolicy, now: number): Promise<Attested> {
   const evidence = readEvidence(tdxEvidence, input);
@@ -73,7 +77,7 @@ function checkAttributes({ attributes }: TdReport): void {
   demand(!(attributes & Attribute.migratable), 'The trust domain is migratable, so its memory can be exported.');
 }
 
-async function chooseCollateral(policy: TdxPolicy, { fmspc }: Platform, carried?: Collateral): Promise<Collateral> {
+async function chooseCollateral(policy: TdxPolicy, { fmspc }: TdxPlatform, carried?: Collateral): Promise<Collateral> {
   const own = await policy.collateral().catch((cause: unknown) => {
     throw refusal("The attestation policy's collateral cannot be read.", cause);
   });
@@ -86,7 +90,7 @@ async function chooseCollateral(policy: TdxPolicy, { fmspc }: Platform, carried?
   return found;
 }
 
-function checkFresh(statement: Statement, { minTcbEvaluation }: TdxPolicy, now: number): void {
+function checkFresh(statement: TcbStatement, { minTcbEvaluation }: TdxPolicy, now: number): void {
   const { issueDate, nextUpdate, tcbEvaluationDataNumber } = statement;
   demand(now * 1000 >= issueDate.getTime(), `The TDX collateral is not valid before ${issueDate.toISOString()}.`);
   demand(now * 1000 <= nextUpdate.getTime(), `The TDX collateral lapsed at ${nextUpdate.toISOString()}. Renew it.`);

@@ -1,11 +1,9 @@
 import { ExtendedKeyUsageExtension } from '@peculiar/x509';
 import { tpmEvidence } from '../evidence.ts';
 import type { TpmPolicy } from '../policy.ts';
-import { demand, readEvidence } from '../refusal.ts';
+import { type Attested, demand, demandListed, readEvidence } from '../refusal.ts';
 import { parseTpmQuote, verifyTpmSignature } from '../tpm-quote.ts';
-import { type Attested, demandListed } from './attested.ts';
-import { verifyChain } from './chain.ts';
-import { checkPolicyCrls } from './revocation.ts';
+import { checkPolicyCrls, verifyChain } from './chain.ts';
 
 const TCG_KP_AIK_CERTIFICATE = '2.23.133.8.3';
 

@@ -1,10 +1,9 @@
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
+import type { EvidenceSource } from '../evidence.ts';
 import { bindingOf, type HardwarePlatform, type Offer, type Platform, SOFTWARE_MEASUREMENT } from '../offer.ts';
 import { oneOrMore, parseSettings, pathSchema, pcrsSchema } from '../settings.ts';
-import { snpSource } from './snp.ts';
-import type { EvidenceSource } from './source.ts';
-import { tdxSource } from './tdx.ts';
+import { snpSource, tdxSource } from './configfs-tsm.ts';
 import { tpmSource } from './tpm.ts';
 
 export interface Attester {

@@ -3,9 +3,8 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { tpmEvidence } from '../evidence.ts';
+import { chainFrom, type EvidenceSource, tpmEvidence } from '../evidence.ts';
 import { parseTpmQuote } from '../tpm-quote.ts';
-import { chainFrom, type EvidenceSource } from './source.ts';
 
 const QUOTE_TIMEOUT_MS = 15_000;
 

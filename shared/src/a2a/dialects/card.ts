@@ -4,11 +4,11 @@ import {
   boolean,
   defined,
   FieldError,
+  type FieldReader,
   listOf,
   type MessageOptions,
   type MessageReader,
   messageOf,
-  type Reader,
   string,
   struct,
 } from '../fields.ts';
@@ -38,7 +38,7 @@ export interface ReadCard {
 export function readAgentCard(written: Json): ReadCard {
   const dropped: string[] = [];
   const lenient =
-    (read: Reader): Reader =>
+    (read: FieldReader): FieldReader =>
     (value, path) => {
       try {
         return read(value, path);
@@ -72,17 +72,17 @@ export function readAgentCard(written: Json): ReadCard {
 }
 
 /** `version: 1.0` is a common slip, which the JavaScript SDKs take. */
-const text: Reader = (value, path) =>
+const text: FieldReader = (value, path) =>
   typeof value === 'number' || value instanceof RawNumber ? stringifyJson(value) : string(value, path);
 
-const binding: Reader = (value, path) => {
+const binding: FieldReader = (value, path) => {
   const name = textOf(anyString(value, path));
   const letters = name.toUpperCase().replace(/[-_+ /]/g, '');
   if (/^(REST|HTTP|HTTPJSON)$/.test(letters)) return 'HTTP+JSON';
   return /^JSONRPC(2(\.0)?)?$/.test(letters) ? 'JSONRPC' : name || undefined;
 };
 
-function mapOf(read: Reader): Reader {
+function mapOf(read: FieldReader): FieldReader {
   return (value, path) =>
     defined(
       Object.fromEntries(
@@ -91,7 +91,7 @@ function mapOf(read: Reader): Reader {
     );
 }
 
-function unlessEmpty(read: Reader): Reader {
+function unlessEmpty(read: FieldReader): FieldReader {
   return (value, path) => {
     const field = read(value, path);
     return isObject(field) && Object.keys(field).length === 0 ? undefined : field;
@@ -109,10 +109,10 @@ function withRequirements({ security, securityRequirements = security, ...holder
   return defined({ ...holder, securityRequirements });
 }
 
-function cardReader(lenient: (read: Reader) => Reader): MessageReader {
-  const object = (readers: Record<string, Reader>, options?: MessageOptions): MessageReader =>
+function cardReader(lenient: (read: FieldReader) => FieldReader): MessageReader {
+  const object = (readers: Record<string, FieldReader>, options?: MessageOptions): MessageReader =>
     messageOf(Object.fromEntries(Object.entries(readers).map(([name, read]) => [name, lenient(read)])), options);
-  const list = (item: Reader): Reader => listOf(lenient(item));
+  const list = (item: FieldReader): FieldReader => listOf(lenient(item));
   const texts = list(text);
 
   const flow = object({
@@ -131,7 +131,7 @@ function cardReader(lenient: (read: Reader) => Reader): MessageReader {
     deviceCode: flow,
   });
   const description = text;
-  const kinds: Record<keyof typeof SCHEME_TYPES, Reader> = {
+  const kinds: Record<keyof typeof SCHEME_TYPES, FieldReader> = {
     apiKeySecurityScheme: object(
       { description, location: string, name: string },
       { aliases: { location: ['in', 'in_'] } },
@@ -147,7 +147,7 @@ function cardReader(lenient: (read: Reader) => Reader): MessageReader {
   };
   const types = Object.entries(SCHEME_TYPES);
   const union = messageOf(kinds, { aliases: Object.fromEntries(types.map(([kind, type]) => [kind, [type]])) });
-  const scheme: Reader = (value, path) => {
+  const scheme: FieldReader = (value, path) => {
     const node = withoutCase(value, path);
     const read = union(node, path);
     if (Object.keys(read).length === 1) return read;
@@ -157,13 +157,14 @@ function cardReader(lenient: (read: Reader) => Reader): MessageReader {
   };
 
   // `{schemes: {o: {list: [...]}}}` in ProtoJSON, `{schemes: {o: [...]}}` from Go, `{o: [...]}` in OpenAPI and 0.3.
-  const scopes: Reader = (value, path) => defined({ list: texts((isObject(value) ? value.list : value) ?? [], path) });
-  const requirement: Reader = (value, path) => {
+  const scopes: FieldReader = (value, path) =>
+    defined({ list: texts((isObject(value) ? value.list : value) ?? [], path) });
+  const requirement: FieldReader = (value, path) => {
     const { schemes, ...others } = struct(value, path);
     const nested = (isObject(schemes) || schemes === null) && Object.keys(others).length === 0;
     return defined({ schemes: unlessEmpty(mapOf(scopes))(nested ? (schemes ?? {}) : value, path) });
   };
-  const requirements: Reader = (value, path) => list(requirement)(isObject(value) ? [value] : value, path);
+  const requirements: FieldReader = (value, path) => list(requirement)(isObject(value) ? [value] : value, path);
   const secured = { securityRequirements: requirements, security: requirements };
 
   const skill = object({

@@ -5,11 +5,11 @@ import {
   anyValue,
   defined,
   FieldError,
+  type FieldReader,
   int32,
   type MessageOptions,
   type MessageReader,
   messageOf,
-  type Reader,
   string,
   struct,
 } from '../fields.ts';
@@ -35,7 +35,7 @@ export interface Readers {
 }
 
 /** Takes a number, `TASK_STATE_INPUT_REQUIRED` or `input-required`, and either spelling of "canceled". */
-function enumOf(names: readonly string[], prefix: string): Reader {
+function enumOf(names: readonly string[], prefix: string): FieldReader {
   return (value, path) => {
     // Go writes the unspecified value as the empty string.
     const word = textOf(value === '' ? 'unknown' : value)
@@ -49,7 +49,7 @@ function enumOf(names: readonly string[], prefix: string): Reader {
   };
 }
 
-export const taskState: Reader = enumOf(TASK_STATES, 'TASK_STATE_');
+export const taskState: FieldReader = enumOf(TASK_STATES, 'TASK_STATE_');
 
 const strings = anyListOf(anyString);
 
@@ -65,7 +65,7 @@ const file = messageOf(
   },
 );
 
-function partReader(dialect: Dialect): Reader {
+function partReader(dialect: Dialect): FieldReader {
   const legacy = isLegacy(dialect);
   const fields = messageOf(
     {
@@ -130,7 +130,7 @@ function kindOf(node: JsonObject): string | undefined {
 function readersOf(dialect: Dialect): Readers {
   // A later 1.x may add members, which its callers should get. What 0.3 does not define would be wrong in 1.0.
   const keepUnknown = !isLegacy(dialect);
-  const object = (readers: Record<string, Reader>, options?: MessageOptions): MessageReader =>
+  const object = (readers: Record<string, FieldReader>, options?: MessageOptions): MessageReader =>
     messageOf({ ...readers, kind: () => undefined }, { ...options, keepUnknown });
   const parts = anyListOf(partReader(dialect));
 
@@ -196,7 +196,7 @@ function readersOf(dialect: Dialect): Readers {
   };
 
   const authenticationFields = messageOf({ scheme: string, schemes: strings, credentials: string });
-  const authentication: Reader = (value, path) => {
+  const authentication: FieldReader = (value, path) => {
     const { scheme, schemes, credentials } = authenticationFields(value, path);
     return defined({ scheme: scheme ?? (schemes as Json[] | undefined)?.[0], credentials });
   };

@@ -1,8 +1,8 @@
-import type { A2AMethod } from '../../call/index.ts';
 import { anyBoolean, anyListOf, anyString, defined, int32, messageOf, string, struct } from '../fields.ts';
 import { isObject, type JsonObject } from '../json.ts';
+import { type A2AMethod, isSend } from '../methods.ts';
 import { asParams, normaliseParams } from '../params.ts';
-import { type Dialect, isLegacy, isSend } from '../protocol.ts';
+import { type Dialect, isLegacy } from '../protocol.ts';
 import { READERS, taskState } from './read.ts';
 import { type LegacyDialect, WRITERS } from './write.ts';
 

@@ -1,8 +1,7 @@
-import { A2A_METHODS, type A2AMethod } from '../../call/index.ts';
 import { a2aError } from '../errors.ts';
 import { snakeCase } from '../fields.ts';
 import { type JsonObject, textOf } from '../json.ts';
-import { METHODS } from './methods.ts';
+import { A2A_METHODS, type A2AMethod, METHODS } from '../methods.ts';
 import { readParams, writeParams } from './requests.ts';
 
 export type RestDialect = 'rest-1.0' | 'rest-0.3';

@@ -1,6 +1,6 @@
-import type { A2AMethod } from '../../call/index.ts';
 import { FieldError, struct } from '../fields.ts';
 import { isObject, type Json, type JsonObject } from '../json.ts';
+import type { A2AMethod } from '../methods.ts';
 import { type Dialect, isLegacy } from '../protocol.ts';
 import { objectsIn } from '../walk.ts';
 import { dualCard, legacyCard } from './legacy-card.ts';

@@ -3,20 +3,20 @@ import { isObject, type Json, type JsonObject, RawData, textOf } from '../json.t
 import { isTerminal } from '../protocol.ts';
 import { FINAL, WRAPPED_DATA } from './read.ts';
 
-type Writer = (node: JsonObject) => JsonObject;
+type DialectWriter = (node: JsonObject) => JsonObject;
 
 /** Each writes one of A2A's objects, given in 1.0 ProtoJSON with one spelling, as 0.3 has it. */
 export interface Writers {
-  readonly message: Writer;
-  readonly task: Writer;
-  readonly event: Writer;
-  readonly webhook: Writer;
-  readonly taskWebhook: Writer;
+  readonly message: DialectWriter;
+  readonly task: DialectWriter;
+  readonly event: DialectWriter;
+  readonly webhook: DialectWriter;
+  readonly taskWebhook: DialectWriter;
 }
 
 export type LegacyDialect = 'jsonrpc-0.3' | 'rest-0.3';
 
-function each(list: Json | undefined, write: Writer): Json | undefined {
+function each(list: Json | undefined, write: DialectWriter): Json | undefined {
   return Array.isArray(list) ? list.map((item) => write(item as JsonObject)) : undefined;
 }
 
@@ -38,7 +38,7 @@ function writersOf(dialect: LegacyDialect): Writers {
   const proto = dialect === 'rest-0.3';
   const tagged = (kind: string, node: JsonObject): JsonObject => defined(proto ? node : { kind, ...node });
 
-  const part: Writer = ({ text, raw, url, data, metadata, filename, mediaType }) => {
+  const part: DialectWriter = ({ text, raw, url, data, metadata, filename, mediaType }) => {
     if (raw !== undefined || url !== undefined) {
       const bytes = raw === undefined ? undefined : standardBase64(textOf(raw));
       const content = proto ? { fileWithBytes: bytes, fileWithUri: url } : { bytes, uri: url };
@@ -55,7 +55,7 @@ function writersOf(dialect: LegacyDialect): Writers {
     });
   };
 
-  const message: Writer = ({ messageId = '', contextId, taskId, role, parts = [], ...rest }) => {
+  const message: DialectWriter = ({ messageId = '', contextId, taskId, role, parts = [], ...rest }) => {
     const { metadata, extensions, referenceTaskIds } = rest;
     const user = role === 'ROLE_USER';
     // A strict reader refuses a member that the protobuf message lacks, as it does `referenceTaskIds`.
@@ -76,10 +76,10 @@ function writersOf(dialect: LegacyDialect): Writers {
     });
   };
 
-  const artifact: Writer = ({ artifactId = '', name, description, parts = [], metadata, extensions }) =>
+  const artifact: DialectWriter = ({ artifactId = '', name, description, parts = [], metadata, extensions }) =>
     defined({ artifactId, name, description, parts: each(parts, part), metadata, extensions });
 
-  const task: Writer = (node) =>
+  const task: DialectWriter = (node) =>
     tagged('task', {
       id: node.id,
       contextId: node.contextId ?? '',
@@ -89,12 +89,19 @@ function writersOf(dialect: LegacyDialect): Writers {
       metadata: node.metadata,
     });
 
-  const statusUpdate: Writer = (node) => {
+  const statusUpdate: DialectWriter = (node) => {
     const [{ taskId = '', contextId = '', metadata }, final] = takeFinal(node);
     return tagged('status-update', { taskId, contextId, status: status(node.status), final, metadata });
   };
 
-  const artifactUpdate: Writer = ({ taskId = '', contextId = '', append, lastChunk, metadata, artifact: made }) =>
+  const artifactUpdate: DialectWriter = ({
+    taskId = '',
+    contextId = '',
+    append,
+    lastChunk,
+    metadata,
+    artifact: made,
+  }) =>
     tagged('artifact-update', {
       taskId,
       contextId,
@@ -105,13 +112,13 @@ function writersOf(dialect: LegacyDialect): Writers {
     });
 
   const members = Object.entries({ task, message, statusUpdate, artifactUpdate });
-  const event: Writer = (node) => {
-    const [name, write] = members.find(([member]) => isObject(node[member])) as [string, Writer];
+  const event: DialectWriter = (node) => {
+    const [name, write] = members.find(([member]) => isObject(node[member])) as [string, DialectWriter];
     const written = write(node[name] as JsonObject);
     return proto ? { [name]: written } : written;
   };
 
-  const webhook: Writer = ({ id, url = '', token, authentication: given }) => {
+  const webhook: DialectWriter = ({ id, url = '', token, authentication: given }) => {
     const authentication = isObject(given)
       ? defined({ schemes: given.scheme ? [given.scheme] : [], credentials: given.credentials })
       : undefined;
@@ -119,7 +126,7 @@ function writersOf(dialect: LegacyDialect): Writers {
   };
 
   // Every 0.3 server gives a webhook without an id the id of its task.
-  const taskWebhook: Writer = (node) => ({
+  const taskWebhook: DialectWriter = (node) => ({
     ...(proto
       ? { name: `tasks/${node.taskId}/pushNotificationConfigs/${node.id || node.taskId}` }
       : { taskId: node.taskId ?? '' }),

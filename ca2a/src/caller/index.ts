@@ -1,1 +1,0 @@
-export { Caller, type CallerOptions, type DelegatedSend } from './caller.ts';

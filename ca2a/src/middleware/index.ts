@@ -1,2 +1,0 @@
-export { delegationOf, withDelegation } from './handler.ts';
-export { channelEndpoint } from './offers.ts';

@@ -1,2 +1,0 @@
-export * from './entry.ts';
-export * from './rpc.ts';
