@@ -6,7 +6,7 @@ import { auditRecords } from '@tacet/ca2a';
 import { Ledger } from '@tacet/client/ledger';
 import { readBalance } from '@tacet/client/tokens';
 import { openRecordBook } from '@tacet/gateway/audit';
-import { Ledger as Claims } from '@tacet/gateway/claims';
+import { ClaimLedger as Claims } from '@tacet/gateway/claims';
 import { readSchedule } from '@tacet/gateway/keys';
 import { Mailboxes } from '@tacet/gateway/mailboxes';
 import { openState, readPublished } from '@tacet/gateway/state';

@@ -6,7 +6,7 @@ import { checkGateway } from '@tacet/gateway/check';
 import { tryGateways } from '@tacet/relay';
 import { checkListeners } from '@tacet/runtime/checks';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
-import { gatewaySchema } from '../../gateway/src/server/config.ts';
+import { gatewaySchema } from '../../gateway/src/server/index.ts';
 import { runTacet } from '../../test/support/cli.ts';
 import { startMock, startRecorder } from '../../test/support/outer.ts';
 import { scratchDir } from '../../test/support/scratch.ts';

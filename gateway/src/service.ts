@@ -1,5 +1,17 @@
+/** All that the two halves of a gateway know of each other: whole requests go in, and replies come out. */
+
 import type { Fields } from '@tacet/shared/bhttp';
-import type { Opening } from '@tacet/shared/call';
+import type { A2AMethod, Opening } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+
+/** What the front half needs behind it, and what the back half gives. */
+export interface Service {
+  readonly handlers: Readonly<Record<AgentOperation | 'GetChannelOffer', Handler>>;
+  /** For ReadMailbox and AckMailbox, which show a read secret in place of a token. */
+  readonly admitMailbox: Admission;
+}
+
+export type AgentOperation = A2AMethod | 'GetAgentCard' | 'ListAgents' | 'ReadMailbox' | 'AckMailbox';
 
 /** A call whose request has arrived whole. It is handed over once, after its marker is durable. */
 export interface ServedCall {
@@ -40,14 +52,10 @@ export type Handler = (call: ServedCall) => Promise<Reply>;
  */
 export type Admission = (opening: Opening, callKey: Uint8Array) => Promise<void>;
 
-/** How the gateway treats one operation. */
-export interface Route {
-  readonly admit: Admission;
-  readonly handle: Handler;
-  /** The longest up stream. */
-  readonly maxBytes: number;
-  /** Calls of this operation that one node holds at a time. */
-  readonly maxOpen: number;
-  /** Set if it takes no token. It then has memory apart from paying calls, and must be safe to drop and make again. */
-  readonly free?: true;
+/** The query of a call whose operation stands for this method and path. Any other request is refused. */
+export function queryOf(call: ServedCall, method: string, path: string): URLSearchParams {
+  if (call.method !== method || call.path.split('?', 1)[0] !== path) {
+    throw new TacetError('OPERATION_MISMATCH', `${call.opening.operation} is ${method} ${path}.`);
+  }
+  return new URLSearchParams(call.path.slice(path.length));
 }

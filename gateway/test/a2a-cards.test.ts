@@ -5,8 +5,9 @@ import { AgentCard, generateAgentCardSignature, verifyAgentCardSignature } from 
 import canonicalize from 'canonicalize';
 import { describe, expect, it, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { agentSchema, exportCard } from '../src/back/a2a/index.ts';
 import { Agent } from '../src/back/agents/agent.ts';
+import { agentSchema } from '../src/back/agents/config.ts';
+import { exportCard } from '../src/back/cards/export.ts';
 import { forCallers } from '../src/back/cards/rewrite.ts';
 import {
   addressOf,

@@ -8,8 +8,9 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { makeCertificate } from '../../relay/test/support.ts';
 import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { agentSchema, checkAgent } from '../src/back/a2a/index.ts';
 import { InternalAddresses } from '../src/back/agents/addresses.ts';
+import { checkAgent } from '../src/back/agents/check.ts';
+import { agentSchema } from '../src/back/agents/config.ts';
 import { findRoutes } from '../src/back/agents/route.ts';
 import { demoAgent, eventsOf, message, mockAgent, plainCard, reason, startService } from './support/agent-service.ts';
 

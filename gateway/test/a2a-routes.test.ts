@@ -5,7 +5,8 @@ import { brotliCompressSync, gzipSync } from 'node:zlib';
 import { claimHash, newClaim } from '@tacet/shared/a2a';
 import { describe, expect, it, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { agentSchema, checkAgent } from '../src/back/a2a/index.ts';
+import { checkAgent } from '../src/back/agents/check.ts';
+import { agentSchema } from '../src/back/agents/config.ts';
 import {
   demoAgent,
   message,

@@ -1,6 +1,7 @@
 import { mailboxUrl, newClaim, newMailbox, writeSecretOf } from '@tacet/shared/a2a';
 import { describe, expect, it } from 'vitest';
-import { agentSchema, checkAgent } from '../src/back/a2a/index.ts';
+import { checkAgent } from '../src/back/agents/check.ts';
+import { agentSchema } from '../src/back/agents/config.ts';
 import { message, startService } from './support/agent-service.ts';
 import { draftGoAgent, SDK_AGENTS } from './support/sdk-agents.ts';
 

@@ -10,7 +10,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis, startRedisCluster } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { openRecordBook } from '../src/back/audit/index.ts';
+import { openRecordBook } from '../src/back/audit/book.ts';
 import { Cipher, migrateStore, openEmbeddedStore, openRedisStore } from '../src/store/index.ts';
 import { collect, eventually, storeProcess } from './fixtures/store-support.ts';
 

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, it } from 'vitest';
-import { Backlog } from '../src/front/edge/backlog.ts';
+import { Backlog } from '../src/front/edge/cells.ts';
 
 /** How many cells are served when each turn of the event loop reads the given number. */
 async function served(turns: number[], backlog = new Backlog()) {

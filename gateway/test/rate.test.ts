@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { atMostPerSecond } from '../src/front/calls/rate.ts';
+import { atMostPerSecond } from '../src/front/calls/operations.ts';
 
 it('calls that cost no token are refused past their rate, and admitted again a second later', async () => {
   let now = 5000;

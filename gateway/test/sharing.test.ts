@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Budget, SMALL_BYTES } from '@tacet/runtime/limits';
 import { TacetError } from '@tacet/shared/errors';
 import fc from 'fast-check';
 import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
-import { Budget, SMALL_BYTES } from '../src/front/calls/budget.ts';
 import { answer, requestOf, startNode } from './support/call-node.ts';
 
 const KiB = 1024;

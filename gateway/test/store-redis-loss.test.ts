@@ -6,7 +6,7 @@ import { expect, it, onTestFinished } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis, startRedisCluster } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { openRecordBook } from '../src/back/audit/index.ts';
+import { openRecordBook } from '../src/back/audit/book.ts';
 import { createIdentity } from '../src/state/identity.ts';
 import { openState } from '../src/state/index.ts';
 import { bytes, eventually, generationOf, inAnHour, makeKeys } from './fixtures/store-support.ts';

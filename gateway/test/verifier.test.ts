@@ -11,7 +11,7 @@ import { alice, chain, root, sendOf } from '../../ca2a/test/support/parties.ts';
 import { makeCertificate } from '../../relay/test/support.ts';
 import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { agentSchema } from '../src/back/agents/index.ts';
+import { agentSchema } from '../src/back/agents/config.ts';
 import { createVerifiers, verifierSchema } from '../src/back/verifier/index.ts';
 import { openEmbeddedStore } from '../src/store/index.ts';
 

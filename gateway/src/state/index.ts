@@ -1,4 +1,5 @@
 /** A gateway's identity and store: what its nodes share, and what the administration commands act on. */
+
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
@@ -23,10 +24,10 @@ import {
   STORE_FILE,
   type Store,
 } from '../store/index.ts';
+import { parseStored } from '../store/store.ts';
 import { createIdentity, type Identity, readIdentity } from './identity.ts';
 import { recoverFromLoss } from './loss.ts';
 
-export * from './published.ts';
 export type { Identity };
 
 /** For a gateway that is just ending. */
@@ -150,4 +151,19 @@ function mismatch(file: string): TacetError {
     `The store belongs to a gateway whose identity key is not in ${file}. ` +
       "Every node needs the same key: copy the gateway's identity.pem there, or name it with --identity-file.",
   );
+}
+
+/** What a gateway last started with, so that `tacet address` needs no more than its store. */
+export interface Published {
+  readonly relayUrl: string;
+  readonly agents: readonly string[];
+}
+
+export function writePublished(store: Store, published: Published): Promise<void> {
+  return store.put('settings', 'published', utf8(JSON.stringify({ version: 1, ...published })), NEVER);
+}
+
+export async function readPublished(store: Store): Promise<Published | undefined> {
+  const stored = await store.get('settings', 'published');
+  return stored && parseStored<Published>(stored, "The gateway's saved settings");
 }

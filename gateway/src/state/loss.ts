@@ -1,8 +1,7 @@
 import type { Logger } from '@tacet/runtime/log';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
-import { retireKeys } from '../front/keys/schedule.ts';
+import { type KeyState, retireKeys } from '../front/keys/schedule.ts';
 import { NEVER, type Store } from '../store/index.ts';
-import type { GatewayState } from './index.ts';
 
 const KEY = 'recovered-at';
 
@@ -17,7 +16,7 @@ export async function lastRecovery(store: Pick<Store, 'get'>): Promise<number> {
  * it held, so with those retired neither can come again. Of the nodes that notice one loss, the first does it for all.
  */
 export async function recoverFromLoss(
-  state: GatewayState,
+  state: KeyState,
   logger: Logger,
   since = Number.POSITIVE_INFINITY,
 ): Promise<void> {

@@ -2,12 +2,13 @@ import { randomUUID } from 'node:crypto';
 import { mkdirSync, realpathSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { TacetError } from '@tacet/shared/errors';
+import type { Backend, Recover } from './backend.ts';
+import { countFailures, MOVED, STORE_FORMAT, unavailable } from './backend.ts';
 import type { Cipher } from './cipher.ts';
-import { countFailures, MOVED, STORE_FORMAT, unavailable } from './faults.ts';
 import { Environment } from './lmdb-environment.ts';
 import { convertFile, openFault, openFile } from './lmdb-file.ts';
 import { decodeHead, entryKey, HEADS, headKey, isLive, type Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
-import type { Backend, Expiry, LogEntry, LogLimits, LogSpan, Recover, Table } from './store.ts';
+import type { Expiry, LogEntry, LogLimits, LogSpan, Table } from './store.ts';
 
 /** The embedded store's file in the data folder. */
 export const STORE_FILE = 'store.mdb';

@@ -1,6 +1,6 @@
 import { equalBytes } from '@tacet/shared/bytes';
+import { checkName } from './backend.ts';
 import { type Cipher, OWNER_KEY } from './cipher.ts';
-import { checkName } from './faults.ts';
 import type { Expiry, LogEntry, LogLimits, Store, Table } from './store.ts';
 
 /** Keeps the contract on top of a store that sees no names and no content. */

@@ -3,16 +3,16 @@
  * Both keep the bytes that they are given. `EncryptedStore` goes on top, and `openState` puts it there.
  */
 import type { Logger } from '@tacet/runtime/log';
+import type { Backend } from './backend.ts';
 import type { Migration } from './migrate.ts';
 import type { RedisSettings } from './redis.ts';
-import type { Backend } from './store.ts';
 
 export { Cipher, OWNER_KEY } from './cipher.ts';
 export { openEmbeddedStore, STORE_FILE } from './embedded.ts';
 export { EncryptedStore } from './encrypted.ts';
 export { inspectFile } from './lmdb-file.ts';
 export * from './store.ts';
-export type { Migration };
+export type { Backend, Migration };
 
 /** Opens the store at a `redis://`, `rediss://`, `redis+cluster://` or `rediss+cluster://` URL. Needs Redis 7. */
 export async function openRedisStore(url: string, logger: Logger, settings: RedisSettings = {}): Promise<Backend> {

@@ -1,7 +1,6 @@
 import { dirname } from 'node:path';
 import { folderOrigin, markOrigin } from '@tacet/runtime/files';
-import { Listeners } from './backend.ts';
-import { STORE_FORMAT } from './faults.ts';
+import { Listeners, STORE_FORMAT } from './backend.ts';
 import { type Db, formatOf, lastTransaction, witnessOf } from './lmdb-file.ts';
 import { Layout } from './lmdb-layout.ts';
 import { Writer } from './lmdb-writer.ts';

@@ -1,5 +1,5 @@
 import type { RootDatabase } from 'lmdb';
-import { checkName } from './faults.ts';
+import { checkName } from './backend.ts';
 import { type Expiry, type LogEntry, NEVER, type Table } from './store.ts';
 
 // One LMDB database holds everything:

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RootDatabase } from 'lmdb';
-import { MOVED, unavailable } from './faults.ts';
+import { MOVED, unavailable } from './backend.ts';
 import { SEAL_KEY } from './lmdb-layout.ts';
 
 const MAX_WAITING_WRITES = 20_000;

@@ -1,6 +1,6 @@
 import { messageOf } from '@tacet/shared/errors';
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
-import { unavailable } from './faults.ts';
+import { unavailable } from './backend.ts';
 import type { RedisTarget } from './redis-url.ts';
 
 export type RedisClient = Redis | Cluster;

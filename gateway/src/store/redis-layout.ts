@@ -1,4 +1,4 @@
-import { checkName } from './faults.ts';
+import { checkName } from './backend.ts';
 import { type Expiry, NEVER, type Table } from './store.ts';
 
 // Every key starts with `tacet:`, and Redis expires it.

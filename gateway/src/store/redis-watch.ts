@@ -1,11 +1,11 @@
 import type { Logger } from '@tacet/runtime/log';
-import { STORE_FORMAT, unavailable } from './faults.ts';
+import type { Recover } from './backend.ts';
+import { STORE_FORMAT, unavailable } from './backend.ts';
 import { describeRisks, durabilityOf, EVICTS } from './redis-checks.ts';
 import type { RedisClient } from './redis-client.ts';
 import { CANARY_KEYS, FORMAT_KEY } from './redis-layout.ts';
 import type { Receipts, Seen } from './redis-receipts.ts';
 import type { RedisTarget } from './redis-url.ts';
-import type { Recover } from './store.ts';
 import { Witness } from './witness.ts';
 
 const BEAT_MS = 500;

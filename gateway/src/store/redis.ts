@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import type { Backend, Recover } from './backend.ts';
+import { checkFormat, countFailures, STORE_FORMAT, unavailable } from './backend.ts';
 import type { Cipher } from './cipher.ts';
-import { checkFormat, countFailures, STORE_FORMAT, unavailable } from './faults.ts';
 import { checkServers, durabilityOf } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
 import { convertRedis } from './redis-convert.ts';
@@ -21,16 +22,7 @@ import { Receipts } from './redis-receipts.ts';
 import { Subscriber } from './redis-subscriber.ts';
 import { parseRedisUrl, type RedisTarget } from './redis-url.ts';
 import { Watch } from './redis-watch.ts';
-import {
-  type Backend,
-  type Expiry,
-  type LogEntry,
-  type LogLimits,
-  type LogSpan,
-  NEVER,
-  type Recover,
-  type Table,
-} from './store.ts';
+import { type Expiry, type LogEntry, type LogLimits, type LogSpan, NEVER, type Table } from './store.ts';
 
 export interface RedisSettings {
   /** Accepts a Redis that evicts, or does not sync each write. */

@@ -1,4 +1,5 @@
-import type { Cipher } from './cipher.ts';
+import { decodeUtf8 } from '@tacet/shared/bytes';
+import { TacetError } from '@tacet/shared/errors';
 
 /** The kinds of state. A table's name is part of the stored format. */
 export const TABLES = [
@@ -82,15 +83,10 @@ export interface Store {
   close(): Promise<void>;
 }
 
-/** A store as it lies on disk or in Redis, with what it takes to open it for use. */
-export interface Backend extends Store {
-  /** Brings a store of an earlier format up to date. Use the result from then on. */
-  convert(cipher: Cipher): Promise<Backend>;
-  /**
-   * Calls `recover` now if the store has lost writes that it had acknowledged, and again whenever it does.
-   * Until that has succeeded, no call is marked and no token is spent. `since` is a time before the loss, if one is known.
-   */
-  watch(recover: Recover, witnessFile: string): Promise<void>;
+/** Reads version 1 of a stored JSON format. */
+export function parseStored<T>(bytes: Uint8Array, what: string): T {
+  const { version, ...value } = JSON.parse(decodeUtf8(bytes));
+  if (version !== 1)
+    throw new TacetError('STORE_VERSION', `${what} come from a later version of tacet. Upgrade this one.`);
+  return value;
 }
-
-export type Recover = (since?: number) => Promise<void>;

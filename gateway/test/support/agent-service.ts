@@ -7,7 +7,8 @@ import { readSse, SSE_TYPE } from '@tacet/shared/a2a';
 import { onTestFinished, vi } from 'vitest';
 import { startExpressAgent } from '../../../test/support/express-agent.ts';
 import { scratchDir } from '../../../test/support/scratch.ts';
-import { agentSchema, createAgentService } from '../../src/back/a2a/index.ts';
+import { createAgentService } from '../../src/back/a2a/service.ts';
+import { agentSchema } from '../../src/back/agents/config.ts';
 import { openEmbeddedStore } from '../../src/store/index.ts';
 
 // The agent's SDK prints each push that it sends or fails to send, each stream that it refuses, and each unknown reference.

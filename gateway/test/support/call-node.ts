@@ -5,7 +5,7 @@ import { decodeReplyFrame, encodeFrame, type Frame, NO_BYTES } from '@tacet/shar
 import { TacetError } from '@tacet/shared/errors';
 import { onTestFinished } from 'vitest';
 import { Admissions } from '../../src/front/calls/admissions.ts';
-import { Exchange } from '../../src/front/calls/dispatcher.ts';
+import { CallDispatcher } from '../../src/front/calls/dispatcher.ts';
 import { Markers } from '../../src/front/calls/markers.ts';
 import { CallTable } from '../../src/front/calls/table.ts';
 
@@ -42,24 +42,24 @@ export const answer = (size = 2) => ({ status: 200, headers: [], body: new Uint8
 
 /** A gateway node's call handling with no sockets. `SendMessage` pays, and the two other operations do not. */
 export function startNode({ store = markerStore(), admit, handle, maxOpen = 10_000, ...options }: any = {}) {
-  const route = {
+  const rule = {
     admit: admit ?? (async () => {}),
     handle: handle ?? (async () => answer()),
     maxBytes: 2 ** 25,
     maxOpen,
   };
-  const routes = {
-    SendMessage: route,
-    GetChannelOffer: { ...route, free: true },
-    ReadMailbox: { ...route, free: true },
+  const rules = {
+    SendMessage: rule,
+    GetChannelOffer: { ...rule, free: true },
+    ReadMailbox: { ...rule, free: true },
   };
   const markers = new Markers(store);
-  const table = new CallTable({ routes, markers, fleet: false, logger: silentLogger, ...options });
+  const table = new CallTable({ rules, markers, fleet: false, logger: silentLogger, ...options });
   onTestFinished(() => table.close());
   const admissions = new Admissions(table, markers);
-  const exchange = new Exchange({ table, admissions, markers, fleet: undefined });
+  const calls = new CallDispatcher({ table, admissions, markers, fleet: undefined });
   const ask = async (frame: Frame, capacity = 1000): Promise<any> =>
-    decodeReplyFrame(await exchange.answer({ frame: encodeFrame(frame), capacity, until: 0, mode: 'prompt' }));
+    decodeReplyFrame(await calls.answer({ frame: encodeFrame(frame), capacity, until: 0, mode: 'prompt' }));
 
   /** A hand-made call. `send` takes what differs from a plain poll. */
   function call(request = requestOf(), changes = {}) {

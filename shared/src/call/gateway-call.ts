@@ -54,7 +54,7 @@ export class GatewayCall {
   }
 
   /** Takes in a frame's slice and acknowledgement. False if the slice could not be kept, so the frame must go unanswered. */
-  receive(frame: Frame): boolean {
+  receive(frame: Pick<Frame, 'ack' | 'offset' | 'data'>): boolean {
     if (frame.offset + frame.data.length > this.#length) {
       throw new TacetError('MALFORMED', 'The frame reaches past the length that the call declared.');
     }

@@ -1,6 +1,9 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
+import { encodeJson, type JsonObject, objectsIn, parseJson, pickHeaders } from '@tacet/shared/a2a';
 import { A2A_METHODS, type A2AMethod } from '@tacet/shared/call';
-import type { Admission, Handler } from '../../service.ts';
+import type { AgentOperation, Handler, Reply, ServedCall, Service } from '../../service.ts';
+import { queryOf } from '../../service.ts';
 import type { Store } from '../../store/store.ts';
 import { Agent } from '../agents/agent.ts';
 import type { AgentConfig } from '../agents/config.ts';
@@ -8,20 +11,14 @@ import { exportSaver } from '../cards/export.ts';
 import { CardPublisher } from '../cards/publisher.ts';
 import type { Card } from '../cards/read.ts';
 import { cardWarnings } from '../cards/rewrite.ts';
-import { openCardSource } from '../cards/source.ts';
-import { Ledger } from '../claims/index.ts';
-import {
-  type MailboxConfig,
-  Mailboxes,
-  type MailboxLimits,
-  MailboxReaders,
-  mailboxSchema,
-  receiveEvents,
-  startListener,
-} from '../mailboxes/index.ts';
-import { serveAgentList, serveCard } from './discovery.ts';
-import type { Guard } from './guard.ts';
-import type { Hosted } from './hosted.ts';
+import { openCardSource } from '../cards/signatures.ts';
+import { ClaimLedger } from '../claims/ledger.ts';
+import { type MailboxConfig, mailboxSchema, receiveEvents, startListener } from '../mailboxes/listener.ts';
+import { Mailboxes, type MailboxLimits } from '../mailboxes/mailboxes.ts';
+import { MailboxReaders } from '../mailboxes/readers.ts';
+import type { Guard } from './hosted.ts';
+import { findHosted, type Hosted } from './hosted.ts';
+import { jsonReply, Responder } from './replies.ts';
 import { serveMethod } from './stages.ts';
 
 export interface AgentServiceOptions {
@@ -38,10 +35,8 @@ export interface AgentServiceOptions {
   readonly insecureHttp?: boolean;
 }
 
-export interface AgentService {
-  readonly handlers: Record<A2AMethod | 'GetAgentCard' | 'ListAgents' | 'ReadMailbox' | 'AckMailbox', Handler>;
-  /** For ReadMailbox and AckMailbox, which show a read secret in place of a token. */
-  readonly admitMailbox: Admission;
+export interface AgentService extends Pick<Service, 'admitMailbox'> {
+  readonly handlers: Record<AgentOperation, Handler>;
   /** Where agents post push notifications. */
   readonly mailboxUrl: string;
   close(): Promise<void>;
@@ -51,7 +46,7 @@ export interface AgentService {
 export async function createAgentService(options: AgentServiceOptions): Promise<AgentService> {
   const { store, logger, insecureHttp } = options;
   const agents = await hostAgents(options);
-  const ledger = new Ledger(store);
+  const ledger = new ClaimLedger(store);
   const mailboxes = new Mailboxes(store, ledger, options.mailboxLimits);
   const readers = new MailboxReaders(mailboxes);
   const config = options.mailbox ?? mailboxSchema.parse({});
@@ -107,4 +102,45 @@ async function hostAgents(options: AgentServiceOptions): Promise<Map<string, Hos
     agents.set(name, { agent, cards, guard, realm });
   }
   return agents;
+}
+
+/** How long a list waits for an agent whose card the gateway has never had. */
+const LIST_WAIT_MS = 2000;
+
+interface DiscoveryContext {
+  readonly agents: ReadonlyMap<string, Hosted>;
+  readonly logger: Logger;
+}
+
+export async function serveCard({ agents, logger }: DiscoveryContext, call: ServedCall): Promise<Reply> {
+  const respond = new Responder(logger);
+  try {
+    queryOf(call, 'GET', '/.well-known/agent-card.json');
+    const { agent, cards } = findHosted(agents, call.opening);
+    respond.agent = agent;
+    return jsonReply(await cards.current(pickHeaders(call.headers, agent.allowedHeaders), call.signal));
+  } catch (error) {
+    const reply = respond.error(error);
+    // This is no JSON-RPC call, so under 200 the error would be read as a card.
+    return reply.status === 200 ? { ...reply, status: 400 } : reply;
+  }
+}
+
+/** An agent whose card cannot be had is left out. */
+export async function serveAgentList({ agents }: DiscoveryContext, call: ServedCall): Promise<Reply> {
+  const skill = queryOf(call, 'GET', '/agents').get('skill')?.toLowerCase();
+  const late = sleep(LIST_WAIT_MS, undefined, { ref: false });
+  const found = await Promise.all(
+    [...agents].map(async ([name, { cards }]) => {
+      const bytes = await Promise.race([cards.recent().catch(() => undefined), late]);
+      const card = bytes && (parseJson(bytes) as JsonObject);
+      return card && (!skill || hasSkill(card, skill)) ? [{ name, card }] : [];
+    }),
+  );
+  return jsonReply(encodeJson({ agents: found.flat() }));
+}
+
+function hasSkill(card: JsonObject, wanted: string): boolean {
+  const words = objectsIn(card.skills).flatMap(({ id, name, tags }) => [id, name, tags].flat());
+  return words.some((word) => typeof word === 'string' && word.toLowerCase() === wanted);
 }

@@ -21,97 +21,149 @@ import { type Fields, field } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import type { Reply, ServedCall } from '../../service.ts';
-import type { AgentCall } from '../agents/adapter.ts';
+import type { AgentAnswer, AgentCall } from '../agents/adapter.ts';
 import type { Agent } from '../agents/agent.ts';
 import { isRefusal, UnreadableAnswer } from '../agents/faults.ts';
 import type { Route } from '../agents/route.ts';
 import type { Description } from '../agents/router.ts';
 import { chooseTenant } from '../agents/tenants.ts';
+import { ClaimedCall } from '../claims/claimed-call.ts';
 import { GivenContexts } from '../claims/given-contexts.ts';
-import { ClaimedCall, type Ledger } from '../claims/index.ts';
-import {
-  type Mailboxes,
-  type MailboxListener,
-  mailboxInParams,
-  postUrl,
-  restoreWebhooks,
-  withWebhook,
-} from '../mailboxes/index.ts';
-import type { Verdict } from './guard.ts';
+import type { ClaimLedger } from '../claims/ledger.ts';
+import type { MailboxListener } from '../mailboxes/listener.ts';
+import type { Mailboxes } from '../mailboxes/mailboxes.ts';
+import { mailboxInParams, postUrl, restoreWebhooks, withWebhook } from '../mailboxes/webhooks.ts';
+import type { Verdict } from './hosted.ts';
 import { findHosted, type Hosted } from './hosted.ts';
 import { Responder } from './replies.ts';
 
 export interface MethodContext {
   readonly agents: ReadonlyMap<string, Hosted>;
-  readonly ledger: Ledger;
+  readonly ledger: ClaimLedger;
   readonly gatewayKey: string;
   readonly mailboxes: Mailboxes;
   readonly listener: MailboxListener;
   readonly logger: Logger;
 }
 
-/** Serves any of the A2A methods. Every fault becomes a JSON-RPC error with the caller's id. */
+/** A parsed request, and where it is going. */
+interface RoutedRequest extends Hosted {
+  readonly call: ServedCall;
+  readonly request: RpcRequest;
+  /** The caller's headers that may reach the agent. */
+  readonly headers: Fields;
+  readonly route: Route;
+  readonly tenant: string;
+}
+
+type NamedMailbox = ReturnType<typeof mailboxInParams>;
+
+/** What keeps this caller's tasks and contexts apart from others'. */
+interface Claims {
+  readonly claimed: ClaimedCall | undefined;
+  readonly given: GivenContexts | undefined;
+}
+
+/** Serves any A2A method of a call that has been admitted. Every fault becomes a JSON-RPC error with the caller's id. */
 export async function serveMethod(context: MethodContext, call: ServedCall): Promise<Reply> {
   const respond = new Responder(context.logger);
   try {
-    const request = await parseRequest(call.body);
-    respond.id = request.id;
-    const hosted = findHosted(context.agents, call.opening);
-    respond.agent = hosted.agent;
-    checkDeclared(call, request.method);
-    return await forward(context, hosted, call, request, respond);
+    const request = await parse(context, call, respond);
+    const claims = await checkClaims(context, request);
+    const webhook = checkWebhook(context, request);
+    const verdict = await verify(request);
+    const params = await paramsForAgent(context, request, claims, webhook, verdict);
+    respond.forwarded = true;
+    const answer = await forward(request, params, verdict);
+    return await reply(request, claims, verdict, answer, respond);
   } catch (error) {
     respond.id ??= salvageId(call.body);
     return respond.error(error);
   }
 }
 
-async function forward(
-  { agents, ledger, gatewayKey, mailboxes, listener, logger }: MethodContext,
-  { agent, cards, guard, realm }: Hosted,
-  call: ServedCall,
-  request: RpcRequest,
-  respond: Responder,
-): Promise<Reply> {
-  const { method } = request;
+/** Tells `respond` the id and the agent as soon as each is known, so that any error from then on carries them. */
+async function parse({ agents }: MethodContext, call: ServedCall, respond: Responder): Promise<RoutedRequest> {
+  const request = await parseRequest(call.body);
+  respond.id = request.id;
+  const hosted = findHosted(agents, call.opening);
+  const { agent } = hosted;
+  respond.agent = agent;
+  checkDeclared(call, request.method);
   const headers = pickHeaders(call.headers, agent.allowedHeaders);
   const description = await agent.describe(headers);
-  checkOffered(agent, description, method);
-  const all = [...agents.values()].map((hosted) => hosted.agent);
+  checkOffered(agent, description, request.method);
+  const all = [...agents.values()].map((each) => each.agent);
   const tenant = chooseTenant(agent, description.route, all, request.params.tenant as string | undefined);
+  return { ...hosted, call, request, headers, route: description.route, tenant };
+}
 
+async function checkClaims(
+  { ledger, gatewayKey, logger }: MethodContext,
+  { agent, realm, call, request, headers, route, tenant }: RoutedRequest,
+): Promise<Claims> {
   const claimed =
     agent.config.taskAccess === 'claims'
       ? new ClaimedCall(ledger, { agent: realm, tenant, hashes: claimHashes(call.headers) }, request, logger)
       : undefined;
-  const given = isSend(method) ? new GivenContexts(ledger, { gatewayKey, agent: agent.name }, request) : undefined;
+  const given = isSend(request.method)
+    ? new GivenContexts(ledger, { gatewayKey, agent: agent.name }, request)
+    : undefined;
   await given?.admit(call.headers);
   await claimed?.admit((id) => {
     const params = { ...(tenant && { tenant }), id, historyLength: 0 };
-    const { signal, reserve } = call;
-    return hasTask(agent, description.route, { method: 'GetTask', params, headers, signal, reserve });
+    return hasTask(agent, route, { method: 'GetTask', params, headers, signal: call.signal, reserve: call.reserve });
   });
-  const mailbox = mailboxInParams(method, request.params);
+  return { claimed, given };
+}
+
+/** The mailbox that the request gives as its webhook, if any. Checked before the verifier spends the caller's proof. */
+function checkWebhook({ listener }: MethodContext, { agent, request }: RoutedRequest): NamedMailbox {
+  const mailbox = mailboxInParams(request.method, request.params);
   if (mailbox) listener.checkReachable(agent.config.url);
+  return mailbox;
+}
 
-  const verdict = isSend(method)
-    ? await guard?.check({ method, params: request.params, headers, openedAt: call.openedAt })
-    : undefined;
+async function verify({
+  guard,
+  request: { method, params },
+  headers,
+  call,
+}: RoutedRequest): Promise<Verdict | undefined> {
+  return isSend(method) ? guard?.check({ method, params, headers, openedAt: call.openedAt }) : undefined;
+}
 
-  let params = { ...(verdict?.params ?? request.params), ...(tenant && { tenant }) } as JsonObject;
-  if (mailbox) {
-    const { postKey } = await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
-    params = withWebhook(method, params, postUrl(listener.url, postKey, mailbox));
-  }
-  respond.forwarded = true;
-  const answer = await agent.call(description.route, {
-    method,
-    params,
-    headers: [...headers, ...(verdict?.headers ?? []).map(([name, value]) => [name.toLowerCase(), value] as const)],
-    signal: call.signal,
-    reserve: call.reserve,
-  });
+/** What was verified, with the tenant, and with a URL that the agent can post to in place of the mailbox. */
+async function paramsForAgent(
+  { mailboxes, listener }: MethodContext,
+  { request, tenant }: RoutedRequest,
+  { claimed }: Claims,
+  mailbox: NamedMailbox,
+  verdict: Verdict | undefined,
+): Promise<JsonObject> {
+  const params = { ...(verdict?.params ?? request.params), ...(tenant && { tenant }) } as JsonObject;
+  if (!mailbox) return params;
+  const { postKey } = await mailboxes.create(mailboxIdOf(mailbox), claimed?.claimant);
+  return withWebhook(request.method, params, postUrl(listener.url, postKey, mailbox));
+}
 
+function forward(
+  { agent, route, request: { method }, headers, call: { signal, reserve } }: RoutedRequest,
+  params: JsonObject,
+  verdict: Verdict | undefined,
+): Promise<AgentAnswer> {
+  const added = (verdict?.headers ?? []).map(([name, value]) => [name.toLowerCase(), value] as const);
+  return agent.call(route, { method, params, headers: [...headers, ...added], signal, reserve });
+}
+
+/** Each result or event leaves only once its new ids are bound to the caller's claim. */
+async function reply(
+  { cards, request: { method } }: RoutedRequest,
+  { claimed, given }: Claims,
+  verdict: Verdict | undefined,
+  answer: AgentAnswer,
+  respond: Responder,
+): Promise<Reply> {
   let annotate = verdict?.annotate.bind(verdict);
   const release = async (result: Json): Promise<Json> => {
     if (method === 'DeleteTaskPushNotificationConfig') return result;

@@ -13,7 +13,7 @@ export interface AgentCall {
 }
 
 /** An agent's answer in 1.0 ProtoJSON. */
-export type Answer = { readonly headers: Fields } & (
+export type AgentAnswer = { readonly headers: Fields } & (
   | { readonly result: Json }
   | { readonly events: AsyncIterable<Json> }
 );
@@ -23,5 +23,5 @@ export type Answer = { readonly headers: Fields } & (
  * What it cannot read it throws too, so that nothing reaches a caller as an empty success.
  */
 export interface Adapter {
-  call(endpoint: URL, call: AgentCall): Promise<Answer>;
+  call(endpoint: URL, call: AgentCall): Promise<AgentAnswer>;
 }

@@ -1,3 +1,4 @@
+/** The agents behind a gateway: their settings, and calls to them in whichever dialect they speak. */
 import { randomUUID } from 'node:crypto';
 import type { Logger } from '@tacet/runtime/log';
 import { checkUrl } from '@tacet/runtime/net';
@@ -5,15 +6,14 @@ import { A2A_ERRORS, type Dialect, type Json, REQUEST_HEADERS } from '@tacet/sha
 import type { Fields } from '@tacet/shared/bhttp';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type Card, readCardFile } from '../cards/read.ts';
-import type { Adapter, AgentCall, Answer } from './adapter.ts';
+import type { Adapter, AgentAnswer, AgentCall } from './adapter.ts';
 import { InternalAddresses } from './addresses.ts';
 import type { AgentConfig } from './config.ts';
-import { loadAuthorities, loadHeaders } from './credentials.ts';
+import { loadAuthorities, loadHeaders } from './config.ts';
 import { isRefusal, needsCredentials, UnreadableAnswer } from './faults.ts';
-import { baseOf, findCard } from './find-card.ts';
 import { httpAdapters } from './http-adapters.ts';
 import { findRoutes, type Route, type RouteSettings } from './route.ts';
-import { type Description, Router } from './router.ts';
+import { baseOf, type Description, findCard, Router } from './router.ts';
 import { Upstream } from './upstream.ts';
 
 const RETRY_MS = 5000;
@@ -125,7 +125,7 @@ export class Agent {
     return (routed ?? findRoutes(card, this.#settings)[0])?.tenant ?? this.tenant;
   }
 
-  async call({ dialect, endpoint }: Route, call: AgentCall): Promise<Answer> {
+  async call({ dialect, endpoint }: Route, call: AgentCall): Promise<AgentAnswer> {
     try {
       const answer = await this.#adapters[dialect].call(endpoint, call);
       return 'events' in answer ? { ...answer, events: this.#watched(answer.events) } : answer;

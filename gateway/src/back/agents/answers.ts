@@ -18,7 +18,7 @@ import {
 import type { Fields } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
 import { mediaTypeOf } from '@tacet/shared/http';
-import type { AgentCall, Answer } from './adapter.ts';
+import type { AgentAnswer, AgentCall } from './adapter.ts';
 import { badResponse, refusalOf, UnreadableAnswer } from './faults.ts';
 import type { AgentResponse } from './request.ts';
 
@@ -40,7 +40,7 @@ export class AnswerReader {
     this.#response = response;
   }
 
-  async read(): Promise<Answer> {
+  async read(): Promise<AgentAnswer> {
     const { status, headers: all } = this.#response;
     const headers = replyHeaders(this.#response);
     if (isStreaming(this.#call.method) && status < 300 && mediaTypeOf(all['content-type']) === SSE_TYPE) {

@@ -2,7 +2,7 @@ import { silentLogger } from '@tacet/runtime/log';
 import { A2A_ERRORS, type Dialect, isLegacy, type JsonObject } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { cardWarnings } from '../cards/rewrite.ts';
-import { openCardSource } from '../cards/source.ts';
+import { openCardSource } from '../cards/signatures.ts';
 import { Agent } from './agent.ts';
 import type { AgentConfig } from './config.ts';
 import { isRefusal, needsCredentials } from './faults.ts';

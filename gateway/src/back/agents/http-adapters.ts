@@ -15,7 +15,7 @@ import {
   writeParams,
   writeRestRequest,
 } from '@tacet/shared/a2a';
-import type { Adapter, AgentCall, Answer } from './adapter.ts';
+import type { Adapter, AgentAnswer, AgentCall } from './adapter.ts';
 import { AnswerReader } from './answers.ts';
 import { isRefusal } from './faults.ts';
 import type { AgentResponse } from './request.ts';
@@ -41,9 +41,9 @@ class JsonRpcAdapter implements Adapter {
     this.#dialect = dialect;
   }
 
-  async call(endpoint: URL, call: AgentCall): Promise<Answer> {
+  async call(endpoint: URL, call: AgentCall): Promise<AgentAnswer> {
     const { method, params } = checked(this.#upstream, this.#dialect, call);
-    const post = async (name: string, written: JsonObject): Promise<Answer> => {
+    const post = async (name: string, written: JsonObject): Promise<AgentAnswer> => {
       // Standard clients count their ids up, which would join their calls.
       const body = requestOf(randomUUID(), name, written);
       const response = await send(this.#upstream, this.#dialect, call, 'POST', endpoint, body);
@@ -82,12 +82,12 @@ class RestAdapter implements Adapter {
     this.#dialect = dialect;
   }
 
-  async call(endpoint: URL, call: AgentCall): Promise<Answer> {
+  async call(endpoint: URL, call: AgentCall): Promise<AgentAnswer> {
     const { method, params } = checked(this.#upstream, this.#dialect, call);
     const { verbs, path, body } = writeRestRequest(this.#dialect, method, params);
     const url = new URL(endpoint.origin + endpoint.pathname.replace(/\/+$/, '') + path);
     if (endpoint.search) url.search = [endpoint.search, url.search.slice(1)].filter(Boolean).join('&');
-    const request = async (verb: string, written = body): Promise<Answer> => {
+    const request = async (verb: string, written = body): Promise<AgentAnswer> => {
       const response = await send(this.#upstream, this.#dialect, call, verb, url, written);
       return new AnswerReader(this.#upstream.agent, this.#dialect, call, response).read();
     };
@@ -128,7 +128,11 @@ function draftWebhook({ tenant, taskId, ...config }: JsonObject): JsonObject {
 }
 
 /** Tries another spelling of a request that the agent did not understand. If that fails too, the first error stands. */
-function orIfRefused(answer: Promise<Answer>, code: number, again: () => Promise<Answer>): Promise<Answer> {
+function orIfRefused(
+  answer: Promise<AgentAnswer>,
+  code: number,
+  again: () => Promise<AgentAnswer>,
+): Promise<AgentAnswer> {
   return answer.catch((first) => {
     if (!isRefusal(first, [code])) throw first;
     return again().catch((second) => {

@@ -19,7 +19,7 @@ const HIGH_WATER = 64 * 1024;
  * One request to an agent. It is never repeated and follows no redirect.
  * A Node stream would drop its unread bytes when the connection breaks, and with them perhaps a task's id.
  */
-export class Exchange implements Dispatcher.DispatchHandler {
+export class AgentRequest implements Dispatcher.DispatchHandler {
   readonly response: Promise<AgentResponse>;
   readonly #agent: string;
   readonly #signal: AbortSignal | undefined;

@@ -4,7 +4,7 @@ import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import { TacetError } from '@tacet/shared/errors';
 import { type Dispatcher, Pool } from 'undici';
 import { badResponse } from './faults.ts';
-import { type AgentResponse, Exchange } from './request.ts';
+import { AgentRequest, type AgentResponse } from './request.ts';
 
 const MAX_REDIRECTS = 5;
 
@@ -50,7 +50,7 @@ export class Upstream {
   /** Follows redirects within the origin, and undoes any content coding. */
   async send(url: URL, request: UpstreamRequest): Promise<AgentResponse> {
     for (let target = url, hops = 0; ; hops++) {
-      const response = await this.#exchange(target, request);
+      const response = await this.#dispatch(target, request);
       this.isDotNet ||= response.headers.server === 'Kestrel';
       const next = hops < MAX_REDIRECTS ? redirectOf(target, request.method, response) : undefined;
       if (!next) return this.#decoded(response);
@@ -63,10 +63,10 @@ export class Upstream {
     await Promise.all([...this.#pools.values()].map((pool) => pool.destroy()));
   }
 
-  #exchange(url: URL, request: UpstreamRequest): Promise<AgentResponse> {
+  #dispatch(url: URL, request: UpstreamRequest): Promise<AgentResponse> {
     const pool = this.#pools.get(url.origin);
     if (!pool) throw new Error('A request was addressed to an origin that is not configured.');
-    const exchange = new Exchange(this.agent, request.deadlineMs ?? this.#options.deadlineMs, request.signal);
+    const sent = new AgentRequest(this.agent, request.deadlineMs ?? this.#options.deadlineMs, request.signal);
     pool.dispatch(
       {
         method: request.method as Dispatcher.HttpMethod,
@@ -75,9 +75,9 @@ export class Upstream {
         body: request.body,
         idempotent: false,
       },
-      exchange,
+      sent,
     );
-    return exchange.response;
+    return sent.response;
   }
 
   // A request without Accept-Encoding allows any coding (RFC 9110 §12.5.3), and some proxies take it at its word.

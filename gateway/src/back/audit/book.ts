@@ -1,9 +1,10 @@
+/** Provenance records: kept in the store, and delivered at least once to the operator's audit webhook. */
+import { randomBytes } from 'node:crypto';
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
 import type { Cipher, Store } from '../../store/index.ts';
 import { openLogOutbox } from './log-outbox.ts';
 import type { Outbox } from './outbox.ts';
-import { newRecordId, readRecords } from './records.ts';
 import { type AuditConfig, auditTargetOf, DEFAULT_RETENTION_MS } from './settings.ts';
 
 const MAX_RECORD_BYTES = 1024 * 1024;
@@ -61,4 +62,21 @@ async function openOutbox({ store, redis, config, logger }: RecordBookOptions): 
       await Promise.all([log.close(), queue?.close(), webhook.close()]);
     },
   };
+}
+
+const lastId = { time: 0, count: 0 };
+
+/** Unique across nodes, and in order of time when sorted as text. */
+export function newRecordId(): string {
+  const time = Date.now();
+  lastId.count = time === lastId.time ? lastId.count + 1 : 0;
+  lastId.time = time;
+  const digits = (value: number, width: number): string => value.toString(16).padStart(width, '0');
+  return digits(time, 12) + digits(lastId.count, 4) + randomBytes(8).toString('hex');
+}
+
+/** Every record that the store still keeps, oldest first. */
+export async function* readRecords(store: Store): AsyncIterable<object> {
+  const decoder = new TextDecoder();
+  for await (const { value } of store.entries('records')) yield JSON.parse(decoder.decode(value));
 }

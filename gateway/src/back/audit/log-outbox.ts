@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '@tacet/runtime/limits';
 import { NEVER, type Store } from '../../store/index.ts';
-import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, retryDelay, SENT_AT_ONCE, type Send } from './outbox.ts';
+import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE, type Send } from './outbox.ts';
 
 const LOG = 'audit';
 const PAGE_BYTES = 64 * 1024;
@@ -32,7 +33,7 @@ export function openLogOutbox(store: Store, send: Send): Outbox {
       const outcome = await sendOldest().catch(() => 'failed');
       failures = outcome === 'failed' ? failures + 1 : 0;
       if (outcome === 'sent') continue;
-      const [delay, { signal }] = outcome === 'idle' ? [IDLE_MS, added] : [retryDelay(failures), stopping];
+      const [delay, { signal }] = outcome === 'idle' ? [IDLE_MS, added] : [backoffMs(failures - 1), stopping];
       await sleep(delay, undefined, { signal }).catch(() => {});
     }
   }

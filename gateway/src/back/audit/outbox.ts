@@ -20,8 +20,6 @@ export type Send = (delivery: Delivery) => Promise<boolean>;
 export const MAX_BACKLOG = 1_000_000;
 export const SENT_AT_ONCE = 16;
 
-export const retryDelay = (failures: number): number => Math.min(250 * 2 ** (failures - 1), 30_000);
-
 export function backlogFull(): TacetError {
   return new TacetError('AUDIT_BACKLOG_FULL', 'Too many records await the audit webhook. The operator must mend it.');
 }

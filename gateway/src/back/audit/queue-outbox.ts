@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '@tacet/runtime/limits';
 import { Queue, Worker } from 'bullmq';
+import { unavailable } from '../../store/backend.ts';
 import type { Cipher } from '../../store/cipher.ts';
-import { unavailable } from '../../store/faults.ts';
 import { connect, createClient } from '../../store/redis-client.ts';
 import { AUDIT_QUEUE, PING_KEY } from '../../store/redis-layout.ts';
 import { parseRedisUrl, type RedisTarget } from '../../store/redis-url.ts';
-import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, retryDelay, SENT_AT_ONCE, type Send } from './outbox.ts';
+import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE, type Send } from './outbox.ts';
 
 const { name: NAME, prefix: PREFIX } = AUDIT_QUEUE;
 // BullMQ would ask for INFO, which a user may lack. The store has checked the version.
@@ -85,7 +86,7 @@ function startWorker(target: RedisTarget, send: (job: string) => Promise<boolean
     async ({ data }) => {
       if (await send(data)) return;
       // Keeps a large backlog from hammering a webhook that is down.
-      await sleep(retryDelay(1));
+      await sleep(backoffMs(0));
       throw new Error('Not delivered.');
     },
     {
@@ -96,7 +97,7 @@ function startWorker(target: RedisTarget, send: (job: string) => Promise<boolean
       stalledInterval: 1000,
       runRetryDelay: 1000,
       maxStalledCount: ENDLESS,
-      settings: { backoffStrategy: retryDelay },
+      settings: { backoffStrategy: (failures: number) => backoffMs(failures - 1) },
     },
   );
   const stopping = new AbortController();

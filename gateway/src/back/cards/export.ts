@@ -1,7 +1,6 @@
 import { type JsonObject, objectsIn } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
-import { parseStored } from '../../state/stored.ts';
-import { NEVER, type Store } from '../../store/store.ts';
+import { NEVER, parseStored, type Store } from '../../store/store.ts';
 import { isPrivateUrl } from '../agents/addresses.ts';
 import type { Agent } from '../agents/agent.ts';
 import type { Publication } from './publisher.ts';

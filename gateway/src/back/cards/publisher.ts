@@ -1,10 +1,11 @@
+/** Agent Cards as callers get them. An edited card never keeps a signature that was made before the edit. */
 import { encodeJson, type Json, type JsonObject } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { Agent } from '../agents/agent.ts';
 import { type Card, readCard } from './read.ts';
 import { forCallers, privateInterface } from './rewrite.ts';
+import type { CardSource } from './signatures.ts';
 import { signCard } from './signatures.ts';
-import type { CardSource } from './source.ts';
 
 export interface Publication {
   /** The agent's tacet address, which may depend on a port that is not bound yet. */

@@ -1,8 +1,10 @@
-import { createPrivateKey, createPublicKey, type JsonWebKey, type KeyObject } from 'node:crypto';
+import type { KeyObject } from 'node:crypto';
+import { createPrivateKey, createPublicKey, type JsonWebKey } from 'node:crypto';
 import { readText } from '@tacet/runtime/files';
 import { type JsonObject, parseJson, readAgentCard, signedCoverage, signedPayloads } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { calculateJwkThumbprint, FlattenedSign } from 'jose';
+import type { Agent } from '../agents/agent.ts';
 import type { Card } from './read.ts';
 
 export interface SigningKey {
@@ -74,4 +76,25 @@ function loadKeys<Key>(path: string, kind: string, read: (key: string | JsonWebK
     // Told below, since the cause may quote the key.
   }
   throw new TacetError('CONFIG_ERROR', `${path} must hold a ${kind} Ed25519, ECDSA or RSA key, as a JWK or in PEM.`);
+}
+
+/** The files that an agent's `card` settings name, loaded at once so that a fault in them stops the start. */
+export interface CardSource {
+  /** Served in place of the agent's own card. */
+  readonly file: Card | undefined;
+  readonly signingKey: SigningKey | undefined;
+  /** Refuses a card that the owner's keys, if any are set, have not signed. */
+  verified(card: Card): Promise<Card>;
+}
+
+export async function openCardSource({ name, config, cardFile }: Agent): Promise<CardSource> {
+  const { verifyKeys, signingKey } = config.card;
+  const keys: KeyObject[] | undefined = verifyKeys === undefined ? undefined : loadVerifyKeys(verifyKeys);
+  const verified = async (card: Card): Promise<Card> =>
+    keys ? { ...card, fields: await verifyCard(name, card, keys) } : card;
+  return {
+    file: cardFile && (await verified(cardFile)),
+    signingKey: signingKey === undefined ? undefined : loadSigningKey(signingKey),
+    verified,
+  };
 }

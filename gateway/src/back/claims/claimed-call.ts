@@ -1,3 +1,4 @@
+/** To an agent all anonymous callers are one user, so the gateway keeps them apart: each id belongs to one secret. */
 import type { Logger } from '@tacet/runtime/log';
 import {
   a2aError,
@@ -15,7 +16,7 @@ import {
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
 import { badResponse } from '../agents/faults.ts';
-import { contextKey, type Ledger, messageKey, type Realm, taskKey } from './ledger.ts';
+import { type ClaimLedger, contextKey, messageKey, type Realm, taskKey } from './ledger.ts';
 
 /** Enough for a page of any list. */
 const MAX_IDS = 1000;
@@ -36,7 +37,7 @@ function notFound(): RpcError {
  * Binds whatever is free among the ids of a reply or a push event.
  * Resolves to whether its tasks are the claimant's or, if it is about none, its contexts.
  */
-export async function bindIds(ledger: Ledger, claimant: Claimant, ids: Ids): Promise<boolean> {
+export async function bindIds(ledger: ClaimLedger, claimant: Claimant, ids: Ids): Promise<boolean> {
   const keys = [...ids.tasks.map((id) => taskKey(claimant, id)), ...ids.contexts.map((id) => contextKey(claimant, id))];
   const taken = await Promise.all(keys.map((key) => ledger.take(key, claimant.hashes)));
   return taken.slice(0, ids.tasks.length || undefined).every(Boolean);
@@ -45,7 +46,7 @@ export async function bindIds(ledger: Ledger, claimant: Claimant, ids: Ids): Pro
 /** Keeps one call to the tasks and contexts of the claims that it shows. */
 export class ClaimedCall {
   readonly claimant: Claimant;
-  readonly #ledger: Ledger;
+  readonly #ledger: ClaimLedger;
   readonly #method: A2AMethod;
   readonly #params: JsonObject;
   readonly #logger: Logger;
@@ -53,7 +54,12 @@ export class ClaimedCall {
   readonly #contexts = new Set<string>();
   #ownMessage: Promise<boolean> | undefined;
 
-  constructor(ledger: Ledger, claimant: Claimant, request: { method: A2AMethod; params: JsonObject }, logger: Logger) {
+  constructor(
+    ledger: ClaimLedger,
+    claimant: Claimant,
+    request: { method: A2AMethod; params: JsonObject },
+    logger: Logger,
+  ) {
     this.claimant = claimant;
     this.#ledger = ledger;
     this.#method = request.method;

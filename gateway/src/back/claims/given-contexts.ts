@@ -10,7 +10,7 @@ import {
   type RpcRequest,
 } from '@tacet/shared/a2a';
 import { type Fields, field } from '@tacet/shared/bhttp';
-import type { Ledger } from './ledger.ts';
+import type { ClaimLedger } from './ledger.ts';
 
 /** These entries only mark an id, so all are bound to the same stand-in for a claim. */
 const MARK = ['given'];
@@ -22,12 +22,12 @@ const keyOf = (digest: string): string => hash('sha256', JSON.stringify(['given'
  * its caller's choosing and sends a pseudonym, which would silently start a new conversation.
  */
 export class GivenContexts {
-  readonly #ledger: Ledger;
+  readonly #ledger: ClaimLedger;
   readonly #request: RpcRequest;
   readonly #keyFor: (id: string) => string;
   #known: string | undefined;
 
-  constructor(ledger: Ledger, at: { readonly gatewayKey: string; readonly agent: string }, request: RpcRequest) {
+  constructor(ledger: ClaimLedger, at: { readonly gatewayKey: string; readonly agent: string }, request: RpcRequest) {
     this.#ledger = ledger;
     this.#request = request;
     this.#keyFor = (id) => keyOf(contextDigest(at.gatewayKey, at.agent, id));

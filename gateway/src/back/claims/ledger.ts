@@ -36,7 +36,7 @@ function keyOf(...parts: string[]): string {
 }
 
 /** Which claim each id is bound to. Both are stored only as hashes, and the first writer wins. */
-export class Ledger {
+export class ClaimLedger {
   readonly #store: Store;
 
   constructor(store: Store) {

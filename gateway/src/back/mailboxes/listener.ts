@@ -1,9 +1,16 @@
-import { randomInt } from 'node:crypto';
-import { createServer, type RequestListener, type Server } from 'node:http';
-import { isLoopback, listen } from '@tacet/runtime/net';
+import { randomInt, timingSafeEqual } from 'node:crypto';
+import type { IncomingMessage, RequestListener } from 'node:http';
+import { createServer, type Server } from 'node:http';
+import type { Logger } from '@tacet/runtime/log';
+import { checkUrl, isLoopback, listen, readBody } from '@tacet/runtime/net';
+import { port } from '@tacet/runtime/settings';
+import { isObject, type Json, mailboxIdOf, REPLY_LIMITS, readJson, readResult } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
+import { Limits, MediaType } from '@tacet/shared/http';
+import { z } from 'zod';
 import { NEVER, type Store } from '../../store/store.ts';
-import { type MailboxConfig, mailboxUrlOf } from './config.ts';
+import type { Mailboxes } from './mailboxes.ts';
+import { parsePostUrl } from './webhooks.ts';
 
 const PORT_KEY = 'mailbox-port.v1';
 /** Below the ranges from which systems lend ports to outgoing connections, one of which could hold it at a restart. */
@@ -78,4 +85,83 @@ async function listenAsBefore(server: Server, host: string, store: Store): Promi
       }
     }
   }
+}
+
+export const mailboxSchema = z.strictObject({
+  host: z.string().min(1).default('127.0.0.1').describe('The address on which agents post push notifications.'),
+  port: port.default(0).describe('Its port. By default a free one, which is kept for later starts.'),
+  url: z.string().optional().describe('The URL at which agents reach that listener, if not its own address.'),
+});
+
+export type MailboxConfig = z.output<typeof mailboxSchema>;
+
+/** The configured URL, if any. Refuses settings under which events would cross a network unencrypted. */
+export function mailboxUrlOf({ host, url }: MailboxConfig, insecureHttp: boolean | undefined): URL | undefined {
+  const given = url === undefined ? undefined : checkUrl(url, 'The mailbox URL', insecureHttp);
+  if (!isLoopback(host) && !insecureHttp && given?.protocol !== 'https:') {
+    throw new TacetError(
+      'INSECURE_HTTP',
+      `Mailboxes on ${host} need an https:// --mailbox-url of a proxy that ends TLS, or --insecure-http.`,
+    );
+  }
+  return given;
+}
+
+type Outcome = readonly [status: number, detail?: string];
+
+/** The agents' side of mailboxes: a webhook that answers 2xx only for an event that is durable. */
+export function receiveEvents(mailboxes: Mailboxes, logger: Logger): RequestListener {
+  return async (request, response) => {
+    const [status, detail] = await receive(mailboxes, request).catch((error): Outcome => {
+      logger.warn(
+        { code: error instanceof TacetError ? error.code : undefined },
+        'A push notification was not stored.',
+      );
+      mailboxes.outages.recordLater();
+      return [503, 'The event could not be stored. Post it again.'];
+    });
+    if (!detail) return void response.writeHead(status).end();
+    const retry = status === 429 || status === 503 ? { 'retry-after': '5' } : {};
+    response.writeHead(status, { 'content-type': MediaType.problem, ...retry });
+    response.end(JSON.stringify({ status, detail }));
+  };
+}
+
+async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<Outcome> {
+  const { postKey, writeSecret } = parsePostUrl(request.url ?? '');
+  const id = writeSecret && mailboxIdOf(writeSecret);
+  const mailbox = id && (await mailboxes.find(id));
+  if (!writeSecret || !id || !mailbox || !sameKey(postKey, mailbox.postKey))
+    return [404, 'There is no such mailbox: it was closed or has expired.'];
+  if (request.method !== 'POST') return [405, 'A mailbox takes only POST.'];
+
+  const lose = async (...outcome: Outcome): Promise<Outcome> => {
+    await mailboxes.markGap(id, mailbox);
+    return outcome;
+  };
+  let event: Json;
+  try {
+    event = await eventOf(await readBody(request.iterator({ destroyOnReturn: false }), Limits.requestBytes));
+  } catch (error) {
+    request.resume();
+    if (error instanceof TacetError && error.code === 'TOO_LARGE') return lose(413, error.message);
+    return lose(400, 'The body is not an A2A event in JSON.');
+  }
+  const outcome = await mailboxes.post(writeSecret, mailbox, event);
+  if (outcome === 'stored') return [204];
+  // No gap is marked, since even that would tell of the other task's events.
+  if (outcome === 'foreign') return [403, 'The event is about a task of another caller.'];
+  return lose(429, 'The mailbox is full until its client reads it.');
+}
+
+function sameKey(given: string, expected: string): boolean {
+  const [a, b] = [Buffer.from(given), Buffer.from(expected)];
+  return a.length === b.length && timingSafeEqual(a, b);
+}
+
+/** One dialect crosses the wire, so the event of a 0.3 agent is translated here. */
+async function eventOf(body: Uint8Array): Promise<Json> {
+  const event = await readJson(body, REPLY_LIMITS);
+  const legacy = isObject(event) && ['kind', 'id', 'taskId', 'parts'].some((member) => member in event);
+  return readResult(legacy ? 'jsonrpc-0.3' : 'jsonrpc-1.0', 'SubscribeToTask', event);
 }

@@ -1,9 +1,11 @@
+/** Push notifications for callers without an address: agents post to the gateway, and clients read by offset. */
 import { randomBytes } from 'node:crypto';
 import { DataKey } from '@tacet/runtime/files';
 import { idsInEvent, type Json, type MailboxEntry, mailboxIdOf, mailboxKeyOf, writeJson } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import type { LogEntry, Store } from '../../store/store.ts';
-import { bindIds, type Claimant, type Ledger } from '../claims/index.ts';
+import { bindIds, type Claimant } from '../claims/claimed-call.ts';
+import type { ClaimLedger } from '../claims/ledger.ts';
 import { Outages } from './outages.ts';
 
 export interface MailboxLimits {
@@ -39,10 +41,10 @@ export interface Mailbox {
 export class Mailboxes {
   readonly outages: Outages;
   readonly #store: Store;
-  readonly #ledger: Ledger;
+  readonly #ledger: ClaimLedger;
   readonly #limits: MailboxLimits;
 
-  constructor(store: Store, ledger: Ledger, limits: MailboxLimits = MAILBOX_LIMITS) {
+  constructor(store: Store, ledger: ClaimLedger, limits: MailboxLimits = MAILBOX_LIMITS) {
     this.outages = new Outages(store);
     this.#store = store;
     this.#ledger = ledger;

@@ -1,14 +1,22 @@
 /** cA2A in front of the gateway's agents: a guard on each agent's sends, and the offers that callers ask for first. */
-import { audienceAt } from '@tacet/ca2a/extension';
-import { createVerifier, nonceOf, type Verifier, type VerifierHost } from '@tacet/ca2a/verifier';
+import { metrics } from '@opentelemetry/api';
+import {
+  audienceAt,
+  CAPABILITY_HEADER,
+  checkAudience,
+  declareExtension,
+  EXTENSION_URI,
+  HANDLE_HEADER,
+  withRecord,
+} from '@tacet/ca2a/extension';
+import { type Allowed, createVerifier, nonceOf, Refusal, type Verifier, type VerifierHost } from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
+import { a2aError, errorObject, isObject, type JsonObject, RpcError } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import type { KeyRing } from '../../front/keys/index.ts';
 import type { Handler, Reply } from '../../service.ts';
 import type { Store } from '../../store/store.ts';
-import type { Guard } from '../a2a/guard.ts';
+import type { Guard, Verdict } from '../a2a/hosted.ts';
 import type { AgentConfig } from '../agents/config.ts';
-import { guardAudience, guardWith } from './guard.ts';
 import { type OfferSource, offersFromAgent } from './passthrough.ts';
 import type { VerifierSettings } from './settings.ts';
 
@@ -17,11 +25,15 @@ export { type VerifierSettings, verifierSchema } from './settings.ts';
 /** The value of a spent challenge or record id: only its format's version. */
 const SPENT = Uint8Array.of(1);
 
-interface Parts {
+export interface VerifierParts {
   readonly agents: Readonly<Record<string, AgentConfig & { readonly ca2a?: VerifierSettings }>>;
   readonly store: Pick<Store, 'putIfAbsent'>;
   readonly identity: { readonly publicKey: string; derive(label: string): Uint8Array };
-  readonly ring: Pick<KeyRing, 'secrets' | 'onChange'>;
+  /** Gives a secret for each key period, and says when the periods change. */
+  readonly ring: {
+    secrets(label: string): readonly { start: number; end: number; secret: Uint8Array }[];
+    onChange(listener: () => void): unknown;
+  };
   readonly records: { keep(record: object): Promise<void> };
   readonly logger: Logger;
 }
@@ -34,7 +46,7 @@ export interface Verifiers {
   close(): Promise<void>;
 }
 
-export async function createVerifiers(parts: Parts): Promise<Verifiers> {
+export async function createVerifiers(parts: VerifierParts): Promise<Verifiers> {
   const guards = new Map<string, Guard>();
   const offers = new Map<string, OfferSource>();
 
@@ -83,7 +95,7 @@ function offersFrom(verifier: Verifier, logger: Logger): OfferSource['offer'] {
 }
 
 /** Secrets follow from the identity and the ring, and spending is in the store, so any node can finish a handshake. */
-function hostFor(agent: string, { identity, ring, store, records }: Parts): VerifierHost {
+function hostFor(agent: string, { identity, ring, store, records }: VerifierParts): VerifierHost {
   const label = `ca2a channel ${agent}`;
   let secrets = ring.secrets(label);
   ring.onChange(() => {
@@ -96,4 +108,70 @@ function hostFor(agent: string, { identity, ring, store, records }: Parts): Veri
     spend: async (name, expiry) => !(await store.putIfAbsent('challenges', `${agent}:${name}`, SPENT, expiry)),
     keep: (record) => records.keep(record),
   };
+}
+
+export function guardWith(verifier: Verifier, logger: Logger): Guard {
+  const decisions = metrics.getMeter('tacet').createCounter('tacet_gateway_delegation_decisions', {
+    description: 'Sends that a cA2A verifier judged, by outcome: allowed, plain, or the code of the refusal.',
+  });
+  return {
+    declare: (card) => declareExtension(card, verifier.required),
+    async check(send): Promise<Verdict> {
+      try {
+        const allowed = await verifier.check(send);
+        decisions.add(1, { outcome: allowed ? 'allowed' : 'plain' });
+        if (allowed) return verdictFor(allowed);
+        return unchanged(send.params);
+      } catch (error) {
+        if (!(error instanceof TacetError)) throw error;
+        decisions.add(1, { outcome: error.code });
+        if (error.code === 'REVOCATIONS_UNAVAILABLE') logger.error({ code: error.code }, messageOf(error.cause));
+        throw toRpcError(error);
+      }
+    },
+  };
+}
+
+/** In front of middleware, which need not know its own address. It is the middleware that proves the name unaltered. */
+export function guardAudience(audience: string): Guard {
+  return {
+    declare: (card) => card,
+    async check({ params }): Promise<Verdict> {
+      try {
+        checkAudience(params, [audience]);
+      } catch (error) {
+        throw toRpcError(error as TacetError);
+      }
+      return unchanged(params);
+    },
+  };
+}
+
+function unchanged(params: JsonObject): Verdict {
+  return { params, headers: [], replyHeaders: [], annotate: (result) => result };
+}
+
+function verdictFor({ params, sealedParts, capability, handle, ...granted }: Allowed): Verdict {
+  const message = params.message as JsonObject;
+  return {
+    params: sealedParts ? { ...params, message: { ...message, parts: sealedParts } } : params,
+    headers: [
+      [CAPABILITY_HEADER, encodeURIComponent(capability).replaceAll('%3A', ':').replaceAll('%2F', '/')],
+      [HANDLE_HEADER, handle],
+    ],
+    replyHeaders: [['a2a-extensions', EXTENSION_URI]],
+    annotate: (result) =>
+      Object.fromEntries(
+        Object.entries(result).map(([kind, node]) => [kind, isObject(node) ? withRecord(node, granted) : node]),
+      ),
+  };
+}
+
+function toRpcError(fault: TacetError): RpcError {
+  if (fault.code === 'EXTENSION_SUPPORT_REQUIRED') return a2aError('EXTENSION_SUPPORT_REQUIRED', fault.message);
+  const error = errorObject(fault);
+  if (!(fault instanceof Refusal)) return new RpcError(error);
+  // An ErrorInfo's metadata holds only strings.
+  const metadata = { record: JSON.stringify(fault.record) };
+  return new RpcError({ ...error, data: (error.data as JsonObject[]).map((info) => ({ ...info, metadata })) });
 }

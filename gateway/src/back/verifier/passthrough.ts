@@ -3,7 +3,7 @@ import { limitOffers } from '@tacet/ca2a/verifier';
 import { checkUrl, readBody } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import type { AgentConfig } from '../agents/config.ts';
-import { loadAuthorities, loadHeaders } from '../agents/credentials.ts';
+import { loadAuthorities, loadHeaders } from '../agents/config.ts';
 import { Upstream } from '../agents/upstream.ts';
 
 const OFFERS_PER_SECOND = 100;

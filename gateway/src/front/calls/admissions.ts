@@ -89,22 +89,22 @@ export class Admissions {
     markUntil: number,
     bare: BareTerms | undefined,
   ): Promise<Decision> {
-    const route = this.#table.routes[opening.operation];
+    const rule = this.#table.rules[opening.operation];
     const openedAt = Date.now();
     if (bare?.undatedUntil === undefined && !isTimely(opening.minute, openedAt)) throw clockSkew();
-    if (opening.length > route.maxBytes) {
-      throw new TacetError('TOO_LARGE', `The request is over the limit of ${route.maxBytes} bytes.`);
+    if (opening.length > rule.maxBytes) {
+      throw new TacetError('TOO_LARGE', `The request is over the limit of ${rule.maxBytes} bytes.`);
     }
     if (this.draining) throw new TacetError('GATEWAY_STOPPING', 'The gateway is stopping.');
-    const queue = route.free ? opening.operation : 'paid';
+    const queue = rule.free ? opening.operation : 'paid';
     const deciding = this.#deciding.get(queue) ?? 0;
-    if (deciding >= MAX_DECIDING[route.free ? 'free' : 'paid'] || !this.#table.hasRoomFor(opening)) {
+    if (deciding >= MAX_DECIDING[rule.free ? 'free' : 'paid'] || !this.#table.hasRoomFor(opening)) {
       throw new TacetError('OVERLOADED', 'The gateway has no room for another call now.');
     }
     this.#deciding.set(queue, deciding + 1);
     try {
       // With the minute, or a token could be spent again on the same id once its marker has expired.
-      await route.admit(opening, concat([callId, encodeVarint(opening.minute)]));
+      await rule.admit(opening, concat([callId, encodeVarint(opening.minute)]));
       const earlier = await this.#markers.take(name, markUntil);
       if (earlier) return earlier;
       const call = this.#table.add(name, opening, openedAt, markUntil);

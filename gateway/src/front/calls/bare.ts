@@ -4,9 +4,9 @@ import { decodeRequest, encodeResponse, field, type Request } from '@tacet/share
 import { utf8 } from '@tacet/shared/bytes';
 import { AGENT_NAME, CALL_ID_BYTES, NO_BYTES, type Opening, type Operation, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
+import type { BareOutcome, BareRequest } from '../edge/protocol.ts';
 import { credentialFromHeader } from '../tokens/index.ts';
 import type { Admissions } from './admissions.ts';
-import type { BareOutcome, BareRequest } from './ask.ts';
 import { callName, markerExpiry } from './markers.ts';
 import { problemResponse, statusOf } from './problem.ts';
 import type { CallTable } from './table.ts';
@@ -14,7 +14,7 @@ import type { CallTable } from './table.ts';
 export interface BareOptions {
   readonly table: CallTable;
   readonly admissions: Admissions;
-  /** Keys the call id, since the relay sees `enc` and could otherwise draw the reply. */
+  /** Keys the call id, since the relay sees `enc` and could otherwise fetch the reply. */
   readonly idKey: Uint8Array;
   /** When the last key now in use stops working. */
   keysEndAt(): number;
@@ -51,8 +51,7 @@ export async function openBare(
     }
     if ('deferred' in decision) throw outcomeUnknown(decision.deferred);
     if ('refused' in decision) throw decision.refused;
-    const frame = { callId, poll: 0, ack: 0, abort: false, prompt: true, offset: 0, data: plaintext };
-    decision.call.receiveWhole(frame, knownLength);
+    decision.call.receiveWhole(plaintext, knownLength);
     return { callId };
   } catch (error) {
     if (error instanceof RpcError && request) {

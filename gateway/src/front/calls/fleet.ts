@@ -1,21 +1,23 @@
 import { concat, Reader } from '@tacet/shared/bytes';
-import { NO_BYTES } from '@tacet/shared/call';
+import { decodeFrame, encodeFrame, NO_BYTES } from '@tacet/shared/call';
 import type { GatewayState } from '../../state/index.ts';
-import type { Ask } from './ask.ts';
+import type { Fetch, Poll } from '../edge/protocol.ts';
 
 const LEASE_MS = 6000;
 const RENEW_MS = 1000;
-/** Taken off an ask's wait, for the answer's way back. */
+/** Taken off a request's wait, for the answer's way back. */
 const HOP_MS = 3;
 /** How long past its wait an answer is still expected. */
 const GRACE_MS = 2000;
 const MODES = ['held', 'prompt', 'run', 'resume', 'store'] as const;
 const ANSWER = 0xff;
 
+type Serve = (request: Poll | Fetch) => Promise<Uint8Array>;
+
 /**
  * Carries a frame to the node that holds its call, through the store's channels, so that any node serves any cell.
  * Messages are sealed under the identity key: Redis sees no call id and no content. Each names its recipient, or
- * whoever can write to Redis could hand one caller's answer to another node's ask of the same number.
+ * whoever can write to Redis could hand one caller's answer to another node's request of the same number.
  */
 export class Fleet {
   readonly #state: Pick<GatewayState, 'store' | 'identity'>;
@@ -29,8 +31,8 @@ export class Fleet {
     this.#node = node;
   }
 
-  /** Takes this node's lease, and answers other nodes' asks with `serve`. */
-  async join(serve: (ask: Ask) => Promise<Uint8Array>): Promise<void> {
+  /** Takes this node's lease, and answers other nodes' requests with `serve`. */
+  async join(serve: Serve): Promise<void> {
     const { store } = this.#state;
     const renew = (): Promise<void> =>
       store.put('markers', leaseOf(this.#node), Uint8Array.of(1), Date.now() + LEASE_MS);
@@ -48,7 +50,9 @@ export class Fleet {
   }
 
   /** The holder's answer; empty if it did not come; nothing if that node's lease has ended. */
-  async ask(holder: string, { frame, capacity, until, mode }: Ask): Promise<Uint8Array | undefined> {
+  async forward(holder: string, request: Poll | Fetch): Promise<Uint8Array | undefined> {
+    const { capacity, until } = request;
+    const { mode, frame } = 'frame' in request ? request : encodeFetch(request);
     const id = this.#nextId++ >>> 0;
     // Relative, since the nodes' clocks differ by more than a reply is held.
     const waitMs = Math.max(0, Math.round(until - Date.now() - HOP_MS));
@@ -78,7 +82,7 @@ export class Fleet {
     await this.#state.store.delete('markers', leaseOf(this.#node)).catch(() => {});
   }
 
-  async #hear(message: Uint8Array, serve: (ask: Ask) => Promise<Uint8Array>): Promise<void> {
+  async #hear(message: Uint8Array, serve: Serve): Promise<void> {
     const reader = new Reader(this.#state.identity.unwrap(message));
     if (Buffer.from(reader.bytes(8)).toString('hex') !== this.#node) return;
     const mode = MODES[reader.u8()];
@@ -89,7 +93,12 @@ export class Fleet {
       Date.now() + reader.u32(),
       Buffer.from(reader.bytes(8)).toString('hex'),
     ];
-    const answer = await serve({ mode, capacity, until, frame: new Uint8Array(reader.rest()) });
+    const frame = new Uint8Array(reader.rest());
+    const answer = await serve(
+      mode === 'run' || mode === 'resume'
+        ? { ...decodeFetch(frame), first: mode === 'run', capacity, until }
+        : { mode, frame, capacity, until },
+    );
     const head = Buffer.alloc(5, ANSWER);
     head.writeUInt32BE(id, 1);
     await this.#send(asker, head, answer);
@@ -101,6 +110,18 @@ export class Fleet {
       this.#state.identity.wrap(concat([Buffer.from(node, 'hex'), head, body])),
     );
   }
+}
+
+/** Between nodes, a fetch has the layout of a frame with no slice. */
+function encodeFetch({ callId, stream, first, offset, ack }: Fetch): { mode: 'run' | 'resume'; frame: Uint8Array } {
+  const fields = { callId, poll: stream, ack, gap: { offset, length: 0 } };
+  const frame = encodeFrame({ ...fields, abort: false, prompt: true, offset: 0, data: NO_BYTES });
+  return { mode: first ? 'run' : 'resume', frame };
+}
+
+function decodeFetch(bytes: Uint8Array): Pick<Fetch, 'callId' | 'stream' | 'offset' | 'ack'> {
+  const { callId = NO_BYTES, poll = 0, ack = 0, gap } = decodeFrame(bytes) ?? {};
+  return { callId, stream: poll, ack, offset: gap?.offset ?? 0 };
 }
 
 const leaseOf = (node: string): string => `lease:${node}`;

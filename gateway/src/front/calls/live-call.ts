@@ -1,4 +1,5 @@
 import { systemClock } from '@tacet/runtime/clock';
+import { type Budget, SMALL_BYTES } from '@tacet/runtime/limits';
 import {
   decodeRequest,
   END_OF_MESSAGE,
@@ -12,6 +13,7 @@ import {
   type Frame,
   GatewayCall,
   MAY_HAVE_RUN,
+  NO_BYTES,
   type Opening,
   outcomeUnknown,
   REPLY_WINDOW,
@@ -22,8 +24,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { Clock } from '@tacet/shared/pacing';
 import type { Handler } from '../../service.ts';
-import type { Ask } from './ask.ts';
-import { type Budget, SMALL_BYTES } from './budget.ts';
+import type { Fetch, Poll } from '../edge/protocol.ts';
 
 /** Polls that may wait on one call at a time. Further ones are answered at once. */
 const MAX_WAITING = 128;
@@ -67,7 +68,7 @@ export class LiveCall {
   #knownLength = false;
   #ended = false;
   #dropped = false;
-  #run = 0;
+  #stream = 0;
 
   constructor(opening: Opening, openedAt: number, handle: Handler, host: CallHost) {
     // The credential is a view of the first frame, which need not stay in memory for hours.
@@ -81,7 +82,7 @@ export class LiveCall {
     this.#clock = host.clock ?? systemClock;
   }
 
-  /** Whether the whole reply has been drawn at least once. */
+  /** Whether the whole reply has been fetched at least once. */
   get delivered(): boolean {
     return this.#ended && this.#buffers.unfetched === 0;
   }
@@ -98,19 +99,32 @@ export class LiveCall {
   }
 
   /** Takes in a frame and answers it. Nothing, if its slice could not be kept. */
-  async exchange(frame: Frame, ask: Ask): Promise<ReplyFrame | undefined> {
+  async answer(frame: Frame, poll: Poll): Promise<ReplyFrame | undefined> {
     this.touchedAt = this.#clock.now();
     if (!this.#roomFor(frame.data.length)) return NO_ROOM;
-    return this.#receive(frame) ? this.#answer(frame, ask) : undefined;
+    return this.#receive(frame) ? this.#reply(frame, poll) : undefined;
+  }
+
+  /** The next part of a streamed reply. Nothing, while the request is not whole or once a later stream has taken over. */
+  async fetch({ stream, first, offset, ack, capacity, until }: Fetch): Promise<ReplyFrame | undefined> {
+    const buffers = this.#buffers;
+    this.touchedAt = this.#clock.now();
+    this.#receive({ ack, offset: 0, data: NO_BYTES });
+    if (first ? !buffers.claimPoll(stream) : stream === 0) return undefined;
+    if (first) this.#stream = stream;
+    if (this.#uploading) return undefined;
+    const superseded = (): boolean => this.#stream !== stream || this.#dropped;
+    await this.#until(() => superseded() || buffers.canFetch(1, offset), until);
+    return superseded() ? undefined : buffers.fetch(capacity, offset);
   }
 
   /**
    * Takes in a request that came whole, or ends the call if there is no room for it.
    * With `knownLength` a streamed reply is collected, and goes out as one known-length message (RFC 9292 §3.1).
    */
-  receiveWhole(frame: Frame, knownLength: boolean): void {
+  receiveWhole(request: Uint8Array, knownLength: boolean): void {
     this.#knownLength = knownLength;
-    if (this.#roomFor(frame.data.length)) this.#receive(frame);
+    if (this.#roomFor(request.length)) this.#receive({ ack: 0, offset: 0, data: request });
     else this.fail(new TacetError('OVERLOADED', 'The gateway has no room for a request this large now. Try again.'));
   }
 
@@ -128,6 +142,10 @@ export class LiveCall {
     this.#changed();
   }
 
+  get #uploading(): boolean {
+    return !this.requestComplete && !this.#ended;
+  }
+
   get #held(): number {
     return this.#dropped ? 0 : this.#buffers.held + this.#reading + this.#collected;
   }
@@ -141,7 +159,7 @@ export class LiveCall {
     return false;
   }
 
-  #receive(frame: Frame): boolean {
+  #receive(frame: Pick<Frame, 'ack' | 'offset' | 'data'>): boolean {
     const before = this.#buffers.moved;
     try {
       const kept = this.#buffers.receive(frame);
@@ -154,22 +172,12 @@ export class LiveCall {
     }
   }
 
-  /** Waits for the reply's bytes for as long as the ask allows, and draws those that are there. */
-  async #answer(frame: Frame, { mode, capacity, until }: Ask): Promise<ReplyFrame | undefined> {
+  /** Waits for the reply's bytes for as long as the poll allows, and fetches those that are there. */
+  async #reply(frame: Frame, { mode, capacity, until }: Poll): Promise<ReplyFrame | undefined> {
     const buffers = this.#buffers;
-    const uploading = !buffers.requestComplete && !this.#ended;
-    if (mode === 'run' || mode === 'resume') {
-      if (mode === 'run' && buffers.claimPoll(frame.poll)) this.#run = frame.poll;
-      else if (mode === 'run' || frame.poll === 0) return undefined;
-      if (uploading) return undefined;
-      const from = frame.gap?.offset ?? 0;
-      const superseded = (): boolean => this.#run !== frame.poll || this.#dropped;
-      await this.#until(() => superseded() || buffers.canFetch(1, from), until);
-      return superseded() ? undefined : buffers.fetch(capacity, from);
-    }
     if (mode === 'store' || !buffers.claimPoll(frame.poll)) return buffers.status();
     if (frame.gap) return buffers.fetch(capacity, frame.gap.offset, frame.gap.length);
-    if (uploading && mode === 'prompt') return buffers.status();
+    if (this.#uploading && mode === 'prompt') return buffers.status();
     const wanted = mode === 'prompt' ? 1 : capacity - DATA_FRAME_OVERHEAD;
     await this.#until(() => buffers.canFetch(wanted), until);
     return buffers.fetch(capacity);
@@ -184,7 +192,7 @@ export class LiveCall {
       const head = { status: reply.status, headers: reply.headers };
       if (reply.body instanceof Uint8Array) this.#write(encodeResponse({ ...head, content: reply.body }));
       else if (this.#knownLength) this.#write(encodeResponse({ ...head, content: await this.#collect(reply.body) }));
-      else await this.#stream(encodeResponseHead(head), reply.body);
+      else await this.#writeStream(encodeResponseHead(head), reply.body);
       this.#end();
     } catch (error) {
       if (this.#ended) return;
@@ -206,7 +214,7 @@ export class LiveCall {
     });
   }
 
-  async #stream(head: Uint8Array, body: AsyncIterable<Uint8Array>): Promise<void> {
+  async #writeStream(head: Uint8Array, body: AsyncIterable<Uint8Array>): Promise<void> {
     const buffers = this.#buffers;
     const hasRoom = (): boolean =>
       this.#ended ||

@@ -1,9 +1,9 @@
+import { Budget, SMALL_BYTES } from '@tacet/runtime/limits';
 import { faultOf, type Logger } from '@tacet/runtime/log';
 import { type Opening, type Operation, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import type { Route } from '../../service.ts';
+import type { Admission, Handler } from '../../service.ts';
 import { CallTelemetry } from '../telemetry.ts';
-import { Budget, SMALL_BYTES } from './budget.ts';
 import { LiveCall } from './live-call.ts';
 import type { Markers } from './markers.ts';
 
@@ -22,8 +22,20 @@ const PLACES_FOR_EACH_AGENT = 64;
 const MARKER_LEAD_MS = 5 * 60_000;
 const SWEEP_MS = 5000;
 
+/** How the gateway treats one operation. */
+export interface OperationRules {
+  readonly admit: Admission;
+  readonly handle: Handler;
+  /** The longest up stream. */
+  readonly maxBytes: number;
+  /** Calls of this operation that one node holds at a time. */
+  readonly maxOpen: number;
+  /** Set if it takes no token. It then has memory apart from paying calls, and must be safe to drop and make again. */
+  readonly free?: true;
+}
+
 export interface TableOptions {
-  readonly routes: Readonly<Record<Operation, Route>>;
+  readonly rules: Readonly<Record<Operation, OperationRules>>;
   readonly markers: Markers;
   readonly fleet: boolean;
   readonly logger: Logger;
@@ -48,7 +60,7 @@ interface Places {
 
 /** The calls that this node holds. It shares out their places and their memory, and drops those that are in the way. */
 export class CallTable {
-  readonly routes: TableOptions['routes'];
+  readonly rules: TableOptions['rules'];
   readonly telemetry = new CallTelemetry();
   readonly #options: TableOptions;
   readonly #entries = new Map<string, Entry>();
@@ -61,7 +73,7 @@ export class CallTable {
   constructor(options: TableOptions) {
     const { paid, free } = options.budgetBytes ?? BUDGET_BYTES;
     this.#options = options;
-    this.routes = options.routes;
+    this.rules = options.rules;
     this.#paid = new Budget(paid);
     this.#free = new Budget(free);
   }
@@ -96,7 +108,7 @@ export class CallTable {
 
   /** Takes nothing: a first frame has no claim on room until its credential has passed. */
   hasRoomFor({ operation, agent }: Opening): boolean {
-    const { free, maxOpen } = this.routes[operation];
+    const { free, maxOpen } = this.rules[operation];
     if (free) return true;
     if (this.#paid.full) return false;
     if (!this.#crowded(operation)) return true;
@@ -109,7 +121,7 @@ export class CallTable {
   add(name: string, opening: Opening, openedAt: number, markedUntil: number): LiveCall | undefined {
     if (this.#closed) return undefined;
     const { operation, agent, credential } = opening;
-    const { free, handle } = this.routes[operation];
+    const { free, handle } = this.rules[operation];
     const displaced = this.#crowded(operation) && this.#inTheWay(operation);
     if (displaced) this.drop(displaced.name);
     const host = free
@@ -149,13 +161,13 @@ export class CallTable {
   }
 
   #crowded(operation: Operation): boolean {
-    return this.#placesOf(operation).all.size >= this.routes[operation].maxOpen;
+    return this.#placesOf(operation).all.size >= this.rules[operation].maxOpen;
   }
 
   /** The call whose place a new one may take. */
   #inTheWay(operation: Operation): Entry | undefined {
     const { all, groups } = this.#placesOf(operation);
-    if (this.routes[operation].free) {
+    if (this.rules[operation].free) {
       // These calls are safe to make again, so one always yields: the oldest of the credential that has the most.
       const [oldest] = largest(groups.values(), ({ size }) => size) ?? [];
       return oldest;

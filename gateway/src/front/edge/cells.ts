@@ -1,12 +1,11 @@
 import { preciseClock, steadyNow } from '@tacet/runtime/clock';
 import { cellCapacity, NO_BYTES } from '@tacet/shared/call';
 import { secureRandom } from '@tacet/shared/pacing';
-import { Backlog } from './backlog.ts';
-import { collectBare } from './bare.ts';
-import type { EdgeContext } from './context.ts';
 import type { FrameSender } from './crossing.ts';
 import { CellEngine } from './engine.ts';
+import type { EdgeContext } from './protocol.ts';
 import type { Outer } from './refusals.ts';
+import { collectBare } from './streams.ts';
 
 /** Prompt frames with the core. Past this a frame is dropped, and its cell gets an empty reply. */
 const MAX_PROMPT = 16_384;
@@ -32,9 +31,9 @@ export class Cells {
       askPrompt: async ({ frame, cell, until }, answer) => {
         if (this.#prompt >= MAX_PROMPT) return answer(NO_BYTES);
         this.#prompt++;
-        const ask = { capacity: cellCapacity('down', cell.down), until: Date.now() + until - steadyNow() };
+        const poll = { capacity: cellCapacity('down', cell.down), until: Date.now() + until - steadyNow() };
         // A copy, since a view would be cloned with all of the memory behind it.
-        answer(await core.ask({ ...ask, frame: new Uint8Array(frame), mode: 'prompt' }));
+        answer(await core.answer({ ...poll, frame: new Uint8Array(frame), mode: 'prompt' }));
         this.#prompt--;
       },
     });
@@ -52,4 +51,33 @@ export class Cells {
       reply({ status: 200, body: standard.respond(plaintext) }),
     );
   }
+}
+
+/** A turn of the event loop that reads less than this has emptied its sockets: any TCP window holds more. */
+const LIGHT_TURN_BYTES = 32 * 1024;
+/** Cells that are opened without catching up: about 100 ms of work, so that a pause for garbage collection sheds none. */
+const MAX_BEHIND = 768;
+/** If even shedding never catches up, `MAX_BEHIND` in every this many are still served. */
+const ROUND = 8192;
+
+/**
+ * Tells when cells are queueing in the kernel or at their sender, where they cannot be counted. One turn's worth is no
+ * measure of that, since a turn reads only as much as the kernel's receive window holds.
+ */
+export class Backlog {
+  #cells = 0;
+  #turnBytes = 0;
+
+  /** Counts a cell, and says whether to shed it. */
+  sheds(bytes: number): boolean {
+    if (this.#cells === 0) setImmediate(this.#endTurn);
+    this.#turnBytes += bytes;
+    return this.#cells++ % ROUND >= MAX_BEHIND;
+  }
+
+  readonly #endTurn = (): void => {
+    if (this.#turnBytes < LIGHT_TURN_BYTES) this.#cells = 0;
+    else setImmediate(this.#endTurn);
+    this.#turnBytes = 0;
+  };
 }

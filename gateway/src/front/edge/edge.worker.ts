@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parentPort } from 'node:worker_threads';
+import { Budget } from '@tacet/runtime/limits';
 import { listen } from '@tacet/runtime/net';
 import { type Channel, connectRpc, type Remote } from '@tacet/runtime/threads';
 import { FrameSender } from './crossing.ts';
@@ -7,7 +8,10 @@ import { Keys } from './keys.ts';
 import { type Edge, type EdgeCore, emptyStats } from './protocol.ts';
 import { EdgeServer } from './server.ts';
 
+const READING_BYTES = 72 * 1024 * 1024;
+
 const keys = new Keys();
+const reading = new Budget(READING_BYTES);
 const stats = emptyStats();
 const frames = new FrameSender((batch) => void core.frames.asEvent(batch), setImmediate);
 let server: EdgeServer | undefined;
@@ -15,7 +19,7 @@ let server: EdgeServer | undefined;
 const edge: Edge = {
   async start(settings, first, at): Promise<number> {
     keys.set(first);
-    server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading: 0 }, settings, frames);
+    server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading }, settings, frames);
     return at ? (await listen(server.http, at)).port : 0;
   },
   answers: (batch) => frames.hear(batch),

@@ -3,7 +3,7 @@ import type { CellShape, Profile } from '@tacet/shared/directory';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
 import { type Clock, fetchAheadMs, nextBeat, type Random, replyDelay } from '@tacet/shared/pacing';
 import { type EdgeStats, LATENESS_MS } from './protocol.ts';
-import { type Outer, Refusal, refusalFor } from './refusals.ts';
+import { type Outer, OuterRefusal, refusalFor } from './refusals.ts';
 import { Repeats } from './repeats.ts';
 import { Wheel } from './wheel.ts';
 
@@ -28,7 +28,7 @@ export type Answer = (answer: Uint8Array) => void;
 
 export interface CellEngineOptions {
   readonly clock: Clock;
-  /** Drawn from once for each cell that is opened. */
+  /** Picked from once for each cell that is opened. */
   readonly random: Random;
   readonly minProfile: Profile;
   readonly stats: EdgeStats;
@@ -74,10 +74,10 @@ export class CellEngine {
       stats[count]++;
       reply(outer);
     };
-    if (!period) return refuse('refused', request.length === 0 ? Refusal.malformed : Refusal.key);
-    if (!sized && minProfile !== 'bare') return refuse('refused', Refusal.size);
-    if (sheds(request.length) || this.held >= MAX_HELD) return refuse('shed', Refusal.overloaded);
-    // Drawn before the cell is opened, so the delay cannot depend on what it holds.
+    if (!period) return refuse('refused', request.length === 0 ? OuterRefusal.malformed : OuterRefusal.key);
+    if (!sized && minProfile !== 'bare') return refuse('refused', OuterRefusal.size);
+    if (sheds(request.length) || this.held >= MAX_HELD) return refuse('shed', OuterRefusal.overloaded);
+    // Picked before the cell is opened, so the delay cannot depend on what it holds.
     const releaseAt = Wheel.instant(arrivedAt + replyDelay(period.cell.tickMs, random));
     let opened: OpenedRequest;
     try {

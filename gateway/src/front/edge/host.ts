@@ -6,7 +6,8 @@ import { listen, originOf } from '@tacet/runtime/net';
 import { type Channel, connectRpc, type Remote, workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { FrameReceiver } from './crossing.ts';
-import type { Core, Edge, EdgeCore, EdgeKeys, EdgeSettings, EdgeStats } from './protocol.ts';
+import type { EdgeKeys } from './keys.ts';
+import type { Core, Edge, EdgeCore, EdgeSettings, EdgeStats } from './protocol.ts';
 
 const ENTRY = workerUrl('./edge.worker', import.meta.url);
 
@@ -112,7 +113,7 @@ function connectEdge(channel: Channel, core: Core): Remote<Edge> {
   const frames = new FrameReceiver(
     timerClock(steadyNow),
     (frame, capacity, waitMs, answer) =>
-      void core.ask({ frame, capacity, until: Date.now() + Math.floor(waitMs), mode: 'held' }).then(answer),
+      void core.answer({ frame, capacity, until: Date.now() + Math.floor(waitMs), mode: 'held' }).then(answer),
     // An edge that is gone has nobody left to answer.
     (batch) => void edge.answers.asEvent(batch).catch(() => {}),
   );

@@ -1,6 +1,11 @@
 import { type CellShape, periodAt } from '@tacet/shared/directory';
 import { encodeKeyList, GatewayKey } from '@tacet/shared/ohttp';
-import type { EdgeKeys } from './protocol.ts';
+
+export interface EdgeKeys {
+  readonly directory: string;
+  readonly overlapMs: number;
+  readonly periods: readonly { start: number; end: number; keyId: number; secretKey: Uint8Array; cell: CellShape }[];
+}
 
 export interface CellKey {
   readonly start: number;

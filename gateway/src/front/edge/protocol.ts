@@ -2,8 +2,9 @@
  * The edge owns the gateway's sockets, OHTTP and reply timing, and has a thread or process to itself. Whatever depends
  * on what a cell holds happens in the core, so no work that a call causes can move a reply.
  */
-import type { CellShape, Profile } from '@tacet/shared/directory';
-import type { Ask, BareOutcome, BareRequest } from '../calls/ask.ts';
+import type { Budget } from '@tacet/runtime/limits';
+import type { Profile } from '@tacet/shared/directory';
+import type { EdgeKeys, Keys } from './keys.ts';
 
 export interface EdgeSettings {
   readonly minProfile: Profile;
@@ -11,12 +12,6 @@ export interface EdgeSettings {
   /** What a relay must show, if anything. */
   readonly relaySecret: string | undefined;
   readonly relayCa: string | undefined;
-}
-
-export interface EdgeKeys {
-  readonly directory: string;
-  readonly overlapMs: number;
-  readonly periods: readonly { start: number; end: number; keyId: number; secretKey: Uint8Array; cell: CellShape }[];
 }
 
 /** A reply counts under each of these that its lateness passes. */
@@ -39,9 +34,49 @@ export const emptyStats = (): EdgeStats => ({
   runs: 0,
 });
 
+/** A frame as a client wrote it, on its way to the node that holds its call. */
+export interface Poll {
+  readonly frame: Uint8Array;
+  /** The longest answer that its cell or chunk holds. */
+  readonly capacity: number;
+  /** Unix milliseconds by which to answer with whatever is ready. */
+  readonly until: number;
+  /** `held` waits for a full cell, and `prompt` for any bytes. `store` keeps the frame's slice and fetches nothing. */
+  readonly mode: 'held' | 'prompt' | 'store';
+}
+
+/** Asks for the next part of a reply that is streamed: in a run, or to a standard client. */
+export interface Fetch extends Pick<Poll, 'capacity' | 'until'> {
+  readonly callId: Uint8Array;
+  /** Names the stream: a run's is the poll number of its first frame. A call serves only its latest stream. */
+  readonly stream: number;
+  /** Set on a stream's first fetch, which takes the call over from any earlier stream. */
+  readonly first: boolean;
+  readonly offset: number;
+  /** How much of the reply the caller has consumed. */
+  readonly ack: number;
+}
+
+/** A standard OHTTP request, opened. */
+export interface BareRequest {
+  readonly enc: Uint8Array;
+  readonly plaintext: Uint8Array;
+  /** Set unless the exchange is chunked: many standard clients read only known-length Binary HTTP. */
+  readonly knownLength: boolean;
+}
+
+/** The call whose down stream is the answer, or the BHTTP response that refuses it. */
+export type BareOutcome = { readonly callId: Uint8Array } | { readonly response: Uint8Array };
+
+/** All that the edge asks of the calls. No method rejects. */
 export interface Core {
-  ask(ask: Ask): Promise<Uint8Array>;
+  /** Resolves to an encoded reply frame. An empty one says nothing, and the client treats its frame as lost. */
+  answer(poll: Poll): Promise<Uint8Array>;
+  /** Resolves to an encoded reply frame, which is empty once this stream has no more to do. */
+  fetch(fetch: Fetch): Promise<Uint8Array>;
   openBare(request: BareRequest): Promise<BareOutcome>;
+  /** Ends a call that `openBare` began. */
+  closeBare(callId: Uint8Array): Promise<void>;
 }
 
 /** The core as one edge calls it. */
@@ -61,4 +96,14 @@ export interface Edge {
   drain(): void;
   /** Resolves once the held replies have left. */
   settle(): Promise<void>;
+}
+
+/** What the edge's handlers share. */
+export interface EdgeContext {
+  readonly minProfile: Profile;
+  readonly keys: Keys;
+  readonly core: Core;
+  readonly stats: EdgeStats;
+  /** The memory of requests that are being read now, each held under its own `IncomingMessage`. */
+  readonly reading: Budget;
 }

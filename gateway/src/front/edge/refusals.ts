@@ -14,7 +14,7 @@ const problem = (status: number, title: string, type?: string): Outer => ({
 });
 
 /** All that is ever refused in the clear. Each is decided before anything has been decrypted (RFC 9458 §5.2). */
-export const Refusal = {
+export const OuterRefusal = {
   key: problem(400, 'The key configuration is not one that this gateway holds.', ProblemType.key),
   undecryptable: problem(400, 'The request does not decrypt under its key configuration.', ProblemType.key),
   malformed: problem(400, 'The encapsulated request is cut short or malformed.'),
@@ -32,9 +32,9 @@ export const Refusal = {
 /** The refusal for an error from opening a request. */
 export function refusalFor(error: unknown): Outer {
   const { code } = Object(error) as { code?: string };
-  if (code === 'OHTTP_KEY') return Refusal.key;
-  if (code === 'OHTTP_DECRYPT') return Refusal.undecryptable;
-  return code === 'TOO_LARGE' ? Refusal.tooLarge : Refusal.malformed;
+  if (code === 'OHTTP_KEY') return OuterRefusal.key;
+  if (code === 'OHTTP_DECRYPT') return OuterRefusal.undecryptable;
+  return code === 'TOO_LARGE' ? OuterRefusal.tooLarge : OuterRefusal.malformed;
 }
 
 export function respond(response: ServerResponse, { status, body }: Outer): void {

@@ -5,7 +5,6 @@ import {
   decodeFrame,
   decodeReplyFrame,
   decodeRunChunk,
-  encodeFrame,
   encodeReplyFrame,
   encodeRunChunk,
   type Frame,
@@ -17,14 +16,33 @@ import {
 } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { BEAT_MS } from '@tacet/shared/pacing';
-import { drawReply } from './draw.ts';
-import type { Core } from './protocol.ts';
+import type { Core, Fetch } from './protocol.ts';
 
 /** A run ends here, well inside what one key may seal (chunked OHTTP §7.3), and the client starts another. */
 const MAX_REPLY_CHUNKS = 65_536;
 const BURST_CAPACITY = RUN_BURST.down * (RUN_CAPACITY - DATA_FRAME_OVERHEAD);
+/** How long a stream stays silent before it carries an empty frame, which keeps every hop's timers quiet. */
+const KEEP_ALIVE_MS = 10_000;
 
-/** The gateway's end of one run: its frames go to the core as they come, and then its reply is drawn in bursts. */
+/**
+ * A call's reply from `offset` on, until it ends or the core has no more for this stream.
+ * Without `ack` there is no client to acknowledge, and what has been fetched counts as consumed.
+ */
+export async function* fetchReply(
+  core: Core,
+  from: Pick<Fetch, 'callId' | 'stream' | 'offset' | 'capacity'> & { readonly ack?: number },
+): AsyncGenerator<ReplyFrame> {
+  for (let first = true, offset = from.offset; ; first = false) {
+    const until = Date.now() + KEEP_ALIVE_MS;
+    const reply = decodeReplyFrame(await core.fetch({ ...from, first, offset, ack: from.ack ?? offset, until }));
+    if (!reply) return;
+    yield reply;
+    if (reply.kind !== 'data' || reply.end) return;
+    offset = reply.offset + reply.data.length;
+  }
+}
+
+/** The gateway's end of one run: its frames go to the core as they come, and then its reply is fetched in bursts. */
 export class Run {
   readonly #core: Core;
   #chunks = 0;
@@ -43,7 +61,12 @@ export class Run {
   }
 
   async accept(chunks: readonly Uint8Array[]): Promise<void> {
-    const frames = chunks.flatMap((chunk) => decodeFrame(decodeRunChunk('up', chunk, this.#chunks++ === 0)) ?? []);
+    const frames = chunks.flatMap((chunk) => {
+      // A copy, since a view would cross to the core with all of the memory behind it.
+      const bytes = new Uint8Array(decodeRunChunk('up', chunk, this.#chunks++ === 0));
+      const frame = decodeFrame(bytes);
+      return frame ? [{ ...frame, bytes }] : [];
+    });
     if (this.#chunks > RUN_BURST.up)
       throw new TacetError('TOO_LARGE', `A run carries at most ${RUN_BURST.up} chunks up.`);
     const { callId } = this.#first ?? frames[0] ?? {};
@@ -53,7 +76,7 @@ export class Run {
     for (const batch of this.#first ? [frames] : [frames.slice(0, 1), frames.slice(1)]) {
       this.#first ??= batch[0];
       if (this.refused || batch.length === 0) return;
-      this.#answer = (await Promise.all(batch.map((frame) => this.#store(frame)))).at(-1);
+      this.#answer = (await Promise.all(batch.map(({ bytes }) => this.#store(bytes)))).at(-1);
     }
   }
 
@@ -62,13 +85,14 @@ export class Run {
     const first = this.#first;
     if (first && !this.refused && !this.#cut) {
       const { callId, poll, ack, gap } = first;
-      for await (const frame of drawReply(this.#core, {
-        callId,
-        poll,
+      const from = {
+        callId: new Uint8Array(callId),
+        stream: poll,
         ack,
-        from: gap?.offset ?? 0,
+        offset: gap?.offset ?? 0,
         capacity: BURST_CAPACITY,
-      })) {
+      };
+      for await (const frame of fetchReply(this.#core, from)) {
         yield await this.#burst(splitReplyFrame(frame, RUN_CAPACITY));
         if (this.#written >= MAX_REPLY_CHUNKS) return;
       }
@@ -89,9 +113,8 @@ export class Run {
     if (!this.refused) this.#answer = undefined;
   }
 
-  async #store(frame: Frame): Promise<ReplyFrame | undefined> {
-    const ask = { frame: encodeFrame(frame), capacity: RUN_CAPACITY, until: 0, mode: 'store' } as const;
-    return decodeReplyFrame(await this.#core.ask(ask));
+  async #store(frame: Uint8Array): Promise<ReplyFrame | undefined> {
+    return decodeReplyFrame(await this.#core.answer({ frame, capacity: RUN_CAPACITY, until: 0, mode: 'store' }));
   }
 
   async #burst(frames: readonly ReplyFrame[]): Promise<Uint8Array[]> {

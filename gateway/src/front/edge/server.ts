@@ -6,14 +6,12 @@ import { getRequestListener } from '@hono/node-server';
 import { WebSocketsOnly } from '@tacet/runtime/net';
 import { GATEWAY_PATH, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { Hono } from 'hono';
-import { ceilingFor } from '../calls/budget.ts';
 import { Cells } from './cells.ts';
-import { serveChunked } from './chunked.ts';
-import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
 import type { FrameSender } from './crossing.ts';
 import type { Keys } from './keys.ts';
-import type { EdgeSettings } from './protocol.ts';
-import { type Outer, Refusal, respond } from './refusals.ts';
+import type { EdgeContext, EdgeSettings } from './protocol.ts';
+import { type Outer, OuterRefusal, respond } from './refusals.ts';
+import { serveChunked } from './streams.ts';
 import { Trunks } from './trunk.ts';
 
 const MAX_CONNECTIONS = 16_384;
@@ -49,7 +47,8 @@ export class EdgeServer {
     this.http.maxConnections = MAX_CONNECTIONS;
     this.http.on('request', (request, response) => {
       if (this.#draining) response.shouldKeepAlive = false;
-      if (!this.#fromRelay(request)) respond(response.setHeader('www-authenticate', 'Bearer'), Refusal.unauthorized);
+      if (!this.#fromRelay(request))
+        respond(response.setHeader('www-authenticate', 'Bearer'), OuterRefusal.unauthorized);
       else if (request.method === 'POST' && request.url === GATEWAY_PATH) this.#post(request, response);
       else void pages(request, response);
     });
@@ -85,32 +84,29 @@ export class EdgeServer {
       response.once('close', () => response.writableFinished || left.abort());
       return left.signal;
     };
-    if (type !== MediaType.request && type !== MediaType.chunkedRequest) respond(response, Refusal.mediaType);
-    else if (Number(request.headers['content-length']) > limit) respond(response, Refusal.tooLarge);
+    if (type !== MediaType.request && type !== MediaType.chunkedRequest) respond(response, OuterRefusal.mediaType);
+    else if (Number(request.headers['content-length']) > limit) respond(response, OuterRefusal.tooLarge);
     else if (type === MediaType.request) {
       this.#read(request, response, limit, (body) => this.cells.serve(body, (outer) => respond(response, outer), gone));
-    } else if (context.minProfile === 'cover') respond(response, Refusal.runs);
+    } else if (context.minProfile === 'cover') respond(response, OuterRefusal.runs);
     else serveChunked(context, request, response, gone()).catch(() => response.destroy());
   }
 
   #read(request: IncomingMessage, response: ServerResponse, limit: number, then: (body: Buffer) => void): void {
-    const context = this.#context;
+    const { reading } = this.#context;
     const parts: Buffer[] = [];
     let length = 0;
     request.on('data', (part: Buffer) => {
       if (response.headersSent) return;
       length += part.length;
-      context.reading += part.length;
+      reading.hold(request, length);
       // Cells are never crowded out by large requests.
-      if (length > limit) respond(response, Refusal.tooLarge);
-      else if (length > Limits.cellBytes && context.reading > ceilingFor(length, MAX_READING_BYTES))
-        respond(response, Refusal.overloaded);
+      if (length > limit) respond(response, OuterRefusal.tooLarge);
+      else if (length > Limits.cellBytes && !reading.fits(request, length)) respond(response, OuterRefusal.overloaded);
       else parts.push(part);
     });
     request.on('end', () => response.headersSent || then(Buffer.concat(parts.splice(0), length)));
-    request.on('close', () => {
-      context.reading -= length;
-    });
+    request.on('close', () => reading.hold(request, 0));
   }
 }
 
@@ -123,7 +119,7 @@ function keyPages(keys: Keys): Hono {
       // After a retirement the new keys take a moment to make, and each client asks only once.
       for (let waited = 0; waited < KEYS_WAIT_MS && !keys.published(); waited += 50) await sleep(50);
       const published = keys.published();
-      if (!published) return refuse(Refusal.noKeys);
+      if (!published) return refuse(OuterRefusal.noKeys);
       const plain = context.req.header('accept')?.toLowerCase().includes(MediaType.keys);
       return new Response(plain ? published.keyList : published.directory, {
         headers: {
@@ -133,6 +129,6 @@ function keyPages(keys: Keys): Hono {
         },
       });
     })
-    .all(GATEWAY_PATH, () => refuse(Refusal.method, { allow: 'GET, HEAD, POST' }))
-    .notFound(() => refuse(Refusal.notFound));
+    .all(GATEWAY_PATH, () => refuse(OuterRefusal.method, { allow: 'GET, HEAD, POST' }))
+    .notFound(() => refuse(OuterRefusal.notFound));
 }

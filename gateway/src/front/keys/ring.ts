@@ -1,8 +1,9 @@
 import { hkdfSync } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { faultOf, type Logger, silentLogger } from '@tacet/runtime/log';
-import { type CellShape, periodAt } from '@tacet/shared/directory';
-import { generateSecretKey } from '@tacet/shared/ohttp';
+import { type CellShape, type Directory, periodAt, signDirectory } from '@tacet/shared/directory';
+import { encodeKeyConfig, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
+import type { Identity } from '../../state/identity.ts';
 import {
   type HeldPeriod,
   type HeldTokenKey,
@@ -216,4 +217,35 @@ export class KeyRing {
   get current(): HeldPeriod | undefined {
     return periodAt(this.#periods, Date.now());
   }
+}
+
+const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url');
+
+/** The signed directory for the ring's current and next period. Every node of a fleet signs the same bytes. */
+export function publishDirectory(
+  ring: KeyRing,
+  policy: Pick<Directory, 'minProfile' | 'tokens'>,
+  identity: Identity,
+): string {
+  const periods = ring.periods.slice(-2).map(({ start, end, generation, cell, keyId, secretKey, tokenKeys }) => ({
+    start,
+    end,
+    generation,
+    keyConfig: base64url(encodeKeyConfig(new GatewayKey(keyId, secretKey).config)),
+    cell,
+    tokenKeys: tokenKeys.map(({ publicKey }) => base64url(publicKey)).sort(),
+  }));
+  const voucherPeriods = ring.voucherPeriods.slice(-2).map(({ start, end, generation, tokenKeys }) => ({
+    start,
+    end,
+    generation,
+    keys: [...new Set(tokenKeys.map(({ scope }) => scope))]
+      .map((scope) => tokenKeys.filter((key) => key.scope === scope).map(({ publicKey }) => base64url(publicKey)))
+      .sort(),
+  }));
+  const { minProfile, tokens } = policy;
+  const directory = { version: 1 as const, minProfile, tokens, overlapMs: ring.overlapMs, periods };
+  return signDirectory(voucherPeriods.length > 0 ? { ...directory, voucherPeriods } : directory, (text) =>
+    identity.sign(text),
+  );
 }

@@ -3,8 +3,9 @@ import { DataKey } from '@tacet/runtime/files';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
 import type { CellShape } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import type { GatewayState } from '../../state/index.ts';
+import type { Identity } from '../../state/identity.ts';
 import { NEVER } from '../../store/index.ts';
+import type { Store } from '../../store/store.ts';
 import { type Seal, SealFolder, type SealName } from './seals.ts';
 
 export interface HeldTokenKey {
@@ -45,7 +46,12 @@ export interface Schedule {
   readonly voucherPeriods?: readonly HeldVoucherPeriod[];
 }
 
-export type KeyState = Pick<GatewayState, 'store' | 'identity' | 'data'>;
+export interface KeyState {
+  readonly store: Store;
+  readonly identity: Identity;
+  /** This node's own folder. */
+  readonly data: string;
+}
 
 /** A schedule as anyone with the identity key can read it. */
 export interface ListedSchedule extends Pick<Schedule, 'generation' | 'nextKeyId'> {

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
-import { parseStored } from '../../state/stored.ts';
 import type { Store } from '../../store/store.ts';
+import { parseStored } from '../../store/store.ts';
 import type { AccountRecord } from './accounts.ts';
 import type { LiveKey, VoucherSet } from './keys.ts';
 import { LINGER_MS } from './spend.ts';

@@ -11,7 +11,7 @@ import { refusal } from './refusals.ts';
 export const LINGER_MS = 15 * 60_000;
 const VERSION = Uint8Array.of(1);
 
-export interface Till {
+export interface SpendParts {
   readonly store: Store;
   readonly keys: readonly LiveKey[];
   readonly overlapMs: number;
@@ -23,7 +23,11 @@ export function spentName({ nonce, challengeDigest }: Token): string {
 }
 
 /** Checks the opening's token and spends it on this call, durably. Asked again for the same call, it agrees again. */
-export async function spend({ store, keys, overlapMs }: Till, opening: Opening, callKey: Uint8Array): Promise<void> {
+export async function spend(
+  { store, keys, overlapMs }: SpendParts,
+  opening: Opening,
+  callKey: Uint8Array,
+): Promise<void> {
   if (opening.credential.length === 0) throw refusal('TOKEN_MISSING');
   const token = decodeToken(opening.credential);
   const name = spentName(token);

@@ -1,3 +1,5 @@
+/** The requests that are not cells: runs, and standard OHTTP requests, chunked or whole. */
+
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { concat } from '@tacet/shared/bytes';
@@ -5,12 +7,10 @@ import { isRun, NO_BYTES, outcomeUnknown, RUN_END, refusal } from '@tacet/shared
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType } from '@tacet/shared/http';
 import { type ChunkSealer, openChunked } from '@tacet/shared/ohttp';
-import { ceilingFor, SMALL_BYTES } from '../calls/budget.ts';
 import { problemResponse } from '../calls/problem.ts';
-import { streamBare } from './bare.ts';
-import { type EdgeContext, MAX_READING_BYTES } from './context.ts';
+import type { BareRequest, EdgeContext } from './protocol.ts';
 import { refusalFor, respond } from './refusals.ts';
-import { Run } from './run.ts';
+import { fetchReply, Run } from './run.ts';
 
 const HEADERS = { 'content-type': MediaType.chunkedResponse, incremental: '?1', 'x-accel-buffering': 'no' };
 
@@ -36,14 +36,12 @@ export async function serveChunked(
     if (context.minProfile !== 'bare')
       throw new TacetError('PROFILE_REFUSED', 'This gateway takes only tacet cells and runs.');
     // Each chunk counts for a little more than it holds, so that tiny ones cannot take more memory than they are charged.
-    const bytes = chunks.reduce((sum, chunk) => sum + Math.max(chunk.length, 128), 0);
-    held += bytes;
-    context.reading += bytes;
+    held += chunks.reduce((sum, chunk) => sum + Math.max(chunk.length, 128), 0);
+    context.reading.hold(request, held);
     if (held > Limits.outerRequestBytes)
       throw new TacetError('TOO_LARGE', 'The request is larger than this gateway takes.');
     // No marker records a refusal made here, so a relay could still have another copy of the request run.
-    if (held > SMALL_BYTES && context.reading > ceilingFor(held, MAX_READING_BYTES))
-      throw outcomeUnknown('The gateway has no room for this request now.');
+    if (!context.reading.fits(request, held)) throw outcomeUnknown('The gateway has no room for this request now.');
     plain.push(...chunks);
   };
 
@@ -68,7 +66,7 @@ export async function serveChunked(
     if (run) run.cut();
     else fault ??= outcomeUnknown('The request was cut or garbled on its way.');
   } finally {
-    context.reading -= held;
+    context.reading.hold(request, 0);
   }
 
   const sealer = opener.respond();
@@ -107,4 +105,51 @@ async function* sealAll(
     header = [];
   }
   yield sealer.final(last);
+}
+
+const FETCH_BYTES = 1024 * 1024;
+
+/** The BHTTP response to a standard OHTTP request, as it comes. It throws only if it breaks after its first bytes. */
+export async function* streamBare(
+  { core }: EdgeContext,
+  { enc, plaintext, knownLength }: BareRequest,
+  gone?: AbortSignal,
+): AsyncGenerator<Uint8Array> {
+  const outcome = await core.openBare({ enc: new Uint8Array(enc), plaintext, knownLength });
+  if ('response' in outcome) return yield outcome.response;
+  const { callId } = outcome;
+  const abort = (): void => void core.closeBare(callId);
+  gone?.addEventListener('abort', abort);
+  try {
+    if (gone?.aborted) abort();
+    let fault: { code: string; message: string } = outcomeUnknown('The gateway gave up on this call.');
+    let started = false;
+    for await (const reply of fetchReply(core, { callId, stream: 1, offset: 0, capacity: FETCH_BYTES })) {
+      if (reply.kind === 'error') fault = reply;
+      if (reply.kind !== 'data') break;
+      started ||= reply.data.length > 0;
+      if (reply.data.length > 0) yield reply.data;
+      if (reply.end) return;
+    }
+    if (started) throw TacetError.passOn(fault.code, fault.message);
+    yield problemResponse(fault);
+  } finally {
+    gone?.removeEventListener('abort', abort);
+    abort();
+  }
+}
+
+/** The whole response, for a request that is not chunked. The core holds it until it is complete, so this is brief. */
+export async function collectBare(
+  context: EdgeContext,
+  { enc, plaintext }: Omit<BareRequest, 'knownLength'>,
+  gone?: AbortSignal,
+): Promise<Uint8Array> {
+  const parts: Uint8Array[] = [];
+  try {
+    for await (const part of streamBare(context, { enc, plaintext, knownLength: true }, gone)) parts.push(part);
+    return concat(parts);
+  } catch (error) {
+    return problemResponse(error as TacetError);
+  }
 }

@@ -1,0 +1,59 @@
+/**
+ * The back half: A2A in front of unmodified agents. It takes whole requests, and knows nothing of cells, keys or tokens.
+ * A request is parsed strictly, checked as parsed, and written anew for the agent, so that the two cannot read it
+ * differently. No byte of a reply leaves before the ids in it are bound to the caller's claim.
+ *
+ * `a2a/stages.ts` is a request's way through. A new dialect is one more `Adapter` (`agents/adapter.ts`).
+ */
+import { AGENT_NAME } from '@tacet/shared/call';
+import { DEFAULT_BINDING } from '@tacet/shared/directory';
+import { z } from 'zod';
+import { assemble } from '../assemble.ts';
+import type { Service } from '../service.ts';
+import { createAgentService } from './a2a/service.ts';
+import { agentSchemaWith } from './agents/config.ts';
+import { openRecordBook, type RecordBookOptions } from './audit/book.ts';
+import { auditSettings } from './audit/settings.ts';
+import { mailboxSchema } from './mailboxes/listener.ts';
+import { createVerifiers, type VerifierParts } from './verifier/index.ts';
+import { verifierSchema } from './verifier/settings.ts';
+
+const agentName = z
+  .string()
+  .regex(AGENT_NAME, { error: 'is not an agent name: use lower-case letters, digits and hyphens' });
+
+export const backSchema = z.object({
+  agents: z
+    .record(
+      agentName,
+      agentSchemaWith({ ca2a: verifierSchema.optional().describe('Check delegated authority before each send.') }),
+    )
+    .refine((agents) => Object.keys(agents).length > 0, { error: 'needs at least one agent' })
+    .describe('The agents behind this gateway, by name. No other can be reached through it.'),
+  binding: z
+    .string()
+    .default(DEFAULT_BINDING)
+    .describe('The protocolBinding under which cards list the private interface.'),
+  mailbox: mailboxSchema.prefault({}).describe('The listener to which agents post push notifications.'),
+  ...auditSettings,
+});
+
+export interface BackParts extends Omit<RecordBookOptions, 'config'>, Pick<VerifierParts, 'identity' | 'ring'> {
+  readonly config: z.output<typeof backSchema> & { readonly insecureHttp?: boolean };
+  /** An agent's tacet address, for its card. */
+  address(agent: string): string;
+}
+
+export function startBack(parts: BackParts): Promise<Service & { close(): Promise<void> }> {
+  return assemble(async (own, close) => {
+    const { config, store, identity, ring, address, logger } = parts;
+    const { agents, binding, mailbox, insecureHttp } = config;
+    const gatewayKey = identity.publicKey;
+    const records = own(await openRecordBook(parts));
+    const { guards, offer } = own(await createVerifiers({ agents, store, identity, ring, records, logger }));
+    const { handlers, admitMailbox } = own(
+      await createAgentService({ agents, store, logger, address, gatewayKey, binding, mailbox, guards, insecureHttp }),
+    );
+    return { handlers: { ...handlers, GetChannelOffer: offer }, admitMailbox, close };
+  });
+}

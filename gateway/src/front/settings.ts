@@ -1,0 +1,101 @@
+import { isDeepStrictEqual } from 'node:util';
+import { readAuthorities, readSecret } from '@tacet/runtime/files';
+import type { Logger } from '@tacet/runtime/log';
+import { checkUrl, listenerSettings, loadTls } from '@tacet/runtime/net';
+import { duration, integer } from '@tacet/runtime/settings';
+import { CELL_LIMITS, DEFAULT_CELL, PROFILES } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { GatewayState } from '../state/index.ts';
+import type { EdgeSettings } from './edge/protocol.ts';
+import { KeyRing, retireKeys } from './keys/index.ts';
+import { makeTokenKeys, voucherKeys } from './tokens/index.ts';
+import { tokenSettings } from './tokens/settings.ts';
+
+const { bytes, tickMs } = CELL_LIMITS;
+
+export const frontSchema = z.object({
+  ...listenerSettings,
+  relayUrl: z.string().describe("The relay's URL for this gateway. It is the start of every agent's address."),
+  relaySecretFile: z.string().optional().describe('A file with the bearer secret that the relay must show.'),
+  relayCa: z
+    .string()
+    .optional()
+    .describe("A PEM file with the authority of the relay's client certificate, which is then required."),
+  minProfile: z.enum(PROFILES).default('interactive').describe('The weakest profile that the gateway serves.'),
+  tokens: z.enum(['required', 'off']).default('required').describe('Whether a call must spend a token.'),
+  ...tokenSettings,
+  tick: duration('ms', tickMs.min, tickMs.max)
+    .default(DEFAULT_CELL.tickMs)
+    .describe('The time between cells under cover.'),
+  cellUp: integer(bytes.min, bytes.max).default(DEFAULT_CELL.up).describe('The bytes of a cell from a client.'),
+  cellDown: integer(bytes.min, bytes.max).default(DEFAULT_CELL.down).describe('The bytes of a cell to a client.'),
+  keyPeriod: duration('s', 1000, 7 * 86_400_000)
+    .prefault('6h')
+    .describe('How long each set of keys is in use.'),
+  workers: integer(1, 64).default(1).describe('How many processes open and seal cells.'),
+  drainTimeout: duration('s')
+    .prefault('30s')
+    .describe('How long open calls may go on once the gateway is told to stop.'),
+});
+
+export type FrontConfig = z.output<typeof frontSchema>;
+
+/** Checks the settings that concern the listener, and reads its files. */
+export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
+  const { minProfile, relaySecretFile, relayCa } = config;
+  if (checkUrl(config.relayUrl, 'The relay URL', config.insecureHttp).hash) {
+    throw new TacetError('CONFIG_ERROR', "The relay URL has a #fragment. Give the relay's own URL, not an address.");
+  }
+  const tls = loadTls(config);
+  if (relayCa && !tls)
+    throw new TacetError('CONFIG_ERROR', 'A client certificate can be required only with --tls-cert.');
+  const relaySecret = relaySecretFile && readSecret(relaySecretFile, 'relay secret');
+  if (relaySecret && !/^\S{1,1024}$/.test(relaySecret)) {
+    const fault = 'must be one word of up to 1,024 characters, with no "Bearer" before it. No relay could send it';
+    throw new TacetError('CONFIG_ERROR', `The relay secret ${relaySecretFile} ${fault}.`);
+  }
+  return {
+    minProfile,
+    tls,
+    relaySecret,
+    relayCa: relayCa && readAuthorities(relayCa, "relay's authority"),
+  };
+}
+
+/** The ring for these settings, filled. It says so where published keys still stand for older settings. */
+export async function openRing(config: FrontConfig, state: GatewayState, logger: Logger): Promise<KeyRing> {
+  const required = config.tokens === 'required';
+  const cell = { up: config.cellUp, down: config.cellDown, tickMs: config.tick };
+  const ring = new KeyRing(
+    state,
+    {
+      periodMs: config.keyPeriod,
+      cell,
+      makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
+      vouchers: required ? voucherKeys(config) : undefined,
+    },
+    logger,
+  );
+  await ring.sync();
+  const published = (): typeof ring.periods => ring.periods.slice(-2);
+  if (required && published().some(({ tokenKeys }) => tokenKeys.length === 0)) {
+    logger.warn('Tokens are now required, and the published periods have no token keys. Retiring them.');
+    await retireKeys(state);
+    await ring.sync();
+  }
+  const scopes = required ? Object.keys(config.scopes) : [];
+  const outdated = published().findLast(
+    (period) =>
+      !isDeepStrictEqual(period.cell, cell) ||
+      period.end - period.start !== config.keyPeriod ||
+      scopes.some((scope) => !period.tokenKeys.some((key) => key.scope === scope)),
+  );
+  if (outdated) {
+    logger.warn(
+      { from: new Date(outdated.end).toISOString() },
+      'A changed tick, cell size, key period or scope waits for the next unpublished period. `tacet keys retire` applies it now.',
+    );
+  }
+  return ring;
+}
