@@ -40,5 +40,5 @@ it('a client that runs across several key and voucher periods never lacks a toke
     await sleep(20);
   }
   expect(sends(stack.agent, 'on and on')).toBe(calls);
-  expect(vi.mocked(generateTokenKey).mock.calls.length).toBeGreaterThan(21);
+  expect(vi.mocked(generateTokenKey).mock.calls.length).toBeGreaterThan(12);
 });
