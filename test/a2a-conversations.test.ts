@@ -3,7 +3,7 @@ import { json } from 'node:stream/consumers';
 import { startSidecar } from '@tacet/client';
 import { contextDigest, looksRandom } from '@tacet/shared/a2a';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
-import { Gateway } from '../client/src/session/gateway.ts';
+import { GatewayClient } from '../client/src/calls/gateway.ts';
 import { rpc, saying, serve } from './support/a2a.ts';
 import { runTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -102,7 +102,7 @@ test.each(['demo', 'own'])('a context that agent %s gave to another folder is re
 test('the gateway gets no digest of a context name that it could guess, or has seen at another agent', async () => {
   const call = await caller();
   const { id, contextId: given } = (await call('careful', 'SendMessage', saying('hi'))).result.task;
-  const paid = vi.spyOn(Gateway.prototype, 'paid');
+  const paid = vi.spyOn(GatewayClient.prototype, 'paid');
   onTestFinished(() => paid.mockRestore());
   const shown = [];
   for (const contextId of ['alice@example.com', given, id, `step-2-${given.toUpperCase()}`, randomUUID()]) {

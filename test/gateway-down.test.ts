@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import { openLocalLink } from '@tacet/client/link';
-import { Caller, sessionSchema } from '@tacet/client/session';
+import { JsonSession, sessionSchema } from '@tacet/client/session';
 import { startSidecar } from '@tacet/client/sidecar';
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { scratchDir } from './support/scratch.ts';
@@ -28,10 +28,10 @@ async function flaky(stack: (typeof stacks)[0], resets: number) {
   return state;
 }
 
-async function open(addresses: string[], options = {}, manner = {}) {
+async function open(addresses: string[], options = {}, mode = {}) {
   const settings = sessionSchema.parse({ profile: 'interactive', data: scratchDir(), onWarning: () => {}, ...options });
   const agents = addresses.map((address) => ({ address }));
-  const caller = await Caller.open(agents, settings, manner);
+  const caller = await JsonSession.open(agents, settings, mode);
   onTestFinished(() => caller.destroy());
   return caller;
 }

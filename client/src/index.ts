@@ -9,8 +9,8 @@ import type { Sidecar, SidecarOptions } from './sidecar/index.ts';
 
 export { TacetError } from '@tacet/shared/errors';
 export { INBOX } from './push/inbox.ts';
-export { type Connection, connect, type Notification, openSession, type Session, type Target } from './sdk/session.ts';
-export type { AgentOptions, ClientOptions } from './session/options.ts';
+export { type Connection, connect, type Notification, openSession, type Session, type Target } from './sdk/index.ts';
+export type { AgentOptions, ClientOptions } from './settings.ts';
 export type { Sidecar, SidecarOptions };
 
 /**

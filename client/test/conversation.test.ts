@@ -8,9 +8,8 @@ import { scratchDir } from '../../test/support/scratch.ts';
 import { checkSignature } from '../src/calls/card.ts';
 import { disguise, reveal } from '../src/calls/conversation.ts';
 import { listOwnTasks } from '../src/calls/list-tasks.ts';
-import { Names } from '../src/calls/names.ts';
-import { RANDOM_UUID } from '../src/calls/pseudonyms.ts';
-import { checkUrlParts } from '../src/calls/url-parts.ts';
+import { Names, RANDOM_UUID } from '../src/calls/names.ts';
+import { checkUrlParts } from '../src/calls/reply.ts';
 import { keyPart, Ledger } from '../src/ledger/index.ts';
 
 const ledger = await Ledger.open(scratchDir());

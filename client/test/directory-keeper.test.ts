@@ -3,7 +3,7 @@ import { DEFAULT_CELL, type Directory, signDirectory } from '@tacet/shared/direc
 import { encodeKeyConfig, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
 import { REDRAW_TICKS } from '@tacet/shared/pacing';
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { DirectoryKeeper } from '../src/link/directory-keeper.ts';
+import { DirectoryKeeper } from '../src/destination/directory-keeper.ts';
 
 const HOUR = 3_600_000;
 
@@ -26,11 +26,11 @@ it.each([
   let signed = publish(1);
   const relays: any = { first: (ask: any) => ask({ directory: async () => ({ signed, waitMs: undefined }) }) };
   let changedAt = 0;
-  const keeper = new DirectoryKeeper(
-    { relays: [], gatewayKey: publicKey.export({ format: 'jwk' }).x!, profile: 'cover' },
-    relays,
-    { changed: () => (changedAt = Date.now()), warn: () => {}, stalled: () => {} },
-  );
+  const keeper = new DirectoryKeeper({ gatewayKey: publicKey.export({ format: 'jwk' }).x! }, relays, {
+    changed: () => (changedAt = Date.now()),
+    warn: () => {},
+    stalled: () => {},
+  });
   await keeper.start();
   expect(keeper.isRedrawing(Date.now())).toBe(false);
 

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { entriesOf } from '../src/push/lines.ts';
+import { entriesOf } from '../src/push/reader.ts';
 
 async function read(pieces: Uint8Array[]) {
   const entries = [];

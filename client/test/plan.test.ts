@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { sessionSchema } from '../src/session/options.ts';
 import { accountFor, planGateways } from '../src/session/plan.ts';
+import { sessionSchema } from '../src/settings.ts';
 
 const [A, B] = [1, 2].map((fill) => Buffer.alloc(32, fill).toString('base64url'));
 const at = (relay: string, key: string | undefined, agent: string) =>

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { unbuffered } from '../src/probe/buffering.ts';
+import { unbuffered } from '../src/probe/call.ts';
 
 const answers =
   (...all: number[][]) =>

@@ -1,7 +1,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import { expect, it } from 'vitest';
 import { responsesOf } from '../src/calls/reply.ts';
-import { makeCall } from '../src/link/call.ts';
+import { makeCall } from '../src/link/index.ts';
 
 const request = { agent: 'a', operation: 'SendMessage', method: 'POST', path: '/' } as const;
 
@@ -9,7 +9,7 @@ it.each([
   ['a pacer that has stopped', () => Promise.reject(new TacetError('LINK_CLOSED', 'Closed.'))],
   ['an answer that is not Binary HTTP', async () => ({ bytes: Uint8Array.of(9, 9, 9), done: true })],
 ])('%s leaves the outcome of a call unknown', async (_, read) => {
-  const link: any = { open: async () => {}, engine: { read, abort: async () => {} } };
+  const link: any = { open: async () => {}, read, abort: async () => {} };
   await expect(makeCall(link, 1, request)).rejects.toMatchObject({ code: 'OUTCOME_UNKNOWN' });
 });
 

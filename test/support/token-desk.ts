@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { generateTokenKey } from '@tacet/shared/tokens';
 import { z } from 'zod';
-import type { CallRequest, Link } from '../../client/src/link/link.ts';
+import type { CallRequest, Link } from '../../client/src/link/index.ts';
 import { createTokenService, makeTokenKeys, tokenSettings, voucherKeys } from '../../gateway/src/front/tokens/index.ts';
 import { openEmbeddedStore } from '../../gateway/src/store/index.ts';
 import { createLogger } from '../../runtime/src/log.ts';

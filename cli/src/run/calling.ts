@@ -5,8 +5,8 @@ import {
   addresses,
   addressesIn,
   agentSchema,
-  Caller,
   checkSignature,
+  JsonSession,
   type PrivateAgent,
   privateInterfaces,
   sessionSchema,
@@ -121,7 +121,7 @@ export async function targetOf(
 }
 
 export interface Calling {
-  readonly caller: Caller;
+  readonly caller: JsonSession;
   readonly address: string;
   /** Whether the agent's card must be signed. */
   readonly checksCard: boolean;
@@ -139,7 +139,7 @@ export async function calling<T>(
 ): Promise<T> {
   const target = await targetOf(text, settings);
   const session = sessionOf(settings, 'auto');
-  const caller = await Caller.open([target.agent], session, { oneShot: true });
+  const caller = await JsonSession.open([target.agent], session, { oneShot: true });
   const address = [target.agent.address].flat()[0] ?? '';
   const tenant = settings.tenant ?? target.tenant ?? '';
   const headers: Fields = [

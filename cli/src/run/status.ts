@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs';
-import { Caller, type GatewayStatus } from '@tacet/client/session';
+import { type GatewayStatus, JsonSession } from '@tacet/client/session';
 import { type Balance, listWallets, readBalance } from '@tacet/client/tokens';
 import { checkUrl } from '@tacet/runtime/net';
 import { formatDuration } from '@tacet/runtime/settings';
@@ -55,7 +55,7 @@ async function ofWallets({ data, dataKeyFile }: Settings): Promise<Report[]> {
 /** Fetches the directory and makes no call, so there is nothing for cover to hide. */
 async function ofGateway(target: string, settings: Settings): Promise<Report[]> {
   const session = { ...sessionOf(settings, 'auto'), profile: 'auto' } as const;
-  const caller = await Caller.open([(await targetOf(target, settings)).agent], session, { oneShot: true });
+  const caller = await JsonSession.open([(await targetOf(target, settings)).agent], session, { oneShot: true });
   try {
     return (await caller.status()).map(({ gatewayKey, relay, tokens }) => {
       const directory = caller.directory(gatewayKey);

@@ -18,6 +18,7 @@ import {
   REPLY_HEADERS,
   REQUEST_HEADERS,
   RpcError,
+  type RpcErrorObject,
   requestOf,
   textOf,
   writeJson,
@@ -28,17 +29,18 @@ import type { A2AMethod } from '@tacet/shared/call';
 import type { JWK } from 'jose';
 import { type Delegation, refuseStrayHandle } from '../delegation/index.ts';
 import { keyPart } from '../ledger/index.ts';
-import type { CallReply } from '../link/link.ts';
-import type { Gateway } from '../session/gateway.ts';
+import type { LazyLedger } from '../ledger/lazy.ts';
+import type { CallReply } from '../link/index.ts';
+import type { SessionSettings, Warn } from '../settings.ts';
 import { checkSignature, privateInterfaces } from './card.ts';
 import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
+import type { GatewayClient } from './gateway.ts';
 import { hasNoList, listOwnTasks } from './list-tasks.ts';
 import { Names, type Owner } from './names.ts';
-import { documentOf, responsesOf } from './reply.ts';
-import { checkUrlParts } from './url-parts.ts';
+import { checkUrlParts, documentOf, responsesOf } from './reply.ts';
 
 /** What goes with one call besides its params. */
-export interface Asking {
+export interface CallOptions {
   /** All of the caller's headers. Only the allowed ones leave. */
   readonly headers?: Fields;
   readonly signal?: AbortSignal | undefined;
@@ -47,31 +49,58 @@ export interface Asking {
   onHead?(status: number, headers: Fields): void;
 }
 
-export interface AgentPolicy {
+export interface AgentPolicy extends Pick<SessionSettings, 'binding' | 'keepMessageIds' | 'urlParts'> {
   readonly cardKeys?: readonly JWK[] | undefined;
   readonly forwardHeaders?: readonly string[] | undefined;
   readonly delegation?: Delegation | undefined;
 }
 
+/** A new mailbox, as the call that registers it goes on. */
+export interface Registration {
+  /** Takes each result of the call, still in the agent's ids. */
+  answered(method: A2AMethod, result: Json): Promise<void>;
+  refused(error: RpcErrorObject): Promise<void>;
+  settled(): Promise<void>;
+}
+
+/** Keeps the caller's webhooks from the agent, which is given mailboxes in their place. */
+export interface WebhookSwap {
+  swap(agent: string, params: JsonObject, config: JsonObject, owner: Owner, legacy: boolean): Promise<Registration>;
+  swapBack(agent: string, method: A2AMethod, params: JsonObject, result: Json): Promise<void>;
+}
+
 /** One agent behind a gateway, called in A2A 1.0 ProtoJSON. Throws `RpcError`s and `TacetError`s. */
 export class PrivateAgent {
   readonly name: string;
-  readonly #gateway: Gateway;
+  readonly #gateway: GatewayClient;
+  readonly #ledger: LazyLedger;
+  readonly #webhooks: WebhookSwap;
+  readonly #warn: Warn;
   readonly #policy: AgentPolicy;
 
-  constructor(gateway: Gateway, name: string, policy: AgentPolicy) {
+  constructor(
+    name: string,
+    policy: AgentPolicy,
+    gateway: GatewayClient,
+    ledger: LazyLedger,
+    webhooks: WebhookSwap,
+    warn: Warn,
+  ) {
     this.name = name;
     this.#gateway = gateway;
     this.#policy = policy;
+    this.#ledger = ledger;
+    this.#webhooks = webhooks;
+    this.#warn = warn;
   }
 
-  async card(asking: Asking = {}): Promise<JsonObject> {
-    const reply = await this.#gateway.paid(this.name, 'GetAgentCard', asking.signal, async () => ({
+  async card(options: CallOptions = {}): Promise<JsonObject> {
+    const reply = await this.#gateway.paid(this.name, 'GetAgentCard', options.signal, async () => ({
       method: 'GET',
       path: '/.well-known/agent-card.json',
-      headers: this.allowed(asking),
+      headers: this.allowed(options),
     }));
-    asking.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
+    options.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
     return this.checked(await documentOf(reply));
   }
 
@@ -80,19 +109,19 @@ export class PrivateAgent {
     return card;
   }
 
-  async call(method: A2AMethod, params: JsonObject, asking: Asking = {}): Promise<Json> {
+  async call(method: A2AMethod, params: JsonObject, options: CallOptions = {}): Promise<Json> {
     const normal = normaliseParams(method, params);
-    if (method === 'ListTasks') return this.#list(normal, asking);
-    const result = await this.#single(method, normal, asking);
+    if (method === 'ListTasks') return this.#list(normal, options);
+    const result = await this.#single(method, normal, options);
     return method === 'GetExtendedAgentCard' && isObject(result) ? this.checked(result) : result;
   }
 
   /** Throws if the stream breaks. Leaving it early ends the call, not the task. */
-  async *stream(method: A2AMethod, params: JsonObject, asking: Asking = {}): AsyncGenerator<Json> {
+  async *stream(method: A2AMethod, params: JsonObject, options: CallOptions = {}): AsyncGenerator<Json> {
     let empty = true;
-    for await (const event of this.#exchange(method, normaliseParams(method, params), asking)) {
+    for await (const event of this.#results(method, normaliseParams(method, params), options)) {
       empty = false;
-      yield asking.legacy ? event : writeResult('jsonrpc-1.0', method, event);
+      yield options.legacy ? event : writeResult('jsonrpc-1.0', method, event);
     }
     if (empty) throw emptyAnswer();
   }
@@ -102,7 +131,7 @@ export class PrivateAgent {
     const names = await this.names();
     reveal(names, method, result, owner);
     try {
-      checkUrlParts(method, result, this.#gateway.settings.urlParts, this.#gateway.warn);
+      checkUrlParts(method, result, this.#policy.urlParts, this.#warn);
       const task = method === 'SendMessage' && isObject(result) ? result.task : result;
       if (whole && isObject(task)) names.keep(task, owner.tenant);
     } finally {
@@ -111,25 +140,23 @@ export class PrivateAgent {
   }
 
   async names(): Promise<Names> {
-    return new Names(await this.#gateway.ledger.open(), keyPart(this.#gateway.key, this.name));
+    return new Names(await this.#ledger.open(), keyPart(this.#gateway.key, this.name));
   }
 
   /** Those of the caller's headers that may reach the agent. */
-  allowed({ headers = [] }: Asking): [string, string][] {
+  allowed({ headers = [] }: CallOptions): [string, string][] {
     const allowed = pickHeaders(headers, [...REQUEST_HEADERS, ...(this.#policy.forwardHeaders ?? [])]);
     for (const [name] of allowed.filter(([each]) => each !== 'a2a-extensions')) {
-      this.#gateway.warn(
-        `The ${name} header names you to the agent and its gateway, and joins all calls that carry it.`,
-      );
+      this.#warn(`The ${name} header names you to the agent and its gateway, and joins all calls that carry it.`);
     }
     return allowed;
   }
 
-  async #list(params: JsonObject, asking: Asking): Promise<Json> {
+  async #list(params: JsonObject, options: CallOptions): Promise<Json> {
     const names = await this.names();
     if (params.contextId && names.context(textOf(params.contextId))) {
       try {
-        return await this.#single('ListTasks', { ...params }, asking);
+        return await this.#single('ListTasks', { ...params }, options);
       } catch (error) {
         if (!hasNoList(error)) throw error;
       }
@@ -137,31 +164,31 @@ export class PrivateAgent {
     const page = await listOwnTasks(
       names,
       params,
-      (id) => this.call('GetTask', { id, tenant: params.tenant ?? '' }, asking),
-      async () => textOf(privateInterfaces(await this.card(asking), this.#gateway.settings.binding)[0]?.tenant),
+      (id) => this.call('GetTask', { id, tenant: params.tenant ?? '' }, options),
+      async () => textOf(privateInterfaces(await this.card(options), this.#policy.binding)[0]?.tenant),
     );
-    checkUrlParts('ListTasks', page, this.#gateway.settings.urlParts, this.#gateway.warn);
+    checkUrlParts('ListTasks', page, this.#policy.urlParts, this.#warn);
     return page;
   }
 
-  async #single(method: A2AMethod, params: JsonObject, asking: Asking): Promise<Json> {
-    for await (const result of this.#exchange(method, params, asking)) return result;
+  async #single(method: A2AMethod, params: JsonObject, options: CallOptions): Promise<Json> {
+    for await (const result of this.#results(method, params, options)) return result;
     throw emptyAnswer();
   }
 
-  async *#exchange(method: A2AMethod, params: JsonObject, asking: Asking): AsyncGenerator<Json> {
-    const { mailboxes, settings } = this.#gateway;
-    if (!this.#policy.delegation) refuseStrayHandle(asking.headers ?? []);
+  /** One call from start to end: hide the ids and webhooks, send, and put them back in each result. */
+  async *#results(method: A2AMethod, params: JsonObject, options: CallOptions): AsyncGenerator<Json> {
+    if (!this.#policy.delegation) refuseStrayHandle(options.headers ?? []);
     const names = await this.names();
-    const owner = disguise(names, method, params, settings.keepMessageIds);
+    const owner = disguise(names, method, params, this.#policy.keepMessageIds);
     const webhook = pushConfigInParams(method, params);
-    const mailbox = webhook && (await mailboxes.swap(this.name, params, webhook, owner, asking.legacy ?? false));
+    const mailbox = webhook && (await this.#webhooks.swap(this.name, params, webhook, owner, options.legacy ?? false));
     const limits = isObject(params.configuration) ? params.configuration : params;
     const whole = ['SendMessage', 'GetTask', 'CancelTask'].includes(method) && limits.historyLength === undefined;
     try {
       await names.save({ durably: true });
-      const reply = await this.#send(method, params, this.#ownership(names, method, owner), asking);
-      asking.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
+      const reply = await this.#send(method, params, this.#ownership(names, method, owner), options);
+      options.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
       for await (const response of responsesOf(reply)) {
         if ('error' in response) {
           await mailbox?.refused(response.error);
@@ -169,7 +196,7 @@ export class PrivateAgent {
         }
         if (isSend(method) && !holdsAnswer(response.result)) throw emptyAnswer();
         await mailbox?.answered(method, response.result);
-        await mailboxes.swapBack(this.name, method, params, response.result);
+        await this.#webhooks.swapBack(this.name, method, params, response.result);
         await this.receive(method, response.result, owner, { whole });
         yield response.result;
       }
@@ -189,17 +216,17 @@ export class PrivateAgent {
     return [shown, [CONTEXT_HEADER, digest]];
   }
 
-  #send(method: A2AMethod, params: JsonObject, ownership: Fields, asking: Asking): Promise<CallReply> {
+  #send(method: A2AMethod, params: JsonObject, ownership: Fields, options: CallOptions): Promise<CallReply> {
     const { delegation } = this.#policy;
-    return this.#gateway.paid(this.name, method, asking.signal, async () => {
+    return this.#gateway.paid(this.name, method, options.signal, async () => {
       const signed =
         delegation && isSend(method)
           ? await delegation.prepare(
-              { method, params, headers: asking.headers ?? [], gatewayKey: this.#gateway.key, agent: this.name },
-              (nonce) => this.offer(nonce, asking),
+              { method, params, headers: options.headers ?? [], gatewayKey: this.#gateway.key, agent: this.name },
+              (nonce) => this.offer(nonce, options),
             )
           : undefined;
-      const headers = new Map([...this.allowed(asking), ...(signed?.headers ?? []), ...ownership]);
+      const headers = new Map([...this.allowed(options), ...(signed?.headers ?? []), ...ownership]);
       return {
         method: 'POST',
         path: '/',
@@ -213,7 +240,7 @@ export class PrivateAgent {
   }
 
   /** The agent's cA2A offer, unappraised. It takes no token. */
-  async offer(nonce: string, { signal }: Asking): Promise<unknown> {
+  async offer(nonce: string, { signal }: CallOptions): Promise<unknown> {
     const path = `${CHANNEL_PATH}?nonce=${encodeURIComponent(nonce)}`;
     const request = { agent: this.name, operation: 'GetChannelOffer', method: 'GET', path, signal } as const;
     return documentOf(await this.#gateway.link.call(request));

@@ -20,7 +20,7 @@ import {
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
 import type { Names, Owner } from './names.ts';
-import { RANDOM_UUID } from './pseudonyms.ts';
+import { RANDOM_UUID } from './names.ts';
 
 /** A request as the agent may see it, with the claims that the gateway asks for. */
 export interface Disguised extends Owner {

@@ -4,6 +4,7 @@ import {
   isObject,
   type Json,
   type JsonObject,
+  objectsIn,
   parseResponse,
   REPLY_LIMITS,
   RpcError,
@@ -11,12 +12,15 @@ import {
   readJson,
   readSse,
   SSE_TYPE,
+  textOf,
+  visitResult,
 } from '@tacet/shared/a2a';
 import { field } from '@tacet/shared/bhttp';
-import { outcomeUnknown } from '@tacet/shared/call';
+import { type A2AMethod, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, mediaTypeOf } from '@tacet/shared/http';
-import type { CallReply } from '../link/link.ts';
+import type { CallReply } from '../link/index.ts';
+import type { Warn } from '../settings.ts';
 
 /** Said of a request, these mean that it did not run. So an answer that cannot be read is not reported by them. */
 const UNREADABLE = new Set(['TOO_LARGE', 'TOO_DEEP', 'INVALID_JSON', 'DUPLICATE_MEMBER', 'MALFORMED']);
@@ -49,4 +53,24 @@ export function plain(value: Json): unknown {
   const members = value as Record<string, unknown>;
   for (const [key, member] of Object.entries(value)) if (typeof member === 'object') members[key] = plain(member);
   return value;
+}
+
+/** Fetching such a part would show the caller's address, and when it is at work, to a host that the agent chose. */
+export function checkUrlParts(method: A2AMethod, result: Json, policy: 'warn' | 'refuse', warn: Warn): void {
+  // A history repeats the caller's own messages. Anywhere else that role is only the agent's word.
+  const repeated = new Set<JsonObject>();
+  visitResult(method, result, (node) => {
+    for (const message of objectsIn(node.history)) if (message.role === 'ROLE_USER') repeated.add(message);
+    if (repeated.has(node)) return;
+    const holders = [node, ...objectsIn(node.artifacts), ...objectsIn([node.artifact ?? null])];
+    const parts = holders.flatMap((holder) => objectsIn(holder.parts));
+    if (!parts.some(({ url }) => url != null && !/^data:/i.test(textOf(url)))) return;
+    if (policy === 'refuse') {
+      throw new TacetError(
+        'URL_PART_REFUSED',
+        'The agent answered with a part given by URL. Ask it for the bytes, or allow such parts with --url-parts warn.',
+      );
+    }
+    warn('An agent answered with a part given by URL. Fetching it shows your address to a host that the agent chose.');
+  });
 }

@@ -1,2 +1,211 @@
-export type * from './link.ts';
-export { openLink, openLocalLink } from './open.ts';
+/** A link is the caller's handle on one destination and its lane: HTTP requests go in, and replies come out. */
+import { Worker } from 'node:worker_threads';
+import { connectRpc, workerArguments, workerUrl } from '@tacet/runtime/threads';
+import { type Event, encodeRequest, type Fields, ResponseDecoder, type ResponseHead } from '@tacet/shared/bhttp';
+import { MAX_CREDENTIAL_BYTES, NO_BYTES, type Operation, outcomeUnknown } from '@tacet/shared/call';
+import type { Directory } from '@tacet/shared/directory';
+import { messageOf, TacetError } from '@tacet/shared/errors';
+import { Limits } from '@tacet/shared/http';
+import { linkClosed, type Progress } from '../destination/destination.ts';
+import type { LaneStatus } from '../lane/lane.ts';
+import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
+import { type HostEvents, type HostOptions, hostLink, type LinkHost } from './host.ts';
+
+export interface LinkOptions extends HostOptions {
+  readonly onWarning?: (message: string) => void;
+}
+
+export interface CallRequest {
+  /** Empty for operations on the gateway itself. */
+  readonly agent: string;
+  readonly operation: Operation;
+  /** Goes in the first frame: a token, or the secret that stands in for one. */
+  readonly credential?: Uint8Array;
+  readonly method: 'GET' | 'POST';
+  readonly path: string;
+  readonly headers?: Fields;
+  readonly body?: Uint8Array;
+  /** How the reply is fetched. A `mailbox` is polled rarely; a `tunnel` is refused under `cover`. */
+  readonly expect?: 'reply' | 'stream' | 'mailbox' | 'tunnel';
+  /** For a draw that someone is waiting for: under `cover` it may also take lane cells that no call wants. */
+  readonly urgent?: boolean;
+  readonly signal?: AbortSignal;
+}
+
+export interface CallReply {
+  readonly status: number;
+  readonly headers: Fields;
+  /** Throws if the call breaks. Leaving it early aborts the call. */
+  readonly body: AsyncIterable<Uint8Array>;
+}
+
+/** Shared by all of a gateway's agents. Faults are `TacetError`s. */
+export interface Link extends Lifecycle {
+  readonly profile: 'cover' | 'interactive';
+  /** The latest verified directory. */
+  readonly directory: Directory;
+  /** Calls `listener` after each change of the directory, until the returned function is called. */
+  onDirectory(listener: (directory: Directory) => void): () => void;
+  call(request: CallRequest): Promise<CallReply>;
+  status(): Promise<LaneStatus>;
+}
+
+/**
+ * Opens a link. Under `cover` the lane gets a thread of its own: on the caller's, every large message that the
+ * program parsed would delay a cell, and so show.
+ */
+export async function openLink(options: LinkOptions): Promise<Link> {
+  if (options.profile === 'cover') return link(options, inThread);
+  try {
+    return await openLocalLink({ ...options, profile: 'interactive' });
+  } catch (error) {
+    if (options.profile !== 'auto' || (error as TacetError).code !== 'PROFILE_REFUSED') throw error;
+    return link({ ...options, profile: 'cover' }, inThread);
+  }
+}
+
+/** A link whose lane runs on the calling thread. For `cover`, that suits only load that has nothing to hide. */
+export function openLocalLink(options: LinkOptions): Promise<Link> {
+  return link(options, (events) => ({ host: hostLink(events, false), release: () => {} }));
+}
+
+type StartHost = (events: HostEvents) => { readonly host: LinkHost; release(): unknown };
+
+const inThread: StartHost = (events) => {
+  const entry = workerUrl('./host.worker', import.meta.url);
+  const worker = new Worker(entry, { execArgv: workerArguments(entry) });
+  const handedOver: ArrayBuffer[] = [];
+  const remote = connectRpc<LinkHost>(
+    {
+      post: (message) => worker.postMessage(message, handedOver.splice(0)),
+      listen: (listener) => worker.on('message', listener),
+    },
+    events,
+  );
+  // Handed over whole: copying a large request on the lane's thread would delay a cell.
+  const open: LinkHost['open'] = (handle, call) => {
+    const request = new Uint8Array(call.request);
+    handedOver.push(request.buffer);
+    return remote.open(handle, { ...call, request });
+  };
+  worker.on('error', (error) => events.warning(`The pacer failed: ${messageOf(error)}`));
+  worker.on('exit', () => {
+    remote.$close(linkClosed());
+    events.stopped();
+  });
+  const { start, read, abort, status, close, destroy } = remote;
+  return { host: { start, open, read, abort, status, close, destroy }, release: () => worker.terminate() };
+};
+
+async function link({ onWarning, ...options }: LinkOptions, startHost: StartHost): Promise<Link> {
+  if (options.relays.length === 0) throw new TacetError('CONFIG_ERROR', 'A link needs at least one relay.');
+  const listeners = new Set<(directory: Directory) => void>();
+  let directory: Directory;
+  let stopped = false;
+  let handles = 0;
+  const { host, release } = startHost({
+    directory: (next) => {
+      directory = next;
+      for (const listener of listeners) listener(next);
+    },
+    warning: (message) => onWarning?.(message),
+    stopped: () => {
+      stopped = true;
+      void lifecycle.close();
+    },
+  });
+  // The thread may end before it answers, which is what was asked of it.
+  const lane = { close: host.close, destroy: () => host.destroy().catch(() => {}) };
+  const lifecycle = lifecycleOf({ parts: () => (stopped ? [] : [lane]), after: release });
+  const started = await host.start(options).catch(async (error: unknown) => {
+    await release();
+    throw error;
+  });
+  directory = started.directory;
+  let status = await host.status();
+
+  return {
+    ...lifecycle,
+    profile: started.profile,
+    get directory(): Directory {
+      return directory;
+    },
+    onDirectory: (listener) => {
+      listeners.add(listener);
+      return () => listeners.delete(listener);
+    },
+    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall(host, handles++, request)),
+    status: async () => {
+      status = await host.status().catch(() => ({ ...status, openCalls: 0 }));
+      return status;
+    },
+  };
+}
+
+/** Makes one call: encodes the request as Binary HTTP, and decodes the reply as its bytes arrive. */
+export async function makeCall(host: LinkHost, handle: number, call: CallRequest): Promise<CallReply> {
+  const { agent, operation, credential = NO_BYTES, method, path, headers = [], body = NO_BYTES, expect, signal } = call;
+  signal?.throwIfAborted();
+  if (body.length > Limits.requestBytes) {
+    throw new TacetError('TOO_LARGE', `The request is over the limit of ${Limits.requestBytes / 1024 / 1024} MiB.`);
+  }
+  if (credential.length > MAX_CREDENTIAL_BYTES) {
+    throw new TacetError('CONFIG_ERROR', 'The account secret is far too long to be one. Check TACET_ACCOUNT.');
+  }
+  const request = encodeRequest({ method, scheme: 'https', authority: agent || '_', path, headers, content: body });
+  await host.open(handle, {
+    agent,
+    operation,
+    credential: new Uint8Array(credential),
+    request,
+    expect,
+    urgent: call.urgent,
+  });
+
+  const parts = readResponse(host, handle, signal);
+  const head = (await parts.next()).value as ResponseHead;
+  // The generator has started, so leaving it early, even unread, runs its clean-up.
+  return { status: head.status, headers: head.headers, body: parts as AsyncIterable<Uint8Array> };
+}
+
+/** The head, and then the content. */
+async function* readResponse(
+  host: LinkHost,
+  handle: number,
+  signal?: AbortSignal,
+): AsyncGenerator<ResponseHead | Uint8Array> {
+  // A link that has stopped has no call left to abort.
+  const abort = (): void => void host.abort(handle).catch(() => {});
+  signal?.addEventListener('abort', abort);
+  const decoder = new ResponseDecoder();
+  let done = false;
+  try {
+    while (!done) {
+      signal?.throwIfAborted();
+      const progress = await host.read(handle).catch(throwUnknown);
+      signal?.throwIfAborted();
+      done = progress.done;
+      for (const event of decode(decoder, progress)) {
+        if (event.type === 'head') yield event.head;
+        else if (event.type === 'content') yield event.bytes;
+      }
+      if (progress.error) throw TacetError.passOn(progress.error.code, progress.error.message);
+    }
+  } finally {
+    signal?.removeEventListener('abort', abort);
+    if (!done) abort();
+  }
+}
+
+function decode(decoder: ResponseDecoder, { bytes, done, error }: Progress): Event[] {
+  try {
+    return [...decoder.push(bytes), ...(done && !error ? decoder.end() : [])];
+  } catch (fault) {
+    return throwUnknown(fault);
+  }
+}
+
+/** For a fault on this side after the call was handed to the lane, which must not pass for a refusal. */
+function throwUnknown(fault: unknown): never {
+  throw outcomeUnknown(fault instanceof TacetError ? fault : 'The link failed.');
+}

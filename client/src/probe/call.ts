@@ -3,8 +3,8 @@ import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
 import { concat, decodeUtf8 } from '@tacet/shared/bytes';
 import { CALL_ID_BYTES, ClientCall, type Flight, NO_BYTES } from '@tacet/shared/call';
 import { capacityOf, type Emission } from '@tacet/shared/pacing';
-import type { Carrier } from '../link/carrier.ts';
-import type { DirectoryKeeper } from '../link/directory-keeper.ts';
+import type { DirectoryKeeper } from '../destination/directory-keeper.ts';
+import type { Carrier } from '../lane/carrier.ts';
 
 /** The call is given up once both have run out. */
 const MAX_EXCHANGES = 20;
@@ -60,4 +60,21 @@ export async function probeCall(carrier: Carrier, keeper: DirectoryKeeper, kind:
   if (call.outcome.error) throw call.outcome.error;
   await exchange('cell');
   return { sentAt, arrivals, gatewayTime: Number.parseInt(decodeUtf8(decodeResponse(concat(parts)).content), 10) };
+}
+
+/** Half of the gateway's pause between the two lines of its answer. */
+const MIN_SPREAD_MS = 250;
+/** A hop that buffers does so every time. A lost packet or a busy machine joins the two parts only now and then. */
+const TRIES = 4;
+
+/** Passes once the parts of an answer arrive apart. */
+export async function unbuffered(ask: () => Promise<Pick<Answer, 'arrivals'>>): Promise<string> {
+  for (let tries = 0; tries < TRIES; tries++) {
+    const { arrivals } = await ask();
+    const spreadMs = (arrivals.at(-1) ?? 0) - (arrivals[0] ?? 0);
+    if (spreadMs >= MIN_SPREAD_MS) return `Two parts sent 500 ms apart arrived ${spreadMs} ms apart.`;
+  }
+  throw new Error(
+    `Two parts sent 500 ms apart arrived together, ${TRIES} times. A hop buffers replies: turn that off, or use --no-runs.`,
+  );
 }

@@ -3,12 +3,11 @@ import { type Finding, finding } from '@tacet/runtime/checks';
 import { decodeCell, encodeCell, NO_BYTES } from '@tacet/shared/call';
 import { periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import { Carrier } from '../link/carrier.ts';
-import { DirectoryKeeper } from '../link/directory-keeper.ts';
-import type { LinkOptions } from '../link/link.ts';
-import { Relays } from '../link/relays.ts';
-import { unbuffered } from './buffering.ts';
-import { type Answer, probeCall } from './call.ts';
+import { DirectoryKeeper } from '../destination/directory-keeper.ts';
+import { Carrier } from '../lane/carrier.ts';
+import { Relays } from '../lane/relay.ts';
+import type { LinkOptions } from '../link/index.ts';
+import { type Answer, probeCall, unbuffered } from './call.ts';
 
 export { checkSidecar } from './sidecar.ts';
 

@@ -9,8 +9,8 @@ import { parseSettings } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { type SidecarOptions, type SidecarSettings, servedAgents, sidecarSchema } from '../serving/index.ts';
-import { Caller } from '../session/caller.ts';
-import type { AgentSettings } from '../session/options.ts';
+import { JsonSession } from '../session/index.ts';
+import type { AgentSettings } from '../settings.ts';
 
 /**
  * Opens a sidecar's session as a start would, and tries each agent. It works in a folder of its own and spends no
@@ -27,11 +27,11 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
   }
 
   const data = await mkdtemp(join(tmpdir(), 'tacet-check-'));
-  let caller: Caller | undefined;
+  let session: JsonSession | undefined;
   try {
     const entries = agents.map(([, agent]) => agent);
-    caller = await Caller.open(entries, { ...settings, data }, { oneShot: true });
-    const open = caller;
+    session = await JsonSession.open(entries, { ...settings, data }, { oneShot: true });
+    const open = session;
     // As at a start, an address that names no agent is a fault in the settings.
     for (const { address } of entries) open.agent([address].flat()[0] ?? '');
     const tried = agents.map(([prefix, agent]) => finding(`agent ${prefix}/`, () => tryAgent(open, agent, settings)));
@@ -41,13 +41,13 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
     const examples = agents.every(([, { address }]) => isPlaceholder(parseAddress([address].flat()[0] ?? '').relay));
     return [{ check: 'link', result: examples ? 'skipped' : 'failed', detail: error.message }];
   } finally {
-    await caller?.destroy();
+    await session?.destroy();
     await rm(data, { recursive: true, force: true });
   }
 }
 
 async function tryAgent(
-  caller: Caller,
+  session: JsonSession,
   agent: AgentSettings,
   settings: SidecarSettings,
 ): Promise<string | Omit<Finding, 'check'>> {
@@ -56,8 +56,8 @@ async function tryAgent(
   if (leaf && capability && !leaf.scope.includes(capability)) throw new Error(`${chain} does not grant ${capability}.`);
 
   const [address = ''] = [agent.address].flat();
-  if (caller.directory(parseAddress(address).gatewayKey)?.tokens !== 'required') {
-    await caller.agent(address).card();
+  if (session.directory(parseAddress(address).gatewayKey)?.tokens !== 'required') {
+    await session.agent(address).card();
     return 'Its card came through the relay.';
   }
   // A wallet may hold tokens that were fetched for it.

@@ -14,16 +14,27 @@ import {
   visitEvent,
   writeResult,
 } from '@tacet/shared/a2a';
-import { formatAddress } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import type { MailboxRow } from '../ledger/index.ts';
-import type { Gateway } from '../session/gateway.ts';
-import { INBOX } from './inbox.ts';
+import type { PrivateAgent } from '../calls/agent.ts';
+import type { Ledger, MailboxRow } from '../ledger/index.ts';
+import type { Warn } from '../settings.ts';
+import { INBOX, type Inbox } from './inbox.ts';
 import { keepUndelivered } from './undelivered.ts';
 import { postToWebhook } from './webhook.ts';
 
 /** Each try at fetching a task costs a token, so they end up this far apart. */
 const MAX_FETCH_PAUSE_MS = 10 * 60_000;
+
+/** Whose events a mailbox holds, and where they go. */
+export interface DeliveryRoute {
+  readonly agent: PrivateAgent;
+  /** The agent's address, through the relay now in use. */
+  address(): Promise<string>;
+  readonly inbox: Inbox;
+  /** Keeps the events that a webhook refuses. */
+  readonly ledger: Ledger;
+  readonly warn: Warn;
+}
 
 export interface Delivered {
   readonly taskId: string | undefined;
@@ -33,33 +44,32 @@ export interface Delivered {
 
 /** Gives one mailbox entry to the caller, in the form in which the agent would have posted it. */
 export async function deliver(
-  gateway: Gateway,
+  route: DeliveryRoute,
   row: MailboxRow,
   entry: MailboxEntry,
   signal: AbortSignal,
 ): Promise<Delivered> {
   if ('outage' in entry && row.state !== 'open') return { taskId: row.taskId, last: true };
-  const posted = await eventOf(gateway, row, entry);
+  const posted = await eventOf(route, row, entry);
   const taskId = row.taskId ?? idsInEvent(posted ?? null).tasks[0];
   const toInbox = row.webhook.url === INBOX;
   // A webhook knows no gap marker, and one of 0.3 expects whole tasks. After an outage nothing says what was missed.
   const partial = row.legacy && isObject(posted) && !posted.task && !posted.message;
   const wantsTask = 'outage' in entry || (!toInbox && (posted === undefined || partial));
-  const fetched = taskId && wantsTask ? await fetchTask(gateway, row, taskId, signal) : undefined;
+  const fetched = taskId && wantsTask ? await fetchTask(route, row, taskId, signal) : undefined;
   const event = fetched ?? posted;
   let last = false;
   visitEvent(posted ?? fetched ?? null, (node, kind) => {
     if (kind !== 'message' && isObject(node.status) && isTerminal(node.status.state)) last = true;
   });
 
-  const { relay } = await gateway.link.status();
-  const address = formatAddress({ relay, gatewayKey: gateway.key, agent: row.agent });
-  if (toInbox) await gateway.inbox.offer({ address, taskId, event }, signal);
+  const address = await route.address();
+  if (toInbox) await route.inbox.offer({ address, taskId, event }, signal);
   else if (event !== undefined) {
     const body = stringifyJson(writeResult(row.legacy ? 'jsonrpc-0.3' : 'jsonrpc-1.0', 'SubscribeToTask', event));
     const contentType = row.legacy ? 'application/json' : 'application/a2a+json';
-    await postToWebhook(row.webhook, { body, contentType }, signal, gateway.warn, async (status) =>
-      keepUndelivered(await gateway.ledger.open(), { address, taskId, webhook: row.webhook.url, status, body }),
+    await postToWebhook(row.webhook, { body, contentType }, signal, route.warn, async (status) =>
+      keepUndelivered(route.ledger, { address, taskId, webhook: row.webhook.url, status, body }),
     );
   }
   return { taskId, last };
@@ -67,18 +77,18 @@ export async function deliver(
 
 /** The task as it now stands, as an event. It waits out an agent or a gateway that is down. */
 async function fetchTask(
-  gateway: Gateway,
+  route: DeliveryRoute,
   row: MailboxRow,
   id: string,
   signal: AbortSignal,
 ): Promise<Json | undefined> {
   for (let pauseMs = 1000; ; pauseMs = Math.min(2 * pauseMs, MAX_FETCH_PAUSE_MS)) {
     try {
-      return { task: await gateway.agent(row.agent).call('GetTask', { id, tenant: row.tenant }, { signal }) };
+      return { task: await route.agent.call('GetTask', { id, tenant: row.tenant }, { signal }) };
     } catch (error) {
       signal.throwIfAborted();
       const lasting = error instanceof RpcError && errorObject(error).code !== A2A_ERRORS.INTERNAL_ERROR.code;
-      gateway.warn(`A task could not be fetched for its webhook${lasting ? '' : ' yet'}: ${messageOf(error)}`);
+      route.warn(`A task could not be fetched for its webhook${lasting ? '' : ' yet'}: ${messageOf(error)}`);
       if (lasting) return undefined;
       await sleep(pauseMs, undefined, { signal });
     }
@@ -86,20 +96,20 @@ async function fetchTask(
 }
 
 /** Nothing stands for lost events, and for one that cannot be passed on: it must not hold up those behind it. */
-async function eventOf(gateway: Gateway, row: MailboxRow, entry: MailboxEntry): Promise<Json | undefined> {
+async function eventOf(route: DeliveryRoute, row: MailboxRow, entry: MailboxEntry): Promise<Json | undefined> {
   if ('gap' in entry) {
     if (!entry.outage) {
-      gateway.warn('Push events were lost to a mailbox that was full or had expired. The task has its latest state.');
+      route.warn('Push events were lost to a mailbox that was full or had expired. The task has its latest state.');
     }
     return undefined;
   }
   try {
     const event = await readJson(entry.body, REPLY_LIMITS);
-    await gateway.agent(row.agent).receive('SubscribeToTask', event, row);
+    await route.agent.receive('SubscribeToTask', event, row);
     return event;
   } catch (error) {
     if (!(error instanceof TacetError) || error.code === 'SESSION_CLOSED') throw error;
-    gateway.warn(`A push event was left out. ${error.message}`);
+    route.warn(`A push event was left out. ${error.message}`);
     return undefined;
   }
 }

@@ -8,18 +8,21 @@ import {
   mailboxUrl,
   newMailbox,
   pushConfigsInResult,
-  type RpcErrorObject,
   reasonOf,
   textOf,
   writeSecretOf,
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
+import { formatAddress } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import type { PrivateAgent, Registration, WebhookSwap } from '../calls/agent.ts';
+import type { GatewayClient } from '../calls/gateway.ts';
 import type { Owner } from '../calls/names.ts';
 import { keyPart, type Ledger, type MailboxRow } from '../ledger/index.ts';
-import type { Gateway } from '../session/gateway.ts';
-import { TUNNEL_UNDER_COVER } from '../session/plan.ts';
-import { INBOX } from './inbox.ts';
+import type { LazyLedger } from '../ledger/lazy.ts';
+import type { Link } from '../link/index.ts';
+import { type SessionSettings, TUNNEL_UNDER_COVER, type Warn } from '../settings.ts';
+import { INBOX, type Inbox } from './inbox.ts';
 import { MailboxReader, updateMailbox } from './reader.ts';
 import { webhookOf } from './webhook.ts';
 
@@ -35,17 +38,17 @@ const REMOTE_WEBHOOK =
 /** The internal errors after which no task can be running. */
 const NOT_RUN = ['AGENT_UNREACHABLE', 'AGENT_REFUSED'];
 
-/** A new mailbox, as the call that registers it goes on. */
-export interface Registration {
-  /** Takes each result of the call, still in the agent's ids. */
-  answered(method: A2AMethod, result: Json): Promise<void>;
-  refused(error: RpcErrorObject): Promise<void>;
-  settled(): Promise<void>;
+export interface MailboxesOptions extends Pick<SessionSettings, 'tunnel' | 'remoteWebhooks'> {
+  readonly ledger: LazyLedger;
+  readonly inbox: Inbox;
+  readonly warn: Warn;
+  agent(name: string): PrivateAgent;
 }
 
 /** The mailboxes that stand in for a caller's webhooks at one gateway. */
-export class Mailboxes {
-  readonly #gateway: Gateway;
+export class Mailboxes implements WebhookSwap {
+  readonly #gateway: GatewayClient;
+  readonly #options: MailboxesOptions;
   readonly #readers = new Map<string, MailboxReader>();
   /** Open mailboxes that wait for a reader to end, oldest first. */
   readonly #backlog = new Set<string>();
@@ -53,7 +56,8 @@ export class Mailboxes {
   readonly #expected = new Set<string>();
   #stopped = false;
 
-  constructor(gateway: Gateway) {
+  constructor(gateway: GatewayClient, options: MailboxesOptions) {
+    this.#options = options;
     this.#gateway = gateway;
   }
 
@@ -88,7 +92,7 @@ export class Mailboxes {
       configId: textOf(config.id) || undefined,
       state: 'open',
     };
-    const ledger = await this.#gateway.ledger.open();
+    const ledger = await this.#options.ledger.open();
     await ledger.writeDurably(() => ledger.mailboxes.put(key, row));
 
     this.#expected.add(key);
@@ -130,7 +134,7 @@ export class Mailboxes {
     if (method === 'DeleteTaskPushNotificationConfig')
       await this.#retire(agent, textOf(params.taskId), textOf(params.id));
     for (const config of pushConfigsInResult(method, result)) {
-      const ledger = await this.#gateway.ledger.open();
+      const ledger = await this.#options.ledger.open();
       const key = this.#key(textOf(config.url));
       const row = ledger.mailboxes.get(key);
       if (!row) continue;
@@ -141,11 +145,11 @@ export class Mailboxes {
 
   /** Reads every mailbox that an earlier run left open. */
   async resume(): Promise<void> {
-    if (this.#gateway.settings.tunnel && this.#gateway.link.profile === 'cover') {
+    if (this.#options.tunnel && this.#gateway.link.profile === 'cover') {
       throw new TacetError('CONFIG_ERROR', `${TUNNEL_UNDER_COVER} This gateway requires cover, so drop --tunnel.`);
     }
-    if (!this.#gateway.ledger.exists) return;
-    const ledger = await this.#gateway.ledger.open();
+    if (!this.#options.ledger.exists) return;
+    const ledger = await this.#options.ledger.open();
     for (const [key, row] of ledger.mailboxes.entries(keyPart(this.#gateway.key))) {
       if (row.state !== 'closed' && !this.#readers.has(key)) this.#backlog.add(key);
     }
@@ -158,8 +162,8 @@ export class Mailboxes {
   }
 
   /** Nothing where the events have nowhere to go just now. They wait in the mailbox. */
-  #readerFor(ledger: Ledger, key: string, { webhook: { url } }: MailboxRow): MailboxReader | undefined {
-    const { inbox, warn } = this.#gateway;
+  #readerFor(ledger: Ledger, key: string, { agent, webhook: { url } }: MailboxRow): MailboxReader | undefined {
+    const { inbox, warn, tunnel } = this.#options;
     if (this.#stopped || (url === INBOX && !inbox.wanted)) return undefined;
     if (this.#wouldShow(url)) {
       warn(`The events of a webhook from an earlier run are held back. ${REMOTE_WEBHOOK}`);
@@ -169,15 +173,21 @@ export class Mailboxes {
       this.#backlog.add(key);
       return undefined;
     }
-    const reader =
-      this.#readers.get(key) ?? new MailboxReader(this.#gateway, ledger, key, () => this.#expected.has(key));
+    const link = (): Link => this.#gateway.link;
+    const address = async (): Promise<string> =>
+      formatAddress({ relay: (await link().status()).relay, gatewayKey: this.#gateway.key, agent });
+    const source = { link, tunnel, isExpected: () => this.#expected.has(key) };
+    const route = { agent: this.#options.agent(agent), address, inbox, ledger, warn };
+    const reader = this.#readers.get(key) ?? new MailboxReader(key, source, route);
     this.#readers.set(key, reader);
     return reader;
   }
 
   #wouldShow(url: string): boolean {
-    const { link, settings } = this.#gateway;
-    return url !== INBOX && link.profile === 'cover' && !settings.remoteWebhooks && !isLoopback(new URL(url).hostname);
+    const { link } = this.#gateway;
+    return (
+      url !== INBOX && link.profile === 'cover' && !this.#options.remoteWebhooks && !isLoopback(new URL(url).hostname)
+    );
   }
 
   #readBacklog(ledger: Ledger): void {
@@ -194,12 +204,12 @@ export class Mailboxes {
       .get(key)
       ?.start()
       .then(() => this.#readers.delete(key) && this.#readBacklog(ledger))
-      .catch((error) => this.#gateway.warn(`Some mailboxes are not being read. ${messageOf(error)}`));
+      .catch((error) => this.#options.warn(`Some mailboxes are not being read. ${messageOf(error)}`));
   }
 
   /** Lets the mailbox of a deleted or replaced webhook run dry. */
   async #retire(agent: string, taskId: string, configId: string, except?: string): Promise<void> {
-    const ledger = await this.#gateway.ledger.open();
+    const ledger = await this.#options.ledger.open();
     for (const key of [...this.#readers.keys()]) {
       const row = ledger.mailboxes.get(key);
       if (key === except || row?.agent !== agent || row.taskId !== taskId || row.configId !== configId) continue;

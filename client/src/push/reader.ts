@@ -1,13 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readBody } from '@tacet/runtime/net';
-import { errorObject, isTerminal, reasonOf } from '@tacet/shared/a2a';
-import { messageOf } from '@tacet/shared/errors';
+import {
+  errorObject,
+  isObject,
+  isTerminal,
+  type MailboxEntry,
+  REPLY_LIMITS,
+  readJson,
+  reasonOf,
+} from '@tacet/shared/a2a';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import { documentOf } from '../calls/reply.ts';
 import type { Ledger, MailboxRow } from '../ledger/index.ts';
-import type { CallReply, CallRequest } from '../link/link.ts';
-import type { Gateway } from '../session/gateway.ts';
-import { deliver } from './deliver.ts';
-import { entriesOf } from './lines.ts';
+import type { CallReply, CallRequest, Link } from '../link/index.ts';
+import { type DeliveryRoute, deliver } from './deliver.ts';
 import { backoffMs } from './webhook.ts';
 
 /** How long a mailbox whose task or webhook has ended is still read, for events that were on their way. */
@@ -28,12 +34,21 @@ export function updateMailbox(
   });
 }
 
+export interface MailboxSource {
+  /** Throws while the gateway cannot be called. */
+  link(): Link;
+  /** Read over a tunnel, where the profile allows one. */
+  readonly tunnel: boolean;
+  /** Whether the call that creates the mailbox is still on its way. */
+  isExpected(): boolean;
+}
+
 /** Delivers one mailbox's entries in order and at least once, until its task ends or `stop` is called. */
 export class MailboxReader {
-  readonly #gateway: Gateway;
+  readonly #route: DeliveryRoute;
+  readonly #source: MailboxSource;
   readonly #ledger: Ledger;
   readonly #key: string;
-  readonly #isExpected: () => boolean;
   readonly #stop = new AbortController();
   #running: Promise<void> | undefined;
   #failures = 0;
@@ -41,12 +56,11 @@ export class MailboxReader {
   #owed: number | undefined;
   #acknowledging = false;
 
-  /** `isExpected` says whether the call that creates the mailbox is still on its way. */
-  constructor(gateway: Gateway, ledger: Ledger, key: string, isExpected: () => boolean) {
-    this.#gateway = gateway;
-    this.#ledger = ledger;
+  constructor(key: string, source: MailboxSource, route: DeliveryRoute) {
     this.#key = key;
-    this.#isExpected = isExpected;
+    this.#source = source;
+    this.#route = route;
+    this.#ledger = route.ledger;
   }
 
   start(): Promise<void> {
@@ -62,7 +76,7 @@ export class MailboxReader {
   async #run(): Promise<void> {
     const { signal } = this.#stop;
     for (let misses = 0; !signal.aborted; ) {
-      const expected = this.#isExpected();
+      const expected = this.#source.isExpected();
       try {
         if (misses >= TRIES_WHEN_MISSING) await this.#reportLoss();
         else if (!(await this.#drain())) continue;
@@ -71,7 +85,7 @@ export class MailboxReader {
       } catch (error) {
         if (signal.aborted) return;
         if (reasonOf(errorObject(error)) === 'MAILBOX_NOT_FOUND') misses += expected ? 0 : 1;
-        else this.#gateway.warn(`A mailbox cannot be read just now, and will be tried again. ${messageOf(error)}`);
+        else this.#route.warn(`A mailbox cannot be read just now, and will be tried again. ${messageOf(error)}`);
         const pauseMs = Math.min(backoffMs(this.#failures++), 4000);
         await sleep(pauseMs, undefined, { signal }).catch(() => {});
       }
@@ -82,7 +96,7 @@ export class MailboxReader {
   async #reportLoss(): Promise<void> {
     const row = this.#ledger.mailboxes.get(this.#key);
     if (row?.state !== 'open' || row.taskId === undefined || row.doubtedAt !== undefined) return;
-    await deliver(this.#gateway, row, { offset: row.next, gap: true }, this.#stop.signal);
+    await deliver(this.#route, row, { offset: row.next, gap: true }, this.#stop.signal);
   }
 
   /** Reads until nothing more is awaited. Resolves to whether the mailbox is then closed, which takes an empty one. */
@@ -91,7 +105,7 @@ export class MailboxReader {
     if (!start) return true;
     const quiet = new AbortController();
     const signal = AbortSignal.any([this.#stop.signal, quiet.signal]);
-    const tunnel = this.#gateway.settings.tunnel && this.#gateway.link.profile !== 'cover';
+    const tunnel = this.#source.tunnel && this.#source.link().profile !== 'cover';
     const path = `/mailbox?from=${start.next}`;
     const expect = tunnel ? 'tunnel' : 'mailbox';
     const reply = await this.#call(start, { operation: 'ReadMailbox', method: 'GET', path, expect, signal });
@@ -117,7 +131,7 @@ export class MailboxReader {
       for await (const entry of entriesOf(watched())) {
         busy = true;
         const row = this.#ledger.mailboxes.get(this.#key) ?? start;
-        const { taskId, last } = await deliver(this.#gateway, row, entry, this.#stop.signal);
+        const { taskId, last } = await deliver(this.#route, row, entry, this.#stop.signal);
         next = entry.offset + 1;
         this.#failures = 0;
         await updateMailbox(this.#ledger, this.#key, (now) => ({
@@ -141,7 +155,7 @@ export class MailboxReader {
   async #hasEnded(): Promise<boolean> {
     const row = this.#ledger.mailboxes.get(this.#key);
     if (row?.state !== 'open' || Date.now() - (row.doubtedAt ?? Date.now()) > DOUBT_MS) return true;
-    const names = await this.#gateway.agent(row.agent).names();
+    const names = await this.#route.agent.names();
     return row.taskId !== undefined && isTerminal(names.task(row.tenant, row.taskId)?.state);
   }
 
@@ -166,9 +180,41 @@ export class MailboxReader {
 
   async #call(row: MailboxRow, request: Omit<CallRequest, 'agent' | 'credential'>): Promise<CallReply> {
     const credential = Buffer.from(row.readSecret, 'base64url');
-    const reply = await this.#gateway.link.call({ ...request, agent: '', credential });
+    const reply = await this.#source.link().call({ ...request, agent: '', credential });
     // With any other status the body is a fault, which this throws.
     if (reply.status >= 300) await documentOf(reply);
     return reply;
   }
+}
+
+/** An event is quoted in its line, which can double it. */
+const LINE = { bytes: 2 * REPLY_LIMITS.bytes + 1024 };
+
+/** The entries of a mailbox's read stream, which has one JSON object on each line. */
+export async function* entriesOf(body: AsyncIterable<Uint8Array>): AsyncGenerator<MailboxEntry> {
+  let pieces: Uint8Array[] = [];
+  let length = 0;
+  for await (let bytes of body) {
+    for (let end = bytes.indexOf(0x0a); end >= 0; end = bytes.indexOf(0x0a)) {
+      const line = Buffer.concat([...pieces, bytes.subarray(0, end)]);
+      bytes = bytes.subarray(end + 1);
+      pieces = [];
+      length = 0;
+      if (line.length > 0) yield await entryOf(line);
+    }
+    pieces.push(bytes);
+    length += bytes.length;
+    if (length > LINE.bytes) throw new TacetError('TOO_LARGE', 'A mailbox entry is over the limit.');
+  }
+  if (length > 0) throw new TacetError('STREAM_BROKEN', 'The mailbox stream ended inside an entry.');
+}
+
+async function entryOf(line: Uint8Array): Promise<MailboxEntry> {
+  const entry = await readJson(line, LINE);
+  if (isObject(entry) && typeof entry.offset === 'number' && Number.isSafeInteger(entry.offset)) {
+    const { offset, gap, outage, body, contentType } = entry;
+    if (gap === true) return { offset, gap, ...(outage === true && { outage }) };
+    if (typeof body === 'string') return { offset, body, contentType: String(contentType) };
+  }
+  throw new TacetError('MALFORMED', 'The gateway sent a line that is not a mailbox entry.');
 }

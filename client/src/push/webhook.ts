@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { connectOption, isLoopback } from '@tacet/runtime/net';
 import { a2aError, type JsonObject } from '@tacet/shared/a2a';
 import type { Webhook } from '../ledger/index.ts';
-import type { Warn } from '../session/warnings.ts';
+import type { Warn } from '../settings.ts';
 import { INBOX } from './inbox.ts';
 
 const TIMEOUT_MS = 15_000;

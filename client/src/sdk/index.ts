@@ -1,1 +1,200 @@
-export { openSessionWith } from './session.ts';
+import { AgentCard, StreamResponse } from '@a2a-js/sdk';
+import {
+  type AgentCardResolver,
+  type Client,
+  ClientFactory,
+  type RequestOptions,
+  type TransportFactory,
+} from '@a2a-js/sdk/client';
+import { fromJsonRpcErrorResponse } from '@a2a-js/sdk/errors';
+import { parseSettings } from '@tacet/runtime/settings';
+import { errorObject, isObject, type Json, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
+import { TacetError } from '@tacet/shared/errors';
+import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
+import { addressesIn, checkSignature, privateInterfaces, withInterfaces } from '../calls/card.ts';
+import { plain } from '../calls/reply.ts';
+import type { Lifecycle } from '../lifecycle.ts';
+import { type GatewayStatus, JsonSession, type ListedAgent, type SessionMode } from '../session/index.ts';
+import { type AgentOptions, agentSchema, type ClientOptions, sessionSchema, warnOnce } from '../settings.ts';
+import { type Wire, WireTransport } from './transport.ts';
+
+/** An address, a card that lists the private binding, or an address with settings of its own. */
+export type Target = string | AgentCard | AgentOptions;
+
+/** A push event, or the mark of events that were lost to a full or expired mailbox: then fetch the task. */
+export type Notification = { readonly address: string; readonly taskId: string | undefined } & (
+  | { readonly event: StreamResponse; readonly gap?: undefined }
+  | { readonly event?: undefined; readonly gap: true }
+);
+
+/** Links to a fixed set of gateways, and the SDK's means to call their agents. */
+export interface Session extends Lifecycle {
+  /** For a `ClientFactory` of your own. Give it no other transport, or the SDK may pick a direct one. */
+  readonly transport: TransportFactory;
+  /** Takes an address as its base URL. The card that it gives lists the private interface alone. */
+  readonly cardResolver: AgentCardResolver;
+  /** A client for any agent of this session's gateways. An address costs one call, for the card. */
+  clientFor(target: Target): Promise<Client>;
+  /** The agents at an address's gateway, or those with a skill of this id, name or tag. */
+  agents(address: string, skill?: string): Promise<ListedAgent<AgentCard>[]>;
+  /**
+   * The events of webhooks whose `url` is `INBOX`, those of earlier runs included, until the session closes.
+   * An event counts as delivered when the loop moves on or is left.
+   */
+  notifications(): AsyncGenerator<Notification>;
+  status(): Promise<GatewayStatus[]>;
+}
+
+export interface Connection extends Session {
+  readonly client: Client;
+}
+
+/**
+ * Opens one link to each gateway among `targets`, and makes no call.
+ *
+ * @example
+ * const session = await openSession([billing, search]);
+ * const client = await session.clientFor(billing);
+ */
+export function openSession(targets: readonly Target[], options: ClientOptions = {}): Promise<Session> {
+  return openSessionWith(targets, options, {});
+}
+
+export async function openSessionWith(
+  targets: readonly Target[],
+  options: ClientOptions,
+  mode: SessionMode,
+): Promise<Session> {
+  const settings = parseSettings(sessionSchema, options);
+  const { binding } = settings;
+  if (!Array.isArray(targets)) throw new TacetError('CONFIG_ERROR', 'A session takes an array of addresses or cards.');
+  const agents = [];
+  for (const target of targets) {
+    if (isCard(target) && settings.cardKeys) await checkSignature(jsonOf(target), settings.cardKeys);
+    const address = isCard(target) ? addressesIn(jsonOf(target), binding) : target;
+    agents.push(parseSettings(agentSchema, isObject(address) ? address : { address }));
+  }
+  const core = await JsonSession.open(agents, settings, mode);
+
+  const transport: TransportFactory = {
+    protocolName: binding,
+    create: async (address) => new WireTransport(binding, wireTo(core.agent(address))),
+  };
+  // The address in hand wins over the one in the served card, which may name another relay.
+  const cardAt = (address: string, card: JsonObject): AgentCard => {
+    const [entry] = privateInterfaces(card, binding);
+    const only = { ...entry, url: address, protocolBinding: binding, protocolVersion: '1.0' };
+    return AgentCard.fromJSON(plain(withInterfaces(card, [only])));
+  };
+  const cardResolver: AgentCardResolver = {
+    resolve: async (address) => cardAt(address, await core.agent(address).card().catch(asTacetError)),
+  };
+  const factory = new ClientFactory({ transports: [transport], cardResolver });
+
+  return {
+    transport,
+    cardResolver,
+    async clientFor(target): Promise<Client> {
+      if (!isCard(target))
+        return factory.createFromUrl([typeof target === 'string' ? target : target.address].flat()[0] ?? '');
+      const card = jsonOf(target);
+      const [address] = addressesIn(card, binding);
+      return factory.createFromAgentCard(cardAt(address, await core.agent(address).checked(card)));
+    },
+    async agents(address, skill): Promise<ListedAgent<AgentCard>[]> {
+      const listed = await core.agents(address, skill).catch(asTacetError);
+      return listed.map((agent) => ({ ...agent, card: AgentCard.fromJSON(plain(agent.card)) }));
+    },
+    async *notifications(): AsyncGenerator<Notification> {
+      await core.listen();
+      for await (const { event, ...source } of core.inbox.events()) {
+        yield event === undefined
+          ? { ...source, gap: true }
+          : { ...source, event: StreamResponse.fromJSON(plain(event)) };
+      }
+    },
+    status: () => core.status(),
+    close: core.close,
+    destroy: core.destroy,
+    closed: core.closed,
+  };
+}
+
+/**
+ * Opens a session with one agent, and gives the official SDK's client for it.
+ * A card that does not list the private binding is refused, unless `allowDirect` says to call it in the open.
+ *
+ * @example
+ * const { client, close } = await connect('https://relay.example/ohttp#gateway=KEY&agent=billing');
+ * const task = await client.getTask({ id, tenant: '' });
+ * await close();
+ */
+export async function connect(
+  target: Target,
+  { allowDirect = false, ...options }: ClientOptions & { readonly allowDirect?: boolean } = {},
+): Promise<Connection> {
+  const { binding, cardKeys, onWarning } = parseSettings(sessionSchema, options);
+  if (allowDirect && isCard(target) && privateInterfaces(jsonOf(target), binding).length === 0) {
+    if (cardKeys) await checkSignature(jsonOf(target), cardKeys);
+    warnOnce(onWarning)(
+      'The card does not list the private binding, so calls go straight to the agent, which sees your address.',
+    );
+    const client = await new ClientFactory().createFromAgentCard(target);
+    return { ...(await openSession([], options)), client };
+  }
+  const session = await openSession([target], options);
+  try {
+    return { ...session, client: await session.clientFor(target) };
+  } catch (error) {
+    await session.destroy();
+    throw error;
+  }
+}
+
+function isCard(target: Target): target is AgentCard {
+  if (typeof target === 'string') return false;
+  if (typeof target !== 'object' || target === null || target instanceof URL) {
+    throw new TacetError('BAD_ADDRESS', 'An address must be a string. Check that its variable is set.');
+  }
+  return !('address' in target);
+}
+
+/** A card as ProtoJSON, whether it came as that or as the SDK's own value. */
+function jsonOf(card: AgentCard): JsonObject {
+  const inMemory = Object.values(card.securitySchemes ?? {}).some((scheme) => scheme.scheme?.$case);
+  return JSON.parse(JSON.stringify(inMemory ? AgentCard.toJSON(card) : card));
+}
+
+function wireTo(agent: PrivateAgent): Wire {
+  const callOptions = (options?: RequestOptions): CallOptions => ({
+    headers: Object.entries(options?.serviceParameters ?? {}),
+    signal: options?.signal,
+  });
+  // The caller's metadata may hold dates and `undefined`, which become what any transport would make of them.
+  const json = (params: unknown): JsonObject => JSON.parse(JSON.stringify(params));
+  return {
+    async call(method, params, options): Promise<unknown> {
+      const result: Json = await agent.call(method, json(params), callOptions(options)).catch(asSdkError);
+      return plain(result);
+    },
+    async *stream(method, params, options): AsyncGenerator<unknown> {
+      try {
+        for await (const event of agent.stream(method, json(params), callOptions(options))) yield plain(event);
+      } catch (error) {
+        asSdkError(error);
+      }
+    },
+  };
+}
+
+/** Throws what the SDK's own transport would, with the reason as `code`. */
+function asSdkError(error: unknown): never {
+  if (!(error instanceof RpcError || error instanceof TacetError)) throw error;
+  const fault = errorObject(error);
+  const response = JSON.parse(JSON.stringify({ jsonrpc: '2.0', id: null, error: fault }));
+  throw Object.assign(fromJsonRpcErrorResponse(response), { code: reasonOf(fault) });
+}
+
+function asTacetError(error: unknown): never {
+  throw error instanceof RpcError ? TacetError.passOn(reasonOf(error.error) ?? 'AGENT_ERROR', error.message) : error;
+}

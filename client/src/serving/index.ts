@@ -3,7 +3,7 @@ import { listenerSettings } from '@tacet/runtime/net';
 import { duration, flag } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { type AgentSettings, addresses, agentSchema, sessionShape } from '../session/options.ts';
+import { type AgentSettings, addresses, agentSchema, sessionShape } from '../settings.ts';
 
 const webUrl = z.url({ protocol: /^https?$/, error: 'must be an http(s) URL' });
 

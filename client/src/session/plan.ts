@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
-import { type AgentSettings, agentShape, gatewayShape, type SessionSettings } from './options.ts';
+import { type AgentSettings, agentShape, gatewayShape, type SessionSettings, TUNNEL_UNDER_COVER } from '../settings.ts';
 
 type GatewaySettings = Pick<AgentSettings, keyof typeof gatewayShape>;
 
@@ -15,8 +15,6 @@ export interface GatewayPlan {
 }
 
 const AGENT_KEYS = Object.keys(agentShape) as (keyof typeof agentShape)[];
-
-export const TUNNEL_UNDER_COVER = 'A tunnel shows when each push arrives, so it cannot be used under cover.';
 
 /** Groups agents by gateway. */
 export function planGateways(agents: readonly AgentSettings[], settings: SessionSettings): GatewayPlan[] {

@@ -1,5 +1,5 @@
 import type { JsonObject } from '@tacet/shared/a2a';
-import type { Asking, PrivateAgent } from '../calls/agent.ts';
+import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import { privateInterfaces, withInterfaces } from '../calls/card.ts';
 
 export const CARD_MAX_AGE_S = 300;
@@ -17,11 +17,11 @@ export class CardCache {
     this.#agent = agent;
   }
 
-  async get(asking: Asking): Promise<{ card: JsonObject; fetchedAt: number }> {
+  async get(callOptions: CallOptions): Promise<{ card: JsonObject; fetchedAt: number }> {
     // Headers may change the card, and what one caller's credential fetched is not for the next.
-    const personal = this.#agent.allowed(asking).length > 0;
+    const personal = this.#agent.allowed(callOptions).length > 0;
     if (!personal && this.#held && Date.now() - this.#held.fetchedAt < CARD_MAX_AGE_S * 1000) return this.#held;
-    const fresh = { card: await this.#agent.card(asking), fetchedAt: Date.now() };
+    const fresh = { card: await this.#agent.card(callOptions), fetchedAt: Date.now() };
     if (!personal) this.#held = fresh;
     return fresh;
   }

@@ -5,7 +5,7 @@ import { type AddressInfo, connect, type Server } from 'node:net';
 import { isLoopback, listen } from '@tacet/runtime/net';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { SidecarSettings } from '../serving/index.ts';
-import { warnOnce } from '../session/warnings.ts';
+import { warnOnce } from '../settings.ts';
 import { tellsUsers } from './peer.ts';
 
 export interface Listening {

@@ -7,12 +7,12 @@ import type { LocalRequest } from './request.ts';
 import type { Responder } from './responder.ts';
 
 export async function serveReference(request: LocalRequest, responder: Responder, agent: PrivateAgent): Promise<void> {
-  const asking = { headers: request.headers, signal: responder.signal };
+  const callOptions = { headers: request.headers, signal: responder.signal };
   try {
     const answer =
       request.verb === 'POST'
-        ? taskAccepted((await agent.call('SendMessage', sendForTask(bodyOf(request)), asking)) as JsonObject)
-        : await agent.offer(request.query.get('nonce') ?? '', asking);
+        ? taskAccepted((await agent.call('SendMessage', sendForTask(bodyOf(request)), callOptions)) as JsonObject)
+        : await agent.offer(request.query.get('nonce') ?? '', callOptions);
     responder.json(200, encodeJson(answer as Json), 'application/json');
   } catch (error) {
     const { status, body } = referenceFault(errorObject(error));

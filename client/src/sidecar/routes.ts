@@ -19,9 +19,9 @@ import {
 import { type Context, Hono } from 'hono';
 import { etag } from 'hono/etag';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
-import type { Asking, PrivateAgent } from '../calls/agent.ts';
+import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
-import type { Caller } from '../session/caller.ts';
+import type { JsonSession } from '../session/index.ts';
 import { type Adapter, httpJson, jsonRpc } from './adapters.ts';
 import { CARD_MAX_AGE_S, CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
@@ -42,7 +42,7 @@ interface Visit {
 
 /** The sidecar's routes. `agents` maps each path prefix to an address, longer prefixes first. */
 export function routes(
-  caller: Caller,
+  session: JsonSession,
   settings: SidecarSettings,
   agents: ReadonlyMap<string, string>,
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
@@ -78,10 +78,10 @@ export function routes(
     }
     return next();
   });
-  app.get('/tacet/status', async (c) => c.json({ gateways: await caller.status() }));
+  app.get('/tacet/status', async (c) => c.json({ gateways: await session.status() }));
 
   for (const [prefix, address] of agents) {
-    const agent = caller.agent(address);
+    const agent = session.agent(address);
     const cards = new CardCache(agent);
     const visit = async (c: Context<Env>): Promise<Visit> => {
       const { incoming, outgoing } = c.env;
@@ -126,10 +126,10 @@ function refuse(c: Context<Env>, error: unknown): Response {
 async function serveCall({ request, responder, agent, localise }: Visit, adapter: Adapter): Promise<void> {
   try {
     const { dialect, method, params } = await adapter.read();
-    const asking = askingFor(request, responder, isLegacy(dialect));
+    const callOptions = callOptionsFor(request, responder, isLegacy(dialect));
     if (isStreaming(method)) {
       responder.keepAlive('comment');
-      for await (const event of agent.stream(method, params, asking)) {
+      for await (const event of agent.stream(method, params, callOptions)) {
         responder.write(encodeSse(await writeJson(adapter.success(method, event))));
         await responder.drained();
       }
@@ -139,7 +139,7 @@ async function serveCall({ request, responder, agent, localise }: Visit, adapter
     const headIsKnown = adapter.alwaysOk && pickHeaders(request.headers, ['a2a-extensions']).length === 0;
     if (request.habits.takesInterim) responder.keepAlive('interim');
     else if (headIsKnown) responder.keepAlive('space');
-    const result = await agent.call(method, params, asking);
+    const result = await agent.call(method, params, callOptions);
     const local = method === 'GetExtendedAgentCard' && isObject(result) ? localise(result) : result;
     responder.json(200, await writeJson(adapter.success(method, local)), adapter.contentType);
   } catch (error) {
@@ -151,7 +151,7 @@ async function serveCard(c: Context<Env>, visit: Visit, cards: CardCache, legacy
   const { request, responder, localise } = visit;
   if (request.habits.takesInterim) responder.keepAlive('interim');
   try {
-    const { card, fetchedAt } = await cards.get(askingFor(request, responder, false));
+    const { card, fetchedAt } = await cards.get(callOptionsFor(request, responder, false));
     const both = request.version === '0.3' || (request.version === '' && legacyCard);
     return c.body(stringifyJson(both ? dualCard(localise(card)) : localise(card)), 200, {
       'content-type': 'application/json',
@@ -165,7 +165,7 @@ async function serveCard(c: Context<Env>, visit: Visit, cards: CardCache, legacy
   }
 }
 
-function askingFor({ headers }: LocalRequest, responder: Responder, legacy: boolean): Asking {
+function callOptionsFor({ headers }: LocalRequest, responder: Responder, legacy: boolean): CallOptions {
   const spelled = (name: string): string => (legacy && name === 'a2a-extensions' ? `x-${name}` : name);
   return {
     headers,

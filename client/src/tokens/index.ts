@@ -4,5 +4,5 @@
  * time of a draw could tie a call to the account.
  */
 export { fetchFromIssuer } from './outside-issuer.ts';
-export { type Balance, listWallets, readBalance } from './shelves.ts';
+export { type Balance, listWallets, readBalance } from './store.ts';
 export { openWallet, type Wallet } from './wallet.ts';

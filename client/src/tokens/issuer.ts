@@ -16,9 +16,9 @@ import {
   type VoucherOffer,
 } from '@tacet/shared/tokens';
 import { z } from 'zod';
-import type { CallRequest, Link } from '../link/link.ts';
-import type { Order } from './shelf.ts';
-import type { KeySet } from './shelves.ts';
+import type { CallRequest, Link } from '../link/index.ts';
+import type { Order } from './stock.ts';
+import type { KeySet } from './store.ts';
 
 const MAX_SECRET_BYTES = 128;
 /** Only for an issuer that never answers. A draw may wait out a retirement, and then has one cell in 16 ticks. */
@@ -46,7 +46,7 @@ const keyOf = ({ keys }: KeySet, value: number): TokenKey =>
 export const idOf = (set: KeySet): string => Buffer.from(keyOf(set, 1).id).toString('base64url');
 
 /** The gateway's issuer, as a wallet asks it. `urgent` lets a request that names the account use the lane's idle cells. */
-export class Issuer {
+export class IssuerClient {
   readonly #link: Link;
   readonly #gatewayKey: string;
   readonly #secret: Uint8Array;

@@ -7,7 +7,7 @@ import { Limits } from '@tacet/shared/http';
 import { encodeTokenRequest, periodChallenge, TOKEN_TYPE, TokenKey, TokenMediaType } from '@tacet/shared/tokens';
 import { fetch, Pool, type RequestInit } from 'undici';
 import { z } from 'zod';
-import { Shelves, walletFault } from './shelves.ts';
+import { WalletStore, walletFault } from './store.ts';
 
 const DIRECTORY_PATH = '/.well-known/private-token-issuer-directory';
 const TIMEOUT_MS = 30_000;
@@ -59,18 +59,18 @@ export async function fetchFromIssuer(directory: Directory, options: IssuerOptio
     throw new TacetError('TOKEN_KEY_UNLISTED', message);
   }
 
-  const shelves = new Shelves(options, options.gatewayKey);
-  await shelves.prune(directory, Date.now()).catch(walletFault);
+  const store = new WalletStore(options, options.gatewayKey);
+  await store.prune(directory, Date.now()).catch(walletFault);
   for (const { period, tokenKey } of supplies) {
     const { start, end, generation } = period;
     const label = { start, end, generation, keys: [tokenKey], scope: origin.host, outside: true };
-    const shelf = await shelves.stock(label).catch(walletFault);
-    const missing = Math.max(0, options.count - shelf.worth);
+    const stock = await store.labelled(label).catch(walletFault);
+    const missing = Math.max(0, options.count - stock.worth);
     const key = new TokenKey(Buffer.from(tokenKey, 'base64url'));
     // Singly, since that is the one form that every issuer takes.
     for (const { request, finalize } of key.blind(periodChallenge(options.gatewayKey, period, origin.host), missing)) {
       const response = await ask(requestUrl, { method: 'POST', headers, body: encodeTokenRequest(request) });
-      await shelf.add([finalize(response)]).catch(walletFault);
+      await stock.add([finalize(response)]).catch(walletFault);
     }
   }
 }

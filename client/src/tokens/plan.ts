@@ -94,7 +94,7 @@ export class DrawSchedule {
   }
 }
 
-/** What one shelf holds. */
+/** What one stock holds. */
 export interface Holding {
   /** How many of each value, in the order of `VOUCHER_VALUES`. */
   readonly counts: readonly number[];
@@ -112,10 +112,10 @@ const VOUCHER_RESERVE = 2;
  * When change is made, to keep a reserve of each value. A voucher hides only among the holders of its value, and the
  * higher values have fewer. So each is changed at a random time in a window sixteen times that of the value below.
  */
-export class ChangeSchedule<Shelf> {
+export class ChangeSchedule<Stock> {
   readonly #random: Random;
-  /** For each shelf and value, when it is changed and the window that this was drawn from. */
-  readonly #planned = new Map<Shelf, ({ at: number; windowMs: number } | undefined)[]>();
+  /** For each stock and value, when it is changed and the window that this was drawn from. */
+  readonly #planned = new Map<Stock, ({ at: number; windowMs: number } | undefined)[]>();
   #pausedUntil = 0;
 
   constructor(random: Random) {
@@ -127,8 +127,8 @@ export class ChangeSchedule<Shelf> {
     return Math.max(this.#pausedUntil, Math.min(...times));
   }
 
-  update(shelf: Shelf, { counts, reserve, deadline }: Holding, now: number, tickMs: number): void {
-    const before = this.#planned.get(shelf) ?? [];
+  update(stock: Stock, { counts, reserve, deadline }: Holding, now: number, tickMs: number): void {
+    const before = this.#planned.get(stock) ?? [];
     const planned = counts.map((count, index) => {
       const [lower, wanted] = [counts[index - 1], index === 1 ? reserve : VOUCHER_RESERVE];
       if (count === 0 || lower === undefined || lower >= wanted) return undefined;
@@ -139,20 +139,20 @@ export class ChangeSchedule<Shelf> {
       if (earlier && earlier.windowMs < 4 * windowMs) return earlier;
       return { at: Math.min(earlier?.at ?? Number.POSITIVE_INFINITY, now + this.#random() * windowMs), windowMs };
     });
-    if (planned.some(Boolean)) this.#planned.set(shelf, planned);
-    else this.#planned.delete(shelf);
+    if (planned.some(Boolean)) this.#planned.set(stock, planned);
+    else this.#planned.delete(stock);
   }
 
   /** The changes whose time has come. They are forgotten, until an `update` finds them still wanted. */
-  due(now: number): { shelf: Shelf; value: number }[] {
-    const due: { shelf: Shelf; value: number }[] = [];
-    for (const [shelf, planned] of now < this.#pausedUntil ? [] : this.#planned) {
+  due(now: number): { stock: Stock; value: number }[] {
+    const due: { stock: Stock; value: number }[] = [];
+    for (const [stock, planned] of now < this.#pausedUntil ? [] : this.#planned) {
       for (const [index, value] of VOUCHER_VALUES.entries()) {
         if ((planned[index]?.at ?? Number.POSITIVE_INFINITY) > now) continue;
         planned[index] = undefined;
-        due.push({ shelf, value });
+        due.push({ stock, value });
       }
-      if (!planned.some(Boolean)) this.#planned.delete(shelf);
+      if (!planned.some(Boolean)) this.#planned.delete(stock);
     }
     return due;
   }

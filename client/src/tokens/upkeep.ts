@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Random, secureRandom } from '@tacet/shared/pacing';
 import { CHANGE_COUNT } from '@tacet/shared/tokens';
-import type { Link } from '../link/link.ts';
+import type { Link } from '../link/index.ts';
+import type { Issuance } from './issuance.ts';
 import { ChangeSchedule, DrawSchedule, MAX_TOKEN_RESERVE, type PlannedDraw, TOKEN_RESERVE } from './plan.ts';
-import type { Shelf } from './shelf.ts';
-import { type Shelves, voucherSets, walletFault } from './shelves.ts';
-import type { Teller } from './teller.ts';
+import type { Stock } from './stock.ts';
+import { voucherSets, type WalletStore, walletFault } from './store.ts';
 
 /** All that decides when a wallet acts. Draws have randomness of their own, so that no change can shift one. */
 export interface Timing {
@@ -29,8 +29,8 @@ export const realTiming: Timing = {
 
 export interface UpkeepOptions {
   readonly link: Link;
-  readonly shelves: Shelves;
-  readonly teller: Teller;
+  readonly store: WalletStore;
+  readonly issuance: Issuance;
   readonly timing: Timing;
   /** Without an account it only makes change. */
   readonly hasAccount: boolean;
@@ -40,11 +40,11 @@ export interface UpkeepOptions {
 /** What a running wallet does by the clock: it carries out the two schedules. */
 export class Upkeep {
   readonly #draws: DrawSchedule;
-  readonly #changes: ChangeSchedule<Shelf>;
+  readonly #changes: ChangeSchedule<Stock>;
   readonly #options: UpkeepOptions;
   readonly #working = new Set<Promise<void>>();
   /** Tokens to keep at hand, where calls have outrun the usual reserve. */
-  readonly #reserves = new WeakMap<Shelf, number>();
+  readonly #reserves = new WeakMap<Stock, number>();
   readonly #stopWatching: () => void;
   #cancelTimer = (): void => {};
   #stopped = false;
@@ -59,11 +59,11 @@ export class Upkeep {
   }
 
   followDirectory(): Promise<void> {
-    const { link, shelves, timing, hasAccount } = this.#options;
+    const { link, store, timing, hasAccount } = this.#options;
     const { directory } = link;
     if (directory.tokens === 'off') return Promise.resolve();
     if (hasAccount) this.#draws.learn(directory.voucherPeriods ?? [], timing.now(), this.#tickMs);
-    return this.run(() => shelves.prune(directory, timing.now()));
+    return this.run(() => store.prune(directory, timing.now()));
   }
 
   /** Resolves when a call may go: after a retirement, once the window is over and this wallet's own draw is too. */
@@ -74,21 +74,21 @@ export class Upkeep {
   }
 
   /** Takes note of a spend. `waited` says that the call had to wait for change. */
-  spent(shelf: Shelf, waited: boolean): void {
+  spent(stock: Stock, waited: boolean): void {
     // Under `cover` the lane bounds the rate of calls, and more change would only take their cells.
     if (waited && this.#options.link.profile !== 'cover') {
-      this.#reserves.set(shelf, Math.min(MAX_TOKEN_RESERVE, this.#reserveOf(shelf) + 1));
+      this.#reserves.set(stock, Math.min(MAX_TOKEN_RESERVE, this.#reserveOf(stock) + 1));
     }
-    this.#plan([shelf]);
+    this.#plan([stock]);
   }
 
   /** Does some work in the background, reports its fault, and then plans the next changes. */
   run(work: () => Promise<void>): Promise<void> {
-    const { link, shelves, onFault } = this.#options;
+    const { link, store, onFault } = this.#options;
     const done = work()
       .catch(walletFault)
       .catch((error) => (this.#stopped ? undefined : onFault(error)))
-      .then(() => shelves.of(voucherSets(link.directory)))
+      .then(() => store.of(voucherSets(link.directory)))
       .then(
         (held) => this.#plan(held),
         () => this.#plan([]),
@@ -105,14 +105,14 @@ export class Upkeep {
     await Promise.all(this.#working);
   }
 
-  /** Tells the schedule what these shelves hold, and sets the timer for whatever comes next. */
-  #plan(held: readonly Shelf[]): void {
+  /** Tells the schedule what these stocks hold, and sets the timer for whatever comes next. */
+  #plan(held: readonly Stock[]): void {
     const { timing } = this.#options;
     const now = timing.now();
-    for (const shelf of held.filter(({ label }) => now < label.end)) {
-      const { start, end } = shelf.label;
-      const holding = { counts: shelf.counts, reserve: this.#reserveOf(shelf), deadline: now < start ? start : end };
-      this.#changes.update(shelf, holding, now, this.#tickMs);
+    for (const stock of held.filter(({ label }) => now < label.end)) {
+      const { start, end } = stock.label;
+      const holding = { counts: stock.counts, reserve: this.#reserveOf(stock), deadline: now < start ? start : end };
+      this.#changes.update(stock, holding, now, this.#tickMs);
     }
     this.#cancelTimer();
     if (!this.#stopped)
@@ -123,16 +123,16 @@ export class Upkeep {
     const now = this.#options.timing.now();
     const work = [
       ...this.#draws.due(now).map((draw) => this.run(() => this.#draw(draw))),
-      ...this.#changes.due(now).map(({ shelf, value }) => this.run(() => this.#change(shelf, value))),
+      ...this.#changes.due(now).map(({ stock, value }) => this.run(() => this.#change(stock, value))),
     ];
     this.#plan([]);
     await Promise.all(work);
   }
 
   async #draw(draw: PlannedDraw): Promise<void> {
-    const { link, teller, timing } = this.#options;
+    const { link, issuance, timing } = this.#options;
     const sets = voucherSets(link.directory).filter(({ start }) => start === draw.period.start);
-    const drawing = teller.drawShares(sets, false);
+    const drawing = issuance.drawShares(sets, false);
     if (draw.replaces) this.#replacing = drawing.catch(() => {});
     await drawing.catch((error) => {
       this.#draws.failed(draw, timing.now(), this.#tickMs);
@@ -140,23 +140,25 @@ export class Upkeep {
     });
   }
 
-  async #change(shelf: Shelf, value: number): Promise<void> {
-    const { link, shelves, teller, timing } = this.#options;
-    if (shelf.label.end <= timing.now() || !(await shelves.of(voucherSets(link.directory))).includes(shelf)) return;
+  async #change(stock: Stock, value: number): Promise<void> {
+    const { link, store, issuance, timing } = this.#options;
+    if (stock.label.end <= timing.now() || !(await store.of(voucherSets(link.directory))).includes(stock)) return;
     // Higher values wait for their own time.
-    const [tokens = 0, smallest = 0] = shelf.counts;
-    const wanted = Math.min(this.#reserveOf(shelf), tokens + CHANGE_COUNT * smallest);
-    await (value === CHANGE_COUNT ? teller.haveTokens(shelf, wanted) : teller.change(shelf, value)).catch((error) => {
-      this.#changes.failed(timing.now(), this.#tickMs);
-      throw error;
-    });
+    const [tokens = 0, smallest = 0] = stock.counts;
+    const wanted = Math.min(this.#reserveOf(stock), tokens + CHANGE_COUNT * smallest);
+    await (value === CHANGE_COUNT ? issuance.haveTokens(stock, wanted) : issuance.change(stock, value)).catch(
+      (error) => {
+        this.#changes.failed(timing.now(), this.#tickMs);
+        throw error;
+      },
+    );
   }
 
   get #tickMs(): number {
     return this.#options.link.directory.periods[0]?.cell.tickMs ?? 0;
   }
 
-  #reserveOf(shelf: Shelf): number {
-    return this.#reserves.get(shelf) ?? TOKEN_RESERVE;
+  #reserveOf(stock: Stock): number {
+    return this.#reserves.get(stock) ?? TOKEN_RESERVE;
   }
 }

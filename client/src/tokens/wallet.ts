@@ -5,12 +5,12 @@ import { MAY_HAVE_RUN, type Operation } from '@tacet/shared/call';
 import { periodAt } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
-import type { Link } from '../link/link.ts';
-import { Issuer } from './issuer.ts';
+import type { Link } from '../link/index.ts';
+import { hasCode, Issuance } from './issuance.ts';
+import { IssuerClient } from './issuer.ts';
 import { TOKEN_RESERVE } from './plan.ts';
-import type { Shelf } from './shelf.ts';
-import { type Balance, currentSets, type KeySet, Shelves, voucherSets, walletFault } from './shelves.ts';
-import { hasCode, Teller } from './teller.ts';
+import type { Stock } from './stock.ts';
+import { type Balance, currentSets, type KeySet, voucherSets, WalletStore, walletFault } from './store.ts';
 import { realTiming, type Timing, Upkeep } from './upkeep.ts';
 
 /** A spend this soon after a draw for an empty wallet is told to the user. */
@@ -64,8 +64,8 @@ export class Wallet {
   readonly #options: WalletOptions;
   readonly #timing: Timing;
   readonly #hasAccount: boolean;
-  readonly #shelves: Shelves;
-  readonly #teller: Teller;
+  readonly #store: WalletStore;
+  readonly #issuance: Issuance;
   readonly #upkeep: Upkeep | undefined;
   readonly #closing = new AbortController();
   /** When each warning may be given again. */
@@ -82,14 +82,14 @@ export class Wallet {
     const { gatewayKey, quotaShare, timing = realTiming } = options;
     const account = options.account?.trim() ?? '';
     setMaxListeners(0, this.#closing.signal);
-    const shelves = new Shelves(options, gatewayKey, () => this.#warn(COPIED));
-    const teller = new Teller({
-      issuer: new Issuer(link, gatewayKey, account, this.#closing.signal),
-      shelves,
+    const store = new WalletStore(options, gatewayKey, () => this.#warn(COPIED));
+    const issuance = new Issuance({
+      issuer: new IssuerClient(link, gatewayKey, account, this.#closing.signal),
+      store,
       quotaShare,
       parallel: link.profile === 'cover' ? 1 : 4,
-      onSpent: async (shelf) => {
-        await this.#dropTokens().finally(() => shelf.dropAll());
+      onSpent: async (stock) => {
+        await this.#dropTokens().finally(() => stock.dropAll());
         throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
       },
     });
@@ -99,23 +99,23 @@ export class Wallet {
     this.#options = options;
     this.#timing = timing;
     this.#hasAccount = account !== '';
-    this.#shelves = shelves;
-    this.#teller = teller;
+    this.#store = store;
+    this.#issuance = issuance;
     if (options.oneShot) return;
-    this.#upkeep = new Upkeep({ link, shelves, teller, timing, hasAccount: this.#hasAccount, onFault });
+    this.#upkeep = new Upkeep({ link, store, issuance, timing, hasAccount: this.#hasAccount, onFault });
     void link.closed.then(() => this.close());
   }
 
   async start(): Promise<void> {
     const [{ directory }, now] = [this.#link, this.#timing.now()];
     if (directory.tokens === 'off') return;
-    await this.#shelves.prune(directory, now);
+    await this.#store.prune(directory, now);
     await this.#upkeep?.followDirectory();
     const { vouchers, all } = currentSets(directory, now);
-    const empty = (await this.#shelves.of(all)).every(({ worth, doubted }) => worth === 0 && !doubted);
+    const empty = (await this.#store.of(all)).every(({ worth, doubted }) => worth === 0 && !doubted);
     // Before any call, so that the first ones are as far from it as they can be.
     if (empty && this.#hasAccount && vouchers.length > 0) {
-      void this.#upkeep?.run(() => this.#drawForEmpty('', () => this.#teller.drawShares(vouchers, true, 1)));
+      void this.#upkeep?.run(() => this.#drawForEmpty('', () => this.#issuance.drawShares(vouchers, true, 1)));
     }
   }
 
@@ -143,7 +143,7 @@ export class Wallet {
   }
 
   async balance(): Promise<Balance> {
-    return this.#link.directory.tokens === 'off' ? [] : this.#shelves.balance(this.#timing.now()).catch(walletFault);
+    return this.#link.directory.tokens === 'off' ? [] : this.#store.balance(this.#timing.now()).catch(walletFault);
   }
 
   /** Draws now for this voucher period and the next, and has `count` tokens at hand for each, as far as the quota allows. */
@@ -151,18 +151,16 @@ export class Wallet {
     if (this.#link.directory.tokens === 'off') return;
     await this.#persist(async () => {
       const sets = this.#drawable(voucherSets(this.#link.directory).filter(({ end }) => this.#timing.now() < end));
-      await this.#teller.drawShares(sets, true, count);
-      for (const shelf of await this.#shelves.all()) await shelf.markDoubted(false);
-      for (const shelf of await this.#shelves.of(sets)) await this.#teller.haveTokens(shelf, count);
+      await this.#issuance.drawShares(sets, true, count);
+      for (const stock of await this.#store.all()) await stock.markDoubted(false);
+      for (const stock of await this.#store.of(sets)) await this.#issuance.haveTokens(stock, count);
     });
   }
 
   /** Call it before the link's own `close`. What is under way is on disk, and the next run finishes it. */
   close(): Promise<void> {
     this.#closing.abort(new TacetError('WALLET_CLOSED', 'The wallet is closed. Connect again to make more calls.'));
-    this.#closed ??= Promise.allSettled([this.#upkeep?.stop(), this.#emptyDraw?.done]).then(() =>
-      this.#shelves.close(),
-    );
+    this.#closed ??= Promise.allSettled([this.#upkeep?.stop(), this.#emptyDraw?.done]).then(() => this.#store.close());
     return this.#closed;
   }
 
@@ -175,10 +173,10 @@ export class Wallet {
     if (this.#upkeep) await unlessAborted(this.#upkeep.afterRetirement(), signal);
     const { vouchers, all } = currentSets(this.#link.directory, this.#timing.now());
     let refused: unknown;
-    const held = await this.#shelves.of(all);
-    for (const shelf of held.filter(({ label }) => covers(label, agent, operation))) {
+    const held = await this.#store.of(all);
+    for (const stock of held.filter(({ label }) => covers(label, agent, operation))) {
       try {
-        const token = await this.#takeFrom(shelf, signal);
+        const token = await this.#takeFrom(stock, signal);
         if (token) return token;
       } catch (error) {
         // A scope may have left the gateway's settings. Another may serve, but no draw follows from the gateway's word.
@@ -189,23 +187,23 @@ export class Wallet {
     if (refused) throw refused;
     if (held.some(({ doubted }) => doubted)) throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
     const sets = this.#drawable(vouchers);
-    const draw = (): Promise<void> => this.#teller.drawFor(sets, agent, operation, !this.#upkeep);
+    const draw = (): Promise<void> => this.#issuance.drawFor(sets, agent, operation, !this.#upkeep);
     await unlessAborted(this.#drawForEmpty(`${agent} ${operation}`, draw), signal);
     return 'drew';
   }
 
-  async #takeFrom(shelf: Shelf, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
+  async #takeFrom(stock: Stock, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
     for (let waited = false; ; waited = true) {
-      const token = (await shelf.take()) ?? (await shelf.scan().then(() => shelf.take()));
+      const token = (await stock.take()) ?? (await stock.scan().then(() => stock.take()));
       if (token) {
         this.#handedOut.add(token);
-        this.#upkeep?.spent(shelf, waited);
+        this.#upkeep?.spent(stock, waited);
         const keys = periodAt(this.#link.directory.periods, this.#timing.now())?.tokenKeys.length ?? 0;
-        if (keys > MANY_KEYS) this.#warn(manyKeys(keys), shelf.label.end - this.#timing.now());
+        if (keys > MANY_KEYS) this.#warn(manyKeys(keys), stock.label.end - this.#timing.now());
         return token;
       }
-      const changed = await unlessAborted(this.#teller.changeDown(shelf, this.#waiting), signal);
-      if (!changed && shelf.worth === 0) return undefined;
+      const changed = await unlessAborted(this.#issuance.changeDown(stock, this.#waiting), signal);
+      if (!changed && stock.worth === 0) return undefined;
     }
   }
 
@@ -225,11 +223,11 @@ export class Wallet {
   async #dropTokens(): Promise<void> {
     this.#handedOut = new WeakSet();
     this.#warn(SPENT_ELSEWHERE);
-    const shelves = await this.#shelves.all();
+    const stocks = await this.#store.all();
     try {
-      for (const shelf of shelves) await shelf.markDoubted(true);
+      for (const stock of stocks) await stock.markDoubted(true);
     } finally {
-      for (const shelf of shelves) await shelf.dropTokens();
+      for (const stock of stocks) await stock.dropTokens();
     }
   }
 

@@ -1,24 +1,34 @@
 import { hash } from 'node:crypto';
-import type { Socket } from 'node:net';
+import { on, once } from 'node:events';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { checkUrl, connectOption, connectThrough, proxyFor, readBody } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
-import { KEYS_WAIT_FIELD, Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
+import { KEYS_WAIT_FIELD, Limits, MediaType, mediaTypeOf, TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { Pool } from 'undici';
-import type { LinkOptions } from './link.ts';
 import { explainError, explainResponse, type OuterFailure } from './outer-errors.ts';
 
 const CONNECT_MS = 5000;
 /** Gateways hold a reply for at most 2.5 s. */
 const CELL_MS = 10_000;
 /** Gateways send something on a run every 10 s. */
-export const RUN_SILENCE_MS = 30_000;
+const RUN_SILENCE_MS = 30_000;
 const PROBLEM_BYTES = 16 * 1024;
 /** Exchanges in flight. Past this the relay is not keeping up, and a cell is dropped rather than queued. */
 const MAX_IN_FLIGHT = 1024;
+const FAILURES_TO_MOVE = 3;
+/** The longest message that a relay takes, and twice the longest that it sends. */
+const MESSAGE_BYTES = { up: 64 * 1024, down: 2 * 1024 * 1024 };
 
 const CELL_HEADERS = ['content-type', MediaType.request];
 const RUN_HEADERS = ['content-type', MediaType.chunkedRequest, 'incremental', '?1'];
+
+export interface RelayOptions {
+  /** Relay URLs that lead to one gateway, best first. */
+  readonly relays: readonly string[];
+  /** PEM certificates to trust for the relay, in place of the system's. */
+  readonly ca?: string;
+  readonly insecureHttp?: boolean;
+}
 
 export interface SignedDirectory {
   readonly signed: string;
@@ -29,20 +39,20 @@ export interface SignedDirectory {
 /** HTTP to one relay, through the environment's proxy if it names one. Every request of a kind has the same headers, and nothing is ever retried here. */
 export class Relay {
   readonly url: URL;
-  readonly secureContext: SecureContext | undefined;
+  readonly #secureContext: SecureContext | undefined;
   readonly #pool: Pool;
   readonly #path: string;
   #inFlight = 0;
   /** The last directory, if this relay is one that compares hashes. The hash is ours, so it cannot be made into a name. */
   #known: { signed: string; tag: string } | undefined;
 
-  constructor(url: string, { ca, insecureHttp }: Pick<LinkOptions, 'ca' | 'insecureHttp'>, what = 'The relay URL') {
+  constructor(url: string, { ca, insecureHttp }: Omit<RelayOptions, 'relays'>, what = 'The relay URL') {
     this.url = checkUrl(url, what, insecureHttp);
     this.#path = this.url.pathname + this.url.search;
     // One for all connections: making it parses the authorities, which would delay a cell.
-    this.secureContext = this.url.protocol === 'https:' ? createSecureContext(ca ? { ca } : {}) : undefined;
+    this.#secureContext = this.url.protocol === 'https:' ? createSecureContext(ca ? { ca } : {}) : undefined;
     this.#pool = new Pool(this.url.origin, {
-      connect: connectOption(this.url, { timeout: CONNECT_MS, secureContext: this.secureContext }),
+      connect: connectOption(this.url, { timeout: CONNECT_MS, secureContext: this.#secureContext }),
       keepAliveTimeout: 30_000,
       headersTimeout: CELL_MS,
       bodyTimeout: CELL_MS,
@@ -134,13 +144,85 @@ export class Relay {
     }
   }
 
-  /** A connection through the proxy, for a WebSocket. Nothing if there is no proxy. */
-  async proxied(): Promise<Socket | undefined> {
+  /** One chunked exchange over a WebSocket to the relay. Yields the bytes of the response. */
+  async *tunnel(body: Uint8Array, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    const { WebSocket } = await import('ws');
     const proxy = proxyFor(this.url);
-    return proxy && connectThrough(proxy, this.url, this.secureContext);
+    const proxied = proxy && (await connectThrough(proxy, this.url, this.#secureContext));
+    const socket = new WebSocket(this.url, TUNNEL_PROTOCOL, {
+      ...(proxied ? { createConnection: () => proxied } : { secureContext: this.#secureContext }),
+      handshakeTimeout: RUN_SILENCE_MS,
+      maxPayload: MESSAGE_BYTES.down,
+      perMessageDeflate: false,
+    });
+    const silence = setTimeout(() => socket.terminate(), RUN_SILENCE_MS);
+    const closed = new Promise<number>((resolve) => socket.on('error', () => {}).on('close', resolve));
+    try {
+      await once(socket, 'open', { signal });
+      for (let at = 0; at < body.length; at += MESSAGE_BYTES.up) socket.send(body.subarray(at, at + MESSAGE_BYTES.up));
+      socket.send(Buffer.alloc(0));
+      for await (const [message] of on(socket, 'message', { signal, close: ['close'] })) {
+        silence.refresh();
+        yield message;
+      }
+      const code = await closed;
+      if (code > 4000)
+        throw explainResponse(this.url.href, { status: code - 4000, headers: {}, body: Buffer.alloc(0) });
+      if (code !== 1000) throw new TacetError('RELAY_UNREACHABLE', `The tunnel through ${this.url} was cut.`);
+    } finally {
+      clearTimeout(silence);
+      socket.terminate();
+    }
   }
 
   destroy(): Promise<void> {
     return this.#pool.destroy();
+  }
+}
+
+/**
+ * The relays that lead to one gateway. It moves on after exchanges that failed on the outside, cover included,
+ * and knows nothing of what they held.
+ */
+export class Relays {
+  readonly #relays: readonly Relay[];
+  #index = 0;
+  #failures = 0;
+
+  constructor(options: RelayOptions) {
+    this.#relays = options.relays.map((url) => new Relay(url, options));
+  }
+
+  get current(): Relay {
+    return this.#relays[this.#index] as Relay;
+  }
+
+  report(relay: Relay, fault: TacetError | undefined): void {
+    if (relay !== this.current) return;
+    this.#failures = fault ? this.#failures + 1 : 0;
+    if (this.#failures >= FAILURES_TO_MOVE) this.#moveOn();
+  }
+
+  /** Tries each relay once, starting with the current one, and rejects with the first fault. */
+  async first<T>(attempt: (relay: Relay) => Promise<T>): Promise<T> {
+    const faults: unknown[] = [];
+    while (faults.length < this.#relays.length) {
+      try {
+        return await attempt(this.current);
+      } catch (error) {
+        faults.push(error);
+        this.#moveOn();
+      }
+    }
+    throw faults[0];
+  }
+
+  async destroy(): Promise<void> {
+    await Promise.all(this.#relays.map((relay) => relay.destroy()));
+  }
+
+  #moveOn(): void {
+    this.#index = (this.#index + 1) % this.#relays.length;
+    this.#failures = 0;
   }
 }

@@ -14,7 +14,7 @@ import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
 import { type Directory, periodAt } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { decodeToken, type PeriodName, TokenKey, widestFirst } from '@tacet/shared/tokens';
-import { type Label, Shelf, unlessGone } from './shelf.ts';
+import { type Label, Stock, unlessGone } from './stock.ts';
 
 const LABEL = 'label';
 const LABEL_V1 = 'label.json';
@@ -52,7 +52,7 @@ function nameOf({ start, end, generation, keys }: KeySet): string {
 const rootOf = (data: string, gatewayKey: string): string =>
   join(data, 'wallet', Buffer.from(gatewayKey, 'base64url').toString('hex'));
 
-async function shelvesIn(root: string): Promise<string[]> {
+async function stocksIn(root: string): Promise<string[]> {
   const names = (await readdir(root).catch(unlessGone)) ?? [];
   return names.filter((name) => /^\d+-\d+-\d+-[0-9a-f]{16}$/.test(name));
 }
@@ -60,11 +60,11 @@ async function shelvesIn(root: string): Promise<string[]> {
 const remove = (path: string): Promise<void> => rm(path, { recursive: true, force: true, maxRetries: 3 });
 
 /** One gateway's vouchers, in `DATA/wallet/GATEWAY KEY/`, sealed under the folder's data key. */
-export class Shelves {
+export class WalletStore {
   readonly #place: DataKeyPlace;
   readonly #root: string;
   readonly #onCopy: () => void;
-  readonly #known = new Map<string, Shelf>();
+  readonly #known = new Map<string, Stock>();
   #opened: Promise<DataKey> | undefined;
 
   /** Touches no file before it is needed. A folder that proves to be a copy is emptied, since its original may be spent. */
@@ -79,28 +79,28 @@ export class Shelves {
     if (existsSync(this.#root)) await this.#opened?.then(() => markOrigin(this.#root)).catch(() => {});
   }
 
-  /** The shelves for these keys, in the order of spending. No other key's tokens are ever seen. */
-  async of(sets: readonly KeySet[]): Promise<Shelf[]> {
-    const shelves = await Promise.all(sets.map((set) => this.#load(nameOf(set))));
-    return shelves
-      .filter((shelf) => shelf !== undefined)
+  /** The stocks for these keys, in the order of spending. No other key's tokens are ever seen. */
+  async of(sets: readonly KeySet[]): Promise<Stock[]> {
+    const stocks = await Promise.all(sets.map((set) => this.#load(nameOf(set))));
+    return stocks
+      .filter((stock) => stock !== undefined)
       .sort(
         ({ label: a }, { label: b }) => Number(!!a.outside) - Number(!!b.outside) || widestFirst(a, b) || a.end - b.end,
       );
   }
 
-  async all(): Promise<Shelf[]> {
+  async all(): Promise<Stock[]> {
     await this.#open();
-    const shelves = await Promise.all((await shelvesIn(this.#root)).map((name) => this.#load(name)));
-    return shelves.filter((shelf) => shelf !== undefined);
+    const stocks = await Promise.all((await stocksIn(this.#root)).map((name) => this.#load(name)));
+    return stocks.filter((stock) => stock !== undefined);
   }
 
-  /** The shelf with this label, made or relabelled as need be. */
-  async stock(label: Label): Promise<Shelf> {
-    const shelf = this.#keep(await this.#writeLabel(label, await this.#open()));
-    shelf.label = label;
-    await shelf.scan();
-    return shelf;
+  /** The stock with this label, made or relabelled as need be. */
+  async labelled(label: Label): Promise<Stock> {
+    const stock = this.#keep(await this.#writeLabel(label, await this.#open()));
+    stock.label = label;
+    await stock.scan();
+    return stock;
   }
 
   /**
@@ -109,7 +109,7 @@ export class Shelves {
    */
   async prune({ periods, overlapMs }: Directory, now: number): Promise<void> {
     await this.#open();
-    for (const name of await shelvesIn(this.#root)) {
+    for (const name of await stocksIn(this.#root)) {
       const [, end = 0, generation = 0] = name.split('-').map(Number);
       const expired = end + overlapMs < Math.min(now, periods[0]?.start ?? 0);
       if (!expired && periods.every((period) => period.generation <= generation)) continue;
@@ -121,10 +121,10 @@ export class Shelves {
   /** Read afresh, since other processes spend too. */
   async balance(now: number): Promise<Balance> {
     const key = await this.#open();
-    const read = await Promise.all((await shelvesIn(this.#root)).map((name) => this.#read(name, key)));
-    const shelves = read.filter((shelf) => shelf !== undefined);
-    const generation = Math.max(...shelves.map(({ label }) => label.generation));
-    return shelves
+    const read = await Promise.all((await stocksIn(this.#root)).map((name) => this.#read(name, key)));
+    const stocks = read.filter((stock) => stock !== undefined);
+    const generation = Math.max(...stocks.map(({ label }) => label.generation));
+    return stocks
       .filter(({ label }) => label.end > now && label.generation === generation)
       .sort((a, b) => a.label.start - b.label.start || widestFirst(a.label, b.label))
       .map(({ label: { scope, start, end }, worth }) => ({ scope, tokens: worth, validFrom: start, validUntil: end }));
@@ -135,10 +135,10 @@ export class Shelves {
       const root = this.#root;
       const origin = await folderOrigin(root);
       if (origin === 'copy') {
-        for (const name of await shelvesIn(root)) await remove(join(root, name));
+        for (const name of await stocksIn(root)) await remove(join(root, name));
         this.#onCopy();
       }
-      const names = await shelvesIn(root);
+      const names = await stocksIn(root);
       const key = await openDataKey(this.#place, {
         create: !names.some((name) => existsSync(join(root, name, LABEL))),
       });
@@ -156,34 +156,34 @@ export class Shelves {
     return this.#opened;
   }
 
-  #keep(shelf: Shelf): Shelf {
-    const name = nameOf(shelf.label);
-    if (!this.#known.has(name)) this.#known.set(name, shelf);
-    return this.#known.get(name) as Shelf;
+  #keep(stock: Stock): Stock {
+    const name = nameOf(stock.label);
+    if (!this.#known.has(name)) this.#known.set(name, stock);
+    return this.#known.get(name) as Stock;
   }
 
-  async #load(name: string): Promise<Shelf | undefined> {
-    const shelf = this.#known.get(name) ?? (await this.#read(name, await this.#open()));
-    return shelf && (this.#known.get(name) ?? this.#keep(shelf));
+  async #load(name: string): Promise<Stock | undefined> {
+    const stock = this.#known.get(name) ?? (await this.#read(name, await this.#open()));
+    return stock && (this.#known.get(name) ?? this.#keep(stock));
   }
 
-  async #read(name: string, key: DataKey): Promise<Shelf | undefined> {
+  async #read(name: string, key: DataKey): Promise<Stock | undefined> {
     const text = await this.#readLabel(name, key);
     if (text === undefined) return undefined;
     const { version, ...label } = JSON.parse(text);
     if (version !== 2)
       throw new TacetError('WALLET_UNAVAILABLE', 'The wallet comes from a later tacet. Upgrade this one.');
-    const shelf = new Shelf(join(this.#root, name), label, key);
-    await shelf.scan();
-    return shelf;
+    const stock = new Stock(join(this.#root, name), label, key);
+    await stock.scan();
+    return stock;
   }
 
-  async #writeLabel(label: Label, key: DataKey): Promise<Shelf> {
+  async #writeLabel(label: Label, key: DataKey): Promise<Stock> {
     const [name, text] = [nameOf(label), JSON.stringify({ version: 2, ...label })];
     if ((await this.#readLabel(name, key)) !== text) {
       await writePrivate(join(this.#root, name, LABEL), key.seal(utf8(text), `wallet/${name}`));
     }
-    return new Shelf(join(this.#root, name), label, key);
+    return new Stock(join(this.#root, name), label, key);
   }
 
   async #readLabel(name: string, key: DataKey): Promise<string | undefined> {
@@ -197,7 +197,7 @@ export class Shelves {
     );
   }
 
-  /** Seals a shelf of version 1, which has a plain label and a plain file for each token. */
+  /** Seals a stock of version 1, which has a plain label and a plain file for each token. */
   async #migrate(name: string, dataKey: DataKey): Promise<void> {
     const folder = join(this.#root, name);
     const files = ((await readdir(folder).catch(unlessGone)) ?? []).filter((file) => file.endsWith('.token'));
@@ -239,8 +239,8 @@ export async function readBalance(place: string | DataKeyPlace, gatewayKey: stri
   const at = typeof place === 'string' ? { data: place } : place;
   const root = rootOf(at.data, gatewayKey);
   try {
-    if ((await shelvesIn(root)).length === 0 || (await folderOrigin(root)) === 'copy') return [];
-    return await new Shelves(at, gatewayKey).balance(Date.now());
+    if ((await stocksIn(root)).length === 0 || (await folderOrigin(root)) === 'copy') return [];
+    return await new WalletStore(at, gatewayKey).balance(Date.now());
   } catch (error) {
     return walletFault(error);
   }

@@ -5,7 +5,7 @@ import { type DataKey, writePrivate } from '@tacet/runtime/files';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
 import { CHANGE_COUNT, type PeriodName, type Scope, VOUCHER_VALUES } from '@tacet/shared/tokens';
 
-/** Which keys a shelf is for, and what they pay for. */
+/** Which keys a stock is for, and what they pay for. */
 export interface Label extends PeriodName, Scope {
   /** As in the directory: one for each voucher value, or one alone for plain tokens. */
   readonly keys: readonly string[];
@@ -47,7 +47,7 @@ const valueIn = (file: string): number => Number.parseInt(file, 10);
  *     VALUE-ID.order      a voucher that is being changed, renamed from its batch; or a draw
  *     ID.batch/paid       an order, renamed into the batch that answers it once that is written
  */
-export class Shelf {
+export class Stock {
   label: Label;
   readonly #folder: string;
   readonly #key: DataKey;

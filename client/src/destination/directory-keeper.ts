@@ -15,9 +15,8 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 import { REDRAW_TICKS } from '@tacet/shared/pacing';
 import { z } from 'zod';
-import type { LinkOptions } from './link.ts';
-import { Relay, type SignedDirectory } from './relay.ts';
-import type { Relays } from './relays.ts';
+import type { LaneKeys } from '../lane/carrier.ts';
+import { Relay, type RelayOptions, type Relays, type SignedDirectory } from '../lane/relay.ts';
 
 /** Before the one refresh that a key error earns, so that every node of a fleet has the new keys by then. */
 const SETTLE_MS = 1000;
@@ -39,6 +38,15 @@ const PATIENCE_MS: Record<string, number> = {
 /** Kept beside the signed directory's own members, which are all that version 1 had. */
 const waitsSchema = z.object({ settlesAt: z.number().default(0), retirements: z.array(z.number()).default([]) });
 
+export interface DirectoryOptions extends Omit<RelayOptions, 'relays'> {
+  /** The gateway's Ed25519 public key, base64url, as in an address. */
+  readonly gatewayKey: string;
+  /** A URL or file that supplies the directory in place of the relay. */
+  readonly directory?: string;
+  /** A folder in which the directory is remembered, so that contradictions show across restarts. */
+  readonly data?: string;
+}
+
 export interface KeeperEvents {
   /** Calls are now made under this directory. */
   changed(directory: Directory): void;
@@ -51,8 +59,8 @@ export interface KeeperEvents {
  * Fetches the gateway's directory for a `ClientRule`, and remembers it. It refreshes by the clock and on the outer key
  * error, and never because of a call.
  */
-export class DirectoryKeeper {
-  readonly #options: LinkOptions;
+export class DirectoryKeeper implements LaneKeys {
+  readonly #options: DirectoryOptions;
   readonly #relays: Relays;
   readonly #events: KeeperEvents;
   readonly #file: string | undefined;
@@ -69,7 +77,7 @@ export class DirectoryKeeper {
   #redraw = { from: 0, forMs: 0 };
   #closed = false;
 
-  constructor(options: LinkOptions, relays: Relays, events: KeeperEvents) {
+  constructor(options: DirectoryOptions, relays: Relays, events: KeeperEvents) {
     this.#options = options;
     this.#relays = relays;
     this.#events = events;

@@ -1,15 +1,18 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Operation } from '@tacet/shared/call';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { linkClosed } from '../link/engine.ts';
-import type { Link } from '../link/link.ts';
+import { linkClosed } from '../destination/destination.ts';
+import type { CallReply, CallRequest, Link } from '../link/index.ts';
 import type { Wallet } from '../tokens/index.ts';
 
 /** A first request that is reset fails at once, and the next may well work. */
 const QUICK = { tries: 3, withinMs: 2000, pauseMs: 200 };
 const RETRY_MS = { first: 1000, most: 15_000 };
 
-export interface ConnectorOptions {
+type PaidRequest = Omit<CallRequest, 'agent' | 'operation' | 'credential' | 'signal'>;
+
+export interface GatewayClientOptions {
   openLink(): Promise<Link>;
   openWallet(link: Link): Promise<Wallet>;
   /** Called each time that calls become possible again. */
@@ -18,18 +21,20 @@ export interface ConnectorOptions {
 }
 
 /**
- * Keeps one gateway's link and wallet open. While it has none, calls fail with the cause, and it tries again at times
+ * Pays for calls to one gateway, and keeps its link and wallet open. While it has none, calls fail with the cause, and it tries again at times
  * that follow only from its own failures: a try set off by a call would show the call.
  */
-export class Connector {
+export class GatewayClient {
+  readonly key: string;
   /** The link, if one is open. Calls need the wallet too. */
   open: Link | undefined;
-  readonly #options: ConnectorOptions;
+  readonly #options: GatewayClientOptions;
   readonly #stop = new AbortController();
   #wallet: Wallet | undefined;
   #fault: unknown = linkClosed();
 
-  constructor(options: ConnectorOptions) {
+  constructor(key: string, options: GatewayClientOptions) {
+    this.key = key;
     this.#options = options;
   }
 
@@ -38,6 +43,7 @@ export class Connector {
     return this.open && this.#wallet ? undefined : this.#fault;
   }
 
+  /** Throws the cause while the gateway cannot be called. So does `wallet`. */
   get link(): Link {
     if (this.fault) throw this.fault;
     return this.open as Link;
@@ -46,6 +52,30 @@ export class Connector {
   get wallet(): Wallet {
     if (this.fault) throw this.fault;
     return this.#wallet as Wallet;
+  }
+
+  /** Makes a call that costs a token. `compose` runs once the token is in hand, since a cA2A challenge is short-lived. */
+  async paid(
+    agent: string,
+    operation: Operation,
+    signal: AbortSignal | undefined,
+    compose: () => Promise<PaidRequest>,
+  ): Promise<CallReply> {
+    const attempt = async (): Promise<CallReply> => {
+      signal?.throwIfAborted();
+      const credential = await this.wallet.take(agent, operation, signal);
+      return this.link.call({ ...(await compose()), agent, operation, credential, signal }).catch(async (error) => {
+        if (credential && error?.code === 'TOKEN_SPENT') await this.wallet.reportSpent(credential);
+        throw error;
+      });
+    };
+    try {
+      return await attempt();
+    } catch (error) {
+      // These refusals come before the agent is called, so a second try cannot run the call twice.
+      if (error instanceof TacetError && ['TOKEN_EXPIRED', 'TOKEN_SPENT'].includes(error.code)) return attempt();
+      throw error;
+    }
   }
 
   /** Rejects with the cause, which calls then get too. */
@@ -63,7 +93,7 @@ export class Connector {
     }
   }
 
-  /** Likewise. It does nothing without a link. */
+  /** Rejects with the cause too. It does nothing without a link. */
   async openWallet(): Promise<void> {
     try {
       if (this.open) this.#wallet ??= await this.#options.openWallet(this.open);

@@ -3,7 +3,7 @@ import { duration, flag, integer } from '@tacet/runtime/settings';
 import { DEFAULT_BINDING } from '@tacet/shared/directory';
 import type { JWK } from 'jose';
 import { z } from 'zod';
-import { delegationSchema } from '../delegation/settings.ts';
+import { delegationSchema } from './delegation/settings.ts';
 
 const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string', 'must be a JSON Web Key');
 
@@ -56,3 +56,20 @@ export type AgentOptions = z.input<typeof agentSchema>;
 export type ClientOptions = z.input<typeof sessionSchema>;
 export type AgentSettings = z.output<typeof agentSchema>;
 export type SessionSettings = z.output<typeof sessionSchema>;
+
+export const TUNNEL_UNDER_COVER = 'A tunnel shows when each push arrives, so it cannot be used under cover.';
+
+export type Warn = (message: string) => void;
+
+const REMEMBERED = 256;
+
+/** Gives each warning once, so that one per call does not flood a log. */
+export function warnOnce(sink: Warn = (message) => process.emitWarning(message, 'TacetWarning')): Warn {
+  const given = new Set<string>();
+  return (message) => {
+    if (given.has(message)) return;
+    if (given.size >= REMEMBERED) given.clear();
+    given.add(message);
+    sink(message);
+  };
+}

@@ -10,14 +10,23 @@ import {
   paddedBurst,
   RUN_END,
 } from '@tacet/shared/call';
+import type { CellShape } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { ClientKey } from '@tacet/shared/ohttp';
 import type { Emission } from '@tacet/shared/pacing';
-import type { DirectoryKeeper } from './directory-keeper.ts';
 import { explainError } from './outer-errors.ts';
-import type { Relay } from './relay.ts';
-import type { Relays } from './relays.ts';
-import { tunnel } from './tunnel.ts';
+import type { Relay, Relays } from './relay.ts';
+
+/** The keys of whoever opens a lane's cells. This is all that a lane knows of its far end. */
+export interface LaneKeys {
+  at(now: number): { key: ClientKey; cell: CellShape & { readonly kemId: number } };
+  /** False while only cover may be sent under these keys. */
+  mayCall(now: number): boolean;
+  /** True while cells are kept for draws, just after a retirement. */
+  isRedrawing(now: number): boolean;
+  /** Hears how each exchange ended, whether it held a call or cover. */
+  report(key: ClientKey, fault: TacetError | undefined): void;
+}
 
 /** Turns what a pacer emits into sealed exchanges with the relay, and their replies back into frames. */
 export class Carrier {
@@ -26,17 +35,17 @@ export class Carrier {
   /** Set when the relay says that it will not pass chunked messages on. */
   runsRefused = false;
   readonly #relays: Relays;
-  readonly #keeper: DirectoryKeeper;
+  readonly #keys: LaneKeys;
   readonly #now: () => number;
-  readonly #onNews: () => void;
+  readonly #onReply: () => void;
   #cellsOut = 0;
   readonly #runs = new Set<AbortController>();
 
-  constructor(relays: Relays, keeper: DirectoryKeeper, now: () => number, onNews: () => void) {
+  constructor(relays: Relays, keys: LaneKeys, now: () => number, onReply: () => void) {
     this.#relays = relays;
-    this.#keeper = keeper;
+    this.#keys = keys;
     this.#now = now;
-    this.#onNews = onNews;
+    this.#onReply = onReply;
   }
 
   /** Whether every cell has been answered or given up. */
@@ -46,7 +55,7 @@ export class Carrier {
 
   /** Does the work that depends on the frame now. The function returned sends, at a cost that does not. */
   prepare({ carrier, flight }: Emission, at: number): () => void {
-    const { key, cell } = this.#keeper.at(at);
+    const { key, cell } = this.#keys.at(at);
     if (carrier !== 'cell') return () => void this.#run(key, flight, carrier);
     const sealed = key.seal(encodeCell('up', encodeFrame(flight?.frames[0]), cell.up - key.requestOverhead));
     return () => {
@@ -87,12 +96,12 @@ export class Carrier {
     let fault: TacetError | undefined;
     let count = 0;
     try {
-      for await (const bytes of carrier === 'run' ? relay.run(body, cut.signal) : tunnel(relay, body, cut.signal)) {
+      for await (const bytes of relay[carrier](body, cut.signal)) {
         for (const chunk of opener.push(bytes)) {
           const reply = decodeReplyFrame(decodeRunChunk('down', chunk, count++ === 0));
           if (reply) flight.deliver(reply, this.#now());
         }
-        this.#onNews();
+        this.#onReply();
       }
       opener.end();
     } catch (error) {
@@ -104,9 +113,9 @@ export class Carrier {
   }
 
   #finish(relay: Relay, key: ClientKey, flight: Flight | undefined, fault: TacetError | undefined): void {
-    this.#keeper.report(key, fault);
+    this.#keys.report(key, fault);
     this.#relays.report(relay, fault);
     flight?.end(this.#now(), fault);
-    this.#onNews();
+    this.#onReply();
   }
 }

@@ -1,0 +1,113 @@
+import { randomBytes } from 'node:crypto';
+import { concat } from '@tacet/shared/bytes';
+import { CALL_ID_BYTES, ClientCall, type ClientCallOptions, outcomeUnknown } from '@tacet/shared/call';
+import type { Directory } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
+import type { Lane } from '../lane/lane.ts';
+import type { Relays } from '../lane/relay.ts';
+import { DirectoryKeeper, type DirectoryOptions } from './directory-keeper.ts';
+
+/** Pieces of a reply, each from one frame, that one read hands over. Copying many more at once would delay a cell. */
+const READ_PIECES = 64;
+
+/** What has come of a call since the last read. After `done` the handle is gone. */
+export interface Progress {
+  readonly bytes: Uint8Array;
+  readonly done: boolean;
+  readonly error?: { readonly code: TacetError['code']; readonly message: string } | undefined;
+}
+
+export interface DestinationEvents {
+  directory(directory: Directory): void;
+  warning(message: string): void;
+}
+
+/** One gateway's keys and open calls. It hands each call to a lane, and has no say in when a cell leaves. */
+export class Destination {
+  readonly keys: DirectoryKeeper;
+  /** By the handle that the link gave each. */
+  readonly #calls = new Map<number, ClientCall>();
+  readonly #unread = new WeakMap<ClientCall, Uint8Array[]>();
+  #lane: Lane | undefined;
+  #refusal: TacetError | undefined;
+
+  constructor(options: DirectoryOptions, relays: Relays, events: DestinationEvents) {
+    this.keys = new DirectoryKeeper(options, relays, {
+      changed: (directory) => {
+        if (!this.#lane) return;
+        if (directory.minProfile === 'cover' && this.#lane.profile !== 'cover') this.#refuse(needsCover());
+        events.directory(directory);
+      },
+      warn: events.warning,
+      stalled: (error) => this.#failCalls(error),
+    });
+  }
+
+  /** Sends calls by this lane from now on, and ends with it. */
+  use(lane: Lane): void {
+    this.#lane = lane;
+    lane.closing.addEventListener('abort', () => this.#refuse(linkClosed()));
+    lane.stopping.addEventListener('abort', () => this.keys.close());
+  }
+
+  open(handle: number, options: Omit<ClientCallOptions, 'id'>): void {
+    const lane = this.#lane;
+    if (this.#refusal || !lane) throw this.#refusal ?? linkClosed();
+    if (lane.profile === 'cover' && options.expect === 'tunnel') {
+      throw new TacetError(
+        'PROFILE_REFUSED',
+        'A tunnel shows when events arrive, so it needs the interactive profile.',
+      );
+    }
+    if (this.#calls.size >= lane.maxCalls) {
+      throw new TacetError('TOO_MANY_CALLS', `A client keeps at most ${lane.maxCalls} calls open to one gateway.`);
+    }
+    const call = new ClientCall({ ...options, id: randomBytes(CALL_ID_BYTES) });
+    this.#calls.set(handle, call);
+    lane.add(call);
+  }
+
+  /** Waits until the call has bytes or an outcome. */
+  async read(handle: number): Promise<Progress> {
+    const call = this.#calls.get(handle);
+    if (!call) throw aborted();
+    for (;;) {
+      const unread = this.#unread.get(call) ?? call.read();
+      const parts = unread.splice(0, READ_PIECES);
+      // More may have come while these were handed over, so the outcome waits for a read that leaves nothing behind.
+      const outcome = this.#unread.delete(call) || unread.length > 0 ? undefined : call.outcome;
+      if (unread.length > 0) this.#unread.set(call, unread);
+      if (outcome) this.#calls.delete(handle);
+      if (outcome || parts.length > 0) {
+        this.#lane?.wake();
+        const error = outcome?.error && { code: outcome.error.code, message: outcome.error.message };
+        return { bytes: concat(parts), done: outcome !== undefined, error };
+      }
+      await new Promise<void>((resolve) => {
+        call.onProgress = resolve;
+      });
+    }
+  }
+
+  abort(handle: number): void {
+    this.#calls.get(handle)?.abort(aborted());
+    this.#calls.delete(handle);
+    this.#lane?.wake();
+  }
+
+  /** Fails the open calls, and any that follow. Cover goes on. */
+  #refuse(error: TacetError): void {
+    this.#refusal ??= error;
+    this.#failCalls(error);
+  }
+
+  #failCalls(error: TacetError): void {
+    for (const call of this.#calls.values()) call.abort(call.started ? outcomeUnknown(error.message) : error);
+  }
+}
+
+const aborted = (): TacetError => new TacetError('CALL_ABORTED', 'The call was aborted.');
+export const needsCover = (): TacetError =>
+  new TacetError('PROFILE_REFUSED', 'This gateway requires the cover profile. Use --profile cover.');
+export const linkClosed = (): TacetError =>
+  new TacetError('LINK_CLOSED', 'The connection to the gateway has been closed.');
