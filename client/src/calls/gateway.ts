@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '@tacet/runtime/limits';
 import type { Operation } from '@tacet/shared/call';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { linkClosed } from '../destination/destination.ts';
@@ -8,7 +9,7 @@ import type { Wallet } from '../tokens/index.ts';
 
 /** A first request that is reset fails at once, and the next may well work. */
 const QUICK = { tries: 3, withinMs: 2000, pauseMs: 200 };
-const RETRY_MS = { first: 1000, most: 15_000 };
+const RETRY = { firstMs: 1000, maxMs: 15_000 };
 
 type PaidRequest = Omit<CallRequest, 'agent' | 'operation' | 'credential' | 'signal'>;
 
@@ -106,7 +107,7 @@ export class GatewayClient {
   /** Replaces whatever is missing or closes, until `stop`. Once `until` has passed it resolves instead. */
   async keepOpen(until: number): Promise<void> {
     const { signal } = this.#stop;
-    for (let waitMs = RETRY_MS.first; !signal.aborted; waitMs = Math.min(2 * waitMs, RETRY_MS.most)) {
+    for (let failures = 0; !signal.aborted; failures++) {
       if (!this.fault) {
         const { link } = this;
         const since = performance.now();
@@ -115,9 +116,10 @@ export class GatewayClient {
         const wallet = this.#wallet;
         [this.open, this.#wallet, this.#fault] = [undefined, undefined, linkClosed()];
         await wallet?.close().catch(() => {});
-        if (performance.now() - since > RETRY_MS.most) waitMs = RETRY_MS.first;
+        if (performance.now() - since > RETRY.maxMs) failures = 0;
       }
       this.#options.warn(`One gateway cannot be called for now, and will be tried again. ${messageOf(this.#fault)}`);
+      const waitMs = backoffMs(failures, RETRY);
       await sleep(randomInt(waitMs / 2, waitMs), undefined, { signal }).catch(() => {});
       if (signal.aborted || Date.now() >= until) return;
       await this.#tryAgain().catch(() => {});

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '@tacet/runtime/limits';
 import {
   A2A_ERRORS,
   errorObject,
@@ -22,8 +23,8 @@ import { INBOX, type Inbox } from './inbox.ts';
 import { keepUndelivered } from './undelivered.ts';
 import { postToWebhook } from './webhook.ts';
 
-/** Each try at fetching a task costs a token, so they end up this far apart. */
-const MAX_FETCH_PAUSE_MS = 10 * 60_000;
+/** Each try at fetching a task costs a token, so they end up far apart. */
+const FETCH_RETRY = { firstMs: 1000, maxMs: 10 * 60_000 };
 
 /** Whose events a mailbox holds, and where they go. */
 export interface DeliveryRoute {
@@ -82,7 +83,7 @@ async function fetchTask(
   id: string,
   signal: AbortSignal,
 ): Promise<Json | undefined> {
-  for (let pauseMs = 1000; ; pauseMs = Math.min(2 * pauseMs, MAX_FETCH_PAUSE_MS)) {
+  for (let failures = 0; ; failures++) {
     try {
       return { task: await route.agent.call('GetTask', { id, tenant: row.tenant }, { signal }) };
     } catch (error) {
@@ -90,7 +91,7 @@ async function fetchTask(
       const lasting = error instanceof RpcError && errorObject(error).code !== A2A_ERRORS.INTERNAL_ERROR.code;
       route.warn(`A task could not be fetched for its webhook${lasting ? '' : ' yet'}: ${messageOf(error)}`);
       if (lasting) return undefined;
-      await sleep(pauseMs, undefined, { signal });
+      await sleep(backoffMs(failures, FETCH_RETRY), undefined, { signal });
     }
   }
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '@tacet/runtime/limits';
 import { readBody } from '@tacet/runtime/net';
 import {
   errorObject,
@@ -14,7 +15,6 @@ import { documentOf } from '../calls/reply.ts';
 import type { Ledger, MailboxRow } from '../ledger/index.ts';
 import type { CallReply, CallRequest, Link } from '../link/index.ts';
 import { type DeliveryRoute, deliver } from './deliver.ts';
-import { backoffMs } from './webhook.ts';
 
 /** How long a mailbox whose task or webhook has ended is still read, for events that were on their way. */
 const QUIET_MS = 30_000;
@@ -86,7 +86,7 @@ export class MailboxReader {
         if (signal.aborted) return;
         if (reasonOf(errorObject(error)) === 'MAILBOX_NOT_FOUND') misses += expected ? 0 : 1;
         else this.#route.warn(`A mailbox cannot be read just now, and will be tried again. ${messageOf(error)}`);
-        const pauseMs = Math.min(backoffMs(this.#failures++), 4000);
+        const pauseMs = backoffMs(this.#failures++, { maxMs: 4000 });
         await sleep(pauseMs, undefined, { signal }).catch(() => {});
       }
     }

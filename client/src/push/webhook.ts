@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '@tacet/runtime/limits';
 import { connectOption, isLoopback } from '@tacet/runtime/net';
 import { a2aError, type JsonObject } from '@tacet/shared/a2a';
 import type { Webhook } from '../ledger/index.ts';
@@ -10,9 +11,6 @@ const MAX_CHARS = 16 * 1024;
 /** Statuses that blame the event itself. Trying for ever would hold up all the events behind it. */
 const REJECTIONS = [400, 410, 413, 415, 422];
 const TRIES_WHEN_REJECTED = 4;
-
-/** How long to wait after `failures` failures in a row. */
-export const backoffMs = (failures: number): number => Math.min(250 * 2 ** failures, 30_000);
 
 /** The part of a normalised push config that stays with the caller. Refuses one that could never be delivered to. */
 export function webhookOf({ url = '', token, authentication }: JsonObject): Webhook {

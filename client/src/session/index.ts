@@ -1,6 +1,6 @@
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { GatewayClient, type GatewayClientOptions } from '../calls/gateway.ts';
 import { documentOf } from '../calls/reply.ts';
@@ -28,9 +28,9 @@ export type GatewayStatus = LaneStatus & {
 };
 
 /** What goes away by itself, once a relay or gateway is back. */
-const OUTAGES = ['RELAY_UNREACHABLE', 'GATEWAY_UNREACHABLE', 'OVERLOADED', 'STALE_KEY'];
+const OUTAGES: ErrorCode[] = ['RELAY_UNREACHABLE', 'GATEWAY_UNREACHABLE', 'OVERLOADED', 'STALE_KEY'];
 /** What a relay or gateway can cause by itself, and so must not keep a session from its other gateways. */
-const REMOTE_FAULTS = [
+const REMOTE_FAULTS: ErrorCode[] = [
   ...OUTAGES,
   'RELAY_REFUSED',
   'BAD_RELAY',
@@ -170,7 +170,7 @@ export class JsonSession implements Lifecycle {
     const clients = [...this.#gateways.values()].map(({ client }) => client);
     await Promise.allSettled(clients.map((client) => client.openLink()));
     await Promise.allSettled(clients.map((client) => client.openWallet()));
-    const among = (codes: string[], fault: unknown): boolean =>
+    const among = (codes: ErrorCode[], fault: unknown): boolean =>
       fault instanceof TacetError && codes.includes(fault.code);
     const goesOn = this.#links.length > 0 || (outlastsOutage && clients.some(({ fault }) => among(OUTAGES, fault)));
     for (const { fault } of clients) {

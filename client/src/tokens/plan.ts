@@ -1,4 +1,5 @@
 /** How much a wallet draws, and when it draws and makes change. No I/O: time and randomness come in as arguments. */
+import { backoffMs } from '@tacet/runtime/limits';
 import { type Random, REDRAW_TICKS } from '@tacet/shared/pacing';
 import { CHANGE_COUNT, type PeriodName, VOUCHER_VALUES, type VoucherOffer } from '@tacet/shared/tokens';
 
@@ -90,7 +91,8 @@ export class DrawSchedule {
   }
 
   failed(draw: PlannedDraw, now: number, tickMs: number): void {
-    draw.at = now + (0.5 + this.#random()) * Math.min(HOUR_MS, WINDOW_TICKS * tickMs * 2 ** draw.failures++);
+    draw.at =
+      now + (0.5 + this.#random()) * backoffMs(draw.failures++, { firstMs: WINDOW_TICKS * tickMs, maxMs: HOUR_MS });
   }
 }
 

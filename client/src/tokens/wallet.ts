@@ -19,7 +19,7 @@ const FRESH_MS = 10_000;
 const MANY_KEYS = 8;
 /** Pauses before a draw or a change that someone waits for is tried again. Keys that change under it are the usual cause. */
 const RETRY_MS = [100, 500, 1500, 3000];
-const PASSING_FAULTS = ['TOKEN_KEY_UNLISTED', 'TOKEN_ISSUER_BUSY'];
+const PASSING_FAULTS = ['TOKEN_KEY_UNLISTED', 'TOKEN_ISSUER_BUSY'] as const;
 
 const JUST_DRAWN =
   'This call spends a token that was just drawn, so the gateway could tie it to your account by timing. ' +
