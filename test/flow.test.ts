@@ -8,7 +8,7 @@ import { readBody } from '@tacet/runtime/net';
 import { Agent, request } from 'undici';
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { demoCard } from '../loadtest/src/agent/card.ts';
-import { loopbackCertificate } from '../loadtest/src/testbed/live/certificate.ts';
+import { loopbackCertificate } from '../loadtest/src/rig/certificate.ts';
 import { send, textOf } from './support/calls.ts';
 import { startMock } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';

@@ -7,8 +7,9 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { runTacet } from '../../test/support/cli.ts';
 import { served, withCrowd, withFewerIfShed } from '../src/bench/measure.ts';
 import { cpuMicros } from '../src/bench/proc.ts';
-import { Rig } from '../src/bench/rig.ts';
 import { atLeast, atMost, row, under } from '../src/bench/rows.ts';
+import { checkRunning } from '../src/bench/scenario.ts';
+import { Rig } from '../src/rig/index.ts';
 
 async function serve(listener: RequestListener) {
   const server = createServer(listener);
@@ -43,12 +44,12 @@ it('the load does not wait for replies, and counts refusals as shed', async () =
 });
 
 it('a server that ends voids its scenario', async () => {
-  const rig = new Rig();
+  const rig = new Rig('bench');
   onTestFinished(() => rig.close());
   const { pid } = await rig.start([process.execPath, '-e', 'console.log("up"); setTimeout(() => {}, 60_000)'], Boolean);
-  rig.checkRunning();
+  checkRunning(rig);
   process.kill(pid);
-  await vi.waitFor(() => expect(() => rig.checkRunning()).toThrow('ended during the measurement'), 10_000);
+  await vi.waitFor(() => expect(() => checkRunning(rig)).toThrow('ended during the measurement'), 10_000);
 });
 
 describe.runIf(existsSync('/proc/self/schedstat'))('on Linux', () => {

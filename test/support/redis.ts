@@ -1,5 +1,5 @@
-import { until } from '../../loadtest/src/drills/processes.ts';
-import { startRedis } from '../../loadtest/src/drills/redis-server.ts';
+import { until } from '../../loadtest/src/rig/processes.ts';
+import { startRedis } from '../../loadtest/src/rig/redis.ts';
 
 export { startRedis };
 

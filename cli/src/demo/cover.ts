@@ -1,6 +1,6 @@
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { connect as connectTcp, createServer } from 'node:net';
 import { join } from 'node:path';
+import { pipeline } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Part, SendMessageRequest } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
@@ -9,12 +9,13 @@ import { startGateway } from '@tacet/gateway';
 import { openState } from '@tacet/gateway/state';
 import { addAccount } from '@tacet/gateway/tokens';
 import { startDemoAgent } from '@tacet/loadtest/agent';
+import { Rig } from '@tacet/loadtest/rig';
 import { startTap, tapClock } from '@tacet/loadtest/tap';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
+import { listen } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
-import { agentView, observerView, type Phase, relayView } from './views.ts';
-import { startWiretap } from './wiretap.ts';
+import { agentView, observerView, relayView, type Stretch } from './views.ts';
 
 const AGENT = 'contracts';
 const TEXT = 'Please review the merger draft';
@@ -24,27 +25,22 @@ const PHASE_MS = 16 * TICK_MS;
 
 /** A unary and a streamed call under `cover`, with tokens, and what each party saw of them. */
 export async function runCoverDemo(): Promise<void> {
-  const folder = await mkdtemp(join(tmpdir(), 'tacet-demo-'));
-  const closers: (() => unknown)[] = [() => rm(folder, { recursive: true, force: true })];
-  const own = <T extends { close(): unknown }>(part: T): T => {
-    closers.unshift(() => part.close());
-    return part;
-  };
+  const rig = new Rig('demo');
   try {
     console.error('Starting an A2A agent, a gateway and a relay on free ports, and drawing tokens...');
-    const data = join(folder, 'gateway');
-    const agent = own(await startDemoAgent());
-    const atRelay = own(await startWiretap((): string => relay.url));
-    const onLink = own(await startTap({ target: `${atRelay.url}/ohttp` }));
-    const gateway = own(
+    const data = join(rig.dir, 'gateway');
+    const agent = rig.own(await startDemoAgent());
+    const atRelay = rig.own(await startWiretap((): string => relay.url));
+    const onLink = rig.own(await startTap({ target: `${atRelay.url}/ohttp` }));
+    const gateway = rig.own(
       await startGateway({ data, agents: { [AGENT]: agent.url }, relayUrl: onLink.url, tick: TICK_MS }),
     );
-    const relay = own(await startRelay({ gateway: gateway.url }));
-    const account = await addAccount(own(await openState({ data }, silentLogger)).store, 'demo');
+    const relay = rig.own(await startRelay({ gateway: gateway.url }));
+    const account = await addAccount(rig.own(await openState({ data }, silentLogger)).store, 'demo');
 
     const address = gateway.address(AGENT);
-    const { client, destroy } = await connect(address, { data: join(folder, 'client'), account, onWarning: () => {} });
-    closers.unshift(destroy);
+    const { client, destroy } = await connect(address, { data: join(rig.dir, 'client'), account, onWarning: () => {} });
+    rig.defer(destroy);
     console.log(`The agent's address\n    ${address}\n\nThe caller, using the official SDK's client`);
     const phases = [await phase('idle', async () => {}), await phase('calling', () => makeCalls(client))];
 
@@ -54,12 +50,12 @@ export async function runCoverDemo(): Promise<void> {
     );
     console.log(`\nThe agent, whose only peer is the gateway\n${agentView(agent.received)}`);
   } finally {
-    for (const close of closers) await close();
+    await rig.close();
   }
 }
 
 /** Starts on a slot's edge, and lasts a fixed time unless the work takes longer. */
-async function phase(name: string, work: () => Promise<void>): Promise<Phase> {
+async function phase(name: string, work: () => Promise<void>): Promise<Stretch> {
   const from = Math.ceil(tapClock() / TICK_MS) * TICK_MS;
   await sleep(Math.max(0, from - tapClock()));
   await work();
@@ -84,4 +80,23 @@ async function makeCalls(client: Client): Promise<void> {
   console.log(`    asked for a stream and got ${chunks.length} chunks: ${chunks.join(', ')}`);
   if (echo !== TEXT || chunks.length !== 3)
     throw new TacetError('DEMO_FAILED', "The agent's answers did not arrive whole.");
+}
+
+interface Wiretap {
+  readonly url: string;
+  /** Every read from a client's socket. */
+  readonly reads: readonly Buffer[];
+  close(): void;
+}
+
+/** A loopback forwarder that keeps the bytes which the server behind it receives. `target` is asked per connection. */
+async function startWiretap(target: () => string): Promise<Wiretap> {
+  const reads: Buffer[] = [];
+  const server = createServer({ noDelay: true }, (client) => {
+    const upstream = connectTcp({ host: '127.0.0.1', port: Number(new URL(target()).port), noDelay: true });
+    pipeline(client, upstream, client, () => {});
+    client.on('data', (bytes) => reads.push(bytes));
+  });
+  const { url } = await listen(server, { host: '127.0.0.1', port: 0 });
+  return { url, reads, close: () => server.close() };
 }

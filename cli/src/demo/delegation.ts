@@ -1,7 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { mkdtemp, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { auditRecords, formatTree, GAPS } from '@tacet/ca2a/audit';
 import { issueCredential, SigningKey } from '@tacet/ca2a/credentials';
 import { nowSeconds } from '@tacet/ca2a/encoding';
@@ -14,7 +11,7 @@ const [PLAN, SEARCH, BOOK] = ['trip:plan', 'flights:search', 'flights:book'];
 
 /** A → B → C on loopback, through real relays, gateways and sidecars, and then the audit with all of them stopped. */
 export async function runDelegationDemo(): Promise<void> {
-  const operators = new Operators(await mkdtemp(join(tmpdir(), 'tacet-demo-')));
+  const operators = new Operators('demo');
   try {
     const keys = {
       root: SigningKey.generate(),
@@ -25,7 +22,7 @@ export async function runDelegationDemo(): Promise<void> {
     await runWorkflow(operators, keys).finally(() => operators.stop());
     audit({ B: await operators.recordsOf('B'), C: await operators.recordsOf('C') }, keys);
   } finally {
-    await rm(operators.folder, { recursive: true, force: true });
+    await operators.close();
   }
 }
 
@@ -35,18 +32,17 @@ async function runWorkflow(operators: Operators, keys: Keys): Promise<void> {
   const trustedRoots = [keys.root.publicKey];
   const scope = [PLAN, SEARCH, BOOK];
   const credential = issueCredential(keys.root, { subject: keys.A.publicKey, scope, notAfter: nowSeconds() + 3600 });
-  const chain = join(operators.folder, 'chain.json');
-  await writeFile(chain, JSON.stringify([credential]));
+  const chain = operators.file('chain.json', [credential]);
   console.log('Three operators: A is an assistant, B a trip planner, C an airline. Every call crosses a relay.');
   console.log(`A holds ${scope.join(', ')} from the root, and lets B use only ${SEARCH}.\n`);
 
-  const policyOfC = { trustedRoots, allow: [SEARCH, BOOK], key: await operators.save('C', keys.C) };
+  const policyOfC = { trustedRoots, allow: [SEARCH, BOOK], key: operators.save('C', keys.C) };
   const airline = await operators.host('C', policyOfC, async (text, headers) => {
     console.log(`    C's agent is asked "${text}" under ${headers['tacet-capability']}`);
     return 'Two flights on Friday.';
   });
 
-  const keyOfB = await operators.save('B', keys.B);
+  const keyOfB = operators.save('B', keys.B);
   const sidecarOfB = await operators.sidecar('B', airline, { key: keyOfB });
   const planner = await operators.host('B', { trustedRoots, allow: [PLAN], key: keyOfB }, async (text, headers) => {
     console.log(`  B's agent is asked "${text}" under ${headers['tacet-capability']}`);
@@ -64,7 +60,7 @@ async function runWorkflow(operators: Operators, keys: Keys): Promise<void> {
     return `${found} ${booked}`;
   });
 
-  const asA = { key: await operators.save('A', keys.A), chain, capability: PLAN, delegate: [SEARCH], seal: true };
+  const asA = { key: operators.save('A', keys.A), chain, capability: PLAN, delegate: [SEARCH], seal: true };
   const sidecarOfA = await operators.sidecar('A', planner, asA);
   console.log(`A → B, for ${PLAN}, sealed`);
   console.log(`A is told: ${await send(sidecarOfA, 'Plan a weekend in Lisbon.')}`);

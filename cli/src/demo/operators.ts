@@ -7,25 +7,16 @@ import type { DelegationOptions } from '@tacet/client/delegation';
 import { startGateway } from '@tacet/gateway';
 import { readRecords } from '@tacet/gateway/audit';
 import { openState } from '@tacet/gateway/state';
+import { Rig } from '@tacet/loadtest/rig';
 import { startRelay } from '@tacet/relay';
-import { writePrivate } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
 import { startSmallAgent } from './small-agent.ts';
 
 /** Starts the operators' servers and keeps their files. */
-export class Operators {
-  readonly folder: string;
-  readonly #stops: (() => unknown)[] = [];
-
-  constructor(folder: string) {
-    this.folder = folder;
-  }
-
-  async save(operator: string, key: SigningKey): Promise<string> {
-    const file = join(this.folder, `${operator}.pem`);
-    await writePrivate(file, key.toPem());
-    return file;
+export class Operators extends Rig {
+  save(operator: string, key: SigningKey): string {
+    return this.file(`${operator}.pem`, key.toPem());
   }
 
   /** Puts an agent behind a gateway and a relay, and returns its address. */
@@ -34,33 +25,28 @@ export class Operators {
     ca2a: { trustedRoots: string[]; allow: string[]; key: string },
     answer: Parameters<typeof startSmallAgent>[1],
   ): Promise<string> {
-    const agent = await startSmallAgent(operator, answer);
-    this.#stops.push(() => agent.close());
+    const agent = this.own(await startSmallAgent(operator, answer));
     const agents = { agent: { url: agent.url, ca2a } };
     // The relay's port is not known yet, and only addresses use it.
     const relayUrl = 'http://127.0.0.1/ohttp';
-    const data = join(this.folder, operator);
-    const gateway = await startGateway({ data, port: 0, agents, relayUrl, tokens: 'off' }, { logger: silentLogger });
-    this.#stops.push(() => gateway.close());
-    const relay = await startRelay({ port: 0, gateway: gateway.url }, { logger: silentLogger });
-    this.#stops.push(() => relay.close());
+    const data = join(this.dir, operator);
+    const gateway = this.own(
+      await startGateway({ data, port: 0, agents, relayUrl, tokens: 'off' }, { logger: silentLogger }),
+    );
+    const relay = this.own(await startRelay({ port: 0, gateway: gateway.url }, { logger: silentLogger }));
     return formatAddress({ ...parseAddress(gateway.address('agent')), relay: `${relay.url}/ohttp` });
   }
 
   async sidecar(operator: string, address: string, delegation: DelegationOptions): Promise<string> {
-    const data = join(this.folder, `${operator}-sidecar`);
+    const data = join(this.dir, `${operator}-sidecar`);
     const sidecar = await startSidecar({ address, data, delegation, profile: 'interactive' });
-    this.#stops.push(() => sidecar.destroy());
+    this.defer(() => sidecar.destroy());
     return sidecar.url;
-  }
-
-  async stop(): Promise<void> {
-    for (const stop of this.#stops.toReversed()) await stop();
   }
 
   /** What `tacet records export` prints. */
   async recordsOf(operator: string): Promise<SignedRecord[]> {
-    const state = await openState({ data: join(this.folder, operator) }, silentLogger);
+    const state = await openState({ data: join(this.dir, operator) }, silentLogger);
     try {
       const records: SignedRecord[] = [];
       for await (const record of exportRecords(readRecords(state.store))) records.push(record);

@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingHttpHeaders } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { AgentCard, Message } from '@a2a-js/sdk';
 import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore, STATE_HEADERS_KEY } from '@a2a-js/sdk/server';
 import { agentListener } from '@tacet/loadtest/agent';
+import { listenOnLoopback } from '@tacet/loadtest/rig';
 
 export interface SmallAgent {
   readonly url: string;
@@ -16,9 +16,8 @@ export async function startSmallAgent(
   name: string,
   answer: (text: string, headers: IncomingHttpHeaders) => Promise<string>,
 ): Promise<SmallAgent> {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const server = createServer();
+  const url = `http://${await listenOnLoopback(server)}`;
 
   const card = AgentCard.fromJSON({
     name,

@@ -2,7 +2,7 @@ import type { ReceivedRequest } from '@tacet/loadtest/agent';
 import type { TapEvent } from '@tacet/loadtest/tap';
 import { table } from '../output.ts';
 
-export interface Phase {
+export interface Stretch {
   readonly name: string;
   readonly from: number;
   readonly to: number;
@@ -21,7 +21,7 @@ function messagesOf(events: readonly TapEvent[]): TapEvent[] {
   return messages;
 }
 
-export function observerView(events: readonly TapEvent[], phases: readonly Phase[], tickMs: number): string {
+export function observerView(events: readonly TapEvent[], phases: readonly Stretch[], tickMs: number): string {
   const messages = messagesOf(events);
   const rows = phases.map(({ name, from, to }) => {
     const within = messages.filter(({ at }) => from <= at && at < to);

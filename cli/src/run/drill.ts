@@ -20,7 +20,7 @@ export const drill: Run = async (invocation) => {
   }
   const report = await runDrill({
     ...options,
-    tacet: [...process.execArgv, ...process.argv.slice(1, 2)],
+    tacet: [process.execPath, ...process.execArgv, ...process.argv.slice(1, 2)],
     signal: stopping.signal,
     onFault: (name, answered) => console.error(`After ${answered} calls: ${name}`),
   });

@@ -1,13 +1,11 @@
-import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { workerArguments, workerUrl } from '@tacet/runtime/threads';
+import { workerUrl } from '@tacet/runtime/threads';
 import { type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
-import { freePorts } from '../drills/processes.ts';
+import { freePorts } from '../rig/loopback.ts';
+import { outputOf, workerCommand } from '../rig/processes.ts';
 import { TICK_MS } from './load.ts';
-import { benchError, type CommandLine } from './rig.ts';
-import type { Bench } from './scenario.ts';
+import { type Bench, benchError } from './scenario.ts';
 
 export const AGENT = 'bench';
 /** The metric that counts a gateway's held replies. */
@@ -29,12 +27,6 @@ export interface Deployment {
   metrics(): Promise<Map<string, number>>;
 }
 
-/** The command that runs a `*.worker` file of this folder as a process. */
-export function workerCommand(name: `./${string}.worker`, ...args: string[]): CommandLine {
-  const entry = workerUrl(name, import.meta.url);
-  return [process.execPath, ...workerArguments(entry), fileURLToPath(entry), ...args];
-}
-
 export async function deploy(
   { rig, tacet }: Bench,
   tokens: 'required' | 'off',
@@ -46,10 +38,9 @@ export async function deploy(
   const relayUrl = `http://127.0.0.1:${relayPort}/ohttp`;
   const data = join(rig.dir, 'gateway');
 
-  const agentUrl =
-    (await rig.start(workerCommand(`./${agent}.worker`), (output) => /^http.*\n/m.test(output))).output.match(
-      /^http.*/m,
-    )?.[0] ?? '';
+  const agentCommand = workerCommand(workerUrl('./agent.worker', import.meta.url), agent);
+  const { output } = await rig.start(agentCommand, (printed) => /^http.*\n/m.test(printed));
+  const agentUrl = output.match(/^http.*/m)?.[0] ?? '';
   const gatewayFlags = {
     data,
     port: gatewayPort,
@@ -70,11 +61,10 @@ export async function deploy(
 
   // All clients come from one address. The limits on it stay in the path, out of reach.
   const limits = { clientRate: 1e6, clientConnections: 1e5, clientStreams: 1e5, maxStreams: 1e5, maxConnections: 1e5 };
-  const relayFile = join(rig.dir, 'relay.json');
-  writeFileSync(relayFile, JSON.stringify({ port: relayPort, gateway: gatewayUrl, ...limits }));
+  const relayFile = rig.file('relay.json', { port: relayPort, gateway: gatewayUrl, ...limits });
   const [relay, address] = await Promise.all([
     rig.start([...tacet, 'relay', '--config', relayFile], (output) => output.includes(relayUrl)),
-    rig.run([...tacet, 'address', AGENT, '--data', data]),
+    outputOf([...tacet, 'address', AGENT, '--data', data]),
   ]);
 
   const directory = verifyDirectory(await (await fetch(relayUrl)).text(), parseAddress(address).gatewayKey);
@@ -88,7 +78,7 @@ export async function deploy(
     data,
     period,
     pids: { gateway: gateway.pid, relay: relay.pid },
-    addAccount: () => rig.run([...tacet, 'account', 'add', 'bench', '--data', data, '--quota', '1000000']),
+    addAccount: () => outputOf([...tacet, 'account', 'add', 'bench', '--data', data, '--quota', '1000000']),
     async metrics(): Promise<Map<string, number>> {
       const page = await (await fetch(`${metricsUrl}/metrics`)).text();
       return new Map([...page.matchAll(/^([^#].*) (\S+)$/gm)].map(([, name = '', value]) => [name, Number(value)]));

@@ -4,11 +4,11 @@
  */
 import { availableParallelism, cpus, loadavg } from 'node:os';
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import { Rig } from '../rig/index.ts';
 import { x25519Floor } from './floor.ts';
 import { cpuMicros } from './proc.ts';
-import { Rig } from './rig.ts';
 import { type Row, row } from './rows.ts';
-import type { BenchOptions, Scenario } from './scenario.ts';
+import { type BenchOptions, checkRunning, type Scenario } from './scenario.ts';
 import { calls } from './scenarios/calls.ts';
 import { capacity } from './scenarios/capacity.ts';
 import { chain, tokens } from './scenarios/checks.ts';
@@ -81,10 +81,10 @@ export async function runBench(options: BenchOptions): Promise<BenchReport> {
   for (const [scenario, run] of SCENARIOS) {
     if (!only.includes(scenario) || (scenario === 'peer' && !options.peer)) continue;
     options.onProgress?.(scenario);
-    const rig = new Rig();
+    const rig = new Rig('bench');
     try {
       const measured = await run({ ...options, ...timing, rig });
-      rig.checkRunning();
+      checkRunning(rig);
       rows.push(...measured);
     } catch (error) {
       failures.push({ scenario, cause: messageOf(error) });

@@ -28,7 +28,7 @@ export interface LoadResult {
 }
 
 /** Clients that each send one cell a tick over their own connections, without waiting for replies. */
-export class Crowd {
+export class LoadCrowd {
   readonly #path: string;
   readonly #clients: { pool: Pool; unanswered: number }[];
 

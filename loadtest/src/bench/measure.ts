@@ -1,5 +1,5 @@
 import { TacetError } from '@tacet/shared/errors';
-import { CLIENTS, Crowd, type LoadResult, type Shot } from './load.ts';
+import { CLIENTS, LoadCrowd, type LoadResult, type Shot } from './load.ts';
 import { cpuDuring } from './proc.ts';
 import { figure, type Target, under } from './rows.ts';
 import type { Bench } from './scenario.ts';
@@ -10,8 +10,8 @@ export interface Cost<Name extends string> extends LoadResult {
 }
 
 /** Lends out a crowd for as long as `use` runs. */
-export async function withCrowd<T>(url: string, clients: number, use: (crowd: Crowd) => Promise<T>): Promise<T> {
-  const crowd = new Crowd(url, clients);
+export async function withCrowd<T>(url: string, clients: number, use: (crowd: LoadCrowd) => Promise<T>): Promise<T> {
+  const crowd = new LoadCrowd(url, clients);
   try {
     return await use(crowd);
   } finally {

@@ -1,4 +1,6 @@
-import type { CommandLine, Rig } from './rig.ts';
+import { TacetError } from '@tacet/shared/errors';
+import type { Rig } from '../rig/index.ts';
+import type { CommandLine } from '../rig/processes.ts';
 import type { Row } from './rows.ts';
 
 export interface BenchOptions {
@@ -22,3 +24,10 @@ export interface Bench extends BenchOptions {
 }
 
 export type Scenario = (bench: Bench) => Promise<Row[]>;
+
+export const benchError = (message: string): TacetError => new TacetError('BENCH_FAILED', message);
+
+/** A process that has ended uses no CPU or memory, and would meet every target. */
+export function checkRunning({ ended }: Rig): void {
+  if (ended) throw benchError(`${ended.command.join(' ')} ended during the measurement:\n${ended.output}`);
+}

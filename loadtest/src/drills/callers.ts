@@ -5,29 +5,27 @@ import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
 import { type ClientOptions, connect, INBOX, type Session } from '@tacet/client';
 import type { JsonObject } from '@tacet/shared/a2a';
-import type { Defer, Deployment } from './deployment.ts';
-import { reasonFor } from './load.ts';
-import { until } from './processes.ts';
+import type { Rig } from '../rig/index.ts';
+import { until } from '../rig/processes.ts';
+import type { Fleet } from './fleet.ts';
+import { type MakeCall, reasonFor } from './load.ts';
 import { CALL_TIMEOUT_MS, openRawCaller, paramsOf, type RawCaller, resultOf } from './raw-caller.ts';
 import type { Order, SeenStream } from './tally.ts';
 
 const TOKENS_BEFORE_FAULT = 8;
-
-/** Makes one call, and rejects if it fails. */
-export type Lane = () => Promise<unknown>;
 
 /** Gives an order a name, has `call` send it, and notes how that fails. */
 type Ordered = <T>(order: Omit<Order, 'ran'>, call: (order: Order) => Promise<T>) => Promise<T>;
 
 export interface Callers {
   /** Each is called over and over, at the same time as the others. */
-  readonly lanes: readonly Lane[];
+  readonly repeated: readonly MakeCall[];
   /**
    * Leaves sends and streams half done, for a fault to strike. Resolves to the function to call after the fault, which lets
    * them finish and offers once more each token that was spent around it.
    */
   straddle(): Promise<() => Promise<unknown>>;
-  readonly delegatedSend: Lane;
+  readonly delegatedSend: MakeCall;
   readonly raw: RawCaller;
   readonly ordered: Ordered;
   readonly failures: ReadonlyMap<string, string>;
@@ -38,8 +36,8 @@ export interface Callers {
 
 const limited = (): { signal: AbortSignal } => ({ signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
 
-export async function openCallers(dir: string, deployment: Deployment, defer: Defer): Promise<Callers> {
-  const { addresses, account, delegation } = deployment;
+export async function openCallers(rig: Rig, fleet: Fleet): Promise<Callers> {
+  const { addresses, account, delegation } = fleet;
   const streams: SeenStream[] = [];
   const eventsReceived = new Set<string>();
 
@@ -61,19 +59,24 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
   }
 
   async function open(address: string, options: ClientOptions): Promise<Client> {
-    const connection = await connect(address, { data: join(dir, randomUUID()), account, onWarning() {}, ...options });
-    defer(() => connection.destroy());
+    const connection = await connect(address, {
+      data: join(rig.dir, randomUUID()),
+      account,
+      onWarning() {},
+      ...options,
+    });
+    rig.defer(() => connection.destroy());
     void listen(connection);
     return connection.client;
   }
 
   const send =
-    (client: Client, order: Omit<Order, 'ran'> = {}, configuration?: JsonObject): Lane =>
+    (client: Client, order: Omit<Order, 'ran'> = {}, configuration?: JsonObject): MakeCall =>
     () =>
       ordered(order, (each) =>
         client.sendMessage(SendMessageRequest.fromJSON(paramsOf(each, configuration)), limited()),
       );
-  const push = (client: Client): Lane => send(client, {}, { taskPushNotificationConfig: { url: INBOX } });
+  const push = (client: Client): MakeCall => send(client, {}, { taskPushNotificationConfig: { url: INBOX } });
 
   async function watch(client: Client, order: Order, signal: AbortSignal, onChunk?: () => void): Promise<void> {
     const seen = { chunks: [] as string[], completed: false, threw: true };
@@ -94,7 +97,7 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
     }
   }
   const stream =
-    (client: Client): Lane =>
+    (client: Client): MakeCall =>
     () =>
       ordered({}, (order) => watch(client, order, limited().signal));
 
@@ -109,7 +112,7 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
     const holdSend = (): Promise<void> =>
       new Promise((begun) => {
         const sent = ordered({ held: true }, (order) => {
-          const noted = (): boolean => deployment.journal().some((entry) => 'ran' in entry && entry.ran === order.ran);
+          const noted = (): boolean => fleet.journal().some((entry) => 'ran' in entry && entry.ran === order.ran);
           void until(noted, CALL_TIMEOUT_MS).then(() => begun());
           return resultOf(raw.call({ order, signal: cut.signal }));
         });
@@ -119,7 +122,7 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
       Promise.race([Promise.all(all), sleep(CALL_TIMEOUT_MS, undefined, { ref: false })]);
     await within([...clients.map(hold), holdSend(), holdSend()]);
     return async () => {
-      await deployment.releaseAnswers();
+      await fleet.releaseAnswers();
       await within(ends);
       cut.abort();
     };
@@ -130,14 +133,23 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
     open(addresses.plain, { profile: 'interactive', runs: false }),
     open(addresses.plain, { profile: 'cover', rate: 3 }),
     open(addresses.guarded, { profile: 'interactive', delegation }),
-    openRawCaller(join(dir, randomUUID()), deployment, defer),
+    openRawCaller(join(rig.dir, randomUUID()), fleet, rig),
   ]);
   const spender = doubleSpender(raw, ordered);
   const delegatedSend = send(delegated, { delegated: true });
   const twice = [send(runs), stream(runs), delegatedSend];
-  const lanes = [...twice, ...twice, push(runs), push(cells), stream(cells), stream(cover), push(cover), spender.lane];
+  const repeated = [
+    ...twice,
+    ...twice,
+    push(runs),
+    push(cells),
+    stream(cells),
+    stream(cover),
+    push(cover),
+    spender.makeCall,
+  ];
   return {
-    lanes,
+    repeated,
     async straddle(): Promise<() => Promise<unknown>> {
       const release = await holdCalls([runs, runs, cells, cells, cover]);
       const spendAgain = spender.remember();
@@ -157,15 +169,15 @@ export async function openCallers(dir: string, deployment: Deployment, defer: De
 function doubleSpender(
   raw: RawCaller,
   ordered: Ordered,
-): { lane: Lane; remember(): () => Promise<unknown>; reusedTokens: ReadonlySet<string> } {
+): { makeCall: MakeCall; remember(): () => Promise<unknown>; reusedTokens: ReadonlySet<string> } {
   const reusedTokens = new Set<string>();
-  const offers: Lane[] = [];
+  const offers: MakeCall[] = [];
   const spend = (credential: Uint8Array | undefined, token: string): Promise<void> =>
     ordered({ token }, (order) => resultOf(raw.call({ order, credential, ...limited() })));
 
   return {
     reusedTokens,
-    async lane(): Promise<void> {
+    async makeCall(): Promise<void> {
       const credential = await raw.token();
       const token = randomUUID();
       const offer = (): Promise<void> => spend(credential, token);

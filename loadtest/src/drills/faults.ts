@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TacetError } from '@tacet/shared/errors';
-import type { Deployment } from './deployment.ts';
-import type { Service } from './processes.ts';
+import type { Service } from '../rig/processes.ts';
+import type { Fleet } from './fleet.ts';
 
 const REDIS_DOWN_MS = 500;
 /** Long enough for a process to die of a signal, if it is going to. */
@@ -19,8 +19,8 @@ async function restart(service: Service, signal: NodeJS.Signals): Promise<void> 
 }
 
 /** Each fault once. With `lossyRedis`, Redis comes back without its last writes, as one that does not sync them may. */
-export function faultsOf(deployment: Deployment, round: number, lossyRedis: boolean): Fault[] {
-  const { relay, nodes, redis, agent } = deployment;
+export function faultsOf(fleet: Fleet, round: number, lossyRedis: boolean): Fault[] {
+  const { relay, nodes, redis, agent } = fleet;
   return [
     { name: 'kill -9 the relay', strike: () => restart(relay, 'SIGKILL') },
     { name: 'kill -9 a gateway node', strike: () => restart(round % 2 ? nodes[1] : nodes[0], 'SIGKILL') },
@@ -30,7 +30,7 @@ export function faultsOf(deployment: Deployment, round: number, lossyRedis: bool
         if (lossyRedis) await redis.command('config', 'set', 'appendonly', 'no').then(() => sleep(2000));
         await redis.kill();
         // The agent now answers calls whose new tasks the gateway cannot store.
-        await deployment.releaseAnswers();
+        await fleet.releaseAnswers();
         await sleep(REDIS_DOWN_MS);
         await redis.restart();
       },
@@ -45,7 +45,7 @@ export function faultsOf(deployment: Deployment, round: number, lossyRedis: bool
         if (dead) throw new TacetError('DRILL_STALLED', `A server died of SIGHUP:\n${dead.output}`);
       },
     },
-    { name: 'retire the keys', strike: () => deployment.administer('keys', 'retire') },
+    { name: 'retire the keys', strike: () => fleet.administer('keys', 'retire') },
     {
       name: 'restart the nodes one by one',
       async strike(): Promise<void> {

@@ -2,31 +2,35 @@
  * Fault drills: real processes on loopback are crowded by one heavy caller, and then killed under steady load.
  * What must never happen is counted from outside, by the agent, the callers and the audit webhook.
  */
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { readRecords } from '@tacet/gateway/audit';
 import { openState } from '@tacet/gateway/state';
 import { silentLogger } from '@tacet/runtime/log';
+import { Rig } from '../rig/index.ts';
+import { type CommandLine, until } from '../rig/processes.ts';
 import { type Callers, openCallers } from './callers.ts';
-import { type Defer, type Deployment, deploy } from './deployment.ts';
 import { faultsOf } from './faults.ts';
+import { type Fleet, startFleet } from './fleet.ts';
+import { HeavyCaller, type Slowdown } from './heavy-use.ts';
 import { Load, type Phase } from './load.ts';
-import { Nuisances, type Slowdown } from './nuisances.ts';
-import { until } from './processes.ts';
 import { type Figure, type Figures, passes, tally } from './tally.ts';
 
 export { FIGURES } from './tally.ts';
 
 const CALLS_PER_ROUND = 2500;
-/** Keys also rotate by themselves. A short drill lasts as long as its restarts, which more work would only slow. */
-const PACE = { short: { callEveryMs: 900, keyPeriod: '2m' }, full: { callEveryMs: 150, keyPeriod: '30s' } };
+/**
+ * After a retirement, calls wait for a quarter of a key period, up to the default's minute, and then for 96 ticks.
+ * A full drill has the shortest period that gives the whole minute, so that keys also rotate while it runs.
+ */
+const PACE = {
+  short: { callEveryMs: 900, keyPeriod: '16s', tick: 50 },
+  full: { callEveryMs: 150, keyPeriod: '4m', tick: 100 },
+};
 /** How long events and records may still be on their way once the calls have stopped. */
 const SETTLE_MS = 45_000;
 
 export interface DrillOptions {
-  /** Node's arguments for the `tacet` command. */
-  readonly tacet: readonly string[];
+  /** How to run `tacet`. */
+  readonly tacet: CommandLine;
   /** The drill goes on until this many calls have been answered and every fault has struck. */
   readonly calls: number;
   /** A control that should fail the drill: Redis loses its last writes when it is killed. */
@@ -53,23 +57,21 @@ export async function runDrill({
   onFault,
 }: DrillOptions): Promise<DrillReport> {
   const began = performance.now();
-  const dir = await mkdtemp(join(tmpdir(), 'tacet-drill-'));
-  const undo: (() => unknown)[] = [() => rm(dir, { recursive: true, force: true })];
-  const defer: Defer = (step) => undo.unshift(step);
+  const rig = new Rig('drill');
   try {
     const length = calls < CALLS_PER_ROUND ? 'short' : 'full';
-    const { callEveryMs, keyPeriod } = PACE[length];
-    const deployment = await deploy(dir, tacet, keyPeriod, defer, lossyRedis);
-    const callers = await openCallers(dir, deployment, defer);
-    const nuisances = new Nuisances(callers, deployment, length);
-    const slowdowns = await nuisances.stage((name) => {
+    const { callEveryMs, ...timings } = PACE[length];
+    const fleet = await startFleet(rig, { tacet, ...timings, redisMayLoseWrites: lossyRedis });
+    const callers = await openCallers(rig, fleet);
+    const heavy = new HeavyCaller(callers, fleet, length);
+    const slowdowns = await heavy.stage((name) => {
       signal?.throwIfAborted();
       onFault?.(name, 0);
     });
-    const load = new Load(callers.lanes, callEveryMs, signal);
-    defer(() => void load.stop());
+    const load = new Load(callers.repeated, callEveryMs, signal);
+    rig.defer(() => void load.stop());
     const rounds = Array.from({ length: Math.ceil(calls / CALLS_PER_ROUND) }, (_, round) => round);
-    const faults = rounds.flatMap((round) => faultsOf(deployment, round, lossyRedis));
+    const faults = rounds.flatMap((round) => faultsOf(fleet, round, lossyRedis));
 
     await load.recovered();
     for (const [index, { name, strike }] of faults.entries()) {
@@ -84,23 +86,18 @@ export async function runDrill({
     await load.reach(calls);
     await load.stop();
 
-    const figures = await settle(deployment, callers, nuisances.stopped, signal);
+    const figures = await settle(fleet, callers, heavy.stopped, signal);
     const seconds = Math.round((performance.now() - began) / 1000);
     return { passed: passes(figures), answered: load.answered, seconds, figures, phases: load.phases, slowdowns };
   } finally {
-    for (const step of undo) await Promise.allSettled([step()]);
+    await rig.close();
   }
 }
 
 /** Counts once nothing is missing, or once what is missing has had its time. */
-async function settle(
-  deployment: Deployment,
-  callers: Callers,
-  stoppedByOthers: Figure,
-  signal?: AbortSignal,
-): Promise<Figures> {
+async function settle(fleet: Fleet, callers: Callers, stoppedByOthers: Figure, signal?: AbortSignal): Promise<Figures> {
   const recordsStored = new Set<string>();
-  const { store, close } = await openState(deployment.state, silentLogger);
+  const { store, close } = await openState(fleet.state, silentLogger);
   try {
     for await (const record of readRecords(store)) recordsStored.add((record as { record_id: string }).record_id);
   } finally {
@@ -110,9 +107,9 @@ async function settle(
     tally({
       ...callers,
       stoppedByOthers,
-      journal: deployment.journal(),
+      journal: fleet.journal(),
       recordsStored,
-      recordsDelivered: deployment.delivered,
+      recordsDelivered: fleet.delivered,
     });
   let figures = count();
   await until(() => {

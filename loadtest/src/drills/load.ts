@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RpcError, reasonOf } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
-import type { Lane } from './callers.ts';
-import { until } from './processes.ts';
+import { until } from '../rig/processes.ts';
 
 /** Longer than calls wait while retired keys are replaced. */
 const STALL_MS = 180_000;
+
+/** Makes one call, and rejects if it fails. */
+export type MakeCall = () => Promise<unknown>;
 
 /** The calls that ended from one fault until the next. */
 export interface Phase {
@@ -22,25 +24,25 @@ export function reasonFor(error: unknown): string {
   return typeof code === 'string' ? code : name;
 }
 
-/** Keeps every lane busy, and counts how its calls end. */
+/** Keeps every caller busy, and counts how its calls end. */
 export class Load {
   readonly phases: Phase[];
   answered = 0;
   readonly #everyMs: number;
   readonly #signal: AbortSignal | undefined;
-  /** For each lane, when the latest call that was answered began. */
+  /** For each caller, when the latest call that was answered began. */
   readonly #wellSince: number[];
   readonly #running: Promise<unknown>;
   #phase: Phase = { after: 'start', answered: 0, failed: {} };
   #stopped = false;
 
-  /** A lane starts at most one call in `everyMs`, so the load is steady and leaves room for restarts. */
-  constructor(lanes: readonly Lane[], everyMs: number, signal?: AbortSignal) {
+  /** A caller starts at most one call in `everyMs`, so the load is steady and leaves room for restarts. */
+  constructor(repeated: readonly MakeCall[], everyMs: number, signal?: AbortSignal) {
     this.#everyMs = everyMs;
     this.phases = [this.#phase];
     this.#signal = signal;
-    this.#wellSince = lanes.map(() => 0);
-    this.#running = Promise.all(lanes.map((lane, index) => this.#drive(lane, index)));
+    this.#wellSince = repeated.map(() => 0);
+    this.#running = Promise.all(repeated.map((makeCall, index) => this.#drive(makeCall, index)));
   }
 
   begin(after: string): void {
@@ -48,7 +50,7 @@ export class Load {
     this.phases.push(this.#phase);
   }
 
-  /** Resolves once every lane has had a new call answered. */
+  /** Resolves once every caller has had a new call answered. */
   recovered(): Promise<void> {
     const now = performance.now();
     return this.#await(() => this.#wellSince.every((at) => at > now));
@@ -77,11 +79,11 @@ export class Load {
     throw new TacetError('DRILL_STALLED', `Calls did not recover after "${after}": ${detail}.`);
   }
 
-  async #drive(lane: Lane, index: number): Promise<void> {
+  async #drive(makeCall: MakeCall, index: number): Promise<void> {
     while (!this.#stopped) {
       const began = performance.now();
       try {
-        await lane();
+        await makeCall();
         this.#wellSince[index] = began;
         this.#phase.answered++;
         this.answered++;

@@ -1,15 +1,16 @@
 import { randomUUID } from 'node:crypto';
-import { Worker } from 'node:worker_threads';
 import { type CallReply, type CallRequest, type Link, openLink } from '@tacet/client/link';
 import { openWallet } from '@tacet/client/tokens';
 import { readBody } from '@tacet/runtime/net';
-import { connectRpc, workerArguments, workerUrl } from '@tacet/runtime/threads';
+import { workerUrl } from '@tacet/runtime/threads';
 import { CLAIM_HEADER, type JsonObject, newClaim, parseResponse, RpcError, requestOf } from '@tacet/shared/a2a';
 import { parseAddress } from '@tacet/shared/directory';
-import type { Defer, Deployment } from './deployment.ts';
+import type { Rig } from '../rig/index.ts';
+import type { Thread } from '../rig/threads.ts';
+import type { Fleet } from './fleet.ts';
 import type { Order } from './tally.ts';
 
-const BYSTANDER = workerUrl('./bystander.worker', import.meta.url);
+const AGENT = 'plain';
 /** Calls wait for a minute and more while retired keys are replaced. */
 export const CALL_TIMEOUT_MS = 150_000;
 
@@ -32,6 +33,7 @@ export interface RawCall {
 
 /** Another client, on a thread of its own. */
 export interface Bystander {
+  open(address: string): Promise<void>;
   /** Makes a small call, and resolves to the milliseconds that it took. */
   time(order: Order, credential: Uint8Array | undefined): Promise<number>;
 }
@@ -39,50 +41,41 @@ export interface Bystander {
 /** Drives links by hand, to do what the library would not: offer a token twice, or leave an answer unread. */
 export interface RawCaller {
   readonly link: Link;
-  readonly bystander: Bystander;
+  readonly bystander: Thread<Bystander>;
   token(): Promise<Uint8Array | undefined>;
   call(call: RawCall): Promise<CallReply>;
 }
 
-export async function openRawCaller(
-  data: string,
-  { addresses, account }: Deployment,
-  defer: Defer,
-): Promise<RawCaller> {
-  const { relay, gatewayKey, agent } = parseAddress(addresses.plain);
+export async function openRawCaller(data: string, { addresses, account }: Fleet, rig: Rig): Promise<RawCaller> {
+  const { relay, gatewayKey } = parseAddress(addresses.plain);
   const open = async (profile: 'cover' | 'interactive'): Promise<Link> => {
     const link = await openLink({ relays: [relay], gatewayKey, profile });
-    defer(() => link.destroy());
+    rig.defer(() => link.destroy());
     return link;
   };
   const links = { interactive: await open('interactive'), cover: await open('cover') };
   const wallet = await openWallet(links.interactive, { data, gatewayKey, account });
-  defer(() => wallet.close());
+  rig.defer(() => wallet.close());
   const token = (): Promise<Uint8Array | undefined> =>
-    wallet.take(agent, 'SendMessage', AbortSignal.timeout(CALL_TIMEOUT_MS));
-  const worker = new Worker(BYSTANDER, { execArgv: workerArguments(BYSTANDER), workerData: addresses.plain });
-  defer(() => worker.terminate());
-  const bystander = connectRpc<Bystander>(
-    { post: (message) => worker.postMessage(message), listen: (on) => worker.on('message', on) },
-    {},
-  );
-  worker.on('error', (error) => bystander.$close(error));
+    wallet.take(AGENT, 'SendMessage', AbortSignal.timeout(CALL_TIMEOUT_MS));
+  const bystander = rig.thread<Bystander>(workerUrl('./bystander.worker', import.meta.url));
+  await bystander.call('open', addresses.plain);
   return {
     link: links.interactive,
     bystander,
     token,
     call: async (call) =>
       links[call.profile ?? 'interactive'].call(
-        requestFor(agent, { ...call, credential: call.credential ?? (await token()) }),
+        requestFor({ ...call, credential: call.credential ?? (await token()) }),
       ),
   };
 }
 
-export function requestFor(agent: string, { order, stream, part, credential, signal }: RawCall): CallRequest {
+export function requestFor({ order, stream, part, credential, signal }: RawCall): CallRequest {
   const operation = stream ? 'SendStreamingMessage' : 'SendMessage';
   const text = JSON.stringify(requestOf(1, operation, paramsOf(order)));
   return {
-    agent,
+    agent: AGENT,
     operation,
     credential,
     method: 'POST',

@@ -6,7 +6,7 @@ import type { Observer, ProfileName, Sample, Shaper, Workflow } from './model.ts
 import { seededRandom, shuffled } from './random.ts';
 import type { Mode, Results, RunSettings } from './results.ts';
 import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/generate.ts';
-import { drawPopulation, PUBLISHED_POPULATION } from './workload/population.ts';
+import { PUBLISHED_POPULATION, pickPopulation } from './workload/population.ts';
 
 /** Observers of the workflows' traffic, the gateway that guesses, and the relay that probes. */
 export const PARTS = ['traffic', 'gateway', 'relay'] as const;
@@ -24,7 +24,7 @@ export interface TestbedOptions {
   readonly seed?: number | undefined;
   /** Your own, in place of the published generator's. */
   readonly workflows?: readonly Workflow[] | undefined;
-  /** Draws other agents and classes than the paper's, from this seed. */
+  /** Picks other agents and classes than the paper's, from this seed. */
   readonly population?: number | undefined;
   /** Workflows of each class for each profile. */
   readonly perClass?: number | undefined;
@@ -69,7 +69,7 @@ export function planOf(options: TestbedOptions): Plan {
   const enough = Math.ceil(scale.perClass * Math.max(1, PUBLISHED_POPULATION.classes.length / labels));
   const perClass = options.perClass ?? (workflows && !options.quick ? workflows.length : enough);
   const directPerClass = Math.ceil(perClass * DIRECT_FACTOR);
-  const classes = population === undefined ? PUBLISHED_POPULATION : drawPopulation(seededRandom(population));
+  const classes = population === undefined ? PUBLISHED_POPULATION : pickPopulation(seededRandom(population));
   const random = seededRandom(seed, 'workload');
   // A file is often in order of client or of time, so its first workflows are no fair sample.
   const all = workflows ? shuffled(random, workflows) : generateWorkflows(classes, directPerClass, random);

@@ -9,11 +9,10 @@ import { Limits } from '@tacet/shared/http';
 import { type Cell, checkReplies, pollFrame, Sealer, sendFrame } from '../cells.ts';
 import { AGENT, type Deployment, deploy } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
-import type { Crowd } from '../load.ts';
+import type { LoadCrowd } from '../load.ts';
 import { type Cost, costOf, describeLoad, withCrowd } from '../measure.ts';
-import { benchError } from '../rig.ts';
 import { atMost, figure, rise } from '../rows.ts';
-import type { Bench, Scenario } from '../scenario.ts';
+import { type Bench, benchError, type Scenario } from '../scenario.ts';
 
 /** Each makes a call in every tick. */
 const CLIENTS = 70;
@@ -77,7 +76,7 @@ export const calls: Scenario = async (bench) => {
 /** Checks that the agent completed every call. An answer that missed its cell is polled for, and the polls are counted. */
 async function finish(
   calls: { frame: Frame; cell: Cell; shed?: boolean }[],
-  crowd: Crowd,
+  crowd: LoadCrowd,
   sealer: Sealer,
 ): Promise<number> {
   let [open, polls] = [calls, 0];

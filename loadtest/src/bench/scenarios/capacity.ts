@@ -2,9 +2,8 @@ import { Sealer } from '../cells.ts';
 import { type Deployment, deploy, REPLIES } from '../deployment.ts';
 import { CLIENTS, IN_TIME_MS, type Shot } from '../load.ts';
 import { costOf, withCrowd } from '../measure.ts';
-import { benchError } from '../rig.ts';
 import { atLeast, atMost, figure, row } from '../rows.ts';
-import type { Bench, Scenario } from '../scenario.ts';
+import { type Bench, benchError, type Scenario } from '../scenario.ts';
 
 const LATE_REPLIES = 'tacet_gateway_late_replies_total{over_ms="10"}';
 

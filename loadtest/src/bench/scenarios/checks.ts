@@ -5,16 +5,15 @@ import { openEmbeddedStore } from '@tacet/gateway/store';
 import { tokenBench } from '@tacet/gateway/tokens';
 import type { JsonObject } from '@tacet/shared/a2a';
 import { ownCpu } from '../proc.ts';
-import { benchError } from '../rig.ts';
 import { atLeast, row, under } from '../rows.ts';
-import type { Scenario } from '../scenario.ts';
+import { benchError, type Scenario } from '../scenario.ts';
 
 const SPENDS_IN_FLIGHT = 64;
 
 /** The gateway's token code, run in this process against an embedded store. */
 export const tokens: Scenario = async ({ rig, quick }) => {
   const store = await openEmbeddedStore(rig.dir);
-  rig.onClose(() => store.close());
+  rig.defer(() => store.close());
   const { sign, mint, spend } = await tokenBench(store);
   const count = quick ? 256 : 2048;
   const spendAll = (stock: Uint8Array[]): Promise<unknown> =>

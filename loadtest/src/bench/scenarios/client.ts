@@ -4,13 +4,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
 import { type Client, ClientFactory } from '@a2a-js/sdk/client';
 import { connect } from '@tacet/client';
-import { deploy, REPLIES, workerCommand } from '../deployment.ts';
+import { workerUrl } from '@tacet/runtime/threads';
+import { workerCommand } from '../../rig/processes.ts';
+import { deploy, REPLIES } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import { TICK_MS } from '../load.ts';
 import { cpuDuring } from '../proc.ts';
-import { benchError } from '../rig.ts';
 import { atLeast, atMost, figure, median, quantile, type Row, row, under } from '../rows.ts';
-import type { Scenario } from '../scenario.ts';
+import { benchError, type Scenario } from '../scenario.ts';
 
 const BULK_BYTES = 3_000_000;
 
@@ -21,7 +22,7 @@ export const clientCpu: Scenario = async (bench) => {
   const rows: Row[] = [];
   let running = 0;
   for (const clients of [1, 150]) {
-    const command = workerCommand('./client.worker', address, `${clients}`);
+    const command = workerCommand(workerUrl('../client.worker', import.meta.url), address, `${clients}`);
     const { pid } = await bench.rig.start(command, (output) => output.includes('covered'));
     await sleep(3000 * bench.warmSeconds);
     running += clients;

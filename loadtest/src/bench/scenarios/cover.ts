@@ -1,9 +1,9 @@
+import { startNginx } from '../../rig/nginx.ts';
 import { checkReplies, Sealer } from '../cells.ts';
 import { deploy } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
 import { type Cost, describeLoad, memoryTarget, steadyCost, withFewerIfShed } from '../measure.ts';
-import { startNginx } from '../nginx.ts';
 import { MiB, residentBytes } from '../proc.ts';
 import { atMost, figure, rise, row } from '../rows.ts';
 import type { Scenario } from '../scenario.ts';

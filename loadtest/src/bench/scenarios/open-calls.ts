@@ -6,9 +6,8 @@ import { checkReplies, pollFrame, readMailboxFrame, Sealer, sendFrame } from '..
 import { deploy } from '../deployment.ts';
 import { costOf, withCrowd } from '../measure.ts';
 import { residentBytes } from '../proc.ts';
-import { benchError } from '../rig.ts';
 import { type Row, rise, row, under } from '../rows.ts';
-import type { Bench, Scenario } from '../scenario.ts';
+import { type Bench, benchError, type Scenario } from '../scenario.ts';
 
 const OPENING_CLIENTS = 30;
 const POLLING_CLIENTS = 100;
@@ -75,7 +74,7 @@ export const streams: Scenario = async (bench) => {
   const sealer = new Sealer(period);
   const { origin, pathname } = new URL(relayUrl);
   const pool = new Pool(origin);
-  bench.rig.onClose(() => pool.destroy());
+  bench.rig.defer(() => pool.destroy());
 
   let ended = 0;
   const openRun = async (): Promise<void> => {

@@ -26,7 +26,7 @@ export const overload: Scenario = async (bench) => {
   const flood = await floodTrunk(gatewayUrl, shots, 1e6 / (await x25519Floor()), bench.seconds);
   const crowd = await withCrowd(relayUrl, count, (clients) => clients.send(shots, bench.seconds));
   const slow = [relayUrl, gatewayUrl].flatMap((url) => Array.from({ length: count }, () => slowSender(url)));
-  bench.rig.onClose(() => {
+  bench.rig.defer(() => {
     for (const socket of slow) socket.destroy();
   });
   const halfOpen = Array.from({ length: count }, () => sealer.cell(unfinished(sendFrame('SendMessage', 'hello'))));

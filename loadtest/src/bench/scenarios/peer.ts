@@ -1,17 +1,15 @@
-import { once } from 'node:events';
 import { createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
 import { equalBytes } from '@tacet/shared/bytes';
 import { MediaType } from '@tacet/shared/http';
 import { ClientKey, decodeKeyList, type KeyConfig } from '@tacet/shared/ohttp';
+import { listenOnLoopback } from '../../rig/loopback.ts';
 import type { Cell } from '../cells.ts';
 import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
 import { describeLoad, steadyCost } from '../measure.ts';
 import { residentBytes } from '../proc.ts';
-import { benchError } from '../rig.ts';
-import type { Scenario } from '../scenario.ts';
+import { benchError, type Scenario } from '../scenario.ts';
 
 /** In X25519 operations. Another library's may be quicker than Node's, but not by this much. */
 const LEAST_COST = 0.25;
@@ -30,9 +28,8 @@ export const peer: Scenario = async (bench) => {
     forwarded = true;
     request.resume().on('end', () => response.end(Buffer.alloc(1024)));
   });
-  await once(stub.listen(0, '127.0.0.1'), 'listening');
-  bench.rig.onClose(() => stub.close().closeAllConnections());
-  const authority = `127.0.0.1:${(stub.address() as AddressInfo).port}`;
+  bench.rig.defer(() => stub.close().closeAllConnections());
+  const authority = await listenOnLoopback(stub);
   const request = encodeRequest({
     method: 'POST',
     scheme: 'http',

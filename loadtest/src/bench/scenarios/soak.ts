@@ -27,7 +27,7 @@ export const soak: Scenario = async (bench) => {
     () => samples.push({ gateway: residentBytes(pids.gateway) / MiB, relay: residentBytes(pids.relay) / MiB }),
     (minutes * 60_000) / 100,
   );
-  bench.rig.onClose(() => clearInterval(sampler));
+  bench.rig.defer(() => clearInterval(sampler));
   // What is shed from here on goes into the note: a busy spell on the machine should not void minutes of samples.
   const load = await withCrowd(relayUrl, clients, (crowd) => crowd.send(shots, minutes * 60));
   checkReplies(shots);

@@ -6,9 +6,9 @@ import type { Transport } from '@a2a-js/sdk/client';
 import type { Session } from '@tacet/client';
 import { openLocalLink } from '@tacet/client/link';
 import { openSessionWith } from '@tacet/client/sdk';
+import { serveThread } from '../../rig/threads.ts';
 import { cardAt } from '../live/content.ts';
 import { watchLateness } from '../live/lateness.ts';
-import { serveRemote } from '../live/remote.ts';
 
 /** The clients share this thread, so its clocks are set off by the offset of whichever client is running. */
 const clockOffset = new AsyncLocalStorage<number>();
@@ -74,4 +74,4 @@ export class Clients {
   }
 }
 
-serveRemote(new Clients());
+serveThread(new Clients());

@@ -1,5 +1,3 @@
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
@@ -7,12 +5,13 @@ import { workerUrl } from '@tacet/runtime/threads';
 import { decodeCell, decodeFrame, type Frame } from '@tacet/shared/call';
 import { type CellShape, formatAddress } from '@tacet/shared/directory';
 import { ClientKey, GatewayKey } from '@tacet/shared/ohttp';
+import { Rig } from '../../rig/index.ts';
+import type { Thread } from '../../rig/threads.ts';
 import { startTap } from '../../tap/index.ts';
-import { type Remote, startRemote } from '../live/remote.ts';
 import { range } from '../numbers.ts';
 import { below, type Random } from '../random.ts';
 import type { Clients, Member } from './clients.worker.ts';
-import type { CuriousOperator, Operated } from './operator.worker.ts';
+import type { CuriousGateway, CuriousOperator } from './operator.worker.ts';
 import { type RecordedCell, startRecorder } from './recorder.ts';
 
 /** Each client's way to the relay takes a time in this range, and its clock is off by up to the other, either way. */
@@ -34,8 +33,8 @@ export interface OpenedCell extends RecordedCell {
 }
 
 /** Running clients, each stocked by its own draw, with a relay and a gateway. */
-export interface Crowd extends Operated {
-  readonly clients: Remote<Clients>;
+export interface Crowd extends CuriousGateway {
+  readonly clients: Thread<Clients>;
   /** Each client calls an agent of its own. That is the truth by which guesses are scored; no observer is told it. */
   readonly names: readonly string[];
   /** Stops the clients, and opens all that they sent with the gateway's keys. The gateway goes on. */
@@ -52,15 +51,15 @@ export interface CrowdOptions {
 /** Gathers a crowd for `experiment`, and clears it away afterwards or on the signal. */
 export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Crowd) => Promise<T>): Promise<T> {
   const { size, cell, random, signal } = options;
-  const folder = await mkdtemp(join(tmpdir(), 'tacet-testbed-'));
-  const operator = startRemote<CuriousOperator>(workerUrl('./operator.worker', import.meta.url));
-  const clients = startRemote<Clients>(workerUrl('./clients.worker', import.meta.url));
-  const parts: { close(): unknown }[] = [];
-  const interrupt = (): void => void clients.terminate();
+  const rig = new Rig('testbed');
+  const operator = rig.thread<CuriousOperator>(workerUrl('./operator.worker', import.meta.url), 'TESTBED_FAILED');
+  rig.defer(() => operator.call('close'));
+  const clients = rig.thread<Clients>(workerUrl('./clients.worker', import.meta.url), 'TESTBED_FAILED');
+  const interrupt = (): void => void clients.close();
   signal?.addEventListener('abort', interrupt);
   try {
     const names = range(size).map((index) => `client-${index}`);
-    const operated = await operator.call('start', { data: join(folder, 'gateway'), cell, names });
+    const operated = await operator.call('start', { data: join(rig.dir, 'gateway'), cell, names });
     const keys = new Map<number | undefined, KeyPair>();
     const readKeys = async (): Promise<void> => {
       for (const { keyId, secretKey } of await operator.call('keys')) {
@@ -69,22 +68,21 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
       }
     };
     const reading = setInterval(() => readKeys().catch(interrupt), KEYS_EVERY_MS);
-    parts.push({ close: () => clearInterval(reading) });
-    const recorder = await startRecorder(operated.gatewayUrl);
-    parts.push(recorder);
+    rig.defer(() => clearInterval(reading));
+    const recorder = rig.own(await startRecorder(operated.gatewayUrl));
     // Every client comes from one address, so a limit for each address would be a limit on the crowd.
-    const relay = await startRelay({ port: 0, gateway: recorder.url, clientRate: 0 }, { logger: silentLogger });
-    parts.push(relay);
+    const relay = rig.own(
+      await startRelay({ port: 0, gateway: recorder.url, clientRate: 0 }, { logger: silentLogger }),
+    );
     const members: Member[] = [];
     for (const [index, agent] of names.entries()) {
       signal?.throwIfAborted();
       const delayMs = DELAY_MS.min + random() * (DELAY_MS.max - DELAY_MS.min);
-      const tap = await startTap({ target: `${relay.url}/ohttp`, delayMs });
-      parts.push(tap);
+      const tap = rig.own(await startTap({ target: `${relay.url}/ohttp`, delayMs }));
       members.push({
         address: formatAddress({ relay: tap.url, gatewayKey: operated.gatewayKey, agent }),
         account: operated.secrets[index] as string,
-        data: join(folder, agent),
+        data: join(rig.dir, agent),
         clockOffsetMs: below(random, 2 * CLOCK_OFFSET_MS) - CLOCK_OFFSET_MS,
       });
     }
@@ -109,11 +107,7 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
     throw error;
   } finally {
     signal?.removeEventListener('abort', interrupt);
-    await clients.terminate();
-    for (const part of parts.toReversed()) await part.close();
-    // If the operator's thread has died, that is the fault being reported already.
-    await operator.call('close').catch(() => {});
-    await operator.terminate();
-    await rm(folder, { recursive: true, force: true });
+    await clients.close();
+    await rig.close();
   }
 }

@@ -6,7 +6,8 @@ import { addAccount } from '@tacet/gateway/tokens';
 import { silentLogger } from '@tacet/runtime/log';
 import { type CellShape, parseAddress } from '@tacet/shared/directory';
 import { startDemoAgent } from '../../agent/index.ts';
-import { serveRemote } from '../live/remote.ts';
+import { Cleanup } from '../../rig/index.ts';
+import { serveThread } from '../../rig/threads.ts';
 
 /** A wallet draws in the first half of a period, so with this one every wallet does so while its long calls are open. */
 const PERIOD_MS = 180_000;
@@ -21,26 +22,25 @@ function freshPeriod(now: number): string {
   return `${periodMs}ms`;
 }
 
-export interface OperatorOptions {
+export interface CuriousOptions {
   readonly data: string;
   readonly cell: CellShape;
   /** Each is the name of an agent and of an account. */
   readonly names: readonly string[];
 }
 
-export interface Operated {
+export interface CuriousGateway {
   readonly gatewayUrl: string;
   readonly gatewayKey: string;
   readonly secrets: readonly string[];
 }
 
 export class CuriousOperator {
-  readonly #parts: { close(): Promise<void> }[] = [];
+  readonly #cleanup = new Cleanup();
   #state: GatewayState | undefined;
 
-  async start({ data, cell, names }: OperatorOptions): Promise<Operated> {
-    const agent = await startDemoAgent({ record: false });
-    this.#parts.push(agent);
+  async start({ data, cell, names }: CuriousOptions): Promise<CuriousGateway> {
+    const agent = this.#cleanup.own(await startDemoAgent({ record: false }));
     const period = freshPeriod(Date.now());
     const gateway = await startGateway({
       data,
@@ -54,9 +54,8 @@ export class CuriousOperator {
       cellUp: cell.up,
       cellDown: cell.down,
     });
-    this.#parts.push(gateway);
-    const state = await openState({ data }, silentLogger);
-    this.#parts.push(state);
+    this.#cleanup.own(gateway);
+    const state = this.#cleanup.own(await openState({ data }, silentLogger));
     this.#state = state;
     const secrets = await Promise.all(names.map((name) => addAccount(state.store, name)));
     const { gatewayKey } = parseAddress(gateway.address(names[0] as string));
@@ -72,8 +71,8 @@ export class CuriousOperator {
   }
 
   async close(): Promise<void> {
-    for (const part of this.#parts.toReversed()) await part.close();
+    await this.#cleanup.stop();
   }
 }
 
-serveRemote(new CuriousOperator());
+serveThread(new CuriousOperator());

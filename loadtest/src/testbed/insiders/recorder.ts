@@ -2,8 +2,8 @@ import { createServer, request as forward } from 'node:http';
 import { GATEWAY_PATH, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
 import { decodeTrunkCell } from '@tacet/shared/trunk';
 import { WebSocket, WebSocketServer } from 'ws';
+import { listenOnLoopback } from '../../rig/loopback.ts';
 import { tapClock } from '../../tap/index.ts';
-import { listenOnLoopback } from '../live/listen.ts';
 
 export interface RecordedCell {
   readonly at: number;

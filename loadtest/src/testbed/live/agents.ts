@@ -12,11 +12,11 @@ import {
   type RequestContext,
 } from '@a2a-js/sdk/server';
 import { agentListener } from '../../agent/listener.ts';
+import type { Certificate } from '../../rig/certificate.ts';
+import { listenOnLoopback } from '../../rig/loopback.ts';
 import { tapClock } from '../../tap/index.ts';
 import { answersTo, type Call, type SeenCall } from '../model.ts';
-import type { Certificate } from './certificate.ts';
 import { cardAt, filler, KEY_LENGTH } from './content.ts';
-import { listenOnLoopback } from './listen.ts';
 
 interface SendRequest {
   readonly id?: unknown;

@@ -9,12 +9,12 @@ import { Agent, fetch as undiciFetch } from 'undici';
 import { LEAD_IN_MS, type ProfileName, type Workflow } from '../model.ts';
 import { bareFetch } from './bare-fetch.ts';
 import { cardAt } from './content.ts';
-import type { Rig } from './rig.ts';
+import type { LiveDeployment } from './deployment.ts';
 
 const AN_HOUR_MS = 3_600_000;
 
 export interface Setting {
-  readonly rig: Rig;
+  readonly deployment: LiveDeployment;
   readonly workflow: Workflow;
   readonly profile: ProfileName;
   /** The client's data folder, with a token for each call. */
@@ -39,13 +39,13 @@ export function openCaller(setting: Setting): Promise<Caller> {
   return setting.profile === 'bare' ? bare(setting) : paced(setting, setting.profile);
 }
 
-function connections({ rig, defer }: Setting): {
+function connections({ deployment, defer }: Setting): {
   dispatcher: Agent;
   fetchImpl: typeof fetch;
   warm(url: string): Promise<void>;
 } {
   const timeouts = { keepAliveTimeout: AN_HOUR_MS, headersTimeout: AN_HOUR_MS, bodyTimeout: AN_HOUR_MS };
-  const dispatcher = new Agent({ connect: { secureContext: rig.trust }, connections: 1, ...timeouts });
+  const dispatcher = new Agent({ connect: { secureContext: deployment.trust }, connections: 1, ...timeouts });
   defer(() => dispatcher.destroy());
   const fetchImpl = ((url: string, init: object) =>
     undiciFetch(url, { ...init, dispatcher })) as unknown as typeof fetch;
@@ -57,7 +57,7 @@ async function direct(setting: Setting): Promise<Caller> {
   const factory = new JsonRpcTransportFactory({ fetchImpl });
   const urls = new Map<string, string>();
   for (const peer of new Set(setting.workflow.calls.map((call) => call.peer))) {
-    const url = await setting.tapped(setting.rig.directUrl, peer);
+    const url = await setting.tapped(setting.deployment.directUrl, peer);
     await warm(`${url}.well-known/agent-card.json`);
     urls.set(peer, url);
   }
@@ -66,27 +66,27 @@ async function direct(setting: Setting): Promise<Caller> {
 }
 
 async function bare(setting: Setting): Promise<Caller> {
-  const { rig, workflow } = setting;
+  const { deployment, workflow } = setting;
   const { dispatcher, warm } = connections(setting);
-  const relayUrl = await setting.tapped(rig.relayUrl);
+  const relayUrl = await setting.tapped(deployment.relayUrl);
   await warm(relayUrl);
-  const agents = workflow.calls.map(({ peer }) => rig.agentOf(peer));
-  const tokens = await rig.operator.call('tokens', setting.data, agents);
-  const { keyConfig } = periodAt(rig.directory.periods, Date.now()) as KeyPeriod;
+  const agents = workflow.calls.map(({ peer }) => deployment.agentOf(peer));
+  const tokens = await deployment.operator.call('tokens', setting.data, agents);
+  const { keyConfig } = periodAt(deployment.directory.periods, Date.now()) as KeyPeriod;
   const key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
   const factory = new JsonRpcTransportFactory({
     fetchImpl: bareFetch({ relayUrl, dispatcher, key, token: () => tokens.pop() }),
   });
   const transport = (url: string): Promise<Transport> => factory.create(url, cardAt(url));
-  return { transport: (peer) => transport(`https://${rig.agentOf(peer)}/`), leave: async () => {} };
+  return { transport: (peer) => transport(`https://${deployment.agentOf(peer)}/`), leave: async () => {} };
 }
 
 async function paced(
-  { rig, data, meddled, epochMs, tapped, defer }: Setting,
+  { deployment, data, meddled, epochMs, tapped, defer }: Setting,
   profile: 'interactive' | 'cover',
 ): Promise<Caller> {
-  const { gatewayKey, ca } = rig;
-  const relay = await tapped(meddled ? rig.meddlerUrl : rig.relayUrl);
+  const { gatewayKey, ca } = deployment;
+  const relay = await tapped(meddled ? deployment.meddlerUrl : deployment.relayUrl);
   const session = await openSessionWith(
     [formatAddress({ relay, gatewayKey, agent: '' })],
     { profile, data, ca, epochMs, onWarning: () => {} },
@@ -97,7 +97,7 @@ async function paced(
   if (profile === 'cover') await sleep(LEAD_IN_MS);
   const transport = (address: string): Promise<Transport> => session.transport.create(address, cardAt(address));
   return {
-    transport: (peer) => transport(formatAddress({ relay, gatewayKey, agent: rig.agentOf(peer) })),
+    transport: (peer) => transport(formatAddress({ relay, gatewayKey, agent: deployment.agentOf(peer) })),
     leave: () => session.close(),
   };
 }

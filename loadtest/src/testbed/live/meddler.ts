@@ -4,10 +4,10 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { GATEWAY_PATH, MediaType } from '@tacet/shared/http';
 import { Pool } from 'undici';
+import type { Certificate } from '../../rig/certificate.ts';
+import { listenOnLoopback } from '../../rig/loopback.ts';
 import { MEDDLING } from '../model.ts';
 import type { Random } from '../random.ts';
-import type { Certificate } from './certificate.ts';
-import { listenOnLoopback } from './listen.ts';
 
 export interface MeddlerOptions {
   readonly gatewayUrl: string;

@@ -3,13 +3,13 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
+import type { Certificate } from '../../rig/certificate.ts';
+import { serveThread } from '../../rig/threads.ts';
 import { startTap, type Tap } from '../../tap/index.ts';
 import type { Network, TraceEvent } from '../model.ts';
 import { seededRandom } from '../random.ts';
-import type { Certificate } from './certificate.ts';
 import { startMeddler } from './meddler.ts';
 import { RelayLog } from './relay-log.ts';
-import { serveRemote } from './remote.ts';
 
 export interface PathsOptions extends Network {
   readonly folder: string;
@@ -64,4 +64,4 @@ export class Paths {
   }
 }
 
-serveRemote(new Paths());
+serveThread(new Paths());

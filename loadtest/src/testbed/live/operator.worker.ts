@@ -9,10 +9,11 @@ import type { Store } from '@tacet/gateway/store';
 import { addAccount } from '@tacet/gateway/tokens';
 import { silentLogger } from '@tacet/runtime/log';
 import { type CellShape, type Directory, parseAddress } from '@tacet/shared/directory';
+import type { Certificate } from '../../rig/certificate.ts';
+import { Cleanup } from '../../rig/index.ts';
+import { serveThread } from '../../rig/threads.ts';
 import type { Call, SeenCall } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
-import type { Certificate } from './certificate.ts';
-import { serveRemote } from './remote.ts';
 
 export interface OperatorOptions {
   readonly folder: string;
@@ -37,7 +38,7 @@ interface Running {
 
 export class Operator {
   readonly #agents = new ScriptedAgents();
-  readonly #closers: (() => Promise<void>)[] = [];
+  readonly #cleanup = new Cleanup();
   #running: Running | undefined;
 
   async start({ folder, certificate, agents, cell }: OperatorOptions): Promise<Operated> {
@@ -58,13 +59,12 @@ export class Operator {
       },
       { logger: silentLogger },
     );
-    this.#closers.push(() => gateway.close());
-    const state = await openState({ data }, silentLogger);
-    this.#closers.push(() => state.close());
+    this.#cleanup.own(gateway);
+    const state = this.#cleanup.own(await openState({ data }, silentLogger));
 
     const { gatewayKey } = parseAddress(gateway.address(agents[0] as string));
     const link = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive' });
-    this.#closers.push(() => link.destroy());
+    this.#cleanup.defer(() => link.destroy());
     this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
   }
@@ -96,8 +96,8 @@ export class Operator {
   }
 
   async close(): Promise<void> {
-    for (const close of this.#closers.toReversed()) await close();
+    await this.#cleanup.stop();
   }
 }
 
-serveRemote(new Operator());
+serveThread(new Operator());

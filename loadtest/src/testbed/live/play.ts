@@ -12,18 +12,18 @@ export type Part = Omit<Setting, 'tapped' | 'defer'>;
 
 /** Runs one workflow on a new client, and gathers what each vantage point saw of it. */
 export async function play(part: Part, signal: AbortSignal): Promise<Recording> {
-  const { rig, workflow, profile } = part;
+  const { deployment, workflow, profile } = part;
   const taps: { url: string; endpoint: string | undefined }[] = [];
   const releases: (() => Promise<void>)[] = [];
   const release = (): Promise<unknown> => Promise.allSettled(releases.splice(0).map((one) => one()));
-  const keys = await rig.operator.call('expect', workflow.calls);
+  const keys = await deployment.operator.call('expect', workflow.calls);
   signal.addEventListener('abort', release);
   try {
     const caller = await openCaller({
       ...part,
       defer: (one) => void releases.push(one),
       async tapped(target, endpoint): Promise<string> {
-        const url = await rig.paths.call('open', target);
+        const url = await deployment.paths.call('open', target);
         taps.push({ url, endpoint });
         return url;
       },
@@ -42,7 +42,7 @@ export async function play(part: Part, signal: AbortSignal): Promise<Recording> 
     const visible = ({ at }: TraceEvent): boolean => profile === 'cover' || at >= workStart;
     const views = await Promise.all(
       taps.splice(0).map(async ({ url, endpoint }, index) => {
-        const { link, relay } = await rig.paths.call('close', url);
+        const { link, relay } = await deployment.paths.call('close', url);
         return { relay, link: endpoint ? link.map((event) => ({ ...event, connection: index, endpoint })) : link };
       }),
     );
@@ -51,13 +51,13 @@ export async function play(part: Part, signal: AbortSignal): Promise<Recording> 
       workStart,
       workEnd,
       events: views.flatMap(({ link }) => link.filter(visible)).sort((a, b) => a.at - b.at),
-      calls: await rig.operator.call('collect', keys),
+      calls: await deployment.operator.call('collect', keys),
       ...(profile !== 'direct' && { relay: views.flatMap(({ relay }) => relay.filter(visible)) }),
     };
   } finally {
     signal.removeEventListener('abort', release);
     await release();
-    await Promise.allSettled(taps.map(({ url }) => rig.paths.call('close', url)));
+    await Promise.allSettled(taps.map(({ url }) => deployment.paths.call('close', url)));
   }
 }
 

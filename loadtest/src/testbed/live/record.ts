@@ -4,9 +4,9 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { PROFILE_NAMES, type ProfileName, type Recording, type Sample } from '../model.ts';
 import { range } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
+import { deploy, type LiveDeployment } from './deployment.ts';
 import { OVERLOADED_MS, watchLateness } from './lateness.ts';
 import { play } from './play.ts';
-import { type Rig, startRig } from './rig.ts';
 import { type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
@@ -39,9 +39,9 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   let steps = 0;
   const step = (): void => options.onProgress(++steps / (2 * starts.length));
   options.onProgress(0);
-  const rig = await startRig(settings, [...peers]);
-  const folders = await stockAll(rig, starts, signal).catch(async (error: unknown) => {
-    await rig.close();
+  const deployment = await deploy(settings, [...peers]);
+  const folders = await stockAll(deployment, starts, signal).catch(async (error: unknown) => {
+    await deployment.close();
     throw error;
   });
   const run = async (start: Start): Promise<void> => {
@@ -50,7 +50,7 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
       await sleep(startMs, undefined, { signal });
       step();
       const data = folders.get(start) as string;
-      const part = { rig, workflow, profile, data, meddled: group === 'meddled', epochMs: settings.epochMs };
+      const part = { deployment, workflow, profile, data, meddled: group === 'meddled', epochMs: settings.epochMs };
       const recording = await play(part, signal);
       recordings.set(start, recording);
       options.onRecording(profile, group, recording);
@@ -64,7 +64,7 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   const lateness = watchLateness();
   await Promise.all(starts.map(run));
   const lateMs = lateness();
-  await rig.close();
+  await deployment.close();
 
   const notes: string[] = [];
   if (failures.length > 0) {
@@ -82,13 +82,17 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
 }
 
 /** Each client's data folder. All tokens are drawn before the run, so that signing them disturbs no timing. */
-async function stockAll(rig: Rig, starts: readonly Start[], signal: AbortSignal): Promise<Map<Start, string>> {
+async function stockAll(
+  deployment: LiveDeployment,
+  starts: readonly Start[],
+  signal: AbortSignal,
+): Promise<Map<Start, string>> {
   const folders = new Map<Start, string>();
   const waiting = [...starts];
   const stock = async (): Promise<void> => {
     for (let start = waiting.pop(); start && !signal.aborted; start = waiting.pop()) {
       const count = start.profile === 'direct' ? 0 : start.workflow.calls.length;
-      folders.set(start, await rig.operator.call('stock', count));
+      folders.set(start, await deployment.operator.call('stock', count));
     }
   };
   await Promise.all(range(DRAWS_AT_ONCE).map(stock));

@@ -14,7 +14,7 @@ export interface Start {
 }
 
 /**
- * When each client starts, in milliseconds. The order is drawn at random and the instants depend on nothing but the
+ * When each client starts, in milliseconds. The order is picked at random and the instants depend on nothing but the
  * order, so whatever the run's own load does to timing falls on every class alike, and on idle clients too.
  */
 export function timetable({ settings, profiles }: Plan): Start[] {

@@ -27,7 +27,7 @@ interface Column {
   readonly cuts: number[];
 }
 
-/** Every class is drawn equally often, so that a common one does not win by default. */
+/** Every class is picked equally often, so that a common one does not win by default. */
 export function trainForest(
   rows: readonly ArrayLike<number>[],
   labels: readonly number[],
@@ -142,9 +142,9 @@ class Grower {
     const wanted = Math.sqrt(columns.length);
     // Columns that are constant here are passed over only while no other has been found.
     for (let tried = 0; tried < columns.length && (tried < wanted || !best); tried++) {
-      const drawn = tried + below(this.#options.random, columns.length - tried);
-      const column = columns[drawn]!;
-      columns[drawn] = columns[tried]!;
+      const picked = tried + below(this.#options.random, columns.length - tried);
+      const column = columns[picked]!;
+      columns[picked] = columns[tried]!;
       columns[tried] = column;
       const { bins } = column;
       this.#sortBy(column, from, to);

@@ -22,8 +22,8 @@ export interface Population {
 }
 
 /**
- * The population of arXiv 2606.07150: its distributions, drawn with NumPy's generator from its seed, 20260603.
- * How alike the classes are is the luck of that draw, so only this one gives figures to set beside the paper's.
+ * The population of arXiv 2606.07150: its distributions, sampled with NumPy's generator from its seed, 20260603.
+ * How alike the classes are is the luck of that sample, so only this one gives figures to set beside the paper's.
  */
 export const PUBLISHED_POPULATION: Population = {
   capabilities: [
@@ -61,7 +61,7 @@ const COMMON = 8;
 const PROVIDERS_EACH = 3;
 
 /** Another population from the same distributions. */
-export function drawPopulation(random: Random): Population {
+export function pickPopulation(random: Random): Population {
   const capabilities = range(CAPABILITIES).map((capability) => ({
     timeScale: logNormal(random, 0.5),
     requestBytes: 800 * logNormal(random, 0.6),

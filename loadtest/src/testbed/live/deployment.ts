@@ -1,21 +1,19 @@
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { workerUrl } from '@tacet/runtime/threads';
+import { loopbackCertificate } from '../../rig/certificate.ts';
+import { Rig } from '../../rig/index.ts';
+import type { Thread } from '../../rig/threads.ts';
 import type { RunSettings } from '../results.ts';
-import { loopbackCertificate } from './certificate.ts';
 import type { Paths } from './network.worker.ts';
 import type { Operated, Operator } from './operator.worker.ts';
-import { type Remote, startRemote } from './remote.ts';
 
 /** Beyond this many, peers share the gateway's agents. No observer of a tacet profile can tell. */
 const MAX_AGENTS = 64;
 
 /** Everything of a live run but its clients. */
-export interface Rig extends Operated {
-  readonly operator: Remote<Operator>;
-  readonly paths: Remote<Paths>;
+export interface LiveDeployment extends Operated {
+  readonly operator: Thread<Operator>;
+  readonly paths: Thread<Paths>;
   readonly relayUrl: string;
   readonly meddlerUrl: string;
   /** The certificate that the relays and agents show. */
@@ -27,17 +25,13 @@ export interface Rig extends Operated {
   close(): Promise<void>;
 }
 
-export async function startRig(settings: RunSettings, peers: readonly string[]): Promise<Rig> {
-  const folder = await mkdtemp(join(tmpdir(), 'tacet-testbed-'));
-  const operator = startRemote<Operator>(workerUrl('./operator.worker', import.meta.url));
-  const paths = startRemote<Paths>(workerUrl('./network.worker', import.meta.url));
-  const close = async (): Promise<void> => {
-    await paths.terminate();
-    // If the operator's thread has died, that is the fault being reported already.
-    await operator.call('close').catch(() => {});
-    await operator.terminate();
-    await rm(folder, { recursive: true, force: true });
-  };
+export async function deploy(settings: RunSettings, peers: readonly string[]): Promise<LiveDeployment> {
+  const rig = new Rig('testbed');
+  const folder = rig.dir;
+  const operator = rig.thread<Operator>(workerUrl('./operator.worker', import.meta.url), 'TESTBED_FAILED');
+  rig.defer(() => operator.call('close'));
+  const paths = rig.thread<Paths>(workerUrl('./network.worker', import.meta.url), 'TESTBED_FAILED');
+  const close = (): Promise<void> => rig.close();
   try {
     const names = new Map(peers.map((peer, i) => [peer, `agent-${i % MAX_AGENTS}`]));
     const certificate = await loopbackCertificate();

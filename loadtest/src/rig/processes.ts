@@ -1,8 +1,12 @@
-import { type ChildProcess, spawn } from 'node:child_process';
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { workerArguments } from '@tacet/runtime/threads';
 import { TacetError } from '@tacet/shared/errors';
+
+export type CommandLine = readonly [program: string, ...args: string[]];
 
 const START_TIMEOUT_MS = 90_000;
 const KEPT_OUTPUT = 16 * 1024;
@@ -12,21 +16,20 @@ process.once('exit', () => {
   for (const child of children) child.kill('SIGKILL');
 });
 
-/** Loopback ports that are free now, below the range that outgoing connections draw from while a server is down. */
-export async function freePorts(count: number): Promise<number[]> {
-  const servers = [];
-  while (servers.length < count) {
-    const server = createServer().listen(20_000 + Math.floor(Math.random() * 12_000), '127.0.0.1');
-    if (await once(server, 'listening').catch(() => false)) servers.push(server);
-  }
-  const ports = servers.map((server) => (server.address() as AddressInfo).port);
-  await Promise.all(servers.map((server) => once(server.close(), 'close')));
-  return ports;
+/** The user's own settings must not point a throwaway server at real state. */
+function cleanEnvironment(): NodeJS.ProcessEnv {
+  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(TACET|OTEL)_/.test(name)));
 }
 
-/** The user's own settings must not point a throwaway server at real state. */
-export function cleanEnvironment(): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(TACET|OTEL)_/.test(name)));
+/** The command that runs a `*.worker` file as a process. */
+export function workerCommand(entry: URL, ...args: string[]): CommandLine {
+  return [process.execPath, ...workerArguments(entry), fileURLToPath(entry), ...args];
+}
+
+/** Runs a command to its end, and returns what it printed. */
+export async function outputOf([program, ...args]: CommandLine): Promise<string> {
+  const { stdout } = await promisify(execFile)(program, args, { env: cleanEnvironment(), timeout: START_TIMEOUT_MS });
+  return stdout.trim();
 }
 
 /** Polls until `condition` holds, and says whether it did in time. A rejection counts as "not yet". */
@@ -41,13 +44,17 @@ export async function until(condition: () => unknown, timeoutMs: number): Promis
 export class Service {
   /** The end of what it has printed since it last started. */
   output = '';
-  readonly #command: readonly [string, ...string[]];
+  readonly command: CommandLine;
   readonly #ready: (output: string) => unknown;
   #child: ChildProcess | undefined;
 
-  constructor(command: readonly [string, ...string[]], ready: (output: string) => unknown) {
-    this.#command = command;
+  constructor(command: CommandLine, ready: (output: string) => unknown) {
+    this.command = command;
     this.#ready = ready;
+  }
+
+  get pid(): number {
+    return this.#child?.pid as number;
   }
 
   get running(): boolean {
@@ -55,7 +62,7 @@ export class Service {
   }
 
   async start(): Promise<void> {
-    const [program, ...args] = this.#command;
+    const [program, ...args] = this.command;
     const child = spawn(program, args, { env: cleanEnvironment(), stdio: ['ignore', 'pipe', 'pipe'] });
     this.#child = child;
     this.output = '';
@@ -69,7 +76,7 @@ export class Service {
     const settled = await until(() => !this.running || this.#ready(this.output), START_TIMEOUT_MS);
     if (settled && this.running) return;
     await this.stop();
-    throw new TacetError('DRILL_SETUP', `${this.#command.join(' ')} did not start:\n${this.output}`);
+    throw new TacetError('DRILL_SETUP', `${this.command.join(' ')} did not start:\n${this.output}`);
   }
 
   signal(signal: NodeJS.Signals): void {

@@ -1,7 +1,7 @@
-import { existsSync, writeFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { freePorts } from '../drills/processes.ts';
-import type { Rig } from './rig.ts';
+import type { Rig } from './index.ts';
+import { freePorts } from './loopback.ts';
 
 /** Starts nginx as a relay to `gatewayUrl`, tuned as an operator would. Resolves to nothing if it is not installed. */
 export async function startNginx(rig: Rig, gatewayUrl: string): Promise<{ url: string; pid: number } | undefined> {
@@ -12,8 +12,8 @@ export async function startNginx(rig: Rig, gatewayUrl: string): Promise<{ url: s
   const [port] = await freePorts(1);
   const gateway = new URL(gatewayUrl);
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${kind};`);
-  writeFileSync(
-    join(rig.dir, 'nginx.conf'),
+  rig.file(
+    'nginx.conf',
     `daemon off; master_process off; pid nginx.pid; error_log stderr;
     events { worker_connections 16384; }
     http {

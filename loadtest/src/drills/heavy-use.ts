@@ -6,13 +6,13 @@ import { type KeyPeriod, parseAddress, periodAt } from '@tacet/shared/directory'
 import { MediaType } from '@tacet/shared/http';
 import { pollFrame, Sealer } from '../bench/cells.ts';
 import type { Callers } from './callers.ts';
-import type { Deployment } from './deployment.ts';
+import type { Fleet } from './fleet.ts';
 import { reasonFor } from './load.ts';
 import { CALL_TIMEOUT_MS, type RawCall, resultOf } from './raw-caller.ts';
 import { type Order, STREAM_CHUNKS } from './tally.ts';
 
 const MB = 1_000_000;
-/** A full drill brings more than the two nodes hold. A short one only shows that each nuisance can be staged. */
+/** A full drill brings more than the two nodes hold. A short one only shows that each heavy use can be staged. */
 const SIZES = {
   full: { answer: 50 * MB, array: 30 * MB, offers: 4400, timedMs: 8000 },
   short: { answer: 2 * MB, array: MB / 2, offers: 100, timedMs: 1000 },
@@ -20,8 +20,14 @@ const SIZES = {
 const SLOW_CALLERS = 6;
 const STOPPED_READERS = 8;
 
+/** A token that was taken ahead of its call, and when its key period ends. */
+interface HeldToken {
+  readonly credential: Uint8Array | undefined;
+  readonly until: number;
+}
+
 /** One caller's legal but heavy use, beside which the others' small calls must go on. */
-interface Nuisance {
+interface HeavyUse {
   readonly name: string;
   /** The small call that it is most likely to get in the way of. Resolves to its milliseconds. */
   small(credential: Uint8Array | undefined): Promise<number>;
@@ -35,7 +41,7 @@ export interface Times {
   readonly p95Ms: number;
 }
 
-/** The times of small calls just before a nuisance, and during it. */
+/** The times of small calls just before a heavy use, and during it. */
 export interface Slowdown {
   readonly beside: string;
   readonly usual: Times;
@@ -44,14 +50,14 @@ export interface Slowdown {
   readonly onTarget: boolean;
 }
 
-/** Stages each nuisance in turn. Every call here that fails, the small and the large, is counted as stopped. */
-export class Nuisances {
+/** Stages each heavy use in turn. Every call here that fails, the small and the large, is counted as stopped. */
+export class HeavyCaller {
   readonly stopped = { count: 0, of: 0 };
   readonly #callers: Callers;
   readonly #relayUrl: string;
   readonly #sizes: (typeof SIZES)['full'];
 
-  constructor(callers: Callers, { addresses }: Deployment, length: keyof typeof SIZES) {
+  constructor(callers: Callers, { addresses }: Fleet, length: keyof typeof SIZES) {
     this.#callers = callers;
     this.#relayUrl = parseAddress(addresses.plain).relay;
     this.#sizes = SIZES[length];
@@ -59,26 +65,26 @@ export class Nuisances {
 
   async stage(onBegin: (name: string) => void): Promise<Slowdown[]> {
     const slowdowns: Slowdown[] = [];
-    for (const nuisance of this.#all()) {
+    for (const use of this.#all()) {
       // Tokens are taken beforehand, and one call goes untimed, so that no time includes a draw or a cold start.
-      const [before, beside] = [await this.#tokensFor(nuisance), await this.#tokensFor(nuisance)];
-      await this.#count(nuisance.small(await this.#callers.raw.token()));
-      const usual = await this.#time(nuisance, before);
-      onBegin(nuisance.name);
-      const end = await nuisance.begin();
-      const during = await this.#time(nuisance, beside);
+      const [before, beside] = [await this.#tokensFor(use), await this.#tokensFor(use)];
+      await this.#count(use.small(await this.#callers.raw.token()));
+      const usual = await this.#time(use, before);
+      onBegin(use.name);
+      const end = await use.begin();
+      const during = await this.#time(use, beside);
       await end();
       const onTarget = during.medianMs <= 3 * usual.medianMs && during.p95Ms <= 3 * usual.p95Ms;
-      slowdowns.push({ beside: nuisance.name, usual, during, onTarget });
+      slowdowns.push({ beside: use.name, usual, during, onTarget });
     }
     return slowdowns;
   }
 
-  #all(): Nuisance[] {
+  #all(): HeavyUse[] {
     const { answer, array } = this.#sizes;
     const { raw, ordered, delegatedSend } = this.#callers;
-    const plain: Pick<Nuisance, 'small' | 'everyMs'> = {
-      small: (credential) => ordered({}, (order) => raw.bystander.time(order, credential)),
+    const plain: Pick<HeavyUse, 'small' | 'everyMs'> = {
+      small: (credential) => ordered({}, (order) => raw.bystander.call('time', order, credential)),
       everyMs: 100,
     };
     return [
@@ -180,18 +186,24 @@ export class Nuisances {
     };
   }
 
-  async #tokensFor({ everyMs }: Nuisance): Promise<(Uint8Array | undefined)[]> {
-    const tokens: (Uint8Array | undefined)[] = [];
-    while (tokens.length * everyMs < this.#sizes.timedMs) tokens.push(await this.#callers.raw.token());
+  async #tokensFor({ everyMs }: HeavyUse): Promise<HeldToken[]> {
+    const { raw } = this.#callers;
+    const tokens: HeldToken[] = [];
+    while (tokens.length * everyMs < this.#sizes.timedMs) {
+      const until = periodAt(raw.link.directory.periods, Date.now())?.end ?? 0;
+      tokens.push({ until, credential: await raw.token() });
+    }
     return tokens;
   }
 
   /** Starts small calls by the clock and not one after another, so that a stall shows in as many as it would delay. */
-  async #time({ small, everyMs }: Nuisance, tokens: readonly (Uint8Array | undefined)[]): Promise<Times> {
+  async #time({ small, everyMs }: HeavyUse, tokens: readonly HeldToken[]): Promise<Times> {
     const times: number[] = [];
     const calls: Promise<unknown>[] = [];
-    for (const token of tokens) {
-      calls.push(this.#count(small(token).then((ms) => times.push(ms))));
+    for (const { credential, until } of tokens) {
+      // A token that has expired meanwhile would count as a call that the heavy caller stopped.
+      const token = Date.now() < until ? Promise.resolve(credential) : this.#callers.raw.token();
+      calls.push(this.#count(token.then(small).then((ms) => times.push(ms))));
       await sleep(everyMs);
     }
     await Promise.all(calls);

@@ -1,27 +1,20 @@
-import { execFile } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { connect } from 'node:net';
-import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { issueCredential, SigningKey } from '@tacet/ca2a/credentials';
 import { workerUrl } from '@tacet/runtime/threads';
 import { GATEWAY_PATH } from '@tacet/shared/http';
-import { startBalancer } from './balancer.ts';
-import { cleanEnvironment, freePorts, Service } from './processes.ts';
-import { type RedisServer, startRedis } from './redis-server.ts';
+import type { Rig } from '../rig/index.ts';
+import { accepts, freePorts, startBalancer } from '../rig/loopback.ts';
+import { type CommandLine, outputOf, type Service, workerCommand } from '../rig/processes.ts';
+import { type RedisServer, startRedis } from '../rig/redis.ts';
 import type { JournalEntry } from './tally.ts';
 
 const CAPABILITY = 'drill';
 
-/** Registers what undoes a step of the setup. */
-export type Defer = (undo: () => unknown) => void;
-
 /** A relay, two gateway nodes behind a load balancer, Redis and an agent: each a process, all on loopback. */
-export interface Deployment {
+export interface Fleet {
   readonly redis: RedisServer;
   /** The settings that open the fleet's store. */
   readonly state: { readonly data: string; readonly redis: string; readonly identityFile: string };
@@ -41,42 +34,37 @@ export interface Deployment {
   administer(...args: string[]): Promise<string>;
 }
 
-/** `tacet` is Node's arguments for the command. */
-export async function deploy(
-  dir: string,
-  tacet: readonly string[],
-  keyPeriod: string,
-  defer: Defer,
-  redisMayLoseWrites = false,
-): Promise<Deployment> {
-  const file = (name: string, content: string | object): string => {
-    writeFileSync(join(dir, name), typeof content === 'string' ? content : JSON.stringify(content), { mode: 0o600 });
-    return join(dir, name);
-  };
-  const service = (port: number, ...args: string[]): Service => {
-    const started = new Service([process.execPath, ...args], () => accepts(port));
-    defer(() => started.stop());
-    return started;
-  };
-  const redis = await startRedis();
-  defer(() => redis.close());
+export interface FleetOptions {
+  /** How to run `tacet`. */
+  readonly tacet: CommandLine;
+  readonly keyPeriod: string;
+  readonly tick: number;
+  readonly redisMayLoseWrites: boolean;
+}
+
+export async function startFleet(
+  rig: Rig,
+  { tacet, keyPeriod, tick, redisMayLoseWrites }: FleetOptions,
+): Promise<Fleet> {
+  const serve = (port: number, command: CommandLine): Promise<Service> => rig.start(command, () => accepts(port));
+  const redis = rig.own(await startRedis());
   const ports = await freePorts(9);
   const [relayPort = 0, agentPort = 0, auditPort = 0, front = 0, mailboxes = 0] = ports;
   const [nodeA = 0, nodeB = 0, mailboxA = 0, mailboxB = 0] = ports.slice(5);
-  defer(await startBalancer(front, [nodeA, nodeB]));
-  defer(await startBalancer(mailboxes, [mailboxA, mailboxB]));
-  const delivered = await startAuditWebhook(auditPort, defer);
+  rig.defer(await startBalancer(front, [nodeA, nodeB]));
+  rig.defer(await startBalancer(mailboxes, [mailboxA, mailboxB]));
+  const delivered = await startAuditWebhook(auditPort, rig);
 
   const [root, caller] = [SigningKey.generate(), SigningKey.generate()];
   const chain = [issueCredential(root, { subject: caller.publicKey, scope: [CAPABILITY] })];
   const state = {
-    data: dir,
+    data: rig.dir,
     redis: redis.url,
     redisMayLoseWrites,
-    identityFile: file('identity.pem', SigningKey.generate().toPem()),
+    identityFile: rig.file('identity.pem', SigningKey.generate().toPem()),
   };
-  const node = (port: number, mailboxPort: number): Service => {
-    const config = file(`node-${port}.json`, {
+  const node = (port: number, mailboxPort: number): Promise<Service> => {
+    const config = rig.file(`node-${port}.json`, {
       ...state,
       port,
       relayUrl: `${origin(relayPort)}/ohttp`,
@@ -84,28 +72,26 @@ export async function deploy(
       auditUrl: origin(auditPort),
       drainTimeout: '2s',
       keyPeriod,
-      tick: 100,
+      tick,
       agents: {
         plain: origin(agentPort),
         guarded: { url: origin(agentPort), ca2a: { trustedRoots: [root.publicKey], allow: [CAPABILITY] } },
       },
     });
-    return service(port, ...tacet, 'gateway', '--config', config);
+    return serve(port, [...tacet, 'gateway', '--config', config]);
   };
-  const nodes = [node(nodeA, mailboxA), node(nodeB, mailboxB)] as const;
   const relayConfig = { port: relayPort, gateway: origin(front) + GATEWAY_PATH, clientRate: 0, cacheFloor: '500ms' };
-  const relay = service(relayPort, ...tacet, 'relay', '--config', file('relay.json', relayConfig));
-  const journal = file('journal', '');
-  const agentScript = fileURLToPath(workerUrl('./agent.worker', import.meta.url));
-  const agent = service(agentPort, ...process.execArgv, agentScript, String(agentPort), journal);
-  await agent.start();
-  await Promise.all([...nodes, relay].map((each) => each.start()));
+  const journal = rig.file('journal', '');
+  const agentEntry = workerUrl('./agent.worker', import.meta.url);
+  const agent = await serve(agentPort, workerCommand(agentEntry, String(agentPort), journal));
+  const [relay, ...nodes] = await Promise.all([
+    serve(relayPort, [...tacet, 'relay', '--config', rig.file('relay.json', relayConfig)]),
+    node(nodeA, mailboxA),
+    node(nodeB, mailboxB),
+  ]);
 
-  const stateFile = file('state.json', state);
-  const administer = async (...args: string[]): Promise<string> => {
-    const command = [...tacet, ...args, '--config', stateFile];
-    return (await promisify(execFile)(process.execPath, command, { env: cleanEnvironment() })).stdout.trim();
-  };
+  const stateFile = rig.file('state.json', state);
+  const administer = (...args: string[]): Promise<string> => outputOf([...tacet, ...args, '--config', stateFile]);
   const [plain, account] = await Promise.all([administer('address', 'plain'), administer('account', 'add', 'drill')]);
   return {
     redis,
@@ -115,7 +101,11 @@ export async function deploy(
     agent,
     addresses: { plain, guarded: plain.replace('agent=plain', 'agent=guarded') },
     account,
-    delegation: { key: file('caller.pem', caller.toPem()), chain: file('chain.json', chain), capability: CAPABILITY },
+    delegation: {
+      key: rig.file('caller.pem', caller.toPem()),
+      chain: rig.file('chain.json', chain),
+      capability: CAPABILITY,
+    },
     delivered,
     journal: () => JSON.parse(`[${readFileSync(journal, 'utf8').split('\n').slice(0, -1)}]`),
     releaseAnswers: () => fetch(origin(agentPort), { method: 'DELETE' }),
@@ -125,14 +115,7 @@ export async function deploy(
 
 const origin = (port: number): string => `http://127.0.0.1:${port}`;
 
-async function accepts(port: number): Promise<boolean> {
-  const socket = connect(port, '127.0.0.1');
-  await once(socket, 'connect');
-  socket.destroy();
-  return true;
-}
-
-async function startAuditWebhook(port: number, defer: Defer): Promise<Set<string>> {
+async function startAuditWebhook(port: number, rig: Rig): Promise<Set<string>> {
   const delivered = new Set<string>();
   const server = createServer(async (request, response) => {
     const record = (await json(request).catch(() => undefined)) as { record_id: string } | undefined;
@@ -140,6 +123,6 @@ async function startAuditWebhook(port: number, defer: Defer): Promise<Set<string
     response.writeHead(record ? 204 : 400).end();
   });
   await once(server.listen(port, '127.0.0.1'), 'listening');
-  defer(() => server.close().closeAllConnections());
+  rig.defer(() => server.close().closeAllConnections());
   return delivered;
 }
