@@ -11,7 +11,7 @@ import { type Score, score } from '../src/testbed/observe/score.ts';
 import { captureRatio, interval } from '../src/testbed/observe/statistics.ts';
 import { seededRandom } from '../src/testbed/random.ts';
 import { generateWorkflows } from '../src/testbed/workload/generate.ts';
-import { drawPopulation, PUBLISHED_POPULATION } from '../src/testbed/workload/population.ts';
+import { PUBLISHED_POPULATION, pickPopulation } from '../src/testbed/workload/population.ts';
 
 test('the forest agrees with ml-random-forest where classes overlap', () => {
   const random = seededRandom('forest');
@@ -48,7 +48,7 @@ describe('the published experiment', () => {
   });
 
   test('a seed fixes the workload', () => {
-    const generate = (seed: number) => generateWorkflows(drawPopulation(seededRandom(seed)), 2, seededRandom(seed));
+    const generate = (seed: number) => generateWorkflows(pickPopulation(seededRandom(seed)), 2, seededRandom(seed));
     expect(generate(1)).toEqual(generate(1));
     expect(generate(1)).not.toEqual(generate(2));
   });

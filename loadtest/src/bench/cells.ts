@@ -19,7 +19,7 @@ import type { KeyPeriod } from '@tacet/shared/directory';
 import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 import { AGENT } from './deployment.ts';
 import type { Shot } from './load.ts';
-import { benchError } from './rig.ts';
+import { benchError } from './scenario.ts';
 
 export interface Cell extends Shot {
   open(response: Uint8Array): Uint8Array;

@@ -4,8 +4,8 @@ import { TRUNK_PROTOCOL } from '@tacet/shared/http';
 import { decodeTrunkReply, encodeTrunkCell } from '@tacet/shared/trunk';
 import { WebSocket } from 'ws';
 import type { Shot } from './load.ts';
-import { benchError } from './rig.ts';
 import { quantile } from './rows.ts';
+import { benchError } from './scenario.ts';
 
 const PATIENCE_MS = 10_000;
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MediaType } from '@tacet/shared/http';
 import { type Dispatcher, Pool } from 'undici';
-import { benchError } from './rig.ts';
+import { benchError } from './scenario.ts';
 
 export const TICK_MS = 100;
 /** The covered clients that one gateway core is meant to serve. */

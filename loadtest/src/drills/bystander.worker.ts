@@ -17,7 +17,7 @@ serveThread<Bystander>({
     const began = performance.now();
     const request = requestFor({ order, credential, signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
     await resultOf(link.call(request)).catch((error: unknown) => {
-      throw new TacetError(reasonFor(error) as TacetError['code'], 'A small call failed.');
+      throw TacetError.passOn(reasonFor(error), 'A small call failed.');
     });
     return performance.now() - began;
   },

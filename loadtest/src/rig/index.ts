@@ -5,7 +5,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import type { TacetError } from '@tacet/shared/errors';
+import type { ErrorCode } from '@tacet/shared/errors';
 import { type CommandLine, Service } from './processes.ts';
 import { type Methods, startThread, type Thread } from './threads.ts';
 
@@ -59,7 +59,7 @@ export class Rig extends Cleanup {
   }
 
   /** Starts a worker that calls `serveThread`. Its failures keep their own codes unless `code` is given. */
-  thread<T extends Methods<T>>(entry: URL, code?: TacetError['code']): Thread<T> {
+  thread<T extends Methods<T>>(entry: URL, code?: ErrorCode): Thread<T> {
     return this.own(startThread<T>(entry, code));
   }
 

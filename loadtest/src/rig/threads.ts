@@ -1,7 +1,7 @@
 /** Calls between threads, for the parts of a run whose work must not delay the clients' thread. */
 import { type MessagePort, parentPort, Worker } from 'node:worker_threads';
 import { type Channel, connectRpc, workerArguments } from '@tacet/runtime/threads';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, messageOf, TacetError } from '@tacet/shared/errors';
 
 export type Methods<T> = { [Name in keyof T]: (...args: never[]) => Promise<unknown> };
 
@@ -11,7 +11,7 @@ export interface Thread<T extends Methods<T>> {
   close(): Promise<void>;
 }
 
-export function startThread<T extends Methods<T>>(entry: URL, code?: TacetError['code']): Thread<T> {
+export function startThread<T extends Methods<T>>(entry: URL, code?: ErrorCode): Thread<T> {
   const worker = new Worker(entry, { execArgv: workerArguments(entry) });
   const thread = connectRpc<{ call(name: keyof T, args: unknown[]): Promise<never> }>(channelOf(worker), {});
   let death: unknown;

@@ -23,7 +23,7 @@ interface SendRequest {
   readonly params?: { message?: { parts?: { text?: string }[] } };
 }
 
-interface Script {
+interface Expected {
   readonly call: Call;
   marks?: string[];
   seen?: SeenCall;
@@ -31,7 +31,7 @@ interface Script {
 
 /** An agent on the official SDK that plays the part of every agent and of the registry, and notes what it is sent. */
 export class ScriptedAgents implements AgentExecutor {
-  readonly #scripts = new Map<string, Script>();
+  readonly #scripts = new Map<string, Expected>();
   readonly #connections = new WeakMap<object, string>();
 
   /** Resolves to its URL for the gateway, and to that for direct callers. */

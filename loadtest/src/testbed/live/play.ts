@@ -8,10 +8,10 @@ import type { Call, Recording, TraceEvent } from '../model.ts';
 import { openCaller, type Setting } from './callers.ts';
 import { filler } from './content.ts';
 
-export type Part = Omit<Setting, 'tapped' | 'defer'>;
+export type Assignment = Omit<Setting, 'tapped' | 'defer'>;
 
 /** Runs one workflow on a new client, and gathers what each vantage point saw of it. */
-export async function play(part: Part, signal: AbortSignal): Promise<Recording> {
+export async function play(part: Assignment, signal: AbortSignal): Promise<Recording> {
   const { deployment, workflow, profile } = part;
   const taps: { url: string; endpoint: string | undefined }[] = [];
   const releases: (() => Promise<void>)[] = [];

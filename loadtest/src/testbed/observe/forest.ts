@@ -20,7 +20,7 @@ export interface ForestOptions {
 /** Gives the share of the votes for each class. */
 export type Forest = (row: ArrayLike<number>) => Float64Array;
 
-interface Column {
+interface SortedFeature {
   readonly feature: number;
   readonly bins: Uint8Array;
   /** A value is in bin b or below if it is at most `cuts[b]`. */
@@ -56,7 +56,7 @@ export function trainForest(
   };
 }
 
-function toColumn(rows: readonly ArrayLike<number>[], feature: number): Column {
+function toColumn(rows: readonly ArrayLike<number>[], feature: number): SortedFeature {
   const values = new Float64Array(rows.length);
   for (let i = 0; i < rows.length; i++) values[i] = rows[i]![feature]!;
   const sorted = values.slice().sort();
@@ -82,7 +82,7 @@ function toColumn(rows: readonly ArrayLike<number>[], feature: number): Column {
 
 /** Holds the buffers that all the trees of a forest share. */
 class Grower {
-  readonly #columns: Column[];
+  readonly #columns: SortedFeature[];
   readonly #labels: Uint8Array;
   readonly #options: ForestOptions;
   readonly #sorted: Int32Array;
@@ -91,7 +91,7 @@ class Grower {
   #weights: Uint16Array = new Uint16Array();
   #rows = new Int32Array();
 
-  constructor(columns: Column[], labels: Uint8Array, options: ForestOptions) {
+  constructor(columns: SortedFeature[], labels: Uint8Array, options: ForestOptions) {
     this.#columns = columns;
     this.#labels = labels;
     this.#options = options;
@@ -131,12 +131,12 @@ class Grower {
     to: number,
     counts: Float64Array,
     total: number,
-  ): { column: Column; bin: number } | undefined {
+  ): { column: SortedFeature; bin: number } | undefined {
     const columns = this.#columns;
     const [sorted, left, labels, weights] = [this.#sorted, this.#left, this.#labels, this.#weights];
     let squares = 0;
     for (const count of counts) squares += count * count;
-    let best: Column | undefined;
+    let best: SortedFeature | undefined;
     let bestBin = 0;
     let bestPurity = 0;
     const wanted = Math.sqrt(columns.length);
@@ -172,7 +172,7 @@ class Grower {
     return best && { column: best, bin: bestBin };
   }
 
-  #sortBy({ bins, cuts }: Column, from: number, to: number): void {
+  #sortBy({ bins, cuts }: SortedFeature, from: number, to: number): void {
     const rows = this.#rows;
     const sorted = this.#sorted;
     if (to - from < SMALL_NODE) {

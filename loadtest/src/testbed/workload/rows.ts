@@ -6,7 +6,7 @@ const OPTIONAL = ['client', 'run', 'peer', 'capability'] as const;
 export type Column = (typeof REQUIRED)[number] | (typeof OPTIONAL)[number];
 
 /** One message of a trace file, still as text. A value that is missing is empty. */
-export interface Row {
+export interface TraceRow {
   readonly line: number;
   readonly values: Readonly<Record<Column, string>>;
 }
@@ -21,7 +21,7 @@ export function badLine(line: number, cause: string): TacetError {
 }
 
 /** The rows of JSON Lines, or of CSV as spreadsheets save it. */
-export function parseRows(text: string): Row[] {
+export function parseRows(text: string): TraceRow[] {
   const lines = text.split(/\r\n|\r|\n/);
   if (/^\s*\[\s*[{\]]/.test(text)) throw badLine(1, 'this is a JSON array. Write one object on each line instead.');
   if (text.trim() === '') throw badLine(1, 'the file is empty.');
@@ -30,9 +30,9 @@ export function parseRows(text: string): Row[] {
 
 const columnName = (text: string): string => text.trim().toLowerCase();
 
-function toRow(line: number, names: readonly string[], cells: readonly string[]): Row {
+function toRow(line: number, names: readonly string[], cells: readonly string[]): TraceRow {
   const entries = COLUMNS.map((column) => [column, cells[names.indexOf(column)]?.trim().normalize() ?? '']);
-  const values = Object.fromEntries(entries) as Row['values'];
+  const values = Object.fromEntries(entries) as TraceRow['values'];
   const missing = REQUIRED.find((column) => values[column] === '');
   if (missing) throw badLine(line, `it has no ${missing}. Every message needs: ${REQUIRED.join(', ')}.`);
   return { line, values };
@@ -43,7 +43,7 @@ function checkDistinct(line: number, names: readonly string[]): void {
   if (twice) throw badLine(line, `"${twice}" is there twice. Remove one.`);
 }
 
-function jsonRows(lines: readonly string[]): Row[] {
+function jsonRows(lines: readonly string[]): TraceRow[] {
   return lines.flatMap((text, index) => {
     if (text.trim() === '') return [];
     let entries: [string, unknown][];
@@ -85,10 +85,10 @@ function findHeader(lines: readonly string[]): Header {
   throw badLine(best.index + 1, `the header lacks ${best.missing.join(', ')}. It needs: ${REQUIRED.join(', ')}.`);
 }
 
-function csvRows(lines: readonly string[]): Row[] {
+function csvRows(lines: readonly string[]): TraceRow[] {
   const { index, delimiter, names } = findHeader(lines);
   checkDistinct(index + 1, names);
-  const rows: Row[] = [];
+  const rows: TraceRow[] = [];
   let width: number | undefined;
   // The lines above are blanked, not cut, so that the parser's line numbers are the file's.
   const body = lines.map((text, i) => (i > index ? text : '')).join('\n');

@@ -2,7 +2,7 @@ import { readText } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
 import type { Call, Workflow } from '../model.ts';
 import { groupBy } from '../numbers.ts';
-import { badLine, type Column, parseRows, type Row } from './rows.ts';
+import { badLine, type Column, parseRows, type TraceRow } from './rows.ts';
 
 const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
 const MAX_WORKFLOW_SECONDS = 3600;
@@ -18,7 +18,7 @@ const DIRECTIONS = new Map([
   ['s2c', false],
 ]);
 
-interface Message extends Row {
+interface Message extends TraceRow {
   readonly seconds: number;
   readonly up: boolean;
   readonly size: number;
@@ -51,7 +51,7 @@ export function parseWorkflows(text: string): Workflow[] {
 const quote = (text: string): string => JSON.stringify(text.slice(0, 60));
 
 /** A comma in a time is a decimal mark only if the file shows that it cannot be a thousands separator. */
-function checkDecimalMark(rows: readonly Row[]): void {
+function checkDecimalMark(rows: readonly TraceRow[]): void {
   const commas = rows.filter(({ values }) => values.time.includes(','));
   const [first] = commas;
   if (!first) return;
@@ -64,7 +64,7 @@ function checkDecimalMark(rows: readonly Row[]): void {
 }
 
 /** `Refund` and `refund` may be one class or two, and a wrong guess would change the scores unseen. */
-function checkSpelling(rows: readonly Row[], column: Column): void {
+function checkSpelling(rows: readonly TraceRow[], column: Column): void {
   for (const [first, ...rest] of groupBy(rows, ({ values }) => values[column].toLowerCase()).values()) {
     const other = rest.find(({ values }) => values[column] !== first?.values[column]);
     if (!first || !other) continue;
@@ -75,7 +75,7 @@ function checkSpelling(rows: readonly Row[], column: Column): void {
 
 const toNumber = (text: string): number => (NUMBER.test(text) ? Number(text.replace(',', '.')) : Number.NaN);
 
-function toMessage(row: Row): Message {
+function toMessage(row: TraceRow): Message {
   const { time, direction, size: sizeText } = row.values;
   const seconds = toNumber(time);
   if (!Number.isFinite(seconds)) throw badLine(row.line, `the time ${quote(time)} is not a number of seconds.`);
