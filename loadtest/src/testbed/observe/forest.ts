@@ -8,7 +8,8 @@ const BINS = 256;
 /** Below this many rows an insertion sort is cheaper than clearing the counts. */
 const SMALL_NODE = 48;
 
-type Tree = { feature: number; threshold: number; left: Tree; right: Tree } | { shares: Float64Array };
+type DecisionTree =
+  { feature: number; threshold: number; left: DecisionTree; right: DecisionTree } | { shares: Float64Array };
 
 export interface ForestOptions {
   /** Labels run from 0 to one less than this, and it is at most 256. */
@@ -20,7 +21,7 @@ export interface ForestOptions {
 /** Gives the share of the votes for each class. */
 export type Forest = (row: ArrayLike<number>) => Float64Array;
 
-interface SortedFeature {
+interface BinnedFeature {
   readonly feature: number;
   readonly bins: Uint8Array;
   /** A value is in bin b or below if it is at most `cuts[b]`. */
@@ -56,7 +57,7 @@ export function trainForest(
   };
 }
 
-function toColumn(rows: readonly ArrayLike<number>[], feature: number): SortedFeature {
+function toColumn(rows: readonly ArrayLike<number>[], feature: number): BinnedFeature {
   const values = new Float64Array(rows.length);
   for (let i = 0; i < rows.length; i++) values[i] = rows[i]![feature]!;
   const sorted = values.slice().sort();
@@ -82,7 +83,7 @@ function toColumn(rows: readonly ArrayLike<number>[], feature: number): SortedFe
 
 /** Holds the buffers that all the trees of a forest share. */
 class Grower {
-  readonly #columns: SortedFeature[];
+  readonly #columns: BinnedFeature[];
   readonly #labels: Uint8Array;
   readonly #options: ForestOptions;
   readonly #sorted: Int32Array;
@@ -91,7 +92,7 @@ class Grower {
   #weights: Uint16Array = new Uint16Array();
   #rows = new Int32Array();
 
-  constructor(columns: SortedFeature[], labels: Uint8Array, options: ForestOptions) {
+  constructor(columns: BinnedFeature[], labels: Uint8Array, options: ForestOptions) {
     this.#columns = columns;
     this.#labels = labels;
     this.#options = options;
@@ -99,13 +100,13 @@ class Grower {
     this.#left = new Float64Array(options.classes);
   }
 
-  grow(weights: Uint16Array): Tree {
+  grow(weights: Uint16Array): DecisionTree {
     this.#weights = weights;
     this.#rows = Int32Array.from(range(weights.length).filter((row) => weights[row]! > 0));
     return this.#node(0, this.#rows.length);
   }
 
-  #node(from: number, to: number): Tree {
+  #node(from: number, to: number): DecisionTree {
     const rows = this.#rows;
     const counts = new Float64Array(this.#options.classes);
     let total = 0;
@@ -131,12 +132,12 @@ class Grower {
     to: number,
     counts: Float64Array,
     total: number,
-  ): { column: SortedFeature; bin: number } | undefined {
+  ): { column: BinnedFeature; bin: number } | undefined {
     const columns = this.#columns;
     const [sorted, left, labels, weights] = [this.#sorted, this.#left, this.#labels, this.#weights];
     let squares = 0;
     for (const count of counts) squares += count * count;
-    let best: SortedFeature | undefined;
+    let best: BinnedFeature | undefined;
     let bestBin = 0;
     let bestPurity = 0;
     const wanted = Math.sqrt(columns.length);
@@ -172,7 +173,7 @@ class Grower {
     return best && { column: best, bin: bestBin };
   }
 
-  #sortBy({ bins, cuts }: SortedFeature, from: number, to: number): void {
+  #sortBy({ bins, cuts }: BinnedFeature, from: number, to: number): void {
     const rows = this.#rows;
     const sorted = this.#sorted;
     if (to - from < SMALL_NODE) {

@@ -17,7 +17,7 @@ import type { World } from './world.ts';
 
 interface Served {
   readonly buffers: GatewayCall;
-  /** Told when there may be more to draw. */
+  /** Told when there may be more to fetch. */
   readonly watchers: Set<() => void>;
 }
 
@@ -38,7 +38,7 @@ export class ScriptedCalls {
     this.#scripts.set(nameOf(callId), script);
   }
 
-  /** Answers at the engine's deadline, or a prompt frame as soon as there is something to draw. */
+  /** Answers at the engine's deadline, or a prompt frame as soon as there is something to fetch. */
   ask({ frame: bytes, cell, until }: CellFrame, answer: Answer): void {
     const frame = decodeFrame(bytes);
     if (!frame) return;
@@ -49,15 +49,15 @@ export class ScriptedCalls {
       return;
     }
     const { buffers, watchers } = served;
-    const draw = (): void => {
+    const reply = (): void => {
       cancel();
       watchers.delete(hurry);
       answer(encodeReplyFrame(buffers.fetch(capacity, frame.gap?.offset, frame.gap?.length), capacity));
     };
     const hurry = (): void => {
-      if (!buffers.requestComplete || buffers.canFetch(1, frame.gap?.offset)) draw();
+      if (!buffers.requestComplete || buffers.canFetch(1, frame.gap?.offset)) reply();
     };
-    const cancel = this.#world.clock.at(until, draw);
+    const cancel = this.#world.clock.at(until, reply);
     if (!frame.prompt) return;
     watchers.add(hurry);
     hurry();
@@ -74,15 +74,15 @@ export class ScriptedCalls {
     let offset = frames[0]?.gap?.offset ?? 0;
     let ended = false;
     const flush = (): void => {
-      const drawn: ReplyFrame[] = [];
-      while (!ended && drawn.length < RUN_BURST.down && served.buffers.canFetch(1, offset)) {
+      const fetched: ReplyFrame[] = [];
+      while (!ended && fetched.length < RUN_BURST.down && served.buffers.canFetch(1, offset)) {
         const frame = served.buffers.fetch(RUN_CAPACITY, offset);
-        drawn.push(frame);
+        fetched.push(frame);
         if (frame.kind === 'data') offset += frame.data.length;
         ended = frame.kind !== 'data' || frame.end;
       }
-      if (drawn.length === 0) return;
-      burst(drawn, paddedBurst(drawn.length), ended);
+      if (fetched.length === 0) return;
+      burst(fetched, paddedBurst(fetched.length), ended);
       clock.at(nextBeat(clock.now() + 1), flush);
     };
     served.watchers.add(() => clock.at(nextBeat(clock.now()), flush));
