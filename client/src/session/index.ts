@@ -171,7 +171,7 @@ export class JsonSession implements Lifecycle {
     await Promise.allSettled(clients.map((client) => client.openLink()));
     await Promise.allSettled(clients.map((client) => client.openWallet()));
     const among = (codes: ErrorCode[], fault: unknown): boolean =>
-      fault instanceof TacetError && codes.includes(fault.code);
+      fault instanceof TacetError && codes.some((code) => code === fault.code);
     const goesOn = this.#links.length > 0 || (outlastsOutage && clients.some(({ fault }) => among(OUTAGES, fault)));
     for (const { fault } of clients) {
       if (fault && (oneShot || !goesOn || !among(REMOTE_FAULTS, fault))) throw fault;

@@ -7,7 +7,7 @@ import type { Stock } from './stock.ts';
 import type { KeySet, WalletStore } from './store.ts';
 
 export const hasCode = (error: unknown, ...codes: ErrorCode[]): boolean =>
-  error instanceof TacetError && codes.includes(error.code);
+  error instanceof TacetError && codes.some((code) => code === error.code);
 
 export interface IssuanceOptions {
   readonly issuer: IssuerClient;
