@@ -14,8 +14,8 @@ import { type Order, STREAM_CHUNKS } from './tally.ts';
 const MB = 1_000_000;
 /** A full drill brings more than the two nodes hold. A short one only shows that each heavy use can be staged. */
 const SIZES = {
-  full: { answer: 50 * MB, array: 30 * MB, offers: 4400, timedMs: 8000 },
-  short: { answer: 2 * MB, array: MB / 2, offers: 100, timedMs: 1000 },
+  full: { answer: 50 * MB, event: 2 * MB, array: 30 * MB, offers: 4400, timedMs: 8000 },
+  short: { answer: MB, event: MB / 5, array: MB / 2, offers: 100, timedMs: 400 },
 };
 const SLOW_CALLERS = 6;
 const STOPPED_READERS = 8;
@@ -145,7 +145,7 @@ export class HeavyCaller {
   }
 
   async #stopReading(): Promise<() => unknown> {
-    const bytes = Math.min(2 * MB, this.#sizes.answer / 2);
+    const bytes = this.#sizes.event;
     const readAll = async (reply: Promise<CallReply>, least: number): Promise<void> => {
       let read = 0;
       for await (const piece of (await reply).body) read += piece.length;
