@@ -3,13 +3,14 @@
 import { randomUUID } from 'node:crypto';
 import { appendFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
-import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { decodeHandle, HANDLE_HEADER } from '@tacet/ca2a/extension';
 import { type JournalEntry, type Order, STREAM_CHUNKS } from './tally.ts';
 
 const CHUNK_GAP_MS = 40;
 const PUSH_TRIES = 100;
+const FILL = '<fill>';
+const FILLER = Buffer.alloc(256 * 1024, 'x');
 
 const [port = '', journal = ''] = process.argv.slice(2);
 const note = (entry: JournalEntry): void => appendFileSync(journal, `${JSON.stringify(entry)}\n`);
@@ -41,10 +42,22 @@ async function push(url: string, events: readonly object[], call: string): Promi
   }
 }
 
-/** Parsing millions of numbers would stall this agent, and the drill would blame the gateway for it. */
-function withoutNumbers(body: string): string {
-  const start = body.indexOf('"data":[');
+/** Drops bulk numbers as they come. Parsing them would stall this agent, and the drill would blame the gateway for it. */
+async function withoutNumbers(request: IncomingMessage): Promise<string> {
+  let body = '';
+  let start = -1;
+  for await (const chunk of request as AsyncIterable<Buffer>) {
+    if (start < 0 || body.includes(']', start) || chunk.includes(']')) body += chunk.toString('latin1');
+    start = body.indexOf('"data":[');
+  }
   return start < 0 ? body : `${body.slice(0, start)}"data":[${body.slice(body.indexOf(']', start))}`;
+}
+
+/** Puts `bytes` of text in place of `FILL`, without building it, for the same reason. */
+function filled(text: string, bytes = 1): (string | Buffer)[] {
+  const [before = '', after = ''] = text.split(FILL);
+  const length = Math.ceil(bytes / FILLER.length);
+  return [before, ...Array.from({ length }, (_, at) => FILLER.subarray(0, bytes - at * FILLER.length)), after];
 }
 
 const released = (): Promise<void> => new Promise((release) => held.push(release));
@@ -56,7 +69,11 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
     for (const release of held.splice(0)) release();
     return void response.writeHead(204, { connection: 'close' }).end();
   }
-  const { id, method, params } = JSON.parse(withoutNumbers(await text(request)));
+  const { id, method, params } = JSON.parse(await withoutNumbers(request));
+  const answer = (result: object): string => JSON.stringify({ jsonrpc: '2.0', id, result });
+  // After an outage a client asks for its task, and its later events wait for the answer. This agent's tasks end at once.
+  if (method === 'GetTask')
+    return void response.end(answer({ id: params.id, status: { state: 'TASK_STATE_COMPLETED' } }));
   const order: Order = JSON.parse(params.message.parts[0].text);
   const handle = request.headers[HANDLE_HEADER];
   note({ ...order, record: handle && decodeHandle(String(handle)).records.at(-1)?.record_id });
@@ -67,13 +84,18 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
   const task = ({ status }: typeof working, artifacts: object[] = []): object => ({
     task: { id: ids.taskId, contextId: ids.contextId, status, artifacts },
   });
-  const artifactOf = (artifactId: string): object => ({ artifactId, parts: [{ text: 'x'.repeat(order.bytes ?? 1) }] });
-  const answer = (result: object): string => JSON.stringify({ jsonrpc: '2.0', id, result });
+  const artifactOf = (artifactId: string): object => ({ artifactId, parts: [{ text: FILL }] });
 
   if (method === 'SendMessage') {
     const webhook = params.configuration?.taskPushNotificationConfig?.url;
     if (order.held) await released();
-    response.end(answer(task(webhook ? working : completed, [artifactOf('answer')])));
+    const pieces = filled(answer(task(webhook ? working : completed, [artifactOf('answer')])), order.bytes);
+    response.setHeader(
+      'content-length',
+      pieces.reduce((sum, piece) => sum + Buffer.byteLength(piece), 0),
+    );
+    for (const piece of pieces) response.write(piece);
+    response.end();
     if (webhook) await push(webhook, [working, working, completed], order.ran);
     return;
   }
@@ -82,7 +104,7 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
   for (const artifactId of STREAM_CHUNKS) {
     await sleep(CHUNK_GAP_MS);
     const artifactUpdate = { ...ids, artifact: artifactOf(artifactId) };
-    response.write(`data: ${answer({ artifactUpdate })}\n\n`);
+    for (const piece of filled(`data: ${answer({ artifactUpdate })}\n\n`, order.bytes)) response.write(piece);
     if (order.held && artifactId === STREAM_CHUNKS[0]) await released();
   }
   response.end(`data: ${answer({ statusUpdate: completed })}\n\n`);

@@ -175,18 +175,22 @@ function doubleSpender(
   const spend = (credential: Uint8Array | undefined, token: string): Promise<void> =>
     ordered({ token }, (order) => resultOf(raw.call({ order, credential, ...limited() })));
 
+  async function offerTwice(): Promise<void> {
+    const credential = await raw.token();
+    const token = randomUUID();
+    const offer = (): Promise<void> => spend(credential, token);
+    reusedTokens.add(token);
+    offers.push(offer);
+    const outcomes = await Promise.allSettled([offer(), offer()]);
+    const faults = outcomes.flatMap((outcome) => (outcome.status === 'rejected' ? [outcome.reason] : []));
+    if (faults.length === outcomes.length) throw faults.find(({ code }) => code !== 'TOKEN_SPENT') ?? faults[0];
+  }
+
   return {
     reusedTokens,
-    async makeCall(): Promise<void> {
-      const credential = await raw.token();
-      const token = randomUUID();
-      const offer = (): Promise<void> => spend(credential, token);
-      reusedTokens.add(token);
-      offers.push(offer);
-      const outcomes = await Promise.allSettled([offer(), offer()]);
-      const faults = outcomes.flatMap((outcome) => (outcome.status === 'rejected' ? [outcome.reason] : []));
-      if (faults.length === outcomes.length) throw faults.find(({ code }) => code !== 'TOKEN_SPENT') ?? faults[0];
-    },
+    // A token that was in hand when the keys were retired is replaced, as the library does for its callers.
+    makeCall: () =>
+      offerTwice().catch((error) => (reasonFor(error) === 'TOKEN_EXPIRED' ? offerTwice() : Promise.reject(error))),
     remember(): () => Promise<unknown> {
       offers.splice(0, offers.length - TOKENS_BEFORE_FAULT);
       return () => Promise.allSettled(offers.map((offer) => offer()));

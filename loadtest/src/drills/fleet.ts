@@ -6,9 +6,10 @@ import { issueCredential, SigningKey } from '@tacet/ca2a/credentials';
 import { workerUrl } from '@tacet/runtime/threads';
 import { GATEWAY_PATH } from '@tacet/shared/http';
 import type { Rig } from '../rig/index.ts';
-import { accepts, freePorts, startBalancer } from '../rig/loopback.ts';
+import { accepts, freePorts } from '../rig/loopback.ts';
 import { type CommandLine, outputOf, type Service, workerCommand } from '../rig/processes.ts';
 import { type RedisServer, startRedis } from '../rig/redis.ts';
+import type { Balancer } from './balancer.worker.ts';
 import type { JournalEntry } from './tally.ts';
 
 const CAPABILITY = 'drill';
@@ -51,8 +52,9 @@ export async function startFleet(
   const ports = await freePorts(9);
   const [relayPort = 0, agentPort = 0, auditPort = 0, front = 0, mailboxes = 0] = ports;
   const [nodeA = 0, nodeB = 0, mailboxA = 0, mailboxB = 0] = ports.slice(5);
-  rig.defer(await startBalancer(front, [nodeA, nodeB]));
-  rig.defer(await startBalancer(mailboxes, [mailboxA, mailboxB]));
+  const balancer = rig.thread<Balancer>(workerUrl('./balancer.worker', import.meta.url));
+  await balancer.call('listen', front, [nodeA, nodeB]);
+  await balancer.call('listen', mailboxes, [mailboxA, mailboxB]);
   const delivered = await startAuditWebhook(auditPort, rig);
 
   const [root, caller] = [SigningKey.generate(), SigningKey.generate()];

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { Server } from 'node:http';
-import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
+import { type AddressInfo, connect, createServer } from 'node:net';
 
 /** Loopback ports that are free now, below the range that outgoing connections use while a server is down. */
 export async function freePorts(count: number): Promise<number[]> {
@@ -27,34 +27,4 @@ export async function accepts(port: number): Promise<boolean> {
   await once(socket, 'connect');
   socket.destroy();
   return true;
-}
-
-/** A TCP load balancer on loopback: each connection goes to the next port that accepts it. Returns its `close`. */
-export async function startBalancer(port: number, backends: readonly number[]): Promise<() => void> {
-  const sockets = new Set<Socket>();
-  const track = (socket: Socket): Socket => {
-    sockets.add(socket);
-    return socket.on('error', () => {}).on('close', () => sockets.delete(socket));
-  };
-  let turn = 0;
-
-  async function pass(near: Socket): Promise<void> {
-    const first = turn++ % backends.length;
-    for (const backend of [...backends.slice(first), ...backends.slice(0, first)]) {
-      const far = track(connect({ host: '127.0.0.1', port: backend, noDelay: true }));
-      if (!(await once(far, 'connect').catch(() => false))) continue;
-      if (near.destroyed) return void far.destroy();
-      near.on('close', () => far.destroy()).pipe(far);
-      far.on('error', () => near.destroy()).pipe(near);
-      return;
-    }
-    near.destroy();
-  }
-
-  const server = createServer({ noDelay: true }, (near) => void pass(track(near)));
-  await once(server.listen(port, '127.0.0.1'), 'listening');
-  return () => {
-    server.close();
-    for (const socket of sockets) socket.destroy();
-  };
 }
