@@ -240,3 +240,22 @@ it('a fleet takes a webhook only once it has a mailbox URL, and says so before t
   const balancer = await mockAgent((_, response) => response.end());
   expect((await send({ url: balancer.url })).result.task).toBeDefined();
 });
+
+it('an event that lands while its mailbox is being closed is either read or refused', async () => {
+  let before: { delete?: () => Promise<unknown>; append?: () => Promise<unknown> } = {};
+  const delayed = (store: any, name: 'delete' | 'append') =>
+    replacing(name, async (...args: unknown[]) => {
+      const first = before[name];
+      if (first) before = {};
+      await first?.();
+      return store[name](...args);
+    })(store);
+  const { gateway, credential, hook, ack } = await start({
+    wrap: (store: any) => delayed(delayed(store, 'delete'), 'append'),
+  });
+  before = { delete: async () => expect(await post(hook, update(0))).toBe(204) };
+  expect((await ack('before=0&close=1')).status).toBe(202);
+  expect((await (await reader(gateway, credential))()).body).toBe(update(0));
+  before = { append: async () => expect((await ack('before=1&close=1')).status).toBe(204) };
+  expect(await post(hook, update(1))).toBe(404);
+});

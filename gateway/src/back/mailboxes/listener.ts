@@ -109,6 +109,8 @@ export function mailboxUrlOf({ host, url }: MailboxConfig, insecureHttp: boolean
 
 type Outcome = readonly [status: number, detail?: string];
 
+const NO_MAILBOX: Outcome = [404, 'There is no such mailbox: it was closed or has expired.'];
+
 /** The agents' side of mailboxes: a webhook that answers 2xx only for an event that is durable. */
 export function receiveEvents(mailboxes: Mailboxes, logger: Logger): RequestListener {
   return async (request, response) => {
@@ -131,8 +133,7 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
   const { postKey, writeSecret } = parsePostUrl(request.url ?? '');
   const id = writeSecret && mailboxIdOf(writeSecret);
   const mailbox = id && (await mailboxes.find(id));
-  if (!writeSecret || !id || !mailbox || !sameKey(postKey, mailbox.postKey))
-    return [404, 'There is no such mailbox: it was closed or has expired.'];
+  if (!writeSecret || !id || !mailbox || !sameKey(postKey, mailbox.postKey)) return NO_MAILBOX;
   if (request.method !== 'POST') return [405, 'A mailbox takes only POST.'];
 
   const lose = async (...outcome: Outcome): Promise<Outcome> => {
@@ -149,6 +150,7 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
   }
   const outcome = await mailboxes.post(writeSecret, mailbox, event);
   if (outcome === 'stored') return [204];
+  if (outcome === 'closed') return NO_MAILBOX;
   // No gap is marked, since even that would tell of the other task's events.
   if (outcome === 'foreign') return [403, 'The event is about a task of another caller.'];
   return lose(429, 'The mailbox is full until its client reads it.');

@@ -74,12 +74,15 @@ export class Mailboxes {
     writeSecret: Uint8Array,
     { claimant, expiry }: Mailbox,
     event: Json,
-  ): Promise<'stored' | 'full' | 'foreign'> {
+  ): Promise<'stored' | 'full' | 'foreign' | 'closed'> {
     const ids = idsInEvent(event);
     // An agent that takes a send for a repeat may hang its webhook on the task of whoever sent it first.
     if (claimant && !(await bindIds(this.#ledger, claimant, ids)) && ids.tasks.length > 0) return 'foreign';
     const entry = Buffer.concat([Uint8Array.of(Entry.sealed), keyOf(writeSecret).seal(await writeJson(event), '')]);
-    return (await this.#append(mailboxIdOf(writeSecret), entry, { ...this.#limits, expiry })) ? 'stored' : 'full';
+    const id = mailboxIdOf(writeSecret);
+    if (!(await this.#append(id, entry, { ...this.#limits, expiry }))) return 'full';
+    // This writes and then looks, and so does `close`, so at least one of them sees the other.
+    return (await this.find(id)) ? 'stored' : 'closed';
   }
 
   /** Gaps may pass the limit by one entry, so a gap that does not fit follows a gap that did. */
@@ -112,11 +115,18 @@ export class Mailboxes {
 
   /** Resolves to false, and only acknowledges, if entries from `before` on are still waiting. */
   async close(id: string, before: number): Promise<boolean> {
-    if ((await this.#store.read(logOf(id), before, 1)).length > 0) {
+    const hasMore = async (): Promise<boolean> => (await this.#store.read(logOf(id), before, 1)).length > 0;
+    if (await hasMore()) {
       await this.acknowledge(id, before);
       return false;
     }
+    const stored = await this.#store.get('mailboxes', id);
     await this.#store.delete('mailboxes', id);
+    // An event that came meanwhile may have been acknowledged to the agent.
+    if (stored && (await hasMore())) {
+      await this.#store.putIfAbsent('mailboxes', id, stored, mailboxOf(stored).expiry);
+      return false;
+    }
     await this.acknowledge(id, Number.MAX_SAFE_INTEGER);
     this.#wake(id);
     return true;
