@@ -70,12 +70,16 @@ export class GatewayClient {
         throw error;
       });
     };
-    try {
-      return await attempt();
-    } catch (error) {
-      // These refusals come before the agent is called, so a second try cannot run the call twice.
-      if (error instanceof TacetError && ['TOKEN_EXPIRED', 'TOKEN_SPENT'].includes(error.code)) return attempt();
-      throw error;
+    for (let tries = 1; ; tries++) {
+      const { directory } = this.link;
+      try {
+        return await attempt();
+      } catch (error) {
+        // These refusals come before the agent is called, so another try cannot run the call twice.
+        if (!(error instanceof TacetError && ['TOKEN_EXPIRED', 'TOKEN_SPENT'].includes(error.code))) throw error;
+        // A retirement can end two tokens: one as the keys go, and the next while its call waits for the new keys.
+        if (tries >= (directory === this.link.directory ? 2 : 3)) throw error;
+      }
     }
   }
 
