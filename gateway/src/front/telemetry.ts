@@ -55,17 +55,12 @@ export function observe(edges: Edges, table: { size: number; heldBytes: number }
     const stats = await edges.stats();
     const sum = (pick: (each: EdgeStats) => number): number => stats.reduce((total, each) => total + pick(each), 0);
     for (const name of ['replies', 'shed', 'refused', 'runs'] as const) {
-      result.observe(
-        instruments[name],
-        sum((each) => each[name]),
-      );
+      const count = sum((each) => each[name]);
+      result.observe(instruments[name], count);
     }
     for (const [index, ms] of LATENESS_MS.entries()) {
-      result.observe(
-        instruments.late,
-        sum(({ late }) => late[index] ?? 0),
-        { over_ms: ms },
-      );
+      const count = sum(({ late }) => late[index] ?? 0);
+      result.observe(instruments.late, count, { over_ms: ms });
     }
     result.observe(instruments.open, table.size);
     result.observe(instruments.held, table.heldBytes);

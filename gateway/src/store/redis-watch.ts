@@ -1,6 +1,5 @@
 import type { Logger } from '@tacet/runtime/log';
-import type { Recover } from './backend.ts';
-import { STORE_FORMAT, unavailable } from './backend.ts';
+import { type Recover, STORE_FORMAT, unavailable } from './backend.ts';
 import { describeRisks, durabilityOf, EVICTS } from './redis-checks.ts';
 import type { RedisClient } from './redis-client.ts';
 import { CANARY_KEYS, FORMAT_KEY } from './redis-layout.ts';

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import type { Backend, Recover } from './backend.ts';
-import { checkFormat, countFailures, STORE_FORMAT, unavailable } from './backend.ts';
+import { type Backend, checkFormat, countFailures, type Recover, STORE_FORMAT, unavailable } from './backend.ts';
 import type { Cipher } from './cipher.ts';
 import { checkServers, durabilityOf } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';

@@ -2,8 +2,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { encodeJson, type JsonObject, objectsIn, parseJson, pickHeaders } from '@tacet/shared/a2a';
 import { A2A_METHODS, type A2AMethod } from '@tacet/shared/call';
-import type { AgentOperation, Handler, Reply, ServedCall, Service } from '../../service.ts';
-import { queryOf } from '../../service.ts';
+import {
+  type AgentOperation,
+  type Handler,
+  queryOf,
+  type Reply,
+  type ServedCall,
+  type Service,
+} from '../../service.ts';
 import type { Store } from '../../store/store.ts';
 import { Agent } from '../agents/agent.ts';
 import type { AgentConfig } from '../agents/config.ts';
@@ -16,8 +22,7 @@ import { ClaimLedger } from '../claims/ledger.ts';
 import { type MailboxConfig, mailboxSchema, receiveEvents, startListener } from '../mailboxes/listener.ts';
 import { Mailboxes, type MailboxLimits } from '../mailboxes/mailboxes.ts';
 import { MailboxReaders } from '../mailboxes/readers.ts';
-import type { Guard } from './hosted.ts';
-import { findHosted, type Hosted } from './hosted.ts';
+import { findHosted, type Guard, type Hosted } from './hosted.ts';
 import { jsonReply, Responder } from './replies.ts';
 import { serveMethod } from './stages.ts';
 

@@ -22,19 +22,16 @@ import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import type { Reply, ServedCall } from '../../service.ts';
 import type { AgentAnswer, AgentCall } from '../agents/adapter.ts';
-import type { Agent } from '../agents/agent.ts';
+import { type Agent, chooseTenant } from '../agents/agent.ts';
 import { isRefusal, UnreadableAnswer } from '../agents/faults.ts';
 import type { Route } from '../agents/route.ts';
 import type { Description } from '../agents/router.ts';
-import { chooseTenant } from '../agents/tenants.ts';
-import { ClaimedCall } from '../claims/claimed-call.ts';
-import { GivenContexts } from '../claims/given-contexts.ts';
+import { ClaimedCall, GivenContexts } from '../claims/claimed-call.ts';
 import type { ClaimLedger } from '../claims/ledger.ts';
 import type { MailboxListener } from '../mailboxes/listener.ts';
 import type { Mailboxes } from '../mailboxes/mailboxes.ts';
 import { mailboxInParams, postUrl, restoreWebhooks, withWebhook } from '../mailboxes/webhooks.ts';
-import type { Verdict } from './hosted.ts';
-import { findHosted, type Hosted } from './hosted.ts';
+import { findHosted, type Hosted, type Verdict } from './hosted.ts';
 import { Responder } from './replies.ts';
 
 export interface MethodContext {

@@ -3,11 +3,10 @@ import { A2A_ERRORS, type Dialect, isLegacy, type JsonObject } from '@tacet/shar
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { cardWarnings } from '../cards/rewrite.ts';
 import { openCardSource } from '../cards/signatures.ts';
-import { Agent } from './agent.ts';
+import { Agent, chooseTenant } from './agent.ts';
 import type { AgentConfig } from './config.ts';
 import { isRefusal, needsCredentials } from './faults.ts';
 import type { Route } from './route.ts';
-import { chooseTenant } from './tenants.ts';
 
 export interface AgentReport {
   readonly dialect: Dialect;

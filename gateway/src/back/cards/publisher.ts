@@ -4,8 +4,7 @@ import type { Fields } from '@tacet/shared/bhttp';
 import type { Agent } from '../agents/agent.ts';
 import { type Card, readCard } from './read.ts';
 import { forCallers, privateInterface } from './rewrite.ts';
-import type { CardSource } from './signatures.ts';
-import { signCard } from './signatures.ts';
+import { type CardSource, signCard } from './signatures.ts';
 
 export interface Publication {
   /** The agent's tacet address, which may depend on a port that is not bound yet. */

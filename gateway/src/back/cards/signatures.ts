@@ -1,5 +1,4 @@
-import type { KeyObject } from 'node:crypto';
-import { createPrivateKey, createPublicKey, type JsonWebKey } from 'node:crypto';
+import { createPrivateKey, createPublicKey, type JsonWebKey, type KeyObject } from 'node:crypto';
 import { readText } from '@tacet/runtime/files';
 import { type JsonObject, parseJson, readAgentCard, signedCoverage, signedPayloads } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';

@@ -1,6 +1,5 @@
 import { randomInt, timingSafeEqual } from 'node:crypto';
-import type { IncomingMessage, RequestListener } from 'node:http';
-import { createServer, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http';
 import type { Logger } from '@tacet/runtime/log';
 import { checkUrl, isLoopback, listen, readBody } from '@tacet/runtime/net';
 import { port } from '@tacet/runtime/settings';

@@ -3,10 +3,9 @@ import { randomBytes } from 'node:crypto';
 import { DataKey } from '@tacet/runtime/files';
 import { idsInEvent, type Json, type MailboxEntry, mailboxIdOf, mailboxKeyOf, writeJson } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
-import type { LogEntry, Store } from '../../store/store.ts';
+import { type LogEntry, NEVER, type Store } from '../../store/store.ts';
 import { bindIds, type Claimant } from '../claims/claimed-call.ts';
 import type { ClaimLedger } from '../claims/ledger.ts';
-import { Outages } from './outages.ts';
 
 export interface MailboxLimits {
   /** Both count only what has not been acknowledged. */
@@ -173,5 +172,51 @@ function entryOf({ offset, value }: LogEntry, writeSecret: Uint8Array): MailboxE
 function checkFormat(format: number | undefined, latest: number = FORMAT): void {
   if (!format || format > latest) {
     throw new TacetError('STORE_VERSION', 'A mailbox was stored by a later version of tacet. Upgrade this gateway.');
+  }
+}
+
+const KEY = 'mailbox-outage.v1';
+const REREAD_MS = 1000;
+
+/**
+ * Names the latest time in which the gateway took no posts. Agents post once and do not retry, so a mailbox that has
+ * not yet been told of that time may lack events.
+ */
+export class Outages {
+  readonly #store: Store;
+  #latest: { name: string; readAt: number } | undefined;
+  #retry: NodeJS.Timeout | undefined;
+  #closed = false;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  /** Records that an outage has ended, as at a start. */
+  async record(): Promise<void> {
+    await this.#store.put('settings', KEY, randomBytes(12), NEVER);
+    this.#latest = undefined;
+  }
+
+  /** For a post that could not be stored. It is recorded once the store works again. */
+  recordLater(): void {
+    if (this.#closed) return;
+    this.#retry ??= setTimeout(() => {
+      this.#retry = undefined;
+      this.record().catch(() => this.recordLater());
+    }, REREAD_MS).unref();
+  }
+
+  async latest(): Promise<string> {
+    const readAt = performance.now();
+    if (this.#latest && readAt - this.#latest.readAt < REREAD_MS) return this.#latest.name;
+    const name = Buffer.from((await this.#store.get('settings', KEY)) ?? []).toString('base64url');
+    this.#latest = { name, readAt };
+    return name;
+  }
+
+  close(): void {
+    this.#closed = true;
+    clearTimeout(this.#retry);
   }
 }

@@ -1,8 +1,7 @@
 import { MAILBOX_SECRET_BYTES, mailboxIdOf, writeSecretOf } from '@tacet/shared/a2a';
 import type { Opening } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import type { Admission, Handler, Reply } from '../../service.ts';
-import { queryOf } from '../../service.ts';
+import { type Admission, type Handler, queryOf, type Reply } from '../../service.ts';
 import type { Mailboxes } from './mailboxes.ts';
 
 /** Reading costs no token. A reader that is gone may linger, so the oldest makes room. */

@@ -1,23 +1,34 @@
 /** cA2A in front of the gateway's agents: a guard on each agent's sends, and the offers that callers ask for first. */
+
 import { metrics } from '@opentelemetry/api';
 import {
   audienceAt,
   CAPABILITY_HEADER,
+  CHANNEL_PATH,
   checkAudience,
   declareExtension,
   EXTENSION_URI,
   HANDLE_HEADER,
   withRecord,
 } from '@tacet/ca2a/extension';
-import { type Allowed, createVerifier, nonceOf, Refusal, type Verifier, type VerifierHost } from '@tacet/ca2a/verifier';
+import {
+  type Allowed,
+  createVerifier,
+  limitOffers,
+  nonceOf,
+  Refusal,
+  type Verifier,
+  type VerifierHost,
+} from '@tacet/ca2a/verifier';
 import type { Logger } from '@tacet/runtime/log';
+import { checkUrl, readBody } from '@tacet/runtime/net';
 import { a2aError, errorObject, isObject, type JsonObject, RpcError } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Handler, Reply } from '../../service.ts';
 import type { Store } from '../../store/store.ts';
 import type { Guard, Verdict } from '../a2a/hosted.ts';
-import type { AgentConfig } from '../agents/config.ts';
-import { type OfferSource, offersFromAgent } from './passthrough.ts';
+import { type AgentConfig, loadAuthorities, loadHeaders } from '../agents/config.ts';
+import { Upstream } from '../agents/upstream.ts';
 import type { VerifierSettings } from './settings.ts';
 
 export { type VerifierSettings, verifierSchema } from './settings.ts';
@@ -174,4 +185,50 @@ function toRpcError(fault: TacetError): RpcError {
   // An ErrorInfo's metadata holds only strings.
   const metadata = { record: JSON.stringify(fault.record) };
   return new RpcError({ ...error, data: (error.data as JsonObject[]).map((info) => ({ ...info, metadata })) });
+}
+
+const OFFERS_PER_SECOND = 100;
+const OFFER_BYTES = 256 * 1024;
+const TIMEOUT_MS = 10_000;
+
+/** Where one agent's offers come from. */
+export interface OfferSource {
+  offer(nonce: string): Promise<Uint8Array>;
+  close?(): Promise<void>;
+}
+
+/** Fetches offers from middleware in the agent. They pass unread: it is the caller who appraises them. */
+export function offersFromAgent(agent: string, config: AgentConfig): OfferSource {
+  const admit = limitOffers(OFFERS_PER_SECOND);
+  // Whether plain HTTP is allowed is judged where the agent itself is set up.
+  const channel = checkUrl(config.url, `The URL of agent ${agent}`, true);
+  channel.pathname = channel.pathname.replace(/(\/\.well-known\/agent-card\.json|\/)?$/, CHANNEL_PATH);
+  const upstream = new Upstream(agent, {
+    origins: [channel.origin],
+    headers: loadHeaders(agent, config),
+    ca: loadAuthorities(agent, config),
+    deadlineMs: TIMEOUT_MS,
+  });
+
+  async function fetchOffer(nonce: string): Promise<Uint8Array> {
+    const url = new URL(channel);
+    url.searchParams.set('nonce', nonce);
+    const { status, body, cancel } = await upstream.send(url, { method: 'GET', headers: {} });
+    if (status === 200) return readBody(body, OFFER_BYTES);
+    cancel();
+    if (status === 503) throw new TacetError('OVERLOADED', 'The agent is too busy to make an offer. Try again soon.');
+    throw new TacetError('AGENT_BAD_RESPONSE', `The agent answered ${status} at ${CHANNEL_PATH}.`);
+  }
+
+  return {
+    async offer(nonce): Promise<Uint8Array> {
+      admit();
+      return fetchOffer(nonce).catch((cause) => {
+        // These two would say that a call may have run, and none has been sent yet.
+        if (cause.code !== 'AGENT_TIMEOUT' && cause.code !== 'AGENT_DISCONNECTED') throw cause;
+        throw new TacetError('AGENT_UNREACHABLE', 'The agent did not answer the request for an offer.', { cause });
+      });
+    },
+    close: () => upstream.close(),
+  };
 }

@@ -1,7 +1,6 @@
 import { createHash } from 'node:crypto';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
-import type { Store } from '../../store/store.ts';
-import { parseStored } from '../../store/store.ts';
+import { parseStored, type Store } from '../../store/store.ts';
 import type { AccountRecord } from './accounts.ts';
 import type { LiveKey, VoucherSet } from './keys.ts';
 import { LINGER_MS } from './spend.ts';
