@@ -7,7 +7,7 @@ import type { Deadlines } from './counters.ts';
 import { HttpAnswer, refuse } from './respond.ts';
 import type { Tenant } from './tenants.ts';
 
-/** What all tenants share on the clients' side. */
+/** The limits on clients, which all tenants share. */
 export interface Front {
   readonly clients: Clients;
   /** Bodies that are still arriving and must be whole within `readTimeoutMs`. */

@@ -13,7 +13,7 @@ import { Tenants } from './tenants.ts';
 import { openTunnel, refuseUpgrade } from './tunnel.ts';
 import type { UsageSample } from './usage.ts';
 
-/** With 16 KiB to a cell, senders who stall can hold 64 MiB. */
+/** The most bodies that may be arriving at once. At 16 KiB a cell, stalled senders can hold 64 MiB. */
 const ARRIVING_BODIES = 4096;
 
 /** The part of a relay that serves clients: one process, or several behind one port. */

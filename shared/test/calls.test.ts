@@ -262,3 +262,11 @@ describe("the gateway's end", () => {
     expect(() => gateway.receive({ ...frame, offset: 2 ** 50 })).toThrow(/past the length/);
   });
 });
+
+it('a change to the table of A2A methods moves no operation’s code on the wire', () => {
+  expect(OPERATIONS.slice(0, 19).join(' ')).toBe(
+    'SendMessage SendStreamingMessage GetTask ListTasks CancelTask SubscribeToTask CreateTaskPushNotificationConfig ' +
+      'GetTaskPushNotificationConfig ListTaskPushNotificationConfigs DeleteTaskPushNotificationConfig ' +
+      'GetExtendedAgentCard GetAgentCard ListAgents IssueTokens GetChannelOffer ReadMailbox AckMailbox Probe ChangeVoucher',
+  );
+});

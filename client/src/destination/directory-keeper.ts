@@ -4,10 +4,10 @@ import { join } from 'node:path';
 import { readText, writePrivate } from '@tacet/runtime/files';
 import {
   ClientRule,
+  type DirectoryRefusal,
   keyTimes,
   periodFor,
   RETIREMENTS_PER_PERIOD,
-  type Refusal,
   type Served,
 } from '@tacet/shared/consistency';
 import { type CellShape, type Directory, type KeyPeriod, verifyDirectory } from '@tacet/shared/directory';
@@ -263,7 +263,7 @@ function keyOf(period: KeyPeriod): ClientKey {
   return new ClientKey(decodeKeyConfig(Buffer.from(period.keyConfig, 'base64url')));
 }
 
-function explain(refusal: Refusal, directory: Directory, now: number): TacetError {
+function explain(refusal: DirectoryRefusal, directory: Directory, now: number): TacetError {
   if (refusal === 'no key for now') {
     const { start, end } = periodFor(directory, now);
     const [keys, cause] =

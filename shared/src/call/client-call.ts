@@ -20,6 +20,7 @@ export interface Capacity {
   readonly down: number;
 }
 
+/** What kind of reply a call waits for, which decides how often a pacer polls it. */
 export type Expectation = 'reply' | 'stream' | 'mailbox' | 'tunnel';
 
 export interface ClientCallOptions extends Pick<Opening, 'agent' | 'operation' | 'credential'> {
@@ -39,12 +40,13 @@ export interface Flight {
   end(now: number, cause?: TacetError): void;
 }
 
+/** What a flight carried, kept until it ends so that whatever it lost can be sent or fetched again. */
 interface Pending {
   readonly sentAt: number;
   readonly run: boolean;
   readonly ack: number;
-  /** New bytes that this poll fetches start at or after here. */
-  readonly floor: number;
+  /** The lowest reply offset that this poll can bring, unless it names a gap. */
+  readonly lowestOffset: number;
   readonly gap: Range | undefined;
   readonly slice: Range;
   readonly opens: boolean;
@@ -121,7 +123,7 @@ export class ClientCall {
     this.onProgress();
   }
 
-  /** Whether it shows the gateway an account. */
+  /** Whether it is a draw, the only kind of call that names an account. */
   get named(): boolean {
     return this.#target.operation === 'IssueTokens';
   }
@@ -143,7 +145,7 @@ export class ClientCall {
     return this.#down.consumed - this.#ackSent;
   }
 
-  /** Whether the gateway may be stopped by its window, for all that it is known to have heard. */
+  /** Whether the gateway may have sent a whole window, and can send no more until it gets an acknowledgement. */
   get needsAck(): boolean {
     return this.#down.consumed > this.#ackHeard && this.#down.horizon >= this.#ackHeard + REPLY_WINDOW;
   }
@@ -225,13 +227,13 @@ export class ClientCall {
     return { ...header, data: this.#request.subarray(offset, offset + length) };
   }
 
-  /** Bytes are missing for certain only below the floor of every poll in flight. */
+  /** The next lost reply bytes to ask for again. Bytes that a poll in flight could still bring do not count as lost. */
   #gap(room: number): Range | undefined {
     let limit = Number.POSITIVE_INFINITY;
     const asked: Range[] = [];
-    for (const { gap, floor } of this.#pending) {
+    for (const { gap, lowestOffset } of this.#pending) {
       if (gap) asked.push(gap);
-      else limit = Math.min(limit, floor);
+      else limit = Math.min(limit, lowestOffset);
     }
     asked.sort((a, b) => a.offset - b.offset);
     return this.#down.gap(limit, asked, room);
@@ -243,7 +245,7 @@ export class ClientCall {
       sentAt: now,
       run,
       ack: first.ack,
-      floor: first.poll > 0 ? this.#down.horizon : Number.POSITIVE_INFINITY,
+      lowestOffset: first.poll > 0 ? this.#down.horizon : Number.POSITIVE_INFINITY,
       gap: first.gap,
       slice: { offset: first.offset, length: frames.reduce((sum, frame) => sum + frame.data.length, 0) },
       opens: first.opening !== undefined,
@@ -310,9 +312,9 @@ export class ClientCall {
 
   #end(pending: Pending, now: number, cause?: TacetError): void {
     const first = this.#pending.delete(pending);
-    // A run's reply confirms only as much as it says was received.
+    // An answered run may still have lost its later frames, so whatever the gateway has not confirmed is sent again.
     if (first && (pending.run || !pending.answered)) this.#up.lose(pending.slice);
-    // While the gateway's keys are replaced nothing can get through, and whoever keeps the directory bounds that wait.
+    // No cell gets through while keys are replaced. That wait has its own limit, so it does not use up the patience.
     if (pending.answered || this.outcome || cause?.code === 'STALE_KEY') return;
     const error = first && this.#patience.failed(pending, now, this.#opened);
     if (error) this.abort(error);

@@ -18,7 +18,7 @@ const CELLS_IN_A_RUN = 4;
  * gateway has confirmed the call, or is known to be there and merely busy or stopping.
  */
 const LASTING_MS = { short: 10_000, long: 60_000 };
-/** Of the time in which a call had no cell out, only this much counts, however long it was held back. */
+/** A call may wait long for its next cell, through no fault of the path. Only this much of a wait counts as failing. */
 const PAUSE_MS = 4000;
 
 /** Decides when a call whose frames get nowhere gives up. It counts the cells that the call was given. */

@@ -1,7 +1,7 @@
 import { type Directory, type KeyPeriod, periodAt } from '../directory/directory.ts';
 import { KeyHistory, keyTimes } from './history.ts';
 
-/** Each makes every client draw again, so a gateway may not have them at will. */
+/** Retirements are limited, since each one makes every client draw tokens again. */
 export const RETIREMENTS_PER_PERIOD = 6;
 /** The most that a directory's own `overlapMs` counts for. */
 const MAX_SKEW_MS = 5 * 60_000;
@@ -9,7 +9,7 @@ const MAX_SKEW_MS = 5 * 60_000;
 const CLOCK_SLACK_MS = 1000;
 
 /** Why a served directory allows no calls. */
-export type Refusal = 'goes back' | 'contradicts' | 'too many retirements' | 'no key for now';
+export type DirectoryRefusal = 'goes back' | 'contradicts' | 'too many retirements' | 'no key for now';
 
 /** What a client keeps across restarts, besides the directory. */
 export interface Waits {
@@ -60,7 +60,7 @@ export class ClientRule {
   }
 
   /** Takes in what a fetch brought. A refusal ends the lease, until a later fetch brings something better. */
-  observe({ directory, askedAt, waitMs }: Served, now: number): Refusal | 'replaced' | 'accepted' {
+  observe({ directory, askedAt, waitMs }: Served, now: number): DirectoryRefusal | 'replaced' | 'accepted' {
     const back = Math.max(0, this.#seenAt - now);
     this.#seenAt = now;
     this.#settlesAt -= back;
@@ -84,7 +84,7 @@ export class ClientRule {
     // The relay knows when the old keys were last handed out, and its word lets all clients resume together.
     if (waitMs !== undefined) this.#settlesAt = waitMs > 0 ? now + waitMs : 0;
     if (standing !== 'behind') this.#history.accept(directory, now, replaces);
-    // An older copy vouches for nothing past its own end.
+    // An older copy of the directory says nothing about the time after its last period.
     const reach = standing === 'behind' ? (directory.periods.at(-1) as KeyPeriod).end : Number.POSITIVE_INFINITY;
     this.#lease = { from: askedAt, until: Math.min(reach, askedAt + keyTimes(directory).leaseMs) };
     return replaces ? 'replaced' : 'accepted';

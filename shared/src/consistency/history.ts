@@ -6,7 +6,7 @@ const MAX_ENTRIES = 256;
 
 /** The directory's lists of periods. */
 const KINDS = ['periods', 'voucherPeriods'] as const;
-type Kind = (typeof KINDS)[number];
+type PeriodKind = (typeof KINDS)[number];
 
 export interface KeyTimes {
   /** The longest time between a client's fetches. */
@@ -24,7 +24,7 @@ export function keyTimes({ periods }: Directory): KeyTimes {
   return { refreshMs: Math.max(100, Math.min(delayMs / 5, quarter)), leaseMs: delayMs / 2, delayMs };
 }
 
-/** How a directory stands to those before it. */
+/** How a directory compares with those seen before it. */
 export type Standing =
   /** It agrees wherever they cover the same time. */
   | 'follows'
@@ -39,7 +39,7 @@ export type Standing =
 
 /** All that a directory says about one stretch of time. */
 interface HistoryEntry {
-  readonly kind: Kind;
+  readonly kind: PeriodKind;
   readonly start: number;
   readonly end: number;
   readonly generation: number;
@@ -69,7 +69,7 @@ export class KeyHistory {
     if (clashes.length > 0) return 'replaces';
     const last = this.#last;
     // A directory with no key for now, as from a gateway whose clock was ahead, holds nothing back.
-    const behind = (kind: Kind): boolean =>
+    const behind = (kind: PeriodKind): boolean =>
       periodAt<Pick<HistoryEntry, 'start' | 'end'>>(last?.[kind] ?? [], now) !== undefined &&
       endOf(next[kind]) < endOf(last?.[kind]);
     return KINDS.some(behind) ? 'behind' : 'follows';
@@ -94,7 +94,7 @@ export class KeyHistory {
   }
 }
 
-const endOf = (periods: Directory[Kind]): number => periods?.at(-1)?.end ?? 0;
+const endOf = (periods: Directory[PeriodKind]): number => periods?.at(-1)?.end ?? 0;
 
 /** Directories have been through the schema, which fixes the order of their members. */
 function entriesOf(directory: Directory, listedAt: number): HistoryEntry[] {
