@@ -1,15 +1,7 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import {
-  encodeJson,
-  parseJson,
-  RawData,
-  readJson,
-  STEP_BYTES,
-  salvageId,
-  stringifyJson,
-  writeJson,
-} from '../src/a2a/index.ts';
+import { encodeJson, parseJson, RawData, readJson, salvageId, stringifyJson, writeJson } from '../src/a2a/index.ts';
+import { STEP_BYTES } from '../src/steps/index.ts';
 
 const numbers = (count: number) => `[${'1.0,'.repeat(count)}1234567890123456789]`;
 const codeOf = (text: string) => readJson(text).then(String, (error) => error.code);

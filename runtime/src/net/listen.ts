@@ -107,7 +107,11 @@ export class WebSocketsOnly extends IncomingMessage {
 }
 
 /** Reads a stream to its end, and stops with `TOO_LARGE` as soon as it passes `limit` bytes. */
-export async function readBody(source: AsyncIterable<Uint8Array>, limit: number): Promise<Buffer> {
+export async function readBody(
+  source: AsyncIterable<Uint8Array>,
+  limit: number,
+  join: (parts: Uint8Array[]) => Buffer | Promise<Buffer> = Buffer.concat,
+): Promise<Buffer> {
   const parts: Uint8Array[] = [];
   let length = 0;
   for await (const part of source) {
@@ -115,5 +119,5 @@ export async function readBody(source: AsyncIterable<Uint8Array>, limit: number)
     if (length > limit) throw new TacetError('TOO_LARGE', `The message is over the limit of ${limit} bytes.`);
     parts.push(part);
   }
-  return Buffer.concat(parts, length);
+  return join(parts);
 }

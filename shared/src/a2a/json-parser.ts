@@ -1,7 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import { TacetError } from '../errors/index.ts';
 import { Limits } from '../http/index.ts';
-import { type Json, type JsonObject, pause, RawData, RawNumber, STEP_BYTES } from './json.ts';
+import { pause, STEP_BYTES } from '../steps/index.ts';
+import { type Json, type JsonObject, RawData, RawNumber } from './json.ts';
 
 export interface JsonLimits {
   readonly bytes: number;

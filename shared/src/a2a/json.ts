@@ -1,4 +1,5 @@
 /** JSON values that cross tacet unchanged: no number is rounded or respelt. */
+import { joinInSteps, pause, STEP_BYTES } from '../steps/index.ts';
 
 /** A piece of JSON that is carried as it was written. */
 export abstract class RawJson {
@@ -59,12 +60,6 @@ export function textOf(value: Json | undefined): string {
   return typeof value === 'string' ? value : '';
 }
 
-/** How much JSON is read or written at a stretch, which takes a millisecond or two. */
-export const STEP_BYTES = 256 * 1024;
-
-/** Lets the thread's other work run. */
-export const pause = (): Promise<void> => new Promise((resolve) => setImmediate(resolve));
-
 export function stringifyJson(value: Json): string {
   return Array.from(piecesOf(value), (piece) => (typeof piece === 'string' ? piece : piece.text)).join('');
 }
@@ -77,7 +72,7 @@ export function encodeJson(value: Json): Uint8Array {
 export async function writeJson(value: Json): Promise<Uint8Array> {
   const steps: Uint8Array[] = [];
   for (const step of stepsOf(value)) if (steps.push(step) > 1) await pause();
-  return Buffer.concat(steps);
+  return joinInSteps(steps);
 }
 
 function* stepsOf(value: Json): Generator<Uint8Array> {

@@ -1,6 +1,7 @@
 import { TacetError } from '../errors/index.ts';
+import { STEP_BYTES } from '../steps/index.ts';
 import { a2aError, errorObject, RpcError, type RpcErrorObject } from './errors.ts';
-import { isObject, type Json, type JsonObject, RawNumber, STEP_BYTES } from './json.ts';
+import { isObject, type Json, type JsonObject, RawNumber } from './json.ts';
 import { parseJson, REPLY_LIMITS, readJson } from './json-parser.ts';
 import { A2A_METHODS, type A2AMethod } from './methods.ts';
 import { normaliseParams } from './params.ts';

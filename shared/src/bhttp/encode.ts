@@ -25,6 +25,11 @@ export function encodeResponse(response: Response): Uint8Array {
   return write([Framing.response, ...responseHead(response, knownLength), ...body(response)]);
 }
 
+/** `encodeResponse` in three parts, of which the second is the content itself and no copy. */
+export function encodeResponseParts(head: ResponseHead, content: Uint8Array): Uint8Array[] {
+  return [write([Framing.response, ...responseHead(head, knownLength), content.length]), content, write([0])];
+}
+
 /** Starts an indeterminate-length request (§3.2). Content pieces and `END_OF_MESSAGE` follow. */
 export function encodeRequestHead(head: RequestHead): Uint8Array {
   return write([Framing.request | Framing.indeterminate, ...requestHead(head, indeterminate)]);

@@ -10,6 +10,7 @@ export {
   encodeRequestHead,
   encodeResponse,
   encodeResponseHead,
+  encodeResponseParts,
 } from './encode.ts';
 export {
   type Fields,

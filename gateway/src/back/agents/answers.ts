@@ -18,6 +18,7 @@ import {
 import type { Fields } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
 import { mediaTypeOf } from '@tacet/shared/http';
+import { joinInSteps } from '@tacet/shared/steps';
 import type { AgentAnswer, AgentCall } from './adapter.ts';
 import { badResponse, refusalOf, UnreadableAnswer } from './faults.ts';
 import type { AgentResponse } from './request.ts';
@@ -126,7 +127,7 @@ export class AnswerReader {
 }
 
 export function readWhole(agent: string, body: AsyncIterable<Uint8Array>, limit: number): Promise<Uint8Array> {
-  return readBody(body, limit).catch((error) => {
+  return readBody(body, limit, joinInSteps).catch((error) => {
     throw blame(agent, error);
   });
 }

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { formatDuration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
+import { inSteps } from '@tacet/shared/steps';
 import type { Dispatcher } from 'undici';
 
 export interface AgentResponse {
@@ -53,7 +54,7 @@ export class AgentRequest implements Dispatcher.DispatchHandler {
   }
 
   onResponseStart(_: Dispatcher.DispatchController, status: number, headers: IncomingHttpHeaders): void {
-    if (status >= 200) this.#resolve({ status, headers, body: this.#body(), cancel: this.#abort });
+    if (status >= 200) this.#resolve({ status, headers, body: inSteps(this.#body()), cancel: this.#abort });
   }
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {

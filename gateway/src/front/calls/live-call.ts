@@ -4,10 +4,9 @@ import {
   decodeRequest,
   END_OF_MESSAGE,
   encodeContentPiece,
-  encodeResponse,
   encodeResponseHead,
+  encodeResponseParts,
 } from '@tacet/shared/bhttp';
-import { concat } from '@tacet/shared/bytes';
 import {
   DATA_FRAME_OVERHEAD,
   type Frame,
@@ -23,6 +22,7 @@ import {
 import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { Clock } from '@tacet/shared/pacing';
+import { joinInSteps } from '@tacet/shared/steps';
 import type { Handler } from '../../service.ts';
 import type { Fetch, Poll } from '../edge/protocol.ts';
 
@@ -190,8 +190,8 @@ export class LiveCall {
       const reserve = (bytes: number, expected?: number): Promise<void> => this.#reserve(bytes, expected);
       const reply = await this.#handle({ opening, openedAt, method, path, headers, body, signal, reserve });
       const head = { status: reply.status, headers: reply.headers };
-      if (reply.body instanceof Uint8Array) this.#write(encodeResponse({ ...head, content: reply.body }));
-      else if (this.#knownLength) this.#write(encodeResponse({ ...head, content: await this.#collect(reply.body) }));
+      if (reply.body instanceof Uint8Array) this.#write(...encodeResponseParts(head, reply.body));
+      else if (this.#knownLength) this.#write(...encodeResponseParts(head, await this.#collect(reply.body)));
       else await this.#writeStream(encodeResponseHead(head), reply.body);
       this.#end();
     } catch (error) {
@@ -243,13 +243,13 @@ export class LiveCall {
       this.#collected += piece.length;
       this.#reading = 0;
     }
-    return concat(pieces);
+    return joinInSteps(pieces);
   }
 
-  #write(bytes: Uint8Array): void {
+  #write(...parts: Uint8Array[]): void {
     // A caller who had nothing to acknowledge has not been keeping anyone waiting.
     if (this.#buffers.unacknowledged === 0) this.movedAt = this.#clock.now();
-    this.#buffers.write(bytes);
+    for (const part of parts) this.#buffers.write(part);
     [this.#reading, this.#collected] = [0, 0];
     this.#changed();
   }

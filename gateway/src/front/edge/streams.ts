@@ -7,10 +7,14 @@ import { isRun, NO_BYTES, outcomeUnknown, RUN_END, refusal } from '@tacet/shared
 import { TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType } from '@tacet/shared/http';
 import { type ChunkSealer, openChunked } from '@tacet/shared/ohttp';
+import { inSteps, pause } from '@tacet/shared/steps';
 import { problemResponse } from '../calls/problem.ts';
 import type { BareRequest, EdgeContext } from './protocol.ts';
 import { refusalFor, respond } from './refusals.ts';
 import { fetchReply, Run } from './run.ts';
+
+/** Each chunk is sealed by itself, so this many take about half a millisecond. */
+const CHUNKS_PER_STEP = 32;
 
 const HEADERS = { 'content-type': MediaType.chunkedResponse, incremental: '?1', 'x-accel-buffering': 'no' };
 
@@ -47,7 +51,7 @@ export async function serveChunked(
 
   try {
     let read = 0;
-    for await (const bytes of request) {
+    for await (const bytes of inSteps(request)) {
       read += bytes.length;
       if (read > Limits.outerRequestBytes)
         throw new TacetError('TOO_LARGE', 'The request is larger than this gateway takes.');
@@ -98,11 +102,14 @@ async function* sealAll(
   bursts: AsyncIterable<Uint8Array[]>,
   last: Uint8Array,
 ): AsyncGenerator<Uint8Array> {
-  let header = [sealer.header];
+  const sealed = [sealer.header];
   for await (const burst of bursts) {
-    // Emptied, or an idle stream would keep its last burst in memory.
-    yield concat([...header, ...burst.splice(0).map((chunk) => sealer.seal(chunk))]);
-    header = [];
+    // Both are emptied, or an idle stream would keep its last burst in memory.
+    for (const large = burst.length > CHUNKS_PER_STEP; burst.length > 0; ) {
+      if (large) await pause();
+      sealed.push(...burst.splice(0, CHUNKS_PER_STEP).map((chunk) => sealer.seal(chunk)));
+    }
+    yield concat(sealed.splice(0));
   }
   yield sealer.final(last);
 }
