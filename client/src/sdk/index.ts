@@ -1,22 +1,14 @@
 import { AgentCard, StreamResponse } from '@a2a-js/sdk';
-import {
-  type AgentCardResolver,
-  type Client,
-  ClientFactory,
-  type RequestOptions,
-  type TransportFactory,
-} from '@a2a-js/sdk/client';
-import { fromJsonRpcErrorResponse } from '@a2a-js/sdk/errors';
+import { type AgentCardResolver, type Client, ClientFactory, type TransportFactory } from '@a2a-js/sdk/client';
 import { parseSettings } from '@tacet/runtime/settings';
-import { errorObject, isObject, type Json, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
+import { isObject, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
-import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import { addressesIn, checkSignature, privateInterfaces, withInterfaces } from '../calls/card.ts';
 import { plain } from '../calls/reply.ts';
 import type { Lifecycle } from '../lifecycle.ts';
 import { type GatewayStatus, JsonSession, type ListedAgent, type SessionMode } from '../session/index.ts';
 import { type AgentOptions, agentSchema, type ClientOptions, sessionSchema, warnOnce } from '../settings.ts';
-import { type Wire, WireTransport } from './transport.ts';
+import { transportTo } from './transport.ts';
 
 /** An address, a card that lists the private binding, or an address with settings of its own. */
 export type Target = string | AgentCard | AgentOptions;
@@ -78,7 +70,7 @@ export async function openSessionWith(
 
   const transport: TransportFactory = {
     protocolName: binding,
-    create: async (address) => new WireTransport(binding, wireTo(core.agent(address))),
+    create: async (address) => transportTo(core.agent(address), binding),
   };
   // The address in hand wins over the one in the served card, which may name another relay.
   const cardAt = (address: string, card: JsonObject): AgentCard => {
@@ -163,36 +155,6 @@ function isCard(target: Target): target is AgentCard {
 function jsonOf(card: AgentCard): JsonObject {
   const inMemory = Object.values(card.securitySchemes ?? {}).some((scheme) => scheme.scheme?.$case);
   return JSON.parse(JSON.stringify(inMemory ? AgentCard.toJSON(card) : card));
-}
-
-function wireTo(agent: PrivateAgent): Wire {
-  const callOptions = (options?: RequestOptions): CallOptions => ({
-    headers: Object.entries(options?.serviceParameters ?? {}),
-    signal: options?.signal,
-  });
-  // The caller's metadata may hold dates and `undefined`, which become what any transport would make of them.
-  const json = (params: unknown): JsonObject => JSON.parse(JSON.stringify(params));
-  return {
-    async call(method, params, options): Promise<unknown> {
-      const result: Json = await agent.call(method, json(params), callOptions(options)).catch(asSdkError);
-      return plain(result);
-    },
-    async *stream(method, params, options): AsyncGenerator<unknown> {
-      try {
-        for await (const event of agent.stream(method, json(params), callOptions(options))) yield plain(event);
-      } catch (error) {
-        asSdkError(error);
-      }
-    },
-  };
-}
-
-/** Throws what the SDK's own transport would, with the reason as `code`. */
-function asSdkError(error: unknown): never {
-  if (!(error instanceof RpcError || error instanceof TacetError)) throw error;
-  const fault = errorObject(error);
-  const response = JSON.parse(JSON.stringify({ jsonrpc: '2.0', id: null, error: fault }));
-  throw Object.assign(fromJsonRpcErrorResponse(response), { code: reasonOf(fault) });
 }
 
 function asTacetError(error: unknown): never {

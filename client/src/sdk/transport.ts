@@ -10,7 +10,6 @@ import {
   ListTaskPushNotificationConfigsResponse,
   ListTasksRequest,
   ListTasksResponse,
-  type Message,
   SendMessageRequest,
   SendMessageResponse,
   StreamResponse,
@@ -19,96 +18,80 @@ import {
   TaskPushNotificationConfig,
 } from '@a2a-js/sdk';
 import type { RequestOptions, Transport } from '@a2a-js/sdk/client';
-import { InvalidAgentResponseError } from '@a2a-js/sdk/errors';
+import { fromJsonRpcErrorResponse, InvalidAgentResponseError } from '@a2a-js/sdk/errors';
+import { errorObject, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
+import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
+import { plain } from '../calls/reply.ts';
 
-/** Makes calls in the wire's dialect, and throws the SDK's errors. */
-export interface Wire {
-  call(method: A2AMethod, params: unknown, options?: RequestOptions): Promise<unknown>;
-  stream(method: A2AMethod, params: unknown, options?: RequestOptions): AsyncIterable<unknown>;
-}
-
-type Events = AsyncGenerator<StreamResponse, void, undefined>;
+type Encoder<T> = { toJSON(value: T): unknown };
+type Decoder<T> = { fromJSON(json: unknown): T };
+type Method<P, R> = (params: P, options?: RequestOptions) => R;
 
 /** Turns the SDK's values into ProtoJSON and back. Unlike the SDK's own transports, it takes events over 4 MiB. */
-export class WireTransport implements Transport {
-  readonly protocolName: string;
-  readonly protocolVersion = A2A_PROTOCOL_VERSION;
-  readonly #wire: Wire;
-
-  constructor(protocolName: string, wire: Wire) {
-    this.protocolName = protocolName;
-    this.#wire = wire;
+export function transportTo(agent: PrivateAgent, protocolName: string): Transport {
+  function call<P, R>(method: A2AMethod, request: Encoder<P>, response: Decoder<R>): Method<P, Promise<R>> {
+    return async (params, options) => {
+      const result = await agent.call(method, encode(request, params), callOptions(options)).catch(asSdkError);
+      return response.fromJSON(plain(result));
+    };
   }
-
-  async sendMessage(params: SendMessageRequest, options?: RequestOptions): Promise<Message | Task> {
-    const result = await this.#wire.call('SendMessage', SendMessageRequest.toJSON(params), options);
-    const { payload } = SendMessageResponse.fromJSON(result);
-    if (!payload) throw new InvalidAgentResponseError('The agent answered with neither a task nor a message.');
-    return payload.value;
+  function stream<P>(
+    method: A2AMethod,
+    request: Encoder<P>,
+  ): Method<P, AsyncGenerator<StreamResponse, void, undefined>> {
+    return async function* (params, options) {
+      try {
+        const events = agent.stream(method, encode(request, params), callOptions(options));
+        for await (const event of events) yield StreamResponse.fromJSON(plain(event));
+      } catch (error) {
+        asSdkError(error);
+      }
+    };
   }
+  const send = call('SendMessage', SendMessageRequest, SendMessageResponse);
+  const Config = TaskPushNotificationConfig;
+  return {
+    protocolName,
+    protocolVersion: A2A_PROTOCOL_VERSION,
+    sendMessage: async (params, options) => {
+      const { payload } = await send(params, options);
+      if (!payload) throw new InvalidAgentResponseError('The agent answered with neither a task nor a message.');
+      return payload.value;
+    },
+    sendMessageStream: stream('SendStreamingMessage', SendMessageRequest),
+    resubscribeTask: stream('SubscribeToTask', SubscribeToTaskRequest),
+    getTask: call('GetTask', GetTaskRequest, Task),
+    listTasks: call('ListTasks', ListTasksRequest, ListTasksResponse),
+    cancelTask: call('CancelTask', CancelTaskRequest, Task),
+    createTaskPushNotificationConfig: call('CreateTaskPushNotificationConfig', Config, Config),
+    getTaskPushNotificationConfig: call('GetTaskPushNotificationConfig', GetTaskPushNotificationConfigRequest, Config),
+    listTaskPushNotificationConfig: call(
+      'ListTaskPushNotificationConfigs',
+      ListTaskPushNotificationConfigsRequest,
+      ListTaskPushNotificationConfigsResponse,
+    ),
+    deleteTaskPushNotificationConfig: call(
+      'DeleteTaskPushNotificationConfig',
+      DeleteTaskPushNotificationConfigRequest,
+      { fromJSON: () => {} },
+    ),
+    getExtendedAgentCard: call('GetExtendedAgentCard', GetExtendedAgentCardRequest, AgentCard),
+  };
+}
 
-  sendMessageStream(params: SendMessageRequest, options?: RequestOptions): Events {
-    return this.#events('SendStreamingMessage', SendMessageRequest.toJSON(params), options);
-  }
+/** The caller's metadata may hold dates and `undefined`, which become what any transport would make of them. */
+const encode = <P>(request: Encoder<P>, params: P): JsonObject => JSON.parse(JSON.stringify(request.toJSON(params)));
 
-  resubscribeTask(params: SubscribeToTaskRequest, options?: RequestOptions): Events {
-    return this.#events('SubscribeToTask', SubscribeToTaskRequest.toJSON(params), options);
-  }
+function callOptions(options?: RequestOptions): CallOptions {
+  return { headers: Object.entries(options?.serviceParameters ?? {}), signal: options?.signal };
+}
 
-  async getTask(params: GetTaskRequest, options?: RequestOptions): Promise<Task> {
-    return Task.fromJSON(await this.#wire.call('GetTask', GetTaskRequest.toJSON(params), options));
-  }
-
-  async listTasks(params: ListTasksRequest, options?: RequestOptions): Promise<ListTasksResponse> {
-    return ListTasksResponse.fromJSON(await this.#wire.call('ListTasks', ListTasksRequest.toJSON(params), options));
-  }
-
-  async cancelTask(params: CancelTaskRequest, options?: RequestOptions): Promise<Task> {
-    return Task.fromJSON(await this.#wire.call('CancelTask', CancelTaskRequest.toJSON(params), options));
-  }
-
-  async createTaskPushNotificationConfig(
-    params: TaskPushNotificationConfig,
-    options?: RequestOptions,
-  ): Promise<TaskPushNotificationConfig> {
-    const json = TaskPushNotificationConfig.toJSON(params);
-    return TaskPushNotificationConfig.fromJSON(
-      await this.#wire.call('CreateTaskPushNotificationConfig', json, options),
-    );
-  }
-
-  async getTaskPushNotificationConfig(
-    params: GetTaskPushNotificationConfigRequest,
-    options?: RequestOptions,
-  ): Promise<TaskPushNotificationConfig> {
-    const json = GetTaskPushNotificationConfigRequest.toJSON(params);
-    return TaskPushNotificationConfig.fromJSON(await this.#wire.call('GetTaskPushNotificationConfig', json, options));
-  }
-
-  async listTaskPushNotificationConfig(
-    params: ListTaskPushNotificationConfigsRequest,
-    options?: RequestOptions,
-  ): Promise<ListTaskPushNotificationConfigsResponse> {
-    const json = ListTaskPushNotificationConfigsRequest.toJSON(params);
-    const result = await this.#wire.call('ListTaskPushNotificationConfigs', json, options);
-    return ListTaskPushNotificationConfigsResponse.fromJSON(result);
-  }
-
-  async deleteTaskPushNotificationConfig(
-    params: DeleteTaskPushNotificationConfigRequest,
-    options?: RequestOptions,
-  ): Promise<void> {
-    const json = DeleteTaskPushNotificationConfigRequest.toJSON(params);
-    await this.#wire.call('DeleteTaskPushNotificationConfig', json, options);
-  }
-
-  async getExtendedAgentCard(params: GetExtendedAgentCardRequest, options?: RequestOptions): Promise<AgentCard> {
-    const json = GetExtendedAgentCardRequest.toJSON(params);
-    return AgentCard.fromJSON(await this.#wire.call('GetExtendedAgentCard', json, options));
-  }
-
-  async *#events(method: A2AMethod, params: unknown, options?: RequestOptions): Events {
-    for await (const event of this.#wire.stream(method, params, options)) yield StreamResponse.fromJSON(event);
-  }
+/** Throws what the SDK's own transport would, with the reason as `code`. */
+function asSdkError(error: unknown): never {
+  if (!(error instanceof RpcError || error instanceof TacetError)) throw error;
+  const fault = errorObject(error);
+  const response = JSON.parse(JSON.stringify({ jsonrpc: '2.0', id: null, error: fault }));
+  throw Object.assign(fromJsonRpcErrorResponse(response), { code: reasonOf(fault) });
 }

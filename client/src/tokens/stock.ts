@@ -1,7 +1,7 @@
 import { createHmac, randomUUID } from 'node:crypto';
 import { mkdir, open, readdir, readFile, rename, rm, unlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { type DataKey, writePrivate } from '@tacet/runtime/files';
+import { type DataKey, syncFolder, writePrivate } from '@tacet/runtime/files';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
 import { CHANGE_COUNT, type PeriodName, type Scope, VOUCHER_VALUES } from '@tacet/shared/tokens';
 
@@ -132,7 +132,7 @@ export class Stock {
       );
     }
     // An order that a power cut turned back into a voucher would be made again with another seed, and refused.
-    if (count > 0) await syncFolder(this.#folder);
+    if (count > 0) await sync(this.#folder);
     await this.scan();
     const orders = await Promise.all(this.#orders(value).map((file) => this.#read(file)));
     return orders.filter((order) => order !== undefined);
@@ -195,7 +195,7 @@ export class Stock {
         throw error;
       }
       // A token that came back after a power cut would be shown twice, and tie two calls together.
-      if (result) await syncFolder(folder);
+      if (result) await sync(folder);
       const files = this.#batches.get(item.batch);
       if (files?.delete(item.file) && files.size === 0) await rm(folder, { recursive: true, force: true });
       if (result) return result;
@@ -219,14 +219,14 @@ export class Stock {
           .finally(() => file.close());
       });
       await Promise.allSettled(writes);
-      await Promise.all([...writes, syncFolder(folder), syncFolder(dirname(folder))]);
+      await Promise.all([...writes, sync(folder), sync(dirname(folder))]);
       await finish(join(folder, PAID));
     } catch (error) {
       await rm(folder, { recursive: true, force: true });
       unlessGone(error);
     }
     // Were the order to come back after a power cut, so would tokens that have been spent.
-    await Promise.all([syncFolder(folder), syncFolder(this.#folder)]);
+    await Promise.all([sync(folder), sync(this.#folder)]);
     await this.scan();
   }
 
@@ -253,8 +253,4 @@ export class Stock {
   }
 }
 
-async function syncFolder(path: string): Promise<void> {
-  // Windows cannot open a folder, and makes a new name durable by itself.
-  const folder = process.platform === 'win32' ? undefined : await open(path, 'r').catch(unlessGone);
-  await folder?.sync().finally(() => folder.close());
-}
+const sync = (folder: string): Promise<void> => syncFolder(folder).catch(unlessGone);
