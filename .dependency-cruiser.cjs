@@ -52,8 +52,7 @@ module.exports = {
       to: { path: '^gateway/src/(front/(calls|tokens)/|service\\.ts)', reachable: true },
     },
     { name: 'source-needs-no-tests', from: { path: '/src/' }, to: { path: '(^|/)test/', pathNot: 'node_modules' } },
-    { name: 'no-cycles', from: { path: '^(shared|runtime|ca2a|relay|gateway|client)/' }, to: { circular: true } },
-    { name: 'no-cycles-at-run-time', from: {}, to: { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } } },
+    { name: 'no-cycles', from: {}, to: { circular: true } },
     { name: 'resolvable', from: {}, to: { couldNotResolve: true } },
   ].map((rule) => ({ severity: 'error', ...rule })),
   options: {

@@ -19,10 +19,11 @@ export { FIGURES } from './tally.ts';
 const CALLS_PER_ROUND = 2500;
 /**
  * After a retirement, calls wait for a quarter of a key period, up to the default's minute, and then for 96 ticks.
+ * A short drill's period is no shorter because tokens end with it, and callers under cover replace them slowly.
  * A full drill has the shortest period that gives the whole minute, so that keys also rotate while it runs.
  */
 const PACE = {
-  short: { callEveryMs: 900, keyPeriod: '16s', tick: 50 },
+  short: { callEveryMs: 900, keyPeriod: '1m', tick: 50 },
   full: { callEveryMs: 150, keyPeriod: '4m', tick: 100 },
 };
 /** How long events and records may still be on their way once the calls have stopped. */
