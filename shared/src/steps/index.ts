@@ -7,10 +7,11 @@
 /** How much is read, copied or sealed at a stretch, which takes a millisecond or two. */
 export const STEP_BYTES = 256 * 1024;
 
-/** Sustained large work leaves this much of the thread's time unused, for each unit that it takes. */
-const REST = 2;
-/** Large work runs without rest until it owes this much, so a lone message of a few megabytes is not slowed. */
-const CREDIT_MS = 20;
+/**
+ * Large work also rests, which leaves the processor to the other threads and hops that a small call must pass.
+ * `share` is the part of the thread's time that it may take, and `creditMs` how far it may run ahead of that.
+ */
+const PACE = { alone: { share: 1 / 2, creditMs: 60 }, crowd: { share: 1 / 4, creditMs: 0 } };
 /** A step that a stopped process or a busy machine stretched is charged no more than this. */
 const LONGEST_STEP_MS = 20;
 
@@ -27,12 +28,14 @@ export function pause(): Promise<void> {
   });
 }
 
+const pace = (): typeof PACE.alone => (waiting.length > 1 ? PACE.crowd : PACE.alone);
+
 function nextStep(): void {
   running = waiting.length > 0;
   if (!running) return;
-  const restMs = restedAt - performance.now() - CREDIT_MS;
-  if (restMs > 0) return void setTimeout(step, restMs);
-  step();
+  const restMs = restedAt - performance.now() - pace().creditMs;
+  if (restMs >= 1) setTimeout(step, restMs);
+  else step();
 }
 
 function step(): void {
@@ -43,7 +46,7 @@ function step(): void {
   });
   // The job's continuation runs between these two.
   setImmediate(() => {
-    restedAt = Math.max(restedAt, began) + (1 + REST) * Math.min(performance.now() - began, LONGEST_STEP_MS);
+    restedAt = Math.max(restedAt, began) + Math.min(performance.now() - began, LONGEST_STEP_MS) / pace().share;
     nextStep();
   });
 }
