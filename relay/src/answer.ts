@@ -30,7 +30,7 @@ const fault = (status: number, error: string, detail: string): RelayFault => ({ 
 
 export const Faults = {
   empty: fault(400, 'http_request_error', 'The request has no body. Send an encapsulated request.'),
-  badUpgrade: fault(400, 'http_request_error', 'The relay upgrades only to a WebSocket with the tunnel subprotocol.'),
+  badUpgrade: fault(400, 'http_request_error', 'The relay upgrades only to a WebSocket for cells or for a tunnel.'),
   notBinary: fault(400, 'http_request_error', 'A tunnel takes binary messages, and none after the empty one.'),
   notFound: fault(404, 'destination_not_found', 'The relay has no gateway at this path. Check the address.'),
   method: fault(405, 'http_request_error', 'Use POST for a request, or GET for the directory or the keys.'),
@@ -39,6 +39,7 @@ export const Faults = {
   mediaType: fault(415, 'http_request_error', `Send ${MediaType.request} or ${MediaType.chunkedRequest}.`),
   clientRate: fault(429, 'http_request_denied', 'This address sends more requests a second than the relay allows.'),
   clientStreams: fault(429, 'connection_limit_reached', 'This address has as many streams as the relay allows.'),
+  clientConnections: fault(429, 'connection_limit_reached', 'This address has as many sockets as the relay allows.'),
   gatewayRate: fault(429, 'http_request_denied', 'This gateway gets more requests a second than the relay allows.'),
   gatewayStreams: fault(429, 'connection_limit_reached', 'This gateway has as many streams as the relay allows.'),
   clientLeft: fault(499, 'connection_terminated', 'The client left, or stopped reading.'),
@@ -54,6 +55,7 @@ export const Faults = {
   badAnswer: fault(502, 'http_protocol_error', 'The gateway answered with an unexpected status or media type.'),
   answerTooLarge: fault(502, 'http_response_body_size', "The gateway's answer is larger than the relay passes on."),
   overloaded: fault(503, 'connection_limit_reached', 'Too many requests are waiting for this gateway. Try again.'),
+  stopping: fault(503, 'connection_limit_reached', 'The relay is stopping. Try again.'),
   connectTimeout: fault(504, 'connection_timeout', 'The gateway did not accept a connection in time.'),
   timeout: fault(504, 'http_response_timeout', 'The gateway was silent for too long.'),
 } as const satisfies Record<string, RelayFault>;

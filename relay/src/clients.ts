@@ -7,7 +7,7 @@ import type { ClientPlan } from './plan.ts';
 
 const REMEMBERED_HEADER = 128;
 
-interface Arrival {
+export interface Arrival {
   readonly socket: Socket;
   readonly headers: IncomingHttpHeaders;
 }
@@ -46,10 +46,13 @@ export class Clients {
   admitConnection(socket: Socket): boolean {
     if (this.#plan.rate === 0) return true;
     const { key, trusted } = this.#peerOf(socket);
-    if (trusted) return true;
-    if (!this.#connections.take(key, this.#plan.connections)) return false;
-    socket.once('close', () => this.#connections.release(key));
-    return true;
+    return trusted || this.#countConnection(key, socket);
+  }
+
+  /** A trusted proxy's connection is not counted until an upgrade makes it one client's own. */
+  admitForwardedConnection(request: Arrival): boolean {
+    if (this.#plan.rate === 0 || !this.#peerOf(request.socket).trusted) return true;
+    return this.#countConnection(this.#keyOf(request), request.socket);
   }
 
   /** Counts a stream against its address. Returns the way to give it back, or nothing at the limit. */
@@ -57,6 +60,12 @@ export class Clients {
     if (this.#plan.rate === 0) return () => {};
     const key = this.#keyOf(request);
     return this.#streams.take(key, this.#plan.streams) ? () => this.#streams.release(key) : undefined;
+  }
+
+  #countConnection(key: string, socket: Socket): boolean {
+    if (!this.#connections.take(key, this.#plan.connections)) return false;
+    socket.once('close', () => this.#connections.release(key));
+    return true;
   }
 
   #keyOf({ socket, headers }: Arrival): string {

@@ -1,7 +1,7 @@
 import type { RequestListener } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { faultOf, type Logger } from '@tacet/runtime/log';
-import { KEYS_WAIT_FIELD, MediaType } from '@tacet/shared/http';
+import { CELLS_FIELD, CELLS_PROTOCOL, KEYS_WAIT_FIELD, MediaType } from '@tacet/shared/http';
 import { type Context, Hono } from 'hono';
 import { accepts } from 'hono/accepts';
 import { cors } from 'hono/cors';
@@ -26,11 +26,12 @@ export function createRoutes(getDocument: GetDocument, logger: Logger): RequestL
     if ('fault' in document) return refusal(document.fault);
     if ('status' in document) return new Response(null, { status: document.status });
     const wait = document.waitMs !== undefined && { [KEYS_WAIT_FIELD]: String(document.waitMs) };
+    const fields = { 'cache-control': 'no-store', [CELLS_FIELD]: CELLS_PROTOCOL, ...wait };
     if (document.tag && context.req.header('if-none-match') === document.tag) {
-      return new Response(null, { status: 304, headers: { 'cache-control': 'no-store', ...wait } });
+      return new Response(null, { status: 304, headers: fields });
     }
     // No validator of the gateway's: it could make one into a client's name.
-    return new Response(document.body, { headers: { 'content-type': type, 'cache-control': 'no-store', ...wait } });
+    return new Response(document.body, { headers: { 'content-type': type, ...fields } });
   });
   app.notFound(() => refusal(Faults.method));
   app.onError((error) => {

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
+import { CELLS_PROTOCOL } from '@tacet/shared/http';
 import { Faults, type RelayFault } from './answer.ts';
+import { CellSockets } from './cell-sockets.ts';
 import { Clients } from './clients.ts';
 import { Deadlines } from './counters.ts';
 import type { GetDocument } from './documents.ts';
@@ -10,7 +12,7 @@ import type { RelayPlan } from './plan.ts';
 import { closeWithConnection, refuse } from './respond.ts';
 import { createRoutes } from './routes.ts';
 import { Tenants } from './tenants.ts';
-import { openTunnel, refuseUpgrade } from './tunnel.ts';
+import { offers, openTunnel, refuseUpgrade } from './tunnel.ts';
 import type { UsageSample } from './usage.ts';
 
 /** The most bodies that may be arriving at once. At 16 KiB a cell, stalled senders can hold 64 MiB. */
@@ -32,6 +34,7 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
     arriving: new Deadlines(ARRIVING_BODIES),
     readTimeoutMs: plan.readTimeoutMs,
   };
+  const cellSockets = new CellSockets(tenants, front);
   const routes = createRoutes(getDocument, logger);
   let draining = false;
 
@@ -57,8 +60,9 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
     upgrade(request, socket, head): void {
       socket.on('error', () => socket.destroy());
       const tenant = tenants.find(request.url);
-      if (tenant) openTunnel(request, socket, head, tenant, front);
-      else refuseUpgrade(socket, counted(Faults.notFound));
+      if (!tenant) refuseUpgrade(socket, counted(Faults.notFound));
+      else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, socket, head, tenant);
+      else openTunnel(request, socket, head, tenant, front);
     },
     admit: (socket) => front.clients.admitConnection(socket),
   };
@@ -69,6 +73,7 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
   const clock = setInterval(() => {
     front.clients.nextSecond();
     front.arriving.expireOlderThan(front.readTimeoutMs);
+    cellSockets.nextSecond();
     tenants.nextSecond();
   }, 1000);
 
@@ -84,8 +89,10 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
     async close(graceMs): Promise<void> {
       draining = true;
       listener.stopAccepting();
+      cellSockets.drain();
+      const busy = (): boolean => tenants.busy || cellSockets.size > 0 || listener.flushing;
       const deadline = performance.now() + graceMs;
-      while ((tenants.busy || listener.flushing) && performance.now() < deadline) await sleep(20);
+      while (busy() && performance.now() < deadline) await sleep(20);
       clearInterval(clock);
       listener.close();
       await tenants.close();

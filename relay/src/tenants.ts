@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { Budget, RateLimiter, type Share } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
@@ -5,11 +6,14 @@ import { type ClientAnswer, type Exchange, Faults, type RelayFault } from './ans
 import type { TenantPlan } from './plan.ts';
 import { Poster, RESPONSE_BYTES, type StreamedBody } from './post.ts';
 import { Trunk } from './trunk.ts';
+import type { WaitingCell } from './trunk-socket.ts';
 import { samplesOf, Usage, type UsageSample } from './usage.ts';
 
 /** No one tenant can leave the others without room for the largest reply. */
 export const LARGE_REPLY_BYTES = { each: 2 * RESPONSE_BYTES, all: 3 * RESPONSE_BYTES };
 const WARN_EVERY_MS = 60_000;
+/** Cells leave for a gateway at most this often, so that under load one write and one wake-up serve many. */
+const BATCH_MS = 4;
 
 /** One gateway, with connections and limits that it shares with no other. */
 export class Tenant {
@@ -23,6 +27,8 @@ export class Tenant {
   readonly #warned = new Set<string>();
   #warnedSince = performance.now();
   readonly #requests = new RateLimiter();
+  #batch: WaitingCell[] = [];
+  #flushedAt = 0;
 
   constructor(plan: TenantPlan, usage: Usage, largeReplies: Budget, logger: Logger) {
     this.plan = plan;
@@ -56,7 +62,10 @@ export class Tenant {
   sendCell(cell: Uint8Array, answer: ClientAnswer): void {
     this.usage.requests.cell++;
     this.usage.bytesUp += cell.length;
-    if (!this.#trunk?.send(cell, answer)) this.#poster.cell(cell, answer);
+    if (this.#batch.push({ cell, answer }) > 1) return;
+    const waitMs = Math.round(this.#flushedAt + BATCH_MS - performance.now());
+    if (waitMs > 0) setTimeout(this.#flush, Math.min(waitMs, BATCH_MS));
+    else setImmediate(this.#flush);
   }
 
   sendStream(kind: 'stream' | 'tunnel', upload: StreamedBody, answer: ClientAnswer): Exchange {
@@ -94,6 +103,18 @@ export class Tenant {
     this.#trunk?.close();
     return this.#poster.close();
   }
+
+  /** Shuffled, because cells that were read from one client's socket together would otherwise be neighbours. */
+  readonly #flush = (): void => {
+    const batch = this.#batch;
+    this.#batch = [];
+    this.#flushedAt = performance.now();
+    for (let last = batch.length - 1; last > 0; last--) {
+      const picked = randomInt(last + 1);
+      [batch[last], batch[picked]] = [batch[picked] as WaitingCell, batch[last] as WaitingCell];
+    }
+    if (!this.#trunk?.send(batch)) for (const { cell, answer } of batch) this.#poster.cell(cell, answer);
+  };
 
   // A line for each request would be a record of traffic.
   #warn(message: string): void {

@@ -12,6 +12,11 @@ const BACKLOG_BYTES = 2 * 1024 * 1024;
 /** More than a cell and one read together, so that cells never need room. */
 const UNCOUNTED_BYTES = 256 * 1024;
 
+export interface WaitingCell {
+  readonly cell: Uint8Array;
+  readonly answer: ClientAnswer;
+}
+
 export interface TrunkSocketEvents {
   opened(): void;
   /** The gateway wants no more cells on this socket. */
@@ -78,20 +83,17 @@ export class TrunkSocket {
     return this.#ws.bufferedAmount > BACKLOG_BYTES;
   }
 
-  /** Holds writes back, so that all the cells of one turn of the event loop leave in one system call. */
-  cork(): void {
+  /** Sends the cells in one system call. */
+  send(cells: readonly WaitingCell[]): void {
+    const sentAt = performance.now();
     this.#socket?.cork();
-  }
-
-  uncork(): void {
+    for (const { cell, answer } of cells) {
+      const id = this.#nextId;
+      this.#nextId = (id + 1) >>> 0;
+      this.#waiting.set(id, { answer, sentAt });
+      this.#ws.send(encodeTrunkCell(id, cell));
+    }
     this.#socket?.uncork();
-  }
-
-  send(cell: Uint8Array, answer: ClientAnswer): void {
-    const id = this.#nextId;
-    this.#nextId = (id + 1) >>> 0;
-    this.#waiting.set(id, { answer, sentAt: performance.now() });
-    this.#ws.send(encodeTrunkCell(id, cell));
   }
 
   /** Closes once the waiting cells are answered. */

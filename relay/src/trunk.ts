@@ -1,13 +1,14 @@
 import { backoffMs, type Share } from '@tacet/runtime/limits';
 import type { ClientOptions } from 'ws';
-import { type ClientAnswer, Faults } from './answer.ts';
+import { Faults } from './answer.ts';
 import { connectOptions, credentials } from './connect.ts';
 import type { TenantPlan } from './plan.ts';
-import { TrunkSocket } from './trunk-socket.ts';
+import { TrunkSocket, type WaitingCell } from './trunk-socket.ts';
 import type { Usage } from './usage.ts';
 
 /** A socket is replaced after one to two of these, so that a fleet's new nodes get their share. */
 const RENEW_MS = 60_000;
+const CELLS_PER_WRITE = 64;
 const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
 
 /**
@@ -23,7 +24,6 @@ export class Trunk {
   /** The sockets that take new cells, next in turn first, each with the time of its renewal. */
   #active: { socket: TrunkSocket; renewAt: number }[] = [];
   #dialling: TrunkSocket | undefined;
-  #corked: TrunkSocket | undefined;
   #failures = 0;
   #retryAt = 0;
   #closed = false;
@@ -36,16 +36,17 @@ export class Trunk {
     this.#dial();
   }
 
-  /** Takes the cell, to send or to shed. Returns false if no socket is open, so that it can be posted. */
-  send(cell: Uint8Array, answer: ClientAnswer): boolean {
-    const socket = this.#corked?.open && !this.#corked.full ? this.#corked : this.#nextSocket();
-    if (socket) {
-      this.#usage.trunkCells++;
-      socket.send(cell, answer);
-      return true;
-    }
+  /** Takes the cells, to send or to shed. Returns false if no socket is open, so that they can be posted. */
+  send(batch: readonly WaitingCell[]): boolean {
     if (!this.#active.some((entry) => entry.socket.open)) return false;
-    answer.fail(Faults.overloaded);
+    for (let at = 0; at < batch.length; at += CELLS_PER_WRITE) {
+      const cells = batch.slice(at, at + CELLS_PER_WRITE);
+      const socket = this.#nextSocket();
+      if (socket) {
+        this.#usage.trunkCells += cells.length;
+        socket.send(cells);
+      } else for (const { answer } of cells) answer.fail(Faults.overloaded);
+    }
     return true;
   }
 
@@ -68,12 +69,6 @@ export class Trunk {
     if (at < 0) return undefined;
     const socket = this.#active[at]?.socket as TrunkSocket;
     this.#active.push(...this.#active.splice(0, at + 1));
-    this.#corked = socket;
-    socket.cork();
-    setImmediate(() => {
-      this.#corked = undefined;
-      socket.uncork();
-    });
     return socket;
   }
 
@@ -126,7 +121,6 @@ export class Trunk {
 
   #withdraw(socket: TrunkSocket): void {
     this.#active = this.#active.filter((entry) => entry.socket !== socket);
-    if (this.#corked === socket) this.#corked = undefined;
   }
 
   #backOff(refusal: number | undefined): void {

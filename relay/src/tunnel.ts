@@ -31,8 +31,11 @@ export function openTunnel(request: IncomingMessage, socket: Duplex, head: Buffe
 
 function refusal(request: IncomingMessage, tenant: Tenant, front: Front): RelayFault | undefined {
   if (!front.clients.admitRequest(request)) return Faults.clientRate;
-  const offered = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
-  return offered?.includes(TUNNEL_PROTOCOL) ? tenant.refusal(true, undefined) : Faults.badUpgrade;
+  return offers(request, TUNNEL_PROTOCOL) ? tenant.refusal(true, undefined) : Faults.badUpgrade;
+}
+
+export function offers(request: IncomingMessage, protocol: string): boolean {
+  return (request.headers['sec-websocket-protocol'] ?? '').split(',').some((name) => name.trim() === protocol);
 }
 
 export function refuseUpgrade(socket: Duplex, fault: RelayFault): void {

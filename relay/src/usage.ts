@@ -11,6 +11,7 @@ export class Usage {
   cellsInFlight = 0;
   streams = 0;
   trunkSockets = 0;
+  clientSockets = 0;
   readonly faults = new Map<RelayFault, number>();
 
   countFault(fault: RelayFault): void {
@@ -30,6 +31,7 @@ const GAUGES = {
   tacet_relay_cells_in_flight: 'Cells waiting for their reply.',
   tacet_relay_streams: 'Open runs, tunnels and large requests.',
   tacet_relay_trunk_sockets: 'Open trunk sockets.',
+  tacet_relay_client_sockets: 'Open WebSockets on which clients send cells.',
   tacet_relay_worker_memory_bytes: 'Resident memory of a worker process.',
 };
 
@@ -58,6 +60,7 @@ export function samplesOf(gateway: string, usage: Usage): UsageSample[] {
     sample('tacet_relay_cells_in_flight', usage.cellsInFlight),
     sample('tacet_relay_streams', usage.streams),
     sample('tacet_relay_trunk_sockets', usage.trunkSockets),
+    sample('tacet_relay_client_sockets', usage.clientSockets),
   ];
 }
 

@@ -3,13 +3,22 @@ import { on, once } from 'node:events';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { checkUrl, connectOption, connectThrough, proxyFor, readBody } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
-import { KEYS_WAIT_FIELD, Limits, MediaType, mediaTypeOf, TUNNEL_PROTOCOL } from '@tacet/shared/http';
+import {
+  CELLS_FIELD,
+  CELLS_PROTOCOL,
+  KEYS_WAIT_FIELD,
+  Limits,
+  MediaType,
+  mediaTypeOf,
+  TUNNEL_PROTOCOL,
+} from '@tacet/shared/http';
+import { TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
 import { Pool } from 'undici';
+import type { WebSocket } from 'ws';
 import { explainError, explainResponse, type OuterFailure } from './outer-errors.ts';
+import { CELL_MS, type OnReply, RelaySocket } from './relay-socket.ts';
 
 const CONNECT_MS = 5000;
-/** Gateways hold a reply for at most 2.5 s. */
-const CELL_MS = 10_000;
 /** Gateways send something on a run every 10 s. */
 const RUN_SILENCE_MS = 30_000;
 const PROBLEM_BYTES = 16 * 1024;
@@ -36,11 +45,16 @@ export interface SignedDirectory {
   readonly waitMs: number | undefined;
 }
 
-/** HTTP to one relay, through the environment's proxy if it names one. Every request of a kind has the same headers, and nothing is ever retried here. */
+/** The connections to one relay, through the environment's proxy if it names one. Every request of a kind has the same headers, and nothing is ever retried here. */
 export class Relay {
   readonly url: URL;
   readonly #secureContext: SecureContext | undefined;
-  readonly #pool: Pool;
+  readonly #poolOptions: Pool.Options;
+  readonly #socket: RelaySocket;
+  readonly #closing = new Set<Pool>();
+  #pool: Pool;
+  /** Taken to be true until the relay has served a directory, which says. */
+  #offersSocket = true;
   readonly #path: string;
   #inFlight = 0;
   /** The last directory, if this relay is one that compares hashes. The hash is ours, so it cannot be made into a name. */
@@ -51,16 +65,20 @@ export class Relay {
     this.#path = this.url.pathname + this.url.search;
     // One for all connections: making it parses the authorities, which would delay a cell.
     this.#secureContext = this.url.protocol === 'https:' ? createSecureContext(ca ? { ca } : {}) : undefined;
-    this.#pool = new Pool(this.url.origin, {
+    this.#poolOptions = {
       connect: connectOption(this.url, { timeout: CONNECT_MS, secureContext: this.#secureContext }),
       keepAliveTimeout: 30_000,
       headersTimeout: CELL_MS,
       bodyTimeout: CELL_MS,
-    });
+    };
+    this.#pool = new Pool(this.url.origin, this.#poolOptions);
+    this.#socket = new RelaySocket(this.url.href, (signal) =>
+      this.#openWebSocket(CELLS_PROTOCOL, TRUNK_REPLY_HEADER + Limits.cellBytes, signal),
+    );
   }
 
-  /** Posts one cell, and calls back once with the encapsulated reply or the fault. */
-  cell(body: Uint8Array, done: (reply: Uint8Array | TacetError) => void): void {
+  /** Sends one cell, over the WebSocket if one is open, and calls back once with the encapsulated reply or the fault. */
+  cell(body: Uint8Array, done: OnReply): void {
     if (this.#inFlight >= MAX_IN_FLIGHT) {
       done(new TacetError('OVERLOADED', `The relay ${this.url} is not keeping up.`));
       return;
@@ -70,6 +88,11 @@ export class Relay {
       this.#inFlight--;
       done(reply);
     };
+    const sent = this.#offersSocket && !this.#pool.destroyed && this.#socket.send(body, finish);
+    if (!sent) this.#post(body, finish);
+  }
+
+  #post(body: Uint8Array, finish: OnReply): void {
     const parts: Buffer[] = [];
     let length = 0;
     let head: Omit<OuterFailure, 'body'> = { status: 0, headers: {} };
@@ -127,6 +150,7 @@ export class Relay {
       const body = await readBody(response.body, Limits.directoryBytes);
       const wait = String(headers[KEYS_WAIT_FIELD]);
       const waitMs = /^\d{1,9}$/.test(wait) ? Number(wait) : undefined;
+      if (status === 200 || status === 304) this.#offersSocket = headers[CELLS_FIELD] === CELLS_PROTOCOL;
       if (status === 304 && known) return { signed: known.signed, waitMs };
       if (status === 200 && mediaTypeOf(headers['content-type']) !== 'text/html') {
         const signed = new TextDecoder().decode(body);
@@ -146,19 +170,11 @@ export class Relay {
 
   /** One chunked exchange over a WebSocket to the relay. Yields the bytes of the response. */
   async *tunnel(body: Uint8Array, signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    const { WebSocket } = await import('ws');
-    const proxy = proxyFor(this.url);
-    const proxied = proxy && (await connectThrough(proxy, this.url, this.#secureContext));
-    const socket = new WebSocket(this.url, TUNNEL_PROTOCOL, {
-      ...(proxied ? { createConnection: () => proxied } : { secureContext: this.#secureContext }),
-      handshakeTimeout: RUN_SILENCE_MS,
-      maxPayload: MESSAGE_BYTES.down,
-      perMessageDeflate: false,
-    });
+    const socket = await this.#openWebSocket(TUNNEL_PROTOCOL, MESSAGE_BYTES.down, signal);
     const silence = setTimeout(() => socket.terminate(), RUN_SILENCE_MS);
-    const closed = new Promise<number>((resolve) => socket.on('error', () => {}).on('close', resolve));
+    const closed = new Promise<number>((resolve) => socket.on('close', resolve));
     try {
-      await once(socket, 'open', { signal });
+      socket.resume();
       for (let at = 0; at < body.length; at += MESSAGE_BYTES.up) socket.send(body.subarray(at, at + MESSAGE_BYTES.up));
       socket.send(Buffer.alloc(0));
       for await (const [message] of on(socket, 'message', { signal, close: ['close'] })) {
@@ -175,8 +191,42 @@ export class Relay {
     }
   }
 
-  destroy(): Promise<void> {
-    return this.#pool.destroy();
+  /** Closes every connection, once a request under way on it has ended. The next use opens new ones. */
+  disconnect(): void {
+    if (this.#pool.destroyed) return;
+    this.#socket.disconnect();
+    const pool = this.#pool;
+    this.#pool = new Pool(this.url.origin, this.#poolOptions);
+    this.#closing.add(pool);
+    pool.close(() => this.#closing.delete(pool));
+  }
+
+  async destroy(): Promise<void> {
+    this.#socket.disconnect();
+    await Promise.all([this.#pool, ...this.#closing].map((pool) => pool.destroy()));
+  }
+
+  /** Resolves to an open socket that is paused, so that nothing arrives before the caller listens. */
+  async #openWebSocket(protocol: string, maxPayload: number, signal: AbortSignal): Promise<WebSocket> {
+    const { WebSocket } = await import('ws');
+    signal.throwIfAborted();
+    const proxy = proxyFor(this.url);
+    const proxied = proxy && (await connectThrough(proxy, this.url, this.#secureContext));
+    const socket = new WebSocket(this.url, protocol, {
+      ...(proxied ? { createConnection: () => proxied } : { secureContext: this.#secureContext }),
+      handshakeTimeout: CELL_MS,
+      maxPayload,
+      perMessageDeflate: false,
+    });
+    socket.on('error', () => {}).once('open', () => socket.pause());
+    try {
+      await once(socket, 'open', { signal });
+      return socket;
+    } catch (error) {
+      socket.terminate();
+      proxied?.destroy();
+      throw error;
+    }
   }
 }
 
@@ -215,6 +265,11 @@ export class Relays {
       }
     }
     throw faults[0];
+  }
+
+  /** For a lane that goes to sleep. */
+  disconnect(): void {
+    for (const relay of this.#relays) relay.disconnect();
   }
 
   async destroy(): Promise<void> {

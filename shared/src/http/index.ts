@@ -22,7 +22,11 @@ export const GATEWAY_PATH = '/.well-known/ohttp-gateway';
 /** With a directory, the relay's word on how many milliseconds calls under its keys must still wait. */
 export const KEYS_WAIT_FIELD = 'tacet-keys-wait';
 
-/** WebSocket subprotocols: client to relay, and relay to gateway. */
+/** With a directory, the relay's word that it takes cells over a WebSocket. The value is the subprotocol. */
+export const CELLS_FIELD = 'tacet-cells';
+
+/** WebSocket subprotocols: two from client to relay, and one from relay to gateway. */
+export const CELLS_PROTOCOL = 'tacet-cells.v1';
 export const TUNNEL_PROTOCOL = 'tacet-tunnel.v1';
 export const TRUNK_PROTOCOL = 'tacet-trunk.v1';
 

@@ -1,11 +1,15 @@
 /**
  * The messages of a trunk: a WebSocket on which a relay passes everyone's cells to a gateway, unchanged.
  * An id only pairs a reply with its cell on one socket. It says nothing of the client.
+ * A client's own WebSocket to its relay has the same messages, with ids that go no further.
  */
 import { TacetError } from '../errors/index.ts';
 
-/** The text message by which a gateway asks the relay to send nothing new on this socket. */
+/** The text message by which a gateway or relay asks to be sent nothing new on this socket. */
 export const TRUNK_DRAIN = 'drain';
+
+/** Added to the status of a relay's own error on a client's socket, where there is no `Proxy-Status` to mark it. */
+export const RELAY_STATUS = 1000;
 
 /** The bytes that precede a cell, and a reply's body. */
 export const TRUNK_CELL_HEADER = 4;
