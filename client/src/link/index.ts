@@ -1,14 +1,16 @@
 /** A link is the caller's handle on one destination and its lane: HTTP requests go in, and replies come out. */
 import { Worker } from 'node:worker_threads';
+import { ACCEPT_GZIP, CONTENT_GZIP, CodingError, gunzipStream, isGzipped } from '@tacet/runtime/gzip';
 import { connectRpc, workerArguments, workerUrl } from '@tacet/runtime/threads';
 import { type Event, encodeRequest, type Fields, ResponseDecoder, type ResponseHead } from '@tacet/shared/bhttp';
-import { MAX_CREDENTIAL_BYTES, NO_BYTES, type Operation, outcomeUnknown } from '@tacet/shared/call';
+import { A2A_METHODS, MAX_CREDENTIAL_BYTES, NO_BYTES, type Operation, outcomeUnknown } from '@tacet/shared/call';
 import type { Directory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import { linkClosed, type Progress } from '../destination/destination.ts';
 import type { LaneStatus } from '../lane/lane.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
+import { compressRequest } from './compress.ts';
 import { type HostEvents, type HostOptions, hostLink, type LinkHost } from './host.ts';
 
 export interface LinkOptions extends HostOptions {
@@ -134,7 +136,7 @@ async function link({ onWarning, ...options }: LinkOptions, startHost: StartHost
       listeners.add(listener);
       return () => listeners.delete(listener);
     },
-    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall(host, handles++, request)),
+    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall(host, handles++, request, directory.codings)),
     status: async () => {
       status = await host.status().catch(() => ({ ...status, openCalls: 0 }));
       return status;
@@ -142,8 +144,16 @@ async function link({ onWarning, ...options }: LinkOptions, startHost: StartHost
   };
 }
 
+/** Their answers are random or too short to shrink, and a probe must see each piece as it was written. */
+const UNCOMPRESSED: readonly Operation[] = ['IssueTokens', 'ChangeVoucher', 'AckMailbox', 'Probe'];
+
 /** Makes one call: encodes the request as Binary HTTP, and decodes the reply as its bytes arrive. */
-export async function makeCall(host: LinkHost, handle: number, call: CallRequest): Promise<CallReply> {
+export async function makeCall(
+  host: LinkHost,
+  handle: number,
+  call: CallRequest,
+  codings: readonly string[] = [],
+): Promise<CallReply> {
   const { agent, operation, credential = NO_BYTES, method, path, headers = [], body = NO_BYTES, expect, signal } = call;
   signal?.throwIfAborted();
   if (body.length > Limits.requestBytes) {
@@ -152,7 +162,22 @@ export async function makeCall(host: LinkHost, handle: number, call: CallRequest
   if (credential.length > MAX_CREDENTIAL_BYTES) {
     throw new TacetError('CONFIG_ERROR', 'The account secret is far too long to be one. Check TACET_ACCOUNT.');
   }
-  const request = encodeRequest({ method, scheme: 'https', authority: agent || '_', path, headers, content: body });
+  const mayCompress = codings.includes('gzip') && A2A_METHODS.some((name) => name === operation);
+  const compressed = mayCompress ? await compressRequest(body) : undefined;
+  signal?.throwIfAborted();
+  const request = encodeRequest({
+    method,
+    scheme: 'https',
+    authority: agent || '_',
+    path,
+    headers: [
+      // These two are the link's own, and the same for every client.
+      ...headers.filter(([name]) => !/^(accept|content)-encoding$/i.test(name)),
+      ...(UNCOMPRESSED.includes(operation) ? [] : [ACCEPT_GZIP]),
+      ...(compressed ? [CONTENT_GZIP] : []),
+    ],
+    content: compressed ?? body,
+  });
   await host.open(handle, {
     agent,
     operation,
@@ -162,10 +187,31 @@ export async function makeCall(host: LinkHost, handle: number, call: CallRequest
     urgent: call.urgent,
   });
 
-  const parts = readResponse(host, handle, signal);
+  const parts = inflated(readResponse(host, handle, signal), signal);
   const head = (await parts.next()).value as ResponseHead;
   // The generator has started, so leaving it early, even unread, runs its clean-up.
   return { status: head.status, headers: head.headers, body: parts as AsyncIterable<Uint8Array> };
+}
+
+/** The same parts, with the content as it was before any coding. */
+async function* inflated(
+  parts: AsyncGenerator<ResponseHead | Uint8Array>,
+  signal?: AbortSignal,
+): AsyncGenerator<ResponseHead | Uint8Array> {
+  try {
+    const head = (await parts.next()).value as ResponseHead;
+    const content = parts as AsyncIterable<Uint8Array>;
+    const gzipped = isGzipped(head.headers);
+    yield { ...head, headers: head.headers.filter(([name]) => name !== 'content-encoding') };
+    for await (const bytes of gzipped ? gunzipStream(content) : content) {
+      signal?.throwIfAborted();
+      yield bytes;
+    }
+  } catch (error) {
+    throw error instanceof CodingError ? outcomeUnknown(error) : error;
+  } finally {
+    await parts.return(undefined);
+  }
 }
 
 /** The head, and then the content. */

@@ -33,6 +33,8 @@ export interface Directory {
   readonly version: 1;
   readonly minProfile: Profile;
   readonly tokens: 'required' | 'off';
+  /** The content codings that a request's body may be in. Absent if there are none. */
+  readonly codings?: readonly string[] | undefined;
   /** How long after its period a key still works, in milliseconds. */
   readonly overlapMs: number;
   /** In order of time: the current period and the next. */

@@ -74,6 +74,10 @@ async function openingOf(request: Request, length: number): Promise<Opening> {
   const { headers } = request;
   if (field(headers, 'expect'))
     throw new TacetError('EXPECTATION_FAILED', 'An encapsulated request cannot carry Expect.');
+  // The body names the operation, so it would have to be inflated for a caller who has not yet paid.
+  if ((field(headers, 'content-encoding')?.toLowerCase() ?? 'identity') !== 'identity') {
+    throw new TacetError('MALFORMED', 'A bare request cannot be compressed. Send it with no Content-Encoding.');
+  }
   const date = field(headers, 'date');
   const minute = date === undefined ? 0 : Math.floor(Date.parse(date) / 60_000);
   if (date !== undefined && !(minute > 0)) throw new TacetError('CLOCK_SKEW', "The request's date cannot be read.");

@@ -1,4 +1,13 @@
 import { systemClock } from '@tacet/runtime/clock';
+import {
+  acceptsGzip,
+  CONTENT_GZIP,
+  gunzipBody,
+  gzipBody,
+  gzipStream,
+  inflatedLength,
+  isGzipped,
+} from '@tacet/runtime/gzip';
 import { type Budget, SMALL_BYTES } from '@tacet/runtime/limits';
 import {
   decodeRequest,
@@ -8,6 +17,7 @@ import {
   encodeResponseParts,
 } from '@tacet/shared/bhttp';
 import {
+  A2A_METHODS,
   DATA_FRAME_OVERHEAD,
   type Frame,
   GatewayCall,
@@ -23,7 +33,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { Clock } from '@tacet/shared/pacing';
 import { joinInSteps } from '@tacet/shared/steps';
-import type { Handler } from '../../service.ts';
+import type { Handler, Reply } from '../../service.ts';
 import type { Fetch, Poll } from '../edge/protocol.ts';
 
 /** Polls that may wait on one call at a time. Further ones are answered at once. */
@@ -65,6 +75,8 @@ export class LiveCall {
   /** Bytes of the answer that are in memory and not yet in the buffers: one piece being read, and pieces collected. */
   #reading = 0;
   #collected = 0;
+  /** What a compressed request holds once inflated, until the call ends. */
+  #inflated = 0;
   #knownLength = false;
   #ended = false;
   #dropped = false;
@@ -147,7 +159,7 @@ export class LiveCall {
   }
 
   get #held(): number {
-    return this.#dropped ? 0 : this.#buffers.held + this.#reading + this.#collected;
+    return this.#dropped ? 0 : this.#buffers.held + this.#inflated + this.#reading + this.#collected;
   }
 
   /** An upload is judged by its declared length, so that a large one waits before it holds anything. */
@@ -185,10 +197,12 @@ export class LiveCall {
 
   async #serve(request: Uint8Array): Promise<void> {
     try {
-      const { method, path, headers, content: body } = decodeRequest(request);
+      const { method, path, headers, content } = decodeRequest(request);
+      const body = isGzipped(headers) ? await this.#inflate(content) : content;
       const [opening, openedAt, signal] = [this.opening, this.#openedAt, this.#stop.signal];
       const reserve = (bytes: number, expected?: number): Promise<void> => this.#reserve(bytes, expected);
-      const reply = await this.#handle({ opening, openedAt, method, path, headers, body, signal, reserve });
+      const plain = await this.#handle({ opening, openedAt, method, path, headers, body, signal, reserve });
+      const reply = acceptsGzip(headers) ? await compressed(plain) : plain;
       const head = { status: reply.status, headers: reply.headers };
       if (reply.body instanceof Uint8Array) this.#write(...encodeResponseParts(head, reply.body));
       else if (this.#knownLength) this.#write(...encodeResponseParts(head, await this.#collect(reply.body)));
@@ -199,6 +213,24 @@ export class LiveCall {
       const fault = this.#host.explain(error);
       this.#end(DOUBTFUL.has(fault.code) ? outcomeUnknown(fault) : fault);
     }
+  }
+
+  /** Room is found before the work is done, so a request costs the same whether or not it came compressed. */
+  async #inflate(content: Uint8Array): Promise<Uint8Array> {
+    if (!A2A_METHODS.some((method) => method === this.opening.operation)) {
+      throw new TacetError('MALFORMED', 'Only an A2A request may be compressed.');
+    }
+    const length = inflatedLength(content);
+    if (length > Limits.requestBytes) {
+      throw new TacetError('TOO_LARGE', `The request inflates to over ${Limits.requestBytes / 1024 / 1024} MiB.`);
+    }
+    const more = REQUEST_COPIES * Math.max(0, length - content.length);
+    await this.#reserve(more);
+    this.#stop.signal.throwIfAborted();
+    [this.#inflated, this.#reading] = [more, 0];
+    const body = await gunzipBody(content);
+    this.#stop.signal.throwIfAborted();
+    return body;
   }
 
   #reserve(bytes: number, expected = bytes): Promise<void> {
@@ -256,7 +288,7 @@ export class LiveCall {
 
   #end(error?: TacetError): void {
     this.#ended = true;
-    [this.#reading, this.#collected] = [0, 0];
+    [this.#inflated, this.#reading, this.#collected] = [0, 0, 0];
     this.#host.budget.stopWaiting(this);
     this.#buffers.end(error);
     this.#changed();
@@ -284,4 +316,10 @@ export class LiveCall {
       this.#waiting.add(check);
     });
   }
+}
+
+/** Only the body: headers hold claims, which no guess at them may be able to shorten. */
+async function compressed(reply: Reply): Promise<Reply> {
+  const body = reply.body instanceof Uint8Array ? await gzipBody(reply.body) : gzipStream(reply.body);
+  return body ? { status: reply.status, headers: [...reply.headers, CONTENT_GZIP], body } : reply;
 }

@@ -244,7 +244,7 @@ export function publishDirectory(
       .sort(),
   }));
   const { minProfile, tokens } = policy;
-  const directory = { version: 1 as const, minProfile, tokens, overlapMs: ring.overlapMs, periods };
+  const directory = { version: 1 as const, minProfile, tokens, codings: ['gzip'], overlapMs: ring.overlapMs, periods };
   return signDirectory(voucherPeriods.length > 0 ? { ...directory, voucherPeriods } : directory, (text) =>
     identity.sign(text),
   );
