@@ -5,6 +5,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { blindSign, generateTokenKey, TokenKey } from '@tacet/shared/tokens';
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { Ledger } from '../client/src/ledger/index.ts';
 import { fetchFromIssuer, listWallets, openWallet, readBalance } from '../client/src/tokens/index.ts';
 import { ChangeSchedule, DrawSchedule, shareOf, vouchersFor } from '../client/src/tokens/plan.ts';
 import { addAccount, revokeAccount } from '../gateway/src/front/tokens/index.ts';
@@ -20,21 +21,14 @@ vi.mock('../gateway/src/front/tokens/signer.ts', () => ({
   },
 }));
 
-// A dead process does nothing more to its files, and a full disk takes no new ones.
-const disk = vi.hoisted(() => ({ stepsLeft: Number.POSITIVE_INFINITY, full: false }));
-vi.mock('node:fs/promises', async (original) => {
-  const fs: any = { ...(await original<object>()) };
-  for (const name of ['mkdir', 'open', 'rename', 'rm', 'unlink', 'writeFile']) {
-    const real = fs[name];
-    fs[name] = async (path: string, mode: any, ...rest: any[]) => {
-      const creates = name === 'writeFile' || (name === 'open' && mode === 'wx');
-      if (disk.full && creates) throw Object.assign(new Error('full'), { code: 'ENOSPC', syscall: name });
-      if ((creates || name !== 'open') && disk.stepsLeft-- <= 0) throw new Error('killed');
-      return real(path, mode, ...rest);
-    };
-  }
-  return fs;
-});
+// A process dies before a commit or just after it, and then does nothing more. A full disk takes no commit.
+const disk = { stepsLeft: Number.POSITIVE_INFINITY, full: false };
+const { writeDurably } = Ledger.prototype;
+Ledger.prototype.writeDurably = async function (change) {
+  if (disk.full) throw new TacetError('DATA_UNUSABLE', 'Cannot use it: the disk is full.');
+  if (disk.stepsLeft-- > 0) await writeDurably.call(this, change);
+  if (disk.stepsLeft-- <= 0) throw new Error('killed');
+};
 
 afterEach(() => {
   vi.useRealTimers();
@@ -250,15 +244,15 @@ describe('a wallet that is cut short', () => {
     );
   });
 
-  it('spends what it holds on a full disk, then fails before the call, and loses nothing', async () => {
+  it('fails before the call on a full disk, and loses nothing', async () => {
     const { open, drain } = await setUp({ terms: { quota: 24 } });
     await (await open()).wallet.refill(1);
-    disk.full = true;
     const { take } = await open();
-    expect(await drain(take)).toEqual({ calls: 8, code: 'WALLET_UNAVAILABLE' });
+    disk.full = true;
+    expect(await drain(take)).toEqual({ calls: 0, code: 'WALLET_UNAVAILABLE' });
     await expect(take()).rejects.toThrow('the disk is full');
     disk.full = false;
-    expect(await drain(take)).toEqual({ calls: 16, code: 'QUOTA_EXCEEDED' });
+    expect(await drain(take)).toEqual({ calls: 24, code: 'QUOTA_EXCEEDED' });
   });
 });
 
@@ -268,7 +262,7 @@ describe("a wallet's folder", () => {
       settings: { scopes: { billing: {} } },
       terms: { scopes: ['billing'] },
     });
-    const { take } = await open();
+    const { take, wallet } = await open();
     await take();
     expect(await listWallets(data)).toEqual([desk.gatewayKey]);
     for (const file of files()) expect(statSync(file).mode & 0o077).toBe(0);
@@ -278,9 +272,10 @@ describe("a wallet's folder", () => {
       false,
     ]);
 
+    await wallet.close();
     const key = readFileSync(join(data, 'data.key'));
     writeFileSync(join(data, 'data.key'), Buffer.alloc(32).toString('base64'));
-    await expect(open()).rejects.toThrow('another data key');
+    await expect(open()).rejects.toThrow('another key');
     writeFileSync(join(data, 'data.key'), key);
     await desk.spend(await (await open({ account: undefined })).take());
   });

@@ -1,5 +1,5 @@
 /**
- * What a caller must remember to stay the owner of its conversations: claims, pseudonyms, tasks and mailboxes.
+ * All that a caller keeps in private: claims, pseudonyms, tasks, mailboxes and vouchers.
  * It lives, encrypted, in one LMDB file, which several processes may use at once.
  */
 import { createHash, randomBytes } from 'node:crypto';
@@ -8,6 +8,7 @@ import { join } from 'node:path';
 import { type DataKey, dataKeyPath, openDataKey } from '@tacet/runtime/files';
 import { commitFault, type LmdbFile, LmdbProblem, lockLmdb } from '@tacet/runtime/lmdb';
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import type { PeriodName, Scope } from '@tacet/shared/tokens';
 import type { Database, RootDatabase } from 'lmdb';
 import { Table } from './table.ts';
 
@@ -58,6 +59,33 @@ export interface MailboxRow {
   readonly state: 'open' | 'ending' | 'closed';
 }
 
+/** Which keys a stock of vouchers is for, and what they pay for. */
+export interface StockLabel extends PeriodName, Scope {
+  /** As in the directory: one for each voucher value, or one alone for plain tokens. */
+  readonly keys: readonly string[];
+  readonly scope: string;
+  /** Set for an outside issuer, whose scope only the gateway knows. */
+  readonly outside?: boolean | undefined;
+}
+
+/** A draw or a change that has not been answered. */
+export interface OrderRow {
+  readonly seed: string;
+  readonly values: readonly number[];
+  /** The value of the voucher that pays for a change, or 0 for a draw. */
+  readonly paid: number;
+  readonly voucher?: string;
+}
+
+export interface StockRow {
+  readonly label: StockLabel;
+  /** How many vouchers of each value. */
+  readonly held: Record<number, number>;
+  orders: OrderRow[];
+  drawn?: boolean;
+  doubted?: boolean;
+}
+
 /** An event that its webhook kept rejecting. */
 export interface UndeliveredRow {
   readonly address: string;
@@ -103,6 +131,10 @@ export class Ledger {
   readonly mailboxes: Table<MailboxRow>;
   /** By the time at which each was set aside. */
   readonly undelivered: Table<UndeliveredRow>;
+  /** By gateway and the stock's name. */
+  readonly stocks: Table<StockRow>;
+  /** By stock, value and place in the stack. */
+  readonly vouchers: Table<string>;
   readonly #root: RootDatabase;
   readonly #path: string;
   readonly #warn: LedgerOptions['warn'];
@@ -162,6 +194,8 @@ export class Ledger {
     this.aliases = new Table(root, 'aliases', key, { rows: 2_000_000, ttlMs: TTL_MS });
     this.mailboxes = new Table(root, 'mailboxes', key, { rows: 100_000, ttlMs: TTL_MS });
     this.undelivered = new Table(root, 'undelivered', key, { rows: UNDELIVERED_ROWS, ttlMs: TTL_MS });
+    this.stocks = new Table(root, 'stocks', key, { rows: 100_000, ttlMs: TTL_MS });
+    this.vouchers = new Table(root, 'vouchers', key, { rows: 10_000_000, ttlMs: TTL_MS });
   }
 
   get #tables(): Table<unknown>[] {

@@ -31,18 +31,17 @@ export class Issuance {
   /** Draws the share of each of the account's scopes among these keys, unless that has been done, and up to `least` calls. */
   async drawShares(sets: readonly KeySet[], urgent: boolean, least?: number): Promise<void> {
     const held = await this.#options.store.of(sets);
-    await Promise.all(held.map((stock) => stock.scan()));
     // Even asking for the offers names the account.
     if (least === undefined && held.length > 0 && held.every(({ drawn }) => drawn)) return;
-    for (const stock of held) if (await this.#finishDraws(stock, urgent)) await stock.markDrawn();
+    for (const stock of held) if (await this.#finishDraws(stock, urgent)) await stock.mark({ drawn: true });
     for (const { stock, offer } of await this.#offers(sets, urgent)) {
       const missing = Math.max(0, (least ?? 0) - stock.worth);
       if (!stock.drawn || missing > 0)
         await this.#draw(stock, offer, shareOf(offer, this.#options.quotaShare), missing, urgent);
-      await stock.markDrawn();
+      await stock.mark({ drawn: true });
     }
     // What is no longer offered need not be asked for again.
-    for (const stock of held) await stock.markDrawn();
+    for (const stock of held) await stock.mark({ drawn: true });
   }
 
   /** Draws for a call that found nothing to pay with. `sparing` takes little for a wallet's first draw in a period. */
@@ -58,7 +57,7 @@ export class Issuance {
       const share = shareOf(offer, this.#options.quotaShare);
       const calls = sparing && !held.includes(stock) ? Math.min(share, FIRST_DRAW) : share;
       await this.#draw(stock, offer, calls, 0, true);
-      if (calls === share) await stock.markDrawn();
+      if (calls === share) await stock.mark({ drawn: true });
     } else if (fitting[0]) {
       // The last of the quota may be in another process's open draw.
       for (const { stock } of fitting) if ((await this.#finishDraws(stock, true)) || stock.worth > 0) return;
@@ -82,8 +81,7 @@ export class Issuance {
   /** One step towards this many more tokens: changes the smallest vouchers that the stock has. False if it has none. */
   async changeDown(stock: Stock, tokens: number): Promise<boolean> {
     const value = VOUCHER_VALUES.find((each, index) => each > 1 && stock.counts[index]);
-    // A change that is moving the last voucher into its order hides it for a moment.
-    if (value === undefined) return (await this.#changing.get(stock)?.then(() => true)) ?? false;
+    if (value === undefined) return false;
     const count = value === CHANGE_COUNT ? Math.min(this.#options.parallel, Math.ceil(tokens / CHANGE_COUNT)) : 1;
     await this.change(stock, value, Math.max(1, count));
     return true;
@@ -149,7 +147,7 @@ export class Issuance {
         granted = true;
       } catch (error) {
         // A draw that was ever charged is answered again, so one that is over the quota has cost nothing.
-        if (hasCode(error, 'QUOTA_EXCEEDED')) await stock.cancel(order);
+        if (hasCode(error, 'QUOTA_EXCEEDED')) await stock.complete(order, []);
         // The account has lost this scope. The order is kept, in case it was charged and the scope comes back.
         else if (!hasCode(error, 'TOKEN_KEY_UNKNOWN')) throw error;
       }

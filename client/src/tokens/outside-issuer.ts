@@ -60,18 +60,27 @@ export async function fetchFromIssuer(directory: Directory, options: IssuerOptio
   }
 
   const store = new WalletStore(options, options.gatewayKey);
-  await store.prune(directory, Date.now()).catch(walletFault);
-  for (const { period, tokenKey } of supplies) {
-    const { start, end, generation } = period;
-    const label = { start, end, generation, keys: [tokenKey], scope: origin.host, outside: true };
-    const stock = await store.labelled(label).catch(walletFault);
-    const missing = Math.max(0, options.count - stock.worth);
-    const key = new TokenKey(Buffer.from(tokenKey, 'base64url'));
-    // Singly, since that is the one form that every issuer takes.
-    for (const { request, finalize } of key.blind(periodChallenge(options.gatewayKey, period, origin.host), missing)) {
-      const response = await ask(requestUrl, { method: 'POST', headers, body: encodeTokenRequest(request) });
-      await stock.add([finalize(response)]).catch(walletFault);
+  try {
+    await store.prune(directory, Date.now());
+    for (const { period, tokenKey } of supplies) {
+      const { start, end, generation } = period;
+      const label = { start, end, generation, keys: [tokenKey], scope: origin.host, outside: true };
+      const stock = await store.labelled(label);
+      const missing = Math.max(0, options.count - stock.worth);
+      const key = new TokenKey(Buffer.from(tokenKey, 'base64url'));
+      // Singly, since that is the one form that every issuer takes.
+      for (const { request, finalize } of key.blind(
+        periodChallenge(options.gatewayKey, period, origin.host),
+        missing,
+      )) {
+        const response = await ask(requestUrl, { method: 'POST', headers, body: encodeTokenRequest(request) });
+        await stock.add(finalize(response));
+      }
     }
+  } catch (error) {
+    walletFault(error);
+  } finally {
+    await store.close();
   }
 }
 

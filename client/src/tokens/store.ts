@@ -2,22 +2,13 @@ import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import {
-  type DataKey,
-  type DataKeyPlace,
-  folderOrigin,
-  markOrigin,
-  openDataKey,
-  writePrivate,
-} from '@tacet/runtime/files';
-import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { type DataKeyPlace, folderOrigin, markOrigin } from '@tacet/runtime/files';
 import { type Directory, periodAt } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { decodeToken, type PeriodName, TokenKey, widestFirst } from '@tacet/shared/tokens';
-import { type Label, Stock, unlessGone } from './stock.ts';
-
-const LABEL = 'label';
-const LABEL_V1 = 'label.json';
+import { keyPart, type Ledger, type StockLabel } from '../ledger/index.ts';
+import { LazyLedger } from '../ledger/lazy.ts';
+import { Stock } from './stock.ts';
 
 /** A line for each scope and period. `tokens` is the calls that it pays for. Times are Unix milliseconds. */
 export type Balance = readonly {
@@ -28,7 +19,7 @@ export type Balance = readonly {
 }[];
 
 /** Keys that the directory lists for a period. */
-export type KeySet = PeriodName & Pick<Label, 'keys'>;
+export type KeySet = PeriodName & Pick<StockLabel, 'keys'>;
 
 /** The keys of each scope in each published voucher period. */
 export function voucherSets({ voucherPeriods = [] }: Directory): KeySet[] {
@@ -52,55 +43,55 @@ function nameOf({ start, end, generation, keys }: KeySet): string {
 const rootOf = (data: string, gatewayKey: string): string =>
   join(data, 'wallet', Buffer.from(gatewayKey, 'base64url').toString('hex'));
 
-async function stocksIn(root: string): Promise<string[]> {
-  const names = (await readdir(root).catch(unlessGone)) ?? [];
-  return names.filter((name) => /^\d+-\d+-\d+-[0-9a-f]{16}$/.test(name));
+/** For a file that another process may have cleared away. */
+function unlessGone(error: unknown): undefined {
+  if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error;
+  return undefined;
 }
 
-const remove = (path: string): Promise<void> => rm(path, { recursive: true, force: true, maxRetries: 3 });
-
-/** One gateway's vouchers, in `DATA/wallet/GATEWAY KEY/`, sealed under the folder's data key. */
+/** One gateway's stocks, in the ledger. `DATA/wallet/GATEWAY KEY/` holds the mark that tells a copy of them. */
 export class WalletStore {
-  readonly #place: DataKeyPlace;
+  readonly #ledger: LazyLedger;
+  readonly #prefix: string;
   readonly #root: string;
   readonly #onCopy: () => void;
   readonly #known = new Map<string, Stock>();
-  #opened: Promise<DataKey> | undefined;
+  #opened: Promise<Ledger> | undefined;
 
-  /** Touches no file before it is needed. A folder that proves to be a copy is emptied, since its original may be spent. */
+  /** Touches no file before it is needed. A wallet that proves to be a copy is emptied, since its original may be spent. */
   constructor(place: DataKeyPlace, gatewayKey: string, onCopy = (): void => {}) {
-    this.#place = place;
+    this.#ledger = new LazyLedger(place.data, { dataKeyFile: place.dataKeyFile });
+    this.#prefix = keyPart(gatewayKey);
     this.#root = rootOf(place.data, gatewayKey);
     this.#onCopy = onCopy;
   }
 
-  /** Lets a backup from before now be noticed. On a full disk the old mark stands. */
+  /** Marks the folder again, so that a backup from before now is noticed. On a full disk the old mark stands. */
   async close(): Promise<void> {
     if (existsSync(this.#root)) await this.#opened?.then(() => markOrigin(this.#root)).catch(() => {});
+    await this.#ledger.close();
   }
 
   /** The stocks for these keys, in the order of spending. No other key's tokens are ever seen. */
   async of(sets: readonly KeySet[]): Promise<Stock[]> {
-    const stocks = await Promise.all(sets.map((set) => this.#load(nameOf(set))));
-    return stocks
-      .filter((stock) => stock !== undefined)
+    const ledger = await this.#open();
+    return sets
+      .flatMap((set) => ledger.stocks.get(this.#prefix + nameOf(set)) ?? [])
+      .map(({ label }) => this.#stock(ledger, label))
       .sort(
         ({ label: a }, { label: b }) => Number(!!a.outside) - Number(!!b.outside) || widestFirst(a, b) || a.end - b.end,
       );
   }
 
   async all(): Promise<Stock[]> {
-    await this.#open();
-    const stocks = await Promise.all((await stocksIn(this.#root)).map((name) => this.#load(name)));
-    return stocks.filter((stock) => stock !== undefined);
+    return this.#allIn(await this.#open());
   }
 
   /** The stock with this label, made or relabelled as need be. */
-  async labelled(label: Label): Promise<Stock> {
-    const stock = this.#keep(await this.#writeLabel(label, await this.#open()));
-    stock.label = label;
-    await stock.scan();
-    return stock;
+  async labelled(label: StockLabel): Promise<Stock> {
+    const stock = this.#stock(await this.#open(), label);
+    await stock.create();
+    return this.#stock(await this.#open(), label);
   }
 
   /**
@@ -108,111 +99,67 @@ export class WalletStore {
    * Another process may know of later keys, so those stay.
    */
   async prune({ periods, overlapMs }: Directory, now: number): Promise<void> {
-    await this.#open();
-    for (const name of await stocksIn(this.#root)) {
-      const [, end = 0, generation = 0] = name.split('-').map(Number);
+    for (const stock of await this.all()) {
+      const { end, generation } = stock.label;
       const expired = end + overlapMs < Math.min(now, periods[0]?.start ?? 0);
       if (!expired && periods.every((period) => period.generation <= generation)) continue;
-      this.#known.delete(name);
-      await remove(join(this.#root, name));
+      this.#known.delete(nameOf(stock.label));
+      await stock.remove();
     }
   }
 
-  /** Read afresh, since other processes spend too. */
-  async balance(now: number): Promise<Balance> {
-    const key = await this.#open();
-    const read = await Promise.all((await stocksIn(this.#root)).map((name) => this.#read(name, key)));
-    const stocks = read.filter((stock) => stock !== undefined);
-    const generation = Math.max(...stocks.map(({ label }) => label.generation));
-    return stocks
-      .filter(({ label }) => label.end > now && label.generation === generation)
-      .sort((a, b) => a.label.start - b.label.start || widestFirst(a.label, b.label))
-      .map(({ label: { scope, start, end }, worth }) => ({ scope, tokens: worth, validFrom: start, validUntil: end }));
+  #allIn(ledger: Ledger): Stock[] {
+    return Array.from(ledger.stocks.entries(this.#prefix), ([, { label }]) => this.#stock(ledger, label));
   }
 
-  #open(): Promise<DataKey> {
-    const open = async (): Promise<DataKey> => {
-      const root = this.#root;
-      const origin = await folderOrigin(root);
-      if (origin === 'copy') {
-        for (const name of await stocksIn(root)) await remove(join(root, name));
+  /** One object for each stock, since schedules are kept by it. */
+  #stock(ledger: Ledger, label: StockLabel): Stock {
+    const name = nameOf(label);
+    const stock = this.#known.get(name) ?? new Stock(ledger, this.#prefix + name, label);
+    this.#known.set(name, Object.assign(stock, { label }));
+    return stock;
+  }
+
+  async #open(): Promise<Ledger> {
+    const ledger = await this.#ledger.open();
+    const prepare = async (): Promise<Ledger> => {
+      // Listed first: whoever writes a stock has marked the folder by then.
+      const stocks = this.#allIn(ledger);
+      const origin = await folderOrigin(this.#root);
+      if (origin === 'copy' || (origin === 'unmarked' && stocks.length > 0)) {
+        for (const stock of stocks) await stock.remove();
         this.#onCopy();
       }
-      const names = await stocksIn(root);
-      const key = await openDataKey(this.#place, {
-        create: !names.some((name) => existsSync(join(root, name, LABEL))),
-      });
-      // A wallet that has a true mark can be spent on a full disk.
-      await markOrigin(root).catch((error) =>
+      await markOrigin(this.#root).catch((error) =>
         origin === 'copy' || origin === 'unmarked' ? Promise.reject(error) : undefined,
       );
-      for (const name of names) await this.#migrate(name, key);
-      return key;
+      for (const name of await readdir(this.#root)) {
+        if (/^\d+-\d+-\d+-[0-9a-f]{16}$/.test(name)) await this.#migrate(ledger, join(this.#root, name));
+      }
+      return ledger;
     };
-    this.#opened ??= open().catch((error) => {
+    this.#opened ??= prepare().catch((error) => {
       this.#opened = undefined;
       throw error;
     });
     return this.#opened;
   }
 
-  #keep(stock: Stock): Stock {
-    const name = nameOf(stock.label);
-    if (!this.#known.has(name)) this.#known.set(name, stock);
-    return this.#known.get(name) as Stock;
-  }
-
-  async #load(name: string): Promise<Stock | undefined> {
-    const stock = this.#known.get(name) ?? (await this.#read(name, await this.#open()));
-    return stock && (this.#known.get(name) ?? this.#keep(stock));
-  }
-
-  async #read(name: string, key: DataKey): Promise<Stock | undefined> {
-    const text = await this.#readLabel(name, key);
-    if (text === undefined) return undefined;
-    const { version, ...label } = JSON.parse(text);
-    if (version !== 2)
-      throw new TacetError('WALLET_UNAVAILABLE', 'The wallet comes from a later tacet. Upgrade this one.');
-    const stock = new Stock(join(this.#root, name), label, key);
-    await stock.scan();
-    return stock;
-  }
-
-  async #writeLabel(label: Label, key: DataKey): Promise<Stock> {
-    const [name, text] = [nameOf(label), JSON.stringify({ version: 2, ...label })];
-    if ((await this.#readLabel(name, key)) !== text) {
-      await writePrivate(join(this.#root, name, LABEL), key.seal(utf8(text), `wallet/${name}`));
-    }
-    return new Stock(join(this.#root, name), label, key);
-  }
-
-  async #readLabel(name: string, key: DataKey): Promise<string | undefined> {
-    const sealed = await readFile(join(this.#root, name, LABEL)).catch(unlessGone);
-    if (!sealed) return undefined;
-    const text = key.open(sealed, `wallet/${name}`);
-    if (text) return decodeUtf8(text);
-    throw new TacetError(
-      'WALLET_UNAVAILABLE',
-      `The wallet ${this.#root} is damaged, or sealed under another data key. Put its key back, or delete it.`,
-    );
-  }
-
-  /** Seals a stock of version 1, which has a plain label and a plain file for each token. */
-  async #migrate(name: string, dataKey: DataKey): Promise<void> {
-    const folder = join(this.#root, name);
+  /** Takes in a stock of version 1: a folder with a plain label and a plain file for each token. */
+  async #migrate(ledger: Ledger, folder: string): Promise<void> {
     const files = ((await readdir(folder).catch(unlessGone)) ?? []).filter((file) => file.endsWith('.token'));
     const contents = await Promise.all(files.map((file) => readFile(join(folder, file)).catch(unlessGone)));
-    const text = await readFile(join(folder, LABEL_V1), 'utf8').catch(unlessGone);
+    const text = await readFile(join(folder, 'label.json'), 'utf8').catch(unlessGone);
     const old = text === undefined ? undefined : unlessTorn(() => JSON.parse(text));
     if (old?.version === 1) {
-      const { version: _, tokenKey, ...rest } = old;
+      const { version: _, tokenKey, ...label } = old;
       const key = new TokenKey(Buffer.from(tokenKey, 'base64url'));
       const tokens = contents.filter(
         (token): token is NonNullable<typeof token> => !!unlessTorn(() => token && key.verify(decodeToken(token))),
       );
-      await (await this.#writeLabel({ ...rest, keys: [tokenKey] }, dataKey)).add(tokens, join(folder, LABEL_V1));
+      await this.#stock(ledger, { ...label, keys: [tokenKey] }).create(tokens);
     }
-    for (const file of files) await remove(join(folder, file));
+    await rm(folder, { recursive: true, force: true, maxRetries: 3 });
   }
 }
 
@@ -225,25 +172,35 @@ function unlessTorn<T>(read: () => T): T | undefined {
   }
 }
 
-/** Gives a fault of the file system a code, and passes any other on. */
+/** Gives a fault of the ledger or the file system the wallet's code, and passes any other on. */
 export function walletFault(error: unknown): never {
-  if (!(error instanceof Error && 'syscall' in error)) throw error;
-  const message = ['ENOSPC', 'EDQUOT'].includes((error as NodeJS.ErrnoException).code ?? '')
-    ? 'The wallet cannot be written, since the disk is full. Nothing is lost and no call was made. Free some space.'
-    : `The wallet cannot be used (${messageOf(error)}). Give a --data folder that you can write to.`;
-  throw new TacetError('WALLET_UNAVAILABLE', message, { cause: error });
+  const ofLedger = error instanceof TacetError && error.code === 'DATA_UNUSABLE';
+  if (!ofLedger && !(error instanceof Error && 'syscall' in error)) throw error;
+  const message = ofLedger ? error.message : `${messageOf(error)}. Give a --data folder that you can write to.`;
+  throw new TacetError('WALLET_UNAVAILABLE', `The wallet cannot be used, and no call was made. ${message}`, {
+    cause: error,
+  });
 }
 
 /** What is held for a gateway, read without any connection. A copied wallet holds nothing, and is left as it is. */
 export async function readBalance(place: string | DataKeyPlace, gatewayKey: string): Promise<Balance> {
   const at = typeof place === 'string' ? { data: place } : place;
   const root = rootOf(at.data, gatewayKey);
+  if (!existsSync(root) || (await folderOrigin(root)) === 'copy') return [];
+  const store = new WalletStore(at, gatewayKey);
   try {
-    if ((await stocksIn(root)).length === 0 || (await folderOrigin(root)) === 'copy') return [];
-    return await new WalletStore(at, gatewayKey).balance(Date.now());
-  } catch (error) {
-    return walletFault(error);
+    return balanceOf(await store.all().catch(walletFault), Date.now());
+  } finally {
+    await store.close();
   }
+}
+
+export function balanceOf(stocks: readonly Stock[], now: number): Balance {
+  const generation = Math.max(...stocks.map(({ label }) => label.generation));
+  return stocks
+    .filter(({ label }) => label.end > now && label.generation === generation)
+    .sort((a, b) => a.label.start - b.label.start || widestFirst(a.label, b.label))
+    .map(({ label: { scope, start, end }, worth }) => ({ scope, tokens: worth, validFrom: start, validUntil: end }));
 }
 
 /** The keys of the gateways for which the folder holds a wallet. */

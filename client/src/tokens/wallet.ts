@@ -10,7 +10,16 @@ import { hasCode, Issuance } from './issuance.ts';
 import { IssuerClient } from './issuer.ts';
 import { TOKEN_RESERVE } from './plan.ts';
 import type { Stock } from './stock.ts';
-import { type Balance, currentSets, type KeySet, voucherSets, WalletStore, walletFault } from './store.ts';
+import {
+  type Balance,
+  balanceOf,
+  currentSets,
+  type KeySet,
+  readBalance,
+  voucherSets,
+  WalletStore,
+  walletFault,
+} from './store.ts';
 import { realTiming, type Timing, Upkeep } from './upkeep.ts';
 
 /** A spend this soon after a draw for an empty wallet is told to the user. */
@@ -143,7 +152,9 @@ export class Wallet {
   }
 
   async balance(): Promise<Balance> {
-    return this.#link.directory.tokens === 'off' ? [] : this.#store.balance(this.#timing.now()).catch(walletFault);
+    if (this.#link.directory.tokens === 'off') return [];
+    if (this.#closed) return readBalance(this.#options, this.#options.gatewayKey);
+    return balanceOf(await this.#store.all().catch(walletFault), this.#timing.now());
   }
 
   /** Draws now for this voucher period and the next, and has `count` tokens at hand for each, as far as the quota allows. */
@@ -152,7 +163,7 @@ export class Wallet {
     await this.#persist(async () => {
       const sets = this.#drawable(voucherSets(this.#link.directory).filter(({ end }) => this.#timing.now() < end));
       await this.#issuance.drawShares(sets, true, count);
-      for (const stock of await this.#store.all()) await stock.markDoubted(false);
+      for (const stock of await this.#store.all()) await stock.mark({ doubted: false });
       for (const stock of await this.#store.of(sets)) await this.#issuance.haveTokens(stock, count);
     });
   }
@@ -194,7 +205,7 @@ export class Wallet {
 
   async #takeFrom(stock: Stock, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
     for (let waited = false; ; waited = true) {
-      const token = (await stock.take()) ?? (await stock.scan().then(() => stock.take()));
+      const token = await stock.take();
       if (token) {
         this.#handedOut.add(token);
         this.#upkeep?.spent(stock, waited);
@@ -225,7 +236,7 @@ export class Wallet {
     this.#warn(SPENT_ELSEWHERE);
     const stocks = await this.#store.all();
     try {
-      for (const stock of stocks) await stock.markDoubted(true);
+      for (const stock of stocks) await stock.mark({ doubted: true });
     } finally {
       for (const stock of stocks) await stock.dropTokens();
     }
@@ -270,7 +281,7 @@ export class Wallet {
 }
 
 function beforeTheCall(error: unknown): unknown {
-  if (!(error instanceof TacetError)) return walletFault(error);
+  if (!(error instanceof TacetError) || error.code === 'DATA_UNUSABLE') return walletFault(error);
   const message = error.message.replace(MAY_HAVE_RUN, 'No token was drawn, and no call made.');
   if (error.code === 'OUTCOME_UNKNOWN') return new TacetError('ISSUER_UNREACHABLE', message);
   return message === error.message ? error : TacetError.passOn(error.code, message);
