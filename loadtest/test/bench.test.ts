@@ -32,7 +32,8 @@ it('a target is met only by a figure that was measured', () => {
 
 it('the load does not wait for replies, and counts refusals as shed', async () => {
   const held: (() => void)[] = [];
-  const url = await serve((_, response) => {
+  const url = await serve((request, response) => {
+    if (request.method === 'GET') return void response.end();
     const status = held.length < 2 ? 503 : 200;
     if (held.push(() => response.writeHead(status).end()) === 10) for (const answer of held) answer();
   });

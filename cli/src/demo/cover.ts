@@ -42,11 +42,13 @@ export async function runCoverDemo(): Promise<void> {
     const { client, destroy } = await connect(address, { data: join(rig.dir, 'client'), account, onWarning: () => {} });
     rig.defer(destroy);
     console.log(`The agent's address\n    ${address}\n\nThe caller, using the official SDK's client`);
+    // The first cells are posted while the WebSocket opens.
+    await sleep(5 * TICK_MS);
     const phases = [await phase('idle', async () => {}), await phase('calling', () => makeCalls(client))];
 
     console.log(`\nAn observer of the caller's link\n${observerView(onLink.events, phases, TICK_MS)}`);
     console.log(
-      `\nThe relay, which also knows the caller's address\n${relayView(atRelay.reads, [AGENT, TEXT, account])}`,
+      `\nThe relay, which also knows the caller's address\n${relayView(atRelay.streams(), [AGENT, TEXT, account])}`,
     );
     console.log(`\nThe agent, whose only peer is the gateway\n${agentView(agent.received)}`);
   } finally {
@@ -84,19 +86,21 @@ async function makeCalls(client: Client): Promise<void> {
 
 interface Wiretap {
   readonly url: string;
-  /** Every read from a client's socket. */
-  readonly reads: readonly Buffer[];
+  /** The bytes that have come on each connection. */
+  streams(): Buffer[];
   close(): void;
 }
 
 /** A loopback forwarder that keeps the bytes which the server behind it receives. `target` is asked per connection. */
 async function startWiretap(target: () => string): Promise<Wiretap> {
-  const reads: Buffer[] = [];
+  const connections: Buffer[][] = [];
   const server = createServer({ noDelay: true }, (client) => {
     const upstream = connectTcp({ host: '127.0.0.1', port: Number(new URL(target()).port), noDelay: true });
     pipeline(client, upstream, client, () => {});
+    const reads: Buffer[] = [];
+    connections.push(reads);
     client.on('data', (bytes) => reads.push(bytes));
   });
   const { url } = await listen(server, { host: '127.0.0.1', port: 0 });
-  return { url, reads, close: () => server.close() };
+  return { url, streams: () => connections.map((reads) => Buffer.concat(reads)), close: () => server.close() };
 }

@@ -1,5 +1,7 @@
 import type { ReceivedRequest } from '@tacet/loadtest/agent';
 import type { TapEvent } from '@tacet/loadtest/tap';
+import { CELLS_PROTOCOL } from '@tacet/shared/http';
+import { TRUNK_CELL_HEADER } from '@tacet/shared/trunk';
 import { table } from '../output.ts';
 
 export interface Stretch {
@@ -10,21 +12,9 @@ export interface Stretch {
 
 const indent = (text: string): string => text.replace(/^/gm, '    ');
 
-/** One HTTP message may reach a tap in several reads, so reads in a row, one way on one connection, are joined. */
-function messagesOf(events: readonly TapEvent[]): TapEvent[] {
-  const messages: { -readonly [K in keyof TapEvent]: TapEvent[K] }[] = [];
-  for (const event of events) {
-    const last = messages.findLast(({ connection }) => connection === event.connection);
-    if (last?.direction === event.direction) last.size += event.size;
-    else messages.push({ ...event });
-  }
-  return messages;
-}
-
 export function observerView(events: readonly TapEvent[], phases: readonly Stretch[], tickMs: number): string {
-  const messages = messagesOf(events);
   const rows = phases.map(({ name, from, to }) => {
-    const within = messages.filter(({ at }) => from <= at && at < to);
+    const within = events.filter(({ at }) => from <= at && at < to);
     const sizes = (way: string): string =>
       [...new Set(within.filter(({ direction }) => direction === way).map(({ size }) => size))].join(', ');
     const sent = within.filter(({ direction }) => direction === 'up');
@@ -32,25 +22,35 @@ export function observerView(events: readonly TapEvent[], phases: readonly Stret
     for (const { at } of sent) marks[Math.floor(((at - from) / tickMs) * 3)] = '|';
     return [name, String(sent.length), sizes('up'), sizes('down'), marks.join('')];
   });
-  const note = `One request in every ${tickMs} ms, at a random instant, so a count can be off by one at the edges.`;
-  return indent(`${table([['client was', 'requests', 'bytes up', 'bytes down', 'when'], ...rows])}\n${note}`);
+  const note = `One cell in every ${tickMs} ms, at a random instant, so a count can be off by one at the edges.`;
+  return indent(`${table([['client was', 'cells', 'bytes up', 'bytes down', 'when'], ...rows])}\n${note}`);
 }
 
-export function relayView(reads: readonly Buffer[], secrets: readonly string[]): string {
-  const all = Buffer.concat(reads);
-  const heads = new Map<string, number>();
-  const posts = [...all.toString('latin1').matchAll(/POST \S+ HTTP\/1\.1\r\n.*?\r\n\r\n/gs)];
-  for (const [head] of posts) heads.set(head, (heads.get(head) ?? 0) + 1);
-  const last = posts.at(-1);
-  const body = last ? all.subarray(last.index + last[0].length).toString('hex', 0, 28) : '';
+/** `streams` are the bytes that came on each of the client's connections. */
+export function relayView(streams: readonly Buffer[], secrets: readonly string[]): string {
+  const socket = streams.find((bytes) => bytes.includes(CELLS_PROTOCOL)) ?? Buffer.alloc(0);
+  const headEnd = socket.indexOf('\r\n\r\n');
+  const cells = cellsOf(socket.subarray(headEnd + 4));
+  const all = Buffer.concat([...streams.filter((bytes) => bytes !== socket), socket.subarray(0, headEnd), ...cells]);
   const found = secrets.filter((secret) => all.includes(secret));
   return indent(
     [
-      ...Array.from(heads, ([head, count]) => `${count} × ${head.trim().replaceAll('\r\n', ' | ')}`),
-      `the last one's body: ${body}…`,
-      `readable in those ${all.length} bytes, of the agent's name, the text and the account: ${found.length || 'none'}`,
+      socket.toString('latin1', 0, headEnd).replaceAll('\r\n', ' | '),
+      `then ${cells.length} cells on that WebSocket. The last one: ${cells.at(-1)?.toString('hex', 0, 28)}…`,
+      `readable in all ${all.length} bytes, of the agent's name, the text and the account: ${found.length || 'none'}`,
     ].join('\n'),
   );
+}
+
+/** Unmasks a client's frames. Each has two bytes of flags, two of length and four of mask (RFC 6455 §5.2). */
+function cellsOf(frames: Buffer): Buffer[] {
+  const cells: Buffer[] = [];
+  for (let at = 0; at + 8 <= frames.length; at += 8 + frames.readUInt16BE(at + 2)) {
+    const masked = frames.subarray(at + 8, at + 8 + frames.readUInt16BE(at + 2));
+    const message = masked.map((byte, index) => byte ^ frames.readUInt8(at + 4 + (index % 4)));
+    cells.push(Buffer.from(message.subarray(TRUNK_CELL_HEADER)));
+  }
+  return cells;
 }
 
 export function agentView(received: readonly ReceivedRequest[]): string {

@@ -59,11 +59,8 @@ export async function deploy(
     async () => (await fetch(`${metricsUrl}/readyz`)).ok,
   );
 
-  // All clients come from one address. The limits on it stay in the path, out of reach.
-  const limits = { clientRate: 1e6, clientConnections: 1e5, clientStreams: 1e5, maxStreams: 1e5, maxConnections: 1e5 };
-  const relayFile = rig.file('relay.json', { port: relayPort, gateway: gatewayUrl, ...limits });
   const [relay, address] = await Promise.all([
-    rig.start([...tacet, 'relay', '--config', relayFile], (output) => output.includes(relayUrl)),
+    startRelayProcess({ rig, tacet }, { port: relayPort, gateway: gatewayUrl }),
     outputOf([...tacet, 'address', AGENT, '--data', data]),
   ]);
 
@@ -84,4 +81,16 @@ export async function deploy(
       return new Map([...page.matchAll(/^([^#].*) (\S+)$/gm)].map(([, name = '', value]) => [name, Number(value)]));
     },
   };
+}
+
+export async function startRelayProcess(
+  { rig, tacet }: Pick<Bench, 'rig' | 'tacet'>,
+  settings: object,
+): Promise<{ url: string; pid: number }> {
+  // All clients come from one address. The limits on it stay in the path, out of reach.
+  const limits = { clientRate: 1e6, clientConnections: 1e5, clientStreams: 1e5, maxStreams: 1e5, maxConnections: 1e5 };
+  const file = rig.file('relay.json', { ...settings, ...limits });
+  const printedUrl = /^http\S+\/ohttp$/m;
+  const { output, pid } = await rig.start([...tacet, 'relay', '--config', file], (printed) => printedUrl.test(printed));
+  return { url: printedUrl.exec(output)?.[0] ?? '', pid };
 }

@@ -17,6 +17,7 @@ import { cover } from './scenarios/cover.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
 import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
+import { relay } from './scenarios/relay.ts';
 import { soak } from './scenarios/soak.ts';
 
 export { figure, type Row } from './rows.ts';
@@ -25,6 +26,7 @@ export type { BenchOptions };
 const SCENARIOS = new Map<string, Scenario>(
   Object.entries({
     cover,
+    relay,
     peer,
     capacity,
     calls,

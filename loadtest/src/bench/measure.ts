@@ -10,8 +10,13 @@ export interface Cost<Name extends string> extends LoadResult {
 }
 
 /** Lends out a crowd for as long as `use` runs. */
-export async function withCrowd<T>(url: string, clients: number, use: (crowd: LoadCrowd) => Promise<T>): Promise<T> {
-  const crowd = new LoadCrowd(url, clients);
+export async function withCrowd<T>(
+  url: string,
+  clients: number,
+  use: (crowd: LoadCrowd) => Promise<T>,
+  ca?: string,
+): Promise<T> {
+  const crowd = await LoadCrowd.open(url, clients, ca);
   try {
     return await use(crowd);
   } finally {
@@ -31,13 +36,18 @@ export async function costOf<Name extends string>(
 /** The cost of requests that may be repeated, once connections are open and the code is compiled. */
 export function steadyCost<Name extends string>(
   bench: Bench,
-  target: { url: string; clients: number; shots: readonly Shot[] },
+  target: { url: string; clients: number; shots: readonly Shot[]; ca?: string | undefined },
   pids: Readonly<Record<Name, number>>,
 ): Promise<Cost<Name>> {
-  return withCrowd(target.url, target.clients, async (crowd) => {
-    await crowd.send(target.shots, bench.warmSeconds);
-    return served(await costOf(pids, () => crowd.send(target.shots, bench.seconds)));
-  });
+  return withCrowd(
+    target.url,
+    target.clients,
+    async (crowd) => {
+      await crowd.send(target.shots, bench.warmSeconds);
+      return served(await costOf(pids, () => crowd.send(target.shots, bench.seconds)));
+    },
+    target.ca,
+  );
 }
 
 class NotCarried extends TacetError {}
