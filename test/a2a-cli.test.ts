@@ -18,7 +18,11 @@ const stack = await startStack({ gateway: { tokens: 'required' } });
 afterAll(() => stack.close());
 const { address } = stack;
 const folder = scratchDir();
-const env = { TACET_ACCOUNT: await stack.addAccount('caller'), TACET_DATA: join(folder, 'data') };
+const env = {
+  TACET_ACCOUNT: await stack.addAccount('caller'),
+  TACET_DATA: join(folder, 'data'),
+  XDG_RUNTIME_DIR: scratchDir(),
+};
 const tacet = (...args: string[]) => runTacet(args, env);
 
 test('send streams an answer and its files, with nothing in it that could steer a terminal', async () => {

@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { TACET } from './cli.ts';
+import { stopLanes, TACET } from './cli.ts';
 import { ROOT } from './manual.ts';
 import { scratchDir } from './scratch.ts';
 
@@ -83,7 +83,7 @@ export async function runExamples(blocks: { language: string; code: string }[], 
   }
   for (const name of used) writeFileSync(join(cwd, name), swapped(files[name]));
 
-  const env = { ...process.env, XDG_DATA_HOME: join(cwd, 'home'), ...setting.env };
+  const env = { ...process.env, XDG_DATA_HOME: join(cwd, 'home'), XDG_RUNTIME_DIR: scratchDir(), ...setting.env };
   // In a process group of its own, so that its servers end with it.
   const shell = spawn('bash', ['-c', PRELUDE + script], {
     cwd,
@@ -97,12 +97,13 @@ export async function runExamples(blocks: { language: string; code: string }[], 
       output[name] += text;
     });
   }
-  const [code] = await once(shell, 'exit', { signal }).finally(() => {
+  const [code] = await once(shell, 'exit', { signal }).finally(async () => {
     try {
       process.kill(-shell.pid!, 'SIGKILL');
     } catch {
       // It started no server.
     }
+    await stopLanes(env.XDG_RUNTIME_DIR);
   });
   await closed;
   if (code !== 0) throw new Error(`An example failed:\n${output.stdout}\n${output.stderr}`);

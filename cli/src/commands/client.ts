@@ -33,8 +33,14 @@ const URL_PARTS: Flag = { spec: '--url-parts <warn|refuse>', help: 'what to do w
 
 const SECRET_FILE: Flag = { spec: '--secret-file <file>', help: 'the secret that callers of the sidecar must show' };
 
+const EPOCH: Flag = {
+  spec: '--epoch <duration>',
+  help: "the unit of the background lane's lifetime; any but the usual 60s marks you",
+};
+
 const ONE_CALL: readonly Flag[] = [
   ...LINK,
+  EPOCH,
   { spec: '--profile <cover|interactive>', help: 'default: interactive, unless the gateway requires cover' },
   INSECURE_HTTP,
   JSON_OUTPUT,
@@ -160,7 +166,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'status',
     args: '[address]',
-    summary: "show your tokens, and a gateway's or sidecar's state",
+    summary: "show your tokens and background lanes, and a gateway's or sidecar's state",
     example: 'tacet status --sidecar http://127.0.0.1:8080',
     flags: [
       { spec: '--sidecar <url|socket>', help: 'ask a running sidecar' },
@@ -170,6 +176,18 @@ export const clientCommands: readonly Command[] = [
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/status.ts')).status,
+  },
+  {
+    name: 'lane stop',
+    summary: "stop a data folder's background lanes, at the end of their epochs",
+    example: 'tacet lane stop',
+    flags: [
+      { spec: '--now', help: 'stop at once, which shows when you finished' },
+      { spec: '--all', help: 'stop those of your other data folders too' },
+      DATA,
+      CONFIG,
+    ],
+    load: async () => (await import('../run/lane.ts')).stop,
   },
   {
     name: 'card export',
@@ -196,6 +214,7 @@ export const clientCommands: readonly Command[] = [
         spec: '--profile <cover|interactive>',
         help: 'default: interactive, unless the gateway requires cover',
       },
+      EPOCH,
       { spec: '--directory <url|file>', help: "where to get the gateway's directory, in place of the relay" },
       { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
       INSECURE_HTTP,

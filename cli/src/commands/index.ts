@@ -32,6 +32,7 @@ export const GROUPS: Readonly<Record<string, string>> = {
   account: "manage a gateway's accounts",
   store: "manage a gateway's store",
   task: 'act on your tasks',
+  lane: 'manage the background lanes of one-call commands',
   tokens: 'stock your wallet',
   ca2a: 'delegate authority',
   records: "read a gateway's delegation records",

@@ -1,5 +1,6 @@
 /** What the caller's commands share. They all read one kind of configuration file. */
 
+import { openBackgroundLink } from '@tacet/client/background';
 import { agentName, servingShape } from '@tacet/client/serving';
 import {
   addresses,
@@ -18,7 +19,7 @@ import { duration, flag, parseSettings, slipInSecret } from '@tacet/runtime/sett
 import { isObject, type Json, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { printable } from '../output.ts';
 
@@ -131,7 +132,7 @@ export interface Calling {
   readonly headers: Fields;
 }
 
-/** Runs `work` over a link of its own, and closes that as its profile demands. */
+/** Runs `work` through the background lane, which goes on after it. */
 export async function calling<T>(
   text: string,
   settings: CallSettings,
@@ -139,7 +140,15 @@ export async function calling<T>(
 ): Promise<T> {
   const target = await targetOf(text, settings);
   const session = sessionOf(settings, 'auto');
-  const caller = await JsonSession.open([target.agent], session, { oneShot: true });
+  const wallet = {
+    account: target.agent.account ?? session.account ?? process.env.TACET_ACCOUNT,
+    quotaShare: target.agent.quotaShare ?? session.quotaShare,
+    dataKeyFile: session.dataKeyFile,
+  };
+  const caller = await JsonSession.open([target.agent], session, {
+    oneShot: true,
+    openLink: (options) => openBackgroundLink({ ...options, data: session.data }, wallet),
+  });
   const address = [target.agent.address].flat()[0] ?? '';
   const tenant = settings.tenant ?? target.tenant ?? '';
   const headers: Fields = [
@@ -147,7 +156,6 @@ export async function calling<T>(
     ...settings.extensions.map((uri) => ['a2a-extensions', uri] as const),
   ];
   const agent = (): PrivateAgent => caller.agent(address);
-  let failure: unknown;
   try {
     return await work({
       caller,
@@ -162,15 +170,8 @@ export async function calling<T>(
       stream: (method, params) => agent().stream(method, { ...params, tenant }, { headers }),
     });
   } catch (error) {
-    failure = error instanceof RpcError ? asTacetError(error) : error;
-    throw failure;
+    throw error instanceof RpcError ? asTacetError(error) : error;
   } finally {
-    if (caller.underCover) {
-      const outcome = failure ? `The call failed: ${printable(messageOf(failure))}\n` : '';
-      console.error(
-        `${outcome}Keeping up cover until this epoch ends. Ctrl-C stops at once, which shows when you finished.`,
-      );
-    }
     await caller.close();
   }
 }

@@ -1,4 +1,5 @@
 import { statSync } from 'node:fs';
+import { type BackgroundStatus, backgroundLanes } from '@tacet/client/background';
 import { type GatewayStatus, JsonSession } from '@tacet/client/session';
 import { type Balance, listWallets, readBalance } from '@tacet/client/tokens';
 import { checkUrl } from '@tacet/runtime/net';
@@ -29,7 +30,11 @@ export const status: Run = async ({ args: [target], settings: read }) => {
     : target
       ? ofGateway(target, settings)
       : ofWallets(settings));
-  if (settings.json) return printJson({ gateways: reports.map(({ facts }) => facts) });
+  const lanes = (settings.sidecar ? [] : await backgroundLanes(settings.data))
+    .map((lane) => lane.status)
+    .filter(({ gatewayKey }) => !target || reports.some(({ facts }) => facts.gatewayKey === gatewayKey));
+  if (settings.json)
+    return printJson({ gateways: reports.map(({ facts }) => facts), ...(lanes.length > 0 && { lanes }) });
   if (reports.length === 0)
     console.error(`No tokens are kept in ${settings.data}. Give an address to check its gateway.`);
   for (const { facts, lines } of reports) {
@@ -40,7 +45,17 @@ export const status: Run = async ({ args: [target], settings: read }) => {
     const all = [`gateway  ${facts.gatewayKey}`, ...lines, ...(tokens.length > 0 ? tokens : ['tokens   none held'])];
     console.log(printable(all.join('\n')));
   }
+  for (const lane of lanes) console.log(printable(laneLines(lane).join('\n')));
 };
+
+function laneLines({ pid, profile, relay, commands, epochEndsAt, drawAt, warnings }: BackgroundStatus): string[] {
+  const state = epochEndsAt ? `${commands} commands, epoch ends at ${time(epochEndsAt)}` : 'silent';
+  return [
+    `lane     process ${pid}, ${profile}, through ${relay}`,
+    `         ${state}${drawAt ? `, draws at ${time(drawAt)}` : ''}`,
+    ...warnings.map((warning) => `warning  ${warning}`),
+  ];
+}
 
 async function ofWallets({ data, dataKeyFile }: Settings): Promise<Report[]> {
   const keys = await listWallets(data);

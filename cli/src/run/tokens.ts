@@ -1,7 +1,7 @@
-import { openLink } from '@tacet/client/link';
+import { openBackgroundLink } from '@tacet/client/background';
 import { fetchFromIssuer, openWallet, readBalance } from '@tacet/client/tokens';
 import { defaultDataDir, readAuthorities, readSecret } from '@tacet/runtime/files';
-import { flag, integer } from '@tacet/runtime/settings';
+import { duration, flag, integer } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
@@ -16,6 +16,7 @@ const schema = z.object({
   accountFile: z.string().optional(),
   issuer: z.string().optional(),
   profile: z.enum(['cover', 'interactive', 'auto']).default('auto'),
+  epoch: duration('s', 1).optional(),
   directory: z.string().optional(),
   ca: z.string().optional(),
   insecureHttp: flag.default(false),
@@ -34,7 +35,10 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
   const onWarning = (message: string): void => console.error(printable(message));
   const ca = settings.ca && readAuthorities(settings.ca);
 
-  const link = await openLink({ relays: [relay], gatewayKey, profile, directory, ca, data, insecureHttp, onWarning });
+  const link = await openBackgroundLink(
+    { relays: [relay], gatewayKey, profile, epochMs: settings.epoch, directory, ca, data, insecureHttp, onWarning },
+    { account, quotaShare, dataKeyFile },
+  );
   try {
     if (link.directory.tokens === 'off') {
       console.error('This gateway takes no tokens, so there are none to draw.');
@@ -56,7 +60,6 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
       throw new TacetError('ACCOUNT_MISSING', "Set TACET_ACCOUNT to an account secret from the gateway's operator.");
     }
     await printBalance(gatewayKey, settings);
-    if (link.profile === 'cover') console.error('Sending cover traffic until the epoch ends.');
   } finally {
     await link.close();
   }

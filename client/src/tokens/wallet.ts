@@ -168,6 +168,26 @@ export class Wallet {
     });
   }
 
+  /** Whether a wallet that has been stocked lacks its share of a published voucher period. */
+  async drawIsDue(): Promise<boolean> {
+    if ((await this.#store.all()).length === 0) return false;
+    const held = await Promise.all(this.#periods.map((sets) => this.#store.of(sets)));
+    return held.some((stocks) => stocks.length === 0 || stocks.some(({ drawn }) => !drawn));
+  }
+
+  /** Draws those shares, in no cell that a call could have had. For a `oneShot` wallet whose owner picks the time. */
+  async drawAhead(): Promise<void> {
+    await this.#persist(async () => {
+      for (const sets of this.#periods) await this.#issuance.drawShares(sets, false);
+    });
+  }
+
+  /** The keys of each voucher period that has not ended. */
+  get #periods(): KeySet[][] {
+    const sets = voucherSets(this.#link.directory).filter(({ end }) => this.#timing.now() < end);
+    return [...new Set(sets.map(({ start }) => start))].map((start) => sets.filter((set) => set.start === start));
+  }
+
   /** Call it before the link's own `close`. What is under way is on disk, and the next run finishes it. */
   close(): Promise<void> {
     this.#closing.abort(new TacetError('WALLET_CLOSED', 'The wallet is closed. Connect again to make more calls.'));

@@ -37,6 +37,7 @@ export const ERROR_CODES = {
   TOO_MANY_CALLS: 'final',
   CALL_ABORTED: 'may have run',
   ABORTED: 'may have run',
+  LANE_UNAVAILABLE: 'final',
   LINK_CLOSED: 'final',
   SESSION_CLOSED: 'final',
   WALLET_CLOSED: 'final',

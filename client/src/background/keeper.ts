@@ -1,0 +1,282 @@
+import { existsSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import type { Remote } from '@tacet/runtime/threads';
+import { outcomeUnknown } from '@tacet/shared/call';
+import type { Directory } from '@tacet/shared/directory';
+import { messageOf } from '@tacet/shared/errors';
+import { EPOCH_MS, secureRandom } from '@tacet/shared/pacing';
+import { linkClosed } from '../destination/destination.ts';
+import { type Link, openLink } from '../link/index.ts';
+import type { Wallet } from '../tokens/index.ts';
+import { type BackgroundStatus, type LaneEvents, type LaneRequests, type LaneSettings, rpcOver } from './socket.ts';
+
+/** A draw comes this many epochs after the process started, or after its last time for one. */
+const DRAW_AFTER = { least: 10, most: 60 };
+const DRAW_TRIES = 3;
+/** A link is closed this long before its epoch ends. Were the timer later than that, the lane would run one epoch more. */
+const CLOSE_AHEAD_MS = 250;
+/** How long the process waits for the command that started it. */
+const FIRST_JOIN_MS = 10_000;
+const WATCH_MS = 1000;
+const MAX_WARNINGS = 16;
+
+/** One link, from its opening to the end of its last epoch. */
+interface Waking {
+  readonly link: Promise<Link>;
+  /** Commands, and a draw. The link closes at the end of an epoch at which there are none. */
+  users: number;
+  epochEndsAt?: number;
+  /** Given as the link opened. They would have met any command that opened one. */
+  readonly warnings: string[];
+}
+
+export interface KeeperOptions {
+  /** Whether commands can still find this process. */
+  reachable(): boolean;
+  /** Called when there is nothing left to stay for. */
+  end(): void;
+}
+
+/** Decides how long a background lane lives: it lends commands one link, ends that with an epoch, and stays for a due draw. */
+export class LaneKeeper {
+  readonly #options: KeeperOptions;
+  readonly #commands = new Map<Socket, Remote<LaneEvents>>();
+  /** The current waking, and any that are running out their last epoch. */
+  readonly #wakings = new Set<Waking>();
+  #current: Waking | undefined;
+  #settings: LaneSettings | undefined;
+  #last: Link | undefined;
+  #unheard: string[] = [];
+  #drawTimer: NodeJS.Timeout | undefined;
+  #drawAt = 0;
+  #drawsLeft = 0;
+  #drawDue = false;
+
+  constructor(options: KeeperOptions) {
+    this.#options = options;
+  }
+
+  /** Starts looking out for the end. */
+  watch(): void {
+    const since = performance.now();
+    setInterval(() => {
+      if (this.#settings || performance.now() - since > FIRST_JOIN_MS) this.#endIfDone();
+    }, WATCH_MS);
+  }
+
+  serve(socket: Socket): void {
+    const calls = new Map<number, { readonly aborter: AbortController; body?: AsyncIterator<Uint8Array> }>();
+    let waking: Waking | undefined;
+    const link = (): Promise<Link> => waking?.link ?? Promise.reject(linkClosed());
+    const abort = async (handle: number): Promise<void> => {
+      const call = calls.get(handle);
+      calls.delete(handle);
+      call?.aborter.abort();
+      await call?.body?.return?.().catch(() => {});
+    };
+    const requests: LaneRequests = {
+      describe: async () => this.#describe(),
+      stop: (now) => this.stop(now),
+      join: async (settings) => {
+        if (socket.destroyed) throw linkClosed();
+        this.#settings ??= settings;
+        if (!this.#drawTimer) this.#planDraw(DRAW_TRIES);
+        waking ??= this.#use();
+        for (const message of [...waking.warnings, ...this.#unheard.splice(0)]) tell(command.warning(message));
+        this.#commands.set(socket, command);
+        const { profile, directory, closed } = await waking.link;
+        // A turn later, so that its calls' own errors go first.
+        void closed.then(() => setTimeout(() => socket.end()));
+        return { profile, directory };
+      },
+      async call(handle, request): ReturnType<LaneRequests['call']> {
+        if (socket.destroyed) throw linkClosed();
+        const aborter = new AbortController();
+        calls.set(handle, { aborter });
+        const { body, ...head } = await (await link()).call({ ...request, signal: aborter.signal });
+        if (calls.has(handle)) calls.set(handle, { aborter, body: body[Symbol.asyncIterator]() });
+        return head;
+      },
+      async read(handle): ReturnType<LaneRequests['read']> {
+        const body = calls.get(handle)?.body;
+        if (!body) throw outcomeUnknown('The call was aborted.');
+        return (await body.next()).value;
+      },
+      abort,
+      status: async () => (await link()).status(),
+    };
+    const command = rpcOver<LaneEvents>(socket, requests);
+    socket.on('close', () => {
+      for (const handle of calls.keys()) void abort(handle);
+      this.#commands.delete(socket);
+      if (!waking) return;
+      waking.users--;
+      this.#endIfDone();
+    });
+  }
+
+  /** Fails the open calls and gives up the draw. Unless `now`, cover goes on to the end of the epoch. */
+  async stop(now: boolean): Promise<void> {
+    clearTimeout(this.#drawTimer);
+    [this.#current, this.#drawTimer, this.#drawsLeft] = [undefined, undefined, 0];
+    const ends = [...this.#wakings].map(async (waking) => {
+      const link = await waking.link.catch(() => undefined);
+      await (now ? link?.destroy() : link?.close());
+      this.#wakings.delete(waking);
+    });
+    await Promise.allSettled(ends);
+    this.#endIfDone();
+  }
+
+  #describe(): BackgroundStatus | undefined {
+    if (!this.#settings) return undefined;
+    const { data, gatewayKey, relays, profile } = this.#settings.link;
+    return {
+      pid: process.pid,
+      data,
+      gatewayKey,
+      relay: relays[0] ?? '',
+      profile: this.#last?.profile ?? profile,
+      commands: this.#commands.size,
+      epochEndsAt: [...this.#wakings].at(-1)?.epochEndsAt,
+      drawAt: this.#staysToDraw ? this.#drawAt : undefined,
+      warnings: this.#unheard,
+    };
+  }
+
+  /** Counts one more user of the link, which is opened if none takes calls. */
+  #use(): Waking {
+    // A gateway that has come to require cover refuses a link that began without.
+    const outdated = this.#last?.directory.minProfile === 'cover' && this.#last.profile !== 'cover';
+    if (!this.#current || outdated) {
+      this.#last = undefined;
+      this.#current = this.#wake();
+    }
+    this.#current.users++;
+    return this.#current;
+  }
+
+  #wake(): Waking {
+    const onWarning = (message: string): void => {
+      if (waking.epochEndsAt === undefined) waking.warnings.push(message);
+      this.#warn(message);
+    };
+    const link = openLink({ ...(this.#settings as LaneSettings).link, onWarning });
+    const waking: Waking = { link, users: 0, warnings: [] };
+    this.#wakings.add(waking);
+    void link
+      .then((open) => this.#run(waking, open))
+      .catch(() => {})
+      .then(() => {
+        this.#retire(waking);
+        this.#wakings.delete(waking);
+        this.#endIfDone();
+      });
+    return waking;
+  }
+
+  async #run(waking: Waking, link: Link): Promise<void> {
+    this.#last = link;
+    link.onDirectory((directory: Directory) => {
+      for (const command of this.#commands.values()) tell(command.directory(directory));
+    });
+    const { startedAt } = await link.status();
+    const aheadMs = Math.min(CLOSE_AHEAD_MS, this.#epochMs / 4);
+    let timer: NodeJS.Timeout | undefined;
+    const awaitEpochEnd = (): void => {
+      const epochs = Math.floor((Date.now() + aheadMs - startedAt) / this.#epochMs) + 1;
+      waking.epochEndsAt = startedAt + epochs * this.#epochMs;
+      timer = setTimeout(atEpochEnd, waking.epochEndsAt - aheadMs - Date.now());
+    };
+    const atEpochEnd = (): void => {
+      if (waking.users > 0) {
+        awaitEpochEnd();
+      } else {
+        this.#retire(waking);
+        void link.close();
+      }
+    };
+    awaitEpochEnd();
+    await link.closed;
+    clearTimeout(timer);
+    this.#retire(waking);
+    this.#drawDue = (await this.#withWallet(link, (wallet) => wallet.drawIsDue()).catch(() => false)) ?? false;
+  }
+
+  #retire(waking: Waking): void {
+    if (this.#current === waking) this.#current = undefined;
+  }
+
+  /** The time is picked before it is known whether a draw will be due, and no later call moves it. */
+  #planDraw(tries: number): void {
+    const { least, most } = DRAW_AFTER;
+    const waitMs = Math.min(2 ** 31 - 1, (least + secureRandom() * (most - least)) * this.#epochMs);
+    [this.#drawAt, this.#drawsLeft] = [Math.round(Date.now() + waitMs), tries];
+    // A timer stands still while the machine sleeps, so the draw does not fall on the moment that its user returns.
+    const timer = setTimeout(async () => {
+      const left = await this.#draw().then(
+        () => DRAW_TRIES,
+        (error) => {
+          this.#warn(`Could not get tokens ahead of need: ${messageOf(error)}`);
+          return tries - 1;
+        },
+      );
+      if (this.#drawTimer === timer) this.#planDraw(left);
+    }, waitMs);
+    this.#drawTimer = timer;
+  }
+
+  async #draw(): Promise<void> {
+    const last = this.#last;
+    if (last && !(await this.#withWallet(last, (wallet) => wallet.drawIsDue()))) {
+      this.#drawDue = false;
+      return;
+    }
+    if (!this.#drawTimer || (!last && !this.#drawDue)) return;
+    const waking = this.#use();
+    try {
+      await this.#withWallet(await waking.link, (wallet) => wallet.drawAhead());
+    } finally {
+      waking.users--;
+    }
+  }
+
+  /** Nothing without an account, or for a wallet that has been deleted or was never stocked. */
+  async #withWallet<T>(link: Link, work: (wallet: Wallet) => Promise<T>): Promise<T | undefined> {
+    const {
+      link: { data, gatewayKey },
+      wallet: settings,
+    } = this.#settings as LaneSettings;
+    if (!settings.account || link.directory.tokens === 'off' || this.#drawsLeft <= 0) return undefined;
+    const { listWallets, openWallet } = await import('../tokens/index.ts');
+    if (!(await listWallets(data)).includes(gatewayKey)) return undefined;
+    const onWarning = (message: string): void => this.#warn(message);
+    const wallet = await openWallet(link, { ...settings, data, gatewayKey, oneShot: true, onWarning });
+    return work(wallet).finally(() => wallet.close());
+  }
+
+  /** To the commands that are using the lane, or else to the next one. */
+  #warn(message: string): void {
+    for (const command of this.#commands.values()) tell(command.warning(message));
+    if (this.#commands.size === 0) this.#unheard = [...new Set([...this.#unheard, message])].slice(-MAX_WARNINGS);
+  }
+
+  #endIfDone(): void {
+    const done = (): boolean => this.#wakings.size === 0 && this.#commands.size === 0 && !this.#staysToDraw;
+    // Later, so that the last answer is sent.
+    if (done()) setTimeout(() => done() && this.#options.end(), 5);
+  }
+
+  get #staysToDraw(): boolean {
+    return (
+      this.#drawDue && this.#drawsLeft > 0 && existsSync(this.#settings?.link.data ?? '') && this.#options.reachable()
+    );
+  }
+
+  get #epochMs(): number {
+    return this.#settings?.link.epochMs ?? EPOCH_MS;
+  }
+}
+
+/** A command that has gone needs no telling. */
+const tell = (told: Promise<unknown>): void => void told.catch(() => {});
