@@ -23,11 +23,14 @@ function user(more = {}) {
 
 test('commands under cover return at once and share one lane, which outlives Ctrl-C, shows in status and can be stopped', async () => {
   const { env, lanes, send } = user({ TACET_PROFILE: 'cover' });
-  const [interrupted, other] = [send('delay 30001'), send('reply together')];
+  const [interrupted, other] = [send('delay 50001'), send('reply together')];
   // `exited` waits for the command's pipes to close, which a lane that held them would put off for a minute.
   expect(await other.exited).toMatchObject({ code: 0, stdout: expect.stringContaining('together') });
-  await reached('delay 30001');
+  await reached('delay 50001');
+  const interruptedAt = Date.now();
   await interrupted.stop('SIGINT');
+  await eventually(async () => expect(await lanes()).toMatchObject([{ openCalls: 0 }]));
+  expect(Date.now() - interruptedAt).toBeLessThan(15_000);
 
   const status = JSON.parse((await runTacet(['status', '--json'], env)).stdout);
   expect(status.lanes).toMatchObject([{ profile: 'cover', commands: 0, gatewayKey: stack.link.gatewayKey }]);

@@ -48,8 +48,8 @@ export const status: Run = async ({ args: [target], settings: read }) => {
   for (const lane of lanes) console.log(printable(laneLines(lane).join('\n')));
 };
 
-function laneLines({ pid, profile, relay, commands, epochEndsAt, drawAt, warnings }: BackgroundStatus): string[] {
-  const state = epochEndsAt ? `${commands} commands, epoch ends at ${time(epochEndsAt)}` : 'silent';
+function laneLines({ pid, profile, relay, openCalls, epochEndsAt, drawAt, warnings }: BackgroundStatus): string[] {
+  const state = epochEndsAt ? `${openCalls} calls open, epoch ends at ${time(epochEndsAt)}` : 'silent';
   return [
     `lane     process ${pid}, ${profile}, through ${relay}`,
     `         ${state}${drawAt ? `, draws at ${time(drawAt)}` : ''}`,

@@ -75,7 +75,7 @@ export class LaneKeeper {
       await call?.body?.return?.().catch(() => {});
     };
     const requests: LaneRequests = {
-      describe: async () => this.#describe(),
+      describe: () => this.#describe(),
       stop: (now) => this.stop(now),
       join: async (settings) => {
         if (socket.destroyed) throw linkClosed();
@@ -128,7 +128,7 @@ export class LaneKeeper {
     this.#endIfDone();
   }
 
-  #describe(): BackgroundStatus | undefined {
+  async #describe(): Promise<BackgroundStatus | undefined> {
     if (!this.#settings) return undefined;
     const { data, gatewayKey, relays, profile } = this.#settings.link;
     return {
@@ -138,6 +138,7 @@ export class LaneKeeper {
       relay: relays[0] ?? '',
       profile: this.#last?.profile ?? profile,
       commands: this.#commands.size,
+      openCalls: (await this.#last?.status())?.openCalls ?? 0,
       epochEndsAt: [...this.#wakings].at(-1)?.epochEndsAt,
       drawAt: this.#staysToDraw ? this.#drawAt : undefined,
       warnings: this.#unheard,

@@ -1,6 +1,6 @@
 /** Where background lanes listen, and what passes between one and a command. */
 import { once } from 'node:events';
-import { lstatSync, mkdirSync, statSync } from 'node:fs';
+import { lstatSync, mkdirSync, type Stats, statSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -33,6 +33,7 @@ export interface BackgroundStatus {
   readonly profile: string;
   /** How many are using it now. */
   readonly commands: number;
+  readonly openCalls: number;
   /** When its epoch ends, unless it is silent. Times are Unix milliseconds. */
   readonly epochEndsAt?: number | undefined;
   /** When it will draw, if it is staying on for that. */
@@ -70,14 +71,14 @@ export function socketFolder(env: NodeJS.ProcessEnv = process.env): string | und
   const uid = process.geteuid?.();
   if (uid === undefined) return undefined;
   for (const parent of [env.XDG_RUNTIME_DIR, tmpdir(), '/tmp']) {
-    const folder = parent && resolve(parent, `tacet-${uid}`);
-    if (!folder || Buffer.byteLength(join(folder, '0'.repeat(NAME_LENGTH))) > MAX_PATH_BYTES) continue;
+    const folder: string | undefined = parent && resolve(parent, `tacet-${uid}`);
+    if (!parent || !folder || Buffer.byteLength(join(folder, '0'.repeat(NAME_LENGTH))) > MAX_PATH_BYTES) continue;
     try {
       // Whoever may rename what is in the parent could put a folder of their own in its place.
       const above = statSync(parent);
       if (![0, uid].includes(above.uid) || (above.mode & 0o022 && !(above.mode & 0o1000))) continue;
       if (!lstatSync(folder, { throwIfNoEntry: false })) mkdirSync(folder, { recursive: true, mode: 0o700 });
-      const found = lstatSync(folder);
+      const found: Stats = lstatSync(folder);
       if (found.isDirectory() && found.uid === uid && (found.mode & 0o777) === 0o700) return folder;
     } catch {
       // The next place may serve.
