@@ -28,8 +28,19 @@ const tacet = (...args: string[]) => runTacet(args, env);
 test('send streams an answer and its files, with nothing in it that could steer a terminal', async () => {
   const file = join(folder, 'notes.txt');
   writeFileSync(file, 'abc');
-  const { code, stdout, stderr } = await tacet('send', address, 'red \x1b[31m', '--file', file, '--stream');
-  expect([code, stdout]).toEqual([0, 'red \\u001b[31m\n[file: notes.txt, text/plain, 3 bytes, which --json gives]\n']);
+  const { code, stdout, stderr } = await tacet(
+    'send',
+    address,
+    'red \x1b[31m',
+    '--file',
+    file,
+    '--stream',
+    '--save',
+    folder,
+  );
+  expect(readFileSync(join(folder, 'notes-2.txt'), 'utf8')).toBe('abc');
+  expect(stderr).toMatch(/^saved .*notes-2.txt, 3 bytes$/m);
+  expect([code, stdout]).toEqual([0, 'red \\u001b[31m\n[file: notes.txt, text/plain, 3 bytes, which --save keeps]\n']);
   expect(stderr).toMatch(/^task \S+, context \S+, completed$/m);
   expect(JSON.stringify(stack.agent.received.at(-1)!.body)).not.toContain(folder);
 });

@@ -31,6 +31,8 @@ const LINK: readonly Flag[] = [
 
 const URL_PARTS: Flag = { spec: '--url-parts <warn|refuse>', help: 'what to do with parts that an agent gives by URL' };
 
+const SAVE: Flag = { spec: '--save <folder>', help: "save the answer's files in this folder, overwriting none" };
+
 const SECRET_FILE: Flag = { spec: '--secret-file <file>', help: 'the secret that callers of the sidecar must show' };
 
 const EPOCH: Flag = {
@@ -104,6 +106,7 @@ export const clientCommands: readonly Command[] = [
       { spec: '--task <id>', help: 'continue this task' },
       { spec: '--context <id>', help: 'send within this conversation' },
       { spec: '--file <path>', help: 'attach a file; repeatable', key: 'files', repeat: true },
+      SAVE,
       { spec: '--no-wait', help: 'print the task id at once, without waiting for the task to end' },
       ...TO_AGENT,
       URL_PARTS,
@@ -132,7 +135,7 @@ export const clientCommands: readonly Command[] = [
     args: '<address> <id>',
     summary: 'print one of your tasks',
     example: 'tacet task get "$ADDRESS" "$TASK"',
-    flags: [...TO_AGENT, URL_PARTS],
+    flags: [SAVE, ...TO_AGENT, URL_PARTS],
     load: async () => (await import('../run/task.ts')).get,
   },
   {

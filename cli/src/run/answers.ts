@@ -20,7 +20,7 @@ function partText(part: JsonObject): string {
   if (typeof part.text === 'string') return part.text;
   if (part.data !== undefined) return `${stringifyJson(part.data)}\n`;
   const where =
-    typeof part.raw === 'string' ? `${Buffer.byteLength(part.raw, 'base64')} bytes, which --json gives` : part.url;
+    typeof part.raw === 'string' ? `${Buffer.byteLength(part.raw, 'base64')} bytes, which --save keeps` : part.url;
   if (where === undefined) return `${stringifyJson(part)}\n`;
   return `[file: ${[part.filename, part.mediaType, where].map(textOf).filter(Boolean).join(', ')}]\n`;
 }

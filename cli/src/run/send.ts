@@ -21,11 +21,13 @@ const schema = callSchema.extend({
   task: z.string().trim().optional(),
   context: z.string().trim().optional(),
   files: z.array(z.string()).default([]),
+  save: z.string().optional(),
 });
 
 export const send: Run = async ({ args: [address = '', text], settings: read }) => {
   const settings = await read(schema);
   if (settings.stream && !settings.wait) throw new TacetError('CONFIG_ERROR', 'Give --stream or --no-wait, not both.');
+  if (settings.save && !settings.wait) throw new TacetError('CONFIG_ERROR', 'Give --save or --no-wait, not both.');
   const parts: JsonObject[] = text === undefined ? [] : [{ text: text === '-' ? await readInput() : text }];
   for (const path of settings.files) parts.push(await filePart(path));
   if (parts.length === 0) throw new TacetError('CONFIG_ERROR', 'Give the text to send, or --file.');
@@ -34,6 +36,7 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
     message: { ...ids, role: 'ROLE_USER', parts },
     configuration: { returnImmediately: !settings.wait },
   };
+  const saver = settings.save ? new (await import('./save.ts')).FileSaver(settings.save) : undefined;
 
   return calling(address, settings, async (link) => {
     const { agent, call, stream, checksCard, headers } = link;
@@ -55,15 +58,18 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
         if (settings.json) printJsonLine(event);
         else if (started) console.log(oneLine(started));
         printer.take(event, { quietly: settings.json || started !== undefined });
+        saver?.take(event);
       }
     } catch (error) {
       // The task may go on, and its id is the way back to it.
       printer.endLine();
+      saver?.finish({ broken: true });
       printer.finish();
       throw error;
     }
     printer.endLine();
     if (settings.wait && !settings.json && printer.silent) console.error('The agent sent no artifact and no message.');
+    saver?.finish();
     return printer.finish({ quietly: settings.json });
   });
 };

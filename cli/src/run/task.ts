@@ -9,9 +9,12 @@ import { calling, callSchema } from './calling.ts';
 const showing =
   (method: 'GetTask' | 'CancelTask'): Run =>
   async ({ args: [address = '', id = ''], settings: read }) => {
-    const settings = await read(callSchema);
+    const settings = await read(callSchema.extend({ save: z.string().optional() }));
+    const saver = settings.save ? new (await import('./save.ts')).FileSaver(settings.save) : undefined;
     await calling(address, settings, async ({ call }) => {
       const task = await call(method, { id: id.trim() });
+      saver?.take({ task });
+      saver?.finish();
       if (settings.json) return printJsonLine(task);
       const printer = new AnswerPrinter();
       printer.take({ task });

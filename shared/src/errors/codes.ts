@@ -6,6 +6,7 @@ export const ERROR_CODES = {
   // Settings and start-up
   CONFIG_ERROR: 'final',
   FILE_UNREADABLE: 'final',
+  FILE_UNWRITABLE: 'may have run',
   BAD_ADDRESS: 'final',
   INSECURE_HTTP: 'final',
   PORT_IN_USE: 'final',
