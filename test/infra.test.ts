@@ -12,7 +12,7 @@ import { parse } from 'yaml';
 import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
 import { relayFileSchema } from '../cli/src/run/relay.ts';
 import { freePorts } from '../loadtest/src/rig/loopback.ts';
-import { Service } from '../loadtest/src/rig/processes.ts';
+import { Program } from '../loadtest/src/rig/processes.ts';
 import { describeWith, findProgram } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
@@ -65,7 +65,7 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
       `daemon off; master_process off; pid ${dir}/pid; events {}
        http { ${temporary.join('')}\n${local('relay', relayPort)}${local('balancer', balancerPort)} }`,
     );
-    const nginx = new Service([findProgram('nginx'), '-e', 'stderr', '-c', join(dir, 'nginx.conf')], async () => {
+    const nginx = new Program([findProgram('nginx'), '-e', 'stderr', '-c', join(dir, 'nginx.conf')], async () => {
       const socket = connectTcp(relayPort, '127.0.0.1');
       return once(socket, 'connect').then(() => socket.destroy());
     });

@@ -6,7 +6,7 @@ import { afterEach, expect, test, vi } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { Ledger } from '../src/ledger/index.ts';
 import { LazyLedger } from '../src/ledger/lazy.ts';
-import { Table } from '../src/ledger/table.ts';
+import { LedgerTable } from '../src/ledger/table.ts';
 
 afterEach(() => vi.useRealTimers());
 
@@ -55,7 +55,7 @@ test('a ledger of another format is refused and left as it is', async () => {
 test('past its bound a table drops the rows written longest ago, and rows expire', async () => {
   vi.useFakeTimers({ toFake: ['Date'] });
   const root = open(join(scratchDir(), 't.mdb'), {});
-  const table = new Table<string>(root, 'rows', new DataKey(Buffer.alloc(32)), { rows: 3, ttlMs: 1000 });
+  const table = new LedgerTable<string>(root, 'rows', new DataKey(Buffer.alloc(32)), { rows: 3, ttlMs: 1000 });
   const keys = () => [...table.entries('')].map(([key]) => key).sort();
   for (const key of ['a', 'b', 'c', 'a', 'd']) {
     vi.advanceTimersByTime(100);

@@ -15,12 +15,13 @@ export class RateLimiter {
     this.#now = now;
   }
 
-  admit(perSecond: number, key = ''): boolean {
+  /** An event that has a `cost` counts as that many. */
+  admit(perSecond: number, key = '', cost = 1): boolean {
     this.sweep();
     if (this.#counts.size === 0) this.#startedAt = this.#now();
     const count = this.#counts.get(key) ?? 0;
-    if (count >= perSecond) return false;
-    this.#counts.set(key, count + 1);
+    if (count + cost > Math.ceil(perSecond)) return false;
+    this.#counts.set(key, count + cost);
     return true;
   }
 

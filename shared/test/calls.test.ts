@@ -235,7 +235,7 @@ describe("the gateway's end", () => {
     fc.assert(
       fc.property(fc.array(fc.nat(200)), (polls) => {
         const { gateway } = opened();
-        expect(polls.filter((poll) => gateway.claimPoll(poll))).toEqual([...new Set(polls)].filter(Boolean));
+        expect(polls.filter((poll) => gateway.acceptPoll(poll))).toEqual([...new Set(polls)].filter(Boolean));
       }),
     );
   });

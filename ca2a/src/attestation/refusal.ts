@@ -1,4 +1,4 @@
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 
 /** The reason goes to the peer and into signed records, so it quotes no text of the peer's and no local path. */
@@ -15,7 +15,7 @@ export function parsing<T>(reason: string, parse: () => T): T {
   try {
     return parse();
   } catch (cause) {
-    throw cause instanceof TacetError && cause.code === 'ATTESTATION_FAILED' ? cause : refusal(reason, cause);
+    throw hasCode(cause, 'ATTESTATION_FAILED') ? cause : refusal(reason, cause);
   }
 }
 

@@ -1,6 +1,6 @@
 /** Anyone may ask for an offer, with no credential. This is what stands between them and the attestation device. */
 import { RateLimiter } from '@tacet/runtime/limits';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { Attester } from '../attestation/index.ts';
 import { looksLikeChallenge } from '../proof.ts';
 
@@ -39,6 +39,6 @@ export function publicOffers(attester: Attester): Attester['offer'] {
 
 /** An attester's fault names devices and files, which are for the operator and not for whoever asked. */
 function withholdDetail(cause: unknown): never {
-  if (cause instanceof TacetError && cause.code === 'OVERLOADED') throw cause;
+  if (hasCode(cause, 'OVERLOADED')) throw cause;
   throw new TacetError('ATTESTATION_UNSUPPORTED', 'The callee cannot attest itself now. Tell its operator.', { cause });
 }

@@ -26,9 +26,9 @@ export async function runDelegationDemo(): Promise<void> {
   }
 }
 
-type Keys = Record<'root' | 'A' | 'B' | 'C', SigningKey>;
+type PartyKeys = Record<'root' | 'A' | 'B' | 'C', SigningKey>;
 
-async function runWorkflow(operators: Operators, keys: Keys): Promise<void> {
+async function runWorkflow(operators: Operators, keys: PartyKeys): Promise<void> {
   const trustedRoots = [keys.root.publicKey];
   const scope = [PLAN, SEARCH, BOOK];
   const credential = issueCredential(keys.root, { subject: keys.A.publicKey, scope, notAfter: nowSeconds() + 3600 });
@@ -66,7 +66,7 @@ async function runWorkflow(operators: Operators, keys: Keys): Promise<void> {
   console.log(`A is told: ${await send(sidecarOfA, 'Plan a weekend in Lisbon.')}`);
 }
 
-function audit(exports: Record<'B' | 'C', SignedRecord[]>, keys: Keys): void {
+function audit(exports: Record<'B' | 'C', SignedRecord[]>, keys: PartyKeys): void {
   const rules = {
     trustedRoots: [keys.root.publicKey],
     trustedSigners: [{ key: keys.B.publicKey }, { key: keys.C.publicKey }],

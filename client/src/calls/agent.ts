@@ -27,7 +27,7 @@ import {
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
 import type { JWK } from 'jose';
-import { type Delegation, refuseStrayHandle } from '../delegation/index.ts';
+import { type DelegatingCaller, refuseStrayHandle } from '../delegation/index.ts';
 import { keyPart } from '../ledger/index.ts';
 import type { LazyLedger } from '../ledger/lazy.ts';
 import type { CallReply } from '../link/index.ts';
@@ -52,7 +52,7 @@ export interface CallOptions {
 export interface AgentPolicy extends Pick<SessionSettings, 'binding' | 'keepMessageIds' | 'urlParts'> {
   readonly cardKeys?: readonly JWK[] | undefined;
   readonly forwardHeaders?: readonly string[] | undefined;
-  readonly delegation?: Delegation | undefined;
+  readonly delegation?: DelegatingCaller | undefined;
 }
 
 /** A new mailbox, as the call that registers it goes on. */

@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '@tacet/runtime/limits';
 import type { Operation } from '@tacet/shared/call';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { hasCode, messageOf } from '@tacet/shared/errors';
 import { linkClosed } from '../destination/destination.ts';
 import type { CallReply, CallRequest, Link } from '../link/index.ts';
 import type { Wallet } from '../tokens/index.ts';
@@ -76,7 +76,7 @@ export class GatewayClient {
         return await attempt();
       } catch (error) {
         // These refusals come before the agent is called, so another try cannot run the call twice.
-        if (!(error instanceof TacetError && ['TOKEN_EXPIRED', 'TOKEN_SPENT'].includes(error.code))) throw error;
+        if (!hasCode(error, 'TOKEN_EXPIRED', 'TOKEN_SPENT')) throw error;
         // A retirement can end two tokens: one as the keys go, and the next while its call waits for the new keys.
         if (tries >= (directory === this.link.directory ? 2 : 3)) throw error;
       }
@@ -91,7 +91,7 @@ export class GatewayClient {
         this.open = await this.#options.openLink();
       } catch (error) {
         this.#fault = error;
-        const reset = error instanceof TacetError && error.code === 'RELAY_UNREACHABLE';
+        const reset = hasCode(error, 'RELAY_UNREACHABLE');
         if (!reset || tries === QUICK.tries || performance.now() - startedAt > QUICK.withinMs) throw error;
         await sleep(QUICK.pauseMs);
       }

@@ -22,9 +22,10 @@ const MAX_REFRESHED = 100;
 const AT_ONCE = 8;
 const ROWS_PER_TURN = 2000;
 
-type Place = Pick<TaskRow, 'at' | 'id'>;
+type ListPosition = Pick<TaskRow, 'at' | 'id'>;
 
-const newestFirst = (a: Place, b: Place): number => b.at - a.at || (b.id < a.id ? -1 : b.id > a.id ? 1 : 0);
+const newestFirst = (a: ListPosition, b: ListPosition): number =>
+  b.at - a.at || (b.id < a.id ? -1 : b.id > a.id ? 1 : 0);
 
 function isTaskNotFound(error: unknown): boolean {
   return error instanceof RpcError && error.error.code === A2A_ERRORS.TASK_NOT_FOUND.code;
@@ -136,7 +137,12 @@ function snapshotOf(names: Names, row: TaskRow): Json | undefined {
   return text === undefined ? undefined : parseJson(text, REPLY_LIMITS);
 }
 
-function readQuery(params: JsonObject): { pageSize: number; after?: Place; since: number; historyLength: number } {
+function readQuery(params: JsonObject): {
+  pageSize: number;
+  after?: ListPosition;
+  since: number;
+  historyLength: number;
+} {
   const pageSize = Number(params.pageSize ?? PAGE.usual);
   if (pageSize < 1 || pageSize > PAGE.most) throw invalid(`pageSize must be between 1 and ${PAGE.most}`);
   const historyLength = Number(params.historyLength ?? Number.POSITIVE_INFINITY);

@@ -10,7 +10,7 @@ import {
   textOf,
 } from '@tacet/shared/a2a';
 import { type ContextRow, keyPart, type Ledger, type TaskRow } from '../ledger/index.ts';
-import type { Table } from '../ledger/table.ts';
+import type { LedgerTable } from '../ledger/table.ts';
 
 const MAX_SNAPSHOT_CHARS = 64 * 1024;
 /** An agent chooses its ids, and so must not choose how much is stored for each. */
@@ -179,12 +179,12 @@ export class Names {
     return this.#scope + keyPart(...values);
   }
 
-  #put<T>(table: Table<T>, key: string, value: T): void {
+  #put<T>(table: LedgerTable<T>, key: string, value: T): void {
     this.#changes.push(() => table.put(key, value));
   }
 
   /** Reads a row, and puts off its expiry. */
-  #use<T>(table: Table<T>, key: string): T | undefined {
+  #use<T>(table: LedgerTable<T>, key: string): T | undefined {
     const value = table.get(key);
     if (value !== undefined && table.isAgeing(key)) this.#changes.push(() => table.put(key, table.get(key) ?? value));
     return value;

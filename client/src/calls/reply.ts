@@ -17,13 +17,13 @@ import {
 } from '@tacet/shared/a2a';
 import { field } from '@tacet/shared/bhttp';
 import { type A2AMethod, outcomeUnknown } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits, mediaTypeOf } from '@tacet/shared/http';
 import type { CallReply } from '../link/index.ts';
 import type { Warn } from '../settings.ts';
 
 /** Said of a request, these mean that it did not run. So an answer that cannot be read is not reported by them. */
-const UNREADABLE = new Set(['TOO_LARGE', 'TOO_DEEP', 'INVALID_JSON', 'DUPLICATE_MEMBER', 'MALFORMED']);
+const UNREADABLE = ['TOO_LARGE', 'TOO_DEEP', 'INVALID_JSON', 'DUPLICATE_MEMBER', 'MALFORMED'] as const;
 
 /** The JSON-RPC responses in a reply: one, or one for each event of a stream. Faults come so under any status. */
 export async function* responsesOf(reply: CallReply): AsyncGenerator<RpcResponse> {
@@ -34,7 +34,7 @@ export async function* responsesOf(reply: CallReply): AsyncGenerator<RpcResponse
       yield parseResponse(await readBody(reply.body, Limits.replyBytes));
     }
   } catch (error) {
-    throw error instanceof TacetError && UNREADABLE.has(error.code) ? outcomeUnknown(error) : error;
+    throw hasCode(error, ...UNREADABLE) ? outcomeUnknown(error) : error;
   }
 }
 

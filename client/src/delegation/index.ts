@@ -12,7 +12,7 @@ import { type DelegationOptions, delegationSchema } from './settings.ts';
 
 export type { DelegationOptions };
 
-export interface Delegation {
+export interface DelegatingCaller {
   /** The returned `a2a-extensions` header includes the caller's own, and replaces it. */
   prepare(
     send: { method: string; params: JsonObject; headers: Fields; gatewayKey: string; agent: string },
@@ -21,7 +21,7 @@ export interface Delegation {
 }
 
 /** Reads the files that the settings name. Resolves to nothing if delegation is not configured. */
-export async function openDelegation(options: DelegationOptions = {}): Promise<Delegation | undefined> {
+export async function openDelegation(options: DelegationOptions = {}): Promise<DelegatingCaller | undefined> {
   const settings = parseSettings(delegationSchema, options);
   const { key, chain, delegateFor, calleeAttestation, attester, ...rest } = settings;
   if (!key) {
@@ -38,7 +38,7 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
     attester: await inlined(attester, attesterSchema),
   });
   return {
-    async prepare({ method, params, headers, gatewayKey, agent }, getOffer): ReturnType<Delegation['prepare']> {
+    async prepare({ method, params, headers, gatewayKey, agent }, getOffer): ReturnType<DelegatingCaller['prepare']> {
       if (!isSend(method)) return { params, headers: [] };
       // Signing over it would void its proof, and passing it on would skip the sealing and appraisal asked for here.
       if (isDelegated(params)) {

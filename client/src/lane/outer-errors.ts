@@ -1,4 +1,4 @@
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { MediaType, mediaTypeOf, ProblemType } from '@tacet/shared/http';
 
 /** An outer response that is not what was asked for. */
@@ -46,7 +46,7 @@ export function explainResponse(relay: string, { status, headers, body }: OuterF
 
 export function explainError(relay: string, error: unknown): TacetError {
   if (error instanceof TacetError) {
-    const garbled = ['OHTTP_DECRYPT', 'MALFORMED', 'TOO_LARGE'].includes(error.code);
+    const garbled = hasCode(error, 'OHTTP_DECRYPT', 'MALFORMED', 'TOO_LARGE');
     return garbled
       ? new TacetError('BAD_RELAY', `The reply from ${relay} is not the gateway's. ${error.message}`)
       : error;

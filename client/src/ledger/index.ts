@@ -10,7 +10,7 @@ import { commitFault, type LmdbFile, LmdbProblem, lockLmdb } from '@tacet/runtim
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { PeriodName, Scope } from '@tacet/shared/tokens';
 import type { Database, RootDatabase } from 'lmdb';
-import { Table } from './table.ts';
+import { LedgerTable } from './table.ts';
 
 const FILE = 'conversations.mdb';
 const VERSION = 2;
@@ -120,21 +120,21 @@ export class Ledger {
   /** Keys the pseudonyms. It never leaves this file. */
   readonly secret: Uint8Array;
   /** By agent and the caller's own name for the context. */
-  readonly contexts: Table<ContextRow>;
+  readonly contexts: LedgerTable<ContextRow>;
   /** By agent and task id. */
-  readonly tasks: Table<TaskRow>;
+  readonly tasks: LedgerTable<TaskRow>;
   /** Finished tasks as the caller saw them, so that listing them makes no call. Keyed as `tasks`. */
-  readonly snapshots: Table<string>;
+  readonly snapshots: LedgerTable<string>;
   /** The caller's own id, by agent and pseudonym. */
-  readonly aliases: Table<string>;
+  readonly aliases: LedgerTable<string>;
   /** By gateway and the URL that stands for the mailbox. */
-  readonly mailboxes: Table<MailboxRow>;
+  readonly mailboxes: LedgerTable<MailboxRow>;
   /** By the time at which each was set aside. */
-  readonly undelivered: Table<UndeliveredRow>;
+  readonly undelivered: LedgerTable<UndeliveredRow>;
   /** By gateway and the stock's name. */
-  readonly stocks: Table<StockRow>;
+  readonly stocks: LedgerTable<StockRow>;
   /** By stock, value and place in the stack. */
-  readonly vouchers: Table<string>;
+  readonly vouchers: LedgerTable<string>;
   readonly #root: RootDatabase;
   readonly #path: string;
   readonly #warn: LedgerOptions['warn'];
@@ -188,18 +188,18 @@ export class Ledger {
     this.#path = path;
     this.#warn = warn;
     this.secret = secret;
-    this.contexts = new Table(root, 'contexts', key, { rows: 1_000_000, ttlMs: TTL_MS });
-    this.tasks = new Table(root, 'tasks', key, { rows: 1_000_000, ttlMs: TTL_MS });
-    this.snapshots = new Table(root, 'snapshots', key, { rows: 2000, ttlMs: 7 * 86_400_000 });
-    this.aliases = new Table(root, 'aliases', key, { rows: 2_000_000, ttlMs: TTL_MS });
-    this.mailboxes = new Table(root, 'mailboxes', key, { rows: 100_000, ttlMs: TTL_MS });
-    this.undelivered = new Table(root, 'undelivered', key, { rows: UNDELIVERED_ROWS, ttlMs: TTL_MS });
-    this.stocks = new Table(root, 'stocks', key, { rows: 100_000, ttlMs: TTL_MS });
-    this.vouchers = new Table(root, 'vouchers', key, { rows: 10_000_000, ttlMs: TTL_MS });
+    this.contexts = new LedgerTable(root, 'contexts', key, { rows: 1_000_000, ttlMs: TTL_MS });
+    this.tasks = new LedgerTable(root, 'tasks', key, { rows: 1_000_000, ttlMs: TTL_MS });
+    this.snapshots = new LedgerTable(root, 'snapshots', key, { rows: 2000, ttlMs: 7 * 86_400_000 });
+    this.aliases = new LedgerTable(root, 'aliases', key, { rows: 2_000_000, ttlMs: TTL_MS });
+    this.mailboxes = new LedgerTable(root, 'mailboxes', key, { rows: 100_000, ttlMs: TTL_MS });
+    this.undelivered = new LedgerTable(root, 'undelivered', key, { rows: UNDELIVERED_ROWS, ttlMs: TTL_MS });
+    this.stocks = new LedgerTable(root, 'stocks', key, { rows: 100_000, ttlMs: TTL_MS });
+    this.vouchers = new LedgerTable(root, 'vouchers', key, { rows: 10_000_000, ttlMs: TTL_MS });
   }
 
-  get #tables(): Table<unknown>[] {
-    return Object.values(this).filter((member) => member instanceof Table);
+  get #tables(): LedgerTable<unknown>[] {
+    return Object.values(this).filter((member) => member instanceof LedgerTable);
   }
 
   /**

@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { TacetError } from '@tacet/shared/errors';
 import { Ledger, type LedgerOptions } from './index.ts';
 
-interface Held {
+interface OpenedLedger {
   readonly ledger: Promise<Ledger>;
   users: number;
   closing?: Promise<void>;
@@ -12,13 +12,13 @@ interface Held {
  * Sessions of one process share a folder's ledger. A second handle would wait on this thread for the write lock,
  * while the first held that lock and waited for this thread.
  */
-const held = new Map<string, Held>();
+const held = new Map<string, OpenedLedger>();
 
 /** Opens the ledger at its first use, so that fetching a card touches no disk. */
 export class LazyLedger {
   readonly #data: string;
   readonly #options: LedgerOptions;
-  #held: Held | undefined;
+  #held: OpenedLedger | undefined;
   #closed = false;
 
   constructor(data: string, options: LedgerOptions = {}) {

@@ -20,7 +20,7 @@ const MAX_UNSAVED_ROWS = 2000;
  * Encrypted rows that expire, and of which the oldest give way past a bound. Write only inside `Ledger.write`.
  * On disk a row lies under a keyed hash of its key, and is its time of writing (float64) ‖ sealed JSON `[key, value]`.
  */
-export class Table<T> {
+export class LedgerTable<T> {
   /** While set, changes go to memory alone. */
   diskIsFull = false;
   readonly name: string;

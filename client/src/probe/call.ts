@@ -10,7 +10,7 @@ import type { Carrier } from '../lane/carrier.ts';
 const MAX_EXCHANGES = 20;
 const PATIENCE_MS = 5000;
 
-export interface Answer {
+export interface ProbeAnswer {
   readonly sentAt: number;
   /** When each part of the reply arrived. */
   readonly arrivals: readonly number[];
@@ -18,7 +18,11 @@ export interface Answer {
 }
 
 /** Makes the gateway's `Probe` call over one kind of carrier, and lets no fault pass with a retry. */
-export async function probeCall(carrier: Carrier, keeper: DirectoryKeeper, kind: Emission['carrier']): Promise<Answer> {
+export async function probeCall(
+  carrier: Carrier,
+  keeper: DirectoryKeeper,
+  kind: Emission['carrier'],
+): Promise<ProbeAnswer> {
   const request = encodeRequest({
     method: 'GET',
     scheme: 'https',
@@ -68,7 +72,7 @@ const MIN_SPREAD_MS = 250;
 const TRIES = 4;
 
 /** Passes once the parts of an answer arrive apart. */
-export async function unbuffered(ask: () => Promise<Pick<Answer, 'arrivals'>>): Promise<string> {
+export async function unbuffered(ask: () => Promise<Pick<ProbeAnswer, 'arrivals'>>): Promise<string> {
   for (let tries = 0; tries < TRIES; tries++) {
     const { arrivals } = await ask();
     const spreadMs = (arrivals.at(-1) ?? 0) - (arrivals[0] ?? 0);

@@ -7,7 +7,7 @@ import { DirectoryKeeper } from '../destination/directory-keeper.ts';
 import { Carrier } from '../lane/carrier.ts';
 import { Relays } from '../lane/relay.ts';
 import type { LinkOptions } from '../link/index.ts';
-import { type Answer, probeCall, unbuffered } from './call.ts';
+import { type ProbeAnswer, probeCall, unbuffered } from './call.ts';
 
 export { checkSidecar } from './sidecar.ts';
 
@@ -71,7 +71,7 @@ async function coverCell(relays: Relays, keeper: DirectoryKeeper): Promise<strin
 }
 
 /** The gateway read its clock between the first frame's leaving and the reply's end, which bounds the difference. */
-function clock({ sentAt, arrivals, gatewayTime }: Answer): string {
+function clock({ sentAt, arrivals, gatewayTime }: ProbeAnswer): string {
   const skewMs = Math.max(0, sentAt - gatewayTime, gatewayTime - (arrivals[0] ?? sentAt));
   const detail =
     skewMs < 1000 ? 'agree to within a second or a round trip' : `differ by ${Math.round(skewMs / 1000)} s`;

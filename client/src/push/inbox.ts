@@ -3,7 +3,7 @@ import type { Json } from '@tacet/shared/a2a';
 /** The webhook URL whose events go to `Session.notifications()`. */
 export const INBOX = 'tacet:inbox';
 
-export interface Posted {
+export interface InboxEvent {
   readonly address: string;
   readonly taskId: string | undefined;
   /** Absent where events were lost. */
@@ -14,12 +14,12 @@ export interface Posted {
 export class Inbox {
   /** Mailboxes for the inbox are not read until somebody asks for their events. */
   wanted = false;
-  readonly #waiting: { posted: Posted; done: () => void }[] = [];
+  readonly #waiting: { posted: InboxEvent; done: () => void }[] = [];
   readonly #sleepers = new Set<() => void>();
   #closed = false;
 
   /** Resolves once a loop has dealt with it. */
-  offer(posted: Posted, signal: AbortSignal): Promise<void> {
+  offer(posted: InboxEvent, signal: AbortSignal): Promise<void> {
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       const abandon = (): void => reject(signal.reason);
@@ -33,7 +33,7 @@ export class Inbox {
     });
   }
 
-  async *events(): AsyncGenerator<Posted> {
+  async *events(): AsyncGenerator<InboxEvent> {
     while (!this.#closed) {
       const next = this.#waiting.shift();
       if (!next) {

@@ -46,7 +46,7 @@ export interface MailboxesOptions extends Pick<SessionSettings, 'tunnel' | 'remo
 }
 
 /** The mailboxes that stand in for a caller's webhooks at one gateway. */
-export class Mailboxes implements WebhookSwap {
+export class CallerMailboxes implements WebhookSwap {
   readonly #gateway: GatewayClient;
   readonly #options: MailboxesOptions;
   readonly #readers = new Map<string, MailboxReader>();

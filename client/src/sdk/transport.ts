@@ -26,12 +26,12 @@ import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import { plain } from '../calls/reply.ts';
 
 type Encoder<T> = { toJSON(value: T): unknown };
-type Decoder<T> = { fromJSON(json: unknown): T };
+type FromJson<T> = { fromJSON(json: unknown): T };
 type Method<P, R> = (params: P, options?: RequestOptions) => R;
 
 /** Turns the SDK's values into ProtoJSON and back. Unlike the SDK's own transports, it takes events over 4 MiB. */
 export function transportTo(agent: PrivateAgent, protocolName: string): Transport {
-  function call<P, R>(method: A2AMethod, request: Encoder<P>, response: Decoder<R>): Method<P, Promise<R>> {
+  function call<P, R>(method: A2AMethod, request: Encoder<P>, response: FromJson<R>): Method<P, Promise<R>> {
     return async (params, options) => {
       const result = await agent.call(method, encode(request, params), callOptions(options)).catch(asSdkError);
       return response.fromJSON(plain(result));

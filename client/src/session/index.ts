@@ -1,6 +1,6 @@
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
-import { type ErrorCode, messageOf, TacetError } from '@tacet/shared/errors';
+import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { GatewayClient, type GatewayClientOptions } from '../calls/gateway.ts';
 import { documentOf } from '../calls/reply.ts';
@@ -10,7 +10,7 @@ import { LazyLedger } from '../ledger/lazy.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type Link, type LinkOptions, openLink } from '../link/index.ts';
 import { Inbox } from '../push/inbox.ts';
-import { Mailboxes } from '../push/mailboxes.ts';
+import { CallerMailboxes } from '../push/mailboxes.ts';
 import { type AgentSettings, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
 import { type Balance, openWallet, type Wallet } from '../tokens/index.ts';
 import { accountFor, type GatewayPlan, planGateways } from './plan.ts';
@@ -61,7 +61,7 @@ export interface SessionMode {
 /** What a session holds for one gateway. */
 interface SessionGateway {
   readonly client: GatewayClient;
-  readonly mailboxes: Mailboxes;
+  readonly mailboxes: CallerMailboxes;
   agent(name: string): PrivateAgent;
 }
 
@@ -154,7 +154,7 @@ export class JsonSession implements Lifecycle {
     const client = new GatewayClient(key, { ...openers, warn, restored: () => mailboxes.resume() });
     const agent = (name: string): PrivateAgent =>
       new PrivateAgent(name, policyFor(name), client, ledger, mailboxes, warn);
-    const mailboxes: Mailboxes = new Mailboxes(client, {
+    const mailboxes: CallerMailboxes = new CallerMailboxes(client, {
       tunnel,
       remoteWebhooks,
       ledger,
@@ -170,11 +170,10 @@ export class JsonSession implements Lifecycle {
     const clients = [...this.#gateways.values()].map(({ client }) => client);
     await Promise.allSettled(clients.map((client) => client.openLink()));
     await Promise.allSettled(clients.map((client) => client.openWallet()));
-    const among = (codes: ErrorCode[], fault: unknown): boolean =>
-      fault instanceof TacetError && codes.some((code) => code === fault.code);
-    const goesOn = this.#links.length > 0 || (outlastsOutage && clients.some(({ fault }) => among(OUTAGES, fault)));
+    const goesOn =
+      this.#links.length > 0 || (outlastsOutage && clients.some(({ fault }) => hasCode(fault, ...OUTAGES)));
     for (const { fault } of clients) {
-      if (fault && (oneShot || !goesOn || !among(REMOTE_FAULTS, fault))) throw fault;
+      if (fault && (oneShot || !goesOn || !hasCode(fault, ...REMOTE_FAULTS))) throw fault;
     }
     const end = (): void => void this.close();
     if (oneShot) return void Promise.race(this.#links.map((link) => link.closed)).then(end);

@@ -24,7 +24,7 @@ import {
 import type { A2AMethod } from '@tacet/shared/call';
 import { A2A_JSON, type LocalRequest } from './request.ts';
 
-export interface Adapter {
+export interface SidecarAdapter {
   /** Throws if the request cannot be read. `failure` then answers it, by as much as was understood. */
   read(): Promise<{ readonly dialect: Dialect; readonly method: A2AMethod; readonly params: JsonObject }>;
   /** A result, or one event of a stream. */
@@ -42,7 +42,7 @@ export interface Failure {
   readonly asEvent?: boolean;
 }
 
-export function jsonRpc(request: LocalRequest): Adapter {
+export function jsonRpc(request: LocalRequest): SidecarAdapter {
   const { version, body, habits } = request;
   let id: RpcId | undefined;
   let dialect: Dialect = version === '0.3' ? 'jsonrpc-0.3' : 'jsonrpc-1.0';
@@ -50,7 +50,7 @@ export function jsonRpc(request: LocalRequest): Adapter {
   return {
     contentType: 'application/json',
     alwaysOk: true,
-    async read(): ReturnType<Adapter['read']> {
+    async read(): ReturnType<SidecarAdapter['read']> {
       checkBody(request);
       const envelope = await parseEnvelope(body);
       id = envelope.id;
@@ -78,7 +78,7 @@ export function jsonRpc(request: LocalRequest): Adapter {
   };
 }
 
-export function httpJson(request: LocalRequest): Adapter {
+export function httpJson(request: LocalRequest): SidecarAdapter {
   const { verb, path, body, habits } = request;
   const version = request.version || (path.startsWith('/v1/') ? '0.3' : '');
   const route = findRestRoute(verb, path, version);
@@ -86,7 +86,7 @@ export function httpJson(request: LocalRequest): Adapter {
   return {
     contentType: dialect === 'rest-1.0' && habits.knowsA2aJson ? A2A_JSON : 'application/json',
     alwaysOk: false,
-    async read(): ReturnType<Adapter['read']> {
+    async read(): ReturnType<SidecarAdapter['read']> {
       checkVersion(version);
       if (!route) throw a2aError('METHOD_NOT_FOUND', 'No A2A operation has this method and path.');
       checkBody(request);

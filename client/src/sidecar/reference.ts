@@ -4,9 +4,13 @@ import { encodeJson, errorObject, type Json, type JsonObject, parseJson } from '
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { PrivateAgent } from '../calls/agent.ts';
 import type { LocalRequest } from './request.ts';
-import type { Responder } from './responder.ts';
+import type { SidecarResponder } from './responder.ts';
 
-export async function serveReference(request: LocalRequest, responder: Responder, agent: PrivateAgent): Promise<void> {
+export async function serveReference(
+  request: LocalRequest,
+  responder: SidecarResponder,
+  agent: PrivateAgent,
+): Promise<void> {
   const callOptions = { headers: request.headers, signal: responder.signal };
   try {
     const answer =

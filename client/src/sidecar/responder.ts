@@ -8,7 +8,7 @@ const STREAM_HEADERS = { 'content-type': SSE_TYPE, 'cache-control': 'no-cache', 
 const PADDED_HEADERS = { ...STREAM_HEADERS, 'content-type': 'application/json' };
 
 /** One answer to a local caller, a JSON document or a stream, which need never be silent for long. */
-export class Responder {
+export class SidecarResponder {
   /** Aborts when the caller leaves or has its answer. */
   readonly signal: AbortSignal;
   readonly #response: ServerResponse;

@@ -22,19 +22,19 @@ import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
 import type { JsonSession } from '../session/index.ts';
-import { type Adapter, httpJson, jsonRpc } from './adapters.ts';
+import { httpJson, jsonRpc, type SidecarAdapter } from './adapters.ts';
 import { CARD_MAX_AGE_S, CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
 import { serveReference } from './reference.ts';
 import { type LocalRequest, readRequest } from './request.ts';
-import { Responder } from './responder.ts';
+import { SidecarResponder } from './responder.ts';
 
 type Env = { Bindings: HttpBindings };
 
 /** One local request on its way to an agent. */
 interface Visit {
   readonly request: LocalRequest;
-  readonly responder: Responder;
+  readonly responder: SidecarResponder;
   readonly agent: PrivateAgent;
   /** Gives a card the URLs under which this caller reaches the sidecar. */
   localise(card: JsonObject): JsonObject;
@@ -89,7 +89,7 @@ export function routes(
       const base = origin + publicPath + secretIn(pathOf(c.req), secret) + prefix;
       return {
         agent,
-        responder: new Responder(outgoing, settings.keepAliveMs),
+        responder: new SidecarResponder(outgoing, settings.keepAliveMs),
         request: await readRequest(incoming, c.req.path.slice(prefix.length) || '/', new URL(c.req.url).searchParams),
         localise: (card) => localCard(card, base, binding),
       };
@@ -123,7 +123,7 @@ function refuse(c: Context<Env>, error: unknown): Response {
   return c.body(stringifyJson(body), status as ContentfulStatusCode, { 'content-type': 'application/json' });
 }
 
-async function serveCall({ request, responder, agent, localise }: Visit, adapter: Adapter): Promise<void> {
+async function serveCall({ request, responder, agent, localise }: Visit, adapter: SidecarAdapter): Promise<void> {
   try {
     const { dialect, method, params } = await adapter.read();
     const callOptions = callOptionsFor(request, responder, isLegacy(dialect));
@@ -165,7 +165,7 @@ async function serveCard(c: Context<Env>, visit: Visit, cards: CardCache, legacy
   }
 }
 
-function callOptionsFor({ headers }: LocalRequest, responder: Responder, legacy: boolean): CallOptions {
+function callOptionsFor({ headers }: LocalRequest, responder: SidecarResponder, legacy: boolean): CallOptions {
   const spelled = (name: string): string => (legacy && name === 'a2a-extensions' ? `x-${name}` : name);
   return {
     headers,

@@ -1,13 +1,10 @@
 import type { Operation } from '@tacet/shared/call';
-import { type ErrorCode, TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { CHANGE_COUNT, covers, MAX_DRAW, VOUCHER_VALUES, type VoucherOffer, widestFirst } from '@tacet/shared/tokens';
 import { type IssuerClient, idOf } from './issuer.ts';
 import { FIRST_DRAW, shareOf, vouchersFor } from './plan.ts';
 import type { Stock } from './stock.ts';
 import type { KeySet, WalletStore } from './store.ts';
-
-export const hasCode = (error: unknown, ...codes: ErrorCode[]): boolean =>
-  error instanceof TacetError && codes.some((code) => code === error.code);
 
 export interface IssuanceOptions {
   readonly issuer: IssuerClient;

@@ -13,7 +13,7 @@ import { Agent } from '../back/agents/agent.ts';
 import { auditTargetOf } from '../back/audit/settings.ts';
 import { openCardSource } from '../back/cards/signatures.ts';
 import { mailboxUrlOf } from '../back/mailboxes/listener.ts';
-import { createVerifiers, type VerifierSettings, type Verifiers } from '../back/verifier/index.ts';
+import { createVerifiers, type GuardSettings, type Verifiers } from '../back/verifier/index.ts';
 import { edgeSettingsOf } from '../front/settings.ts';
 import type { GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
@@ -60,7 +60,7 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
 }
 
 /** An offer shows that the attestation device works, or that the agent's middleware answers. */
-async function tryOffer(verifiers: Verifiers, agent: string, ca2a: VerifierSettings | undefined): Promise<string> {
+async function tryOffer(verifiers: Verifiers, agent: string, ca2a: GuardSettings | undefined): Promise<string> {
   const { require, sevSnp, tdx, tpm } = ca2a?.callerAttestation ?? {};
   if (ca2a?.allow?.length === 0) throw new Error('Its allow list is empty, so every delegated send is refused.');
   if (require === 'hardware' && !(sevSnp ?? tdx ?? tpm)) {

@@ -15,7 +15,7 @@ export const OWNER_KEY = 'identity';
 const text = (bytes: Uint8Array): string => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString();
 const isCounter = (value: Uint8Array): boolean => value.length <= 21 && COUNTER.test(text(value));
 
-export interface Entry {
+export interface CipherEntry {
   readonly key: string;
   readonly value: Uint8Array;
 }
@@ -39,7 +39,7 @@ export class Cipher {
     return HASHED + createHmac('sha256', this.#hashKey).update(`${table}/${key}`).digest('base64url').slice(0, 32);
   }
 
-  seal(table: Table, key: string, value: Uint8Array): Entry {
+  seal(table: Table, key: string, value: Uint8Array): CipherEntry {
     const stored = this.storedKey(table, key);
     if (AS_WRITTEN.has(table) || (table === 'quotas' && isCounter(value))) return { key: stored, value };
     return {
@@ -49,7 +49,7 @@ export class Cipher {
   }
 
   /** A counter keeps its stored key, since nothing holds the other. */
-  open(table: Table, stored: Entry): Entry {
+  open(table: Table, stored: CipherEntry): CipherEntry {
     if (AS_WRITTEN.has(table) || isCounter(stored.value)) return stored;
     const plain = this.#key.open(stored.value, `${table}/${stored.key}`) ?? damaged(table);
     const end = plain.indexOf(0);
@@ -57,7 +57,7 @@ export class Cipher {
   }
 
   /** Whether an entry is as format 1 wrote it, and must change for format 2. */
-  needsSealing(table: Table, { key, value }: Entry): boolean {
+  needsSealing(table: Table, { key, value }: CipherEntry): boolean {
     if (AS_WRITTEN.has(table) || (table === 'settings' && key === OWNER_KEY)) return false;
     return table === 'records' ? !this.#key.open(value, `${table}/${key}`) : !key.startsWith(HASHED);
   }

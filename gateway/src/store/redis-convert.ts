@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
 import { CONVERTING, STORE_FORMAT } from './backend.ts';
-import type { Cipher, Entry } from './cipher.ts';
+import type { Cipher, CipherEntry } from './cipher.ts';
 import { primaries, type RedisClient, scanKeys } from './redis-client.ts';
 import { AUDIT_QUEUE, CONVERTER_KEY, FORMAT_KEY, logKey, SEAL_ITEM } from './redis-layout.ts';
 import { type Expiry, type Store, TABLES, type Table } from './store.ts';
@@ -56,7 +56,7 @@ async function refuseLiveNodes({ client, channels }: Conversion): Promise<void> 
 }
 
 async function sealTable({ store, cipher }: Conversion, table: Table): Promise<void> {
-  const page: (Entry & { expiry: Expiry })[] = [];
+  const page: (CipherEntry & { expiry: Expiry })[] = [];
   const flush = (): Promise<unknown> =>
     Promise.all(
       page.splice(0).map(async ({ key, value, expiry }) => {

@@ -36,9 +36,9 @@ const LOADING_PATIENCE_MS = 120_000;
 const MAX_COMMANDS_IN_FLIGHT = 20_000;
 const PAGE = 256;
 
-type Script = keyof typeof SCRIPTS;
+type LuaScript = keyof typeof SCRIPTS;
 type Argument = string | number | Buffer;
-type ScriptedClient = RedisClient & Record<`tacet_${Script}Buffer`, (...args: Argument[]) => Promise<unknown>>;
+type ScriptedClient = RedisClient & Record<`tacet_${LuaScript}Buffer`, (...args: Argument[]) => Promise<unknown>>;
 
 // ioredis would send any other Uint8Array as text.
 const buffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -83,7 +83,7 @@ export class RedisStore implements Backend {
     }
   }
 
-  #run<T>(script: Script, keys: string[], ...args: Argument[]): Promise<T> {
+  #run<T>(script: LuaScript, keys: string[], ...args: Argument[]): Promise<T> {
     return this.#send((client) => client[`tacet_${script}Buffer`](keys.length, ...keys, ...args) as Promise<T>);
   }
 
@@ -91,14 +91,14 @@ export class RedisStore implements Backend {
     return this.#send((client) => this.#receipts.confirm(key, () => command(client)));
   }
 
-  #runWrite<T>(script: Script, keys: [string, ...string[]], ...args: Argument[]): Promise<T> {
+  #runWrite<T>(script: LuaScript, keys: [string, ...string[]], ...args: Argument[]): Promise<T> {
     return this.#write(
       keys[0],
       (client) => client[`tacet_${script}Buffer`](keys.length, ...keys, ...args) as Promise<T>,
     );
   }
 
-  #change<T>(script: Script, table: Table, key: string, expiry: Expiry, ...args: Argument[]): Promise<T> {
+  #change<T>(script: LuaScript, table: Table, key: string, expiry: Expiry, ...args: Argument[]): Promise<T> {
     const indexes = isListed(table) ? indexKeys(table) : [];
     return this.#runWrite(script, [entryKey(table, key), ...indexes], key, deadline(expiry), ...args);
   }

@@ -5,7 +5,7 @@ import { appendFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { decodeHandle, HANDLE_HEADER } from '@tacet/ca2a/extension';
-import { type JournalEntry, type Order, STREAM_CHUNKS } from './tally.ts';
+import { type Instruction, type JournalEntry, STREAM_CHUNKS } from './tally.ts';
 
 const CHUNK_GAP_MS = 40;
 const PUSH_TRIES = 100;
@@ -74,7 +74,7 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
   // After an outage a client asks for its task, and its later events wait for the answer. This agent's tasks end at once.
   if (method === 'GetTask')
     return void response.end(answer({ id: params.id, status: { state: 'TASK_STATE_COMPLETED' } }));
-  const order: Order = JSON.parse(params.message.parts[0].text);
+  const order: Instruction = JSON.parse(params.message.parts[0].text);
   const handle = request.headers[HANDLE_HEADER];
   note({ ...order, record: handle && decodeHandle(String(handle)).records.at(-1)?.record_id });
 

@@ -7,15 +7,15 @@ import { type ClientOptions, connect, INBOX, type Session } from '@tacet/client'
 import type { JsonObject } from '@tacet/shared/a2a';
 import type { Rig } from '../rig/index.ts';
 import { until } from '../rig/processes.ts';
-import type { Fleet } from './fleet.ts';
+import type { DrillFleet } from './fleet.ts';
 import { type MakeCall, reasonFor } from './load.ts';
 import { CALL_TIMEOUT_MS, openRawCaller, paramsOf, type RawCaller, resultOf } from './raw-caller.ts';
-import type { Order, SeenStream } from './tally.ts';
+import type { Instruction, SeenStream } from './tally.ts';
 
 const TOKENS_BEFORE_FAULT = 8;
 
 /** Gives an order a name, has `call` send it, and notes how that fails. */
-type Ordered = <T>(order: Omit<Order, 'ran'>, call: (order: Order) => Promise<T>) => Promise<T>;
+type Ordered = <T>(order: Omit<Instruction, 'ran'>, call: (order: Instruction) => Promise<T>) => Promise<T>;
 
 export interface Callers {
   /** Each is called over and over, at the same time as the others. */
@@ -36,7 +36,7 @@ export interface Callers {
 
 const limited = (): { signal: AbortSignal } => ({ signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
 
-export async function openCallers(rig: Rig, fleet: Fleet): Promise<Callers> {
+export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers> {
   const { addresses, account, delegation } = fleet;
   const streams: SeenStream[] = [];
   const eventsReceived = new Set<string>();
@@ -71,14 +71,14 @@ export async function openCallers(rig: Rig, fleet: Fleet): Promise<Callers> {
   }
 
   const send =
-    (client: Client, order: Omit<Order, 'ran'> = {}, configuration?: JsonObject): MakeCall =>
+    (client: Client, order: Omit<Instruction, 'ran'> = {}, configuration?: JsonObject): MakeCall =>
     () =>
       ordered(order, (each) =>
         client.sendMessage(SendMessageRequest.fromJSON(paramsOf(each, configuration)), limited()),
       );
   const push = (client: Client): MakeCall => send(client, {}, { taskPushNotificationConfig: { url: INBOX } });
 
-  async function watch(client: Client, order: Order, signal: AbortSignal, onChunk?: () => void): Promise<void> {
+  async function watch(client: Client, order: Instruction, signal: AbortSignal, onChunk?: () => void): Promise<void> {
     const seen = { chunks: [] as string[], completed: false, threw: true };
     const request = SendMessageRequest.fromJSON(paramsOf(order));
     try {

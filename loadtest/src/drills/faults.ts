@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TacetError } from '@tacet/shared/errors';
-import type { Service } from '../rig/processes.ts';
-import type { Fleet } from './fleet.ts';
+import type { Program } from '../rig/processes.ts';
+import type { DrillFleet } from './fleet.ts';
 
 const REDIS_DOWN_MS = 500;
 /** Long enough for a process to die of a signal, if it is going to. */
@@ -13,13 +13,13 @@ export interface Fault {
   strike(): Promise<unknown>;
 }
 
-async function restart(service: Service, signal: NodeJS.Signals): Promise<void> {
+async function restart(service: Program, signal: NodeJS.Signals): Promise<void> {
   await service.stop(signal);
   await service.start();
 }
 
 /** Each fault once. With `lossyRedis`, Redis comes back without its last writes, as one that does not sync them may. */
-export function faultsOf(fleet: Fleet, round: number, lossyRedis: boolean): Fault[] {
+export function faultsOf(fleet: DrillFleet, round: number, lossyRedis: boolean): Fault[] {
   const { relay, nodes, redis, agent } = fleet;
   return [
     { name: 'kill -9 the relay', strike: () => restart(relay, 'SIGKILL') },

@@ -7,7 +7,7 @@ import { workerUrl } from '@tacet/runtime/threads';
 import { GATEWAY_PATH } from '@tacet/shared/http';
 import type { Rig } from '../rig/index.ts';
 import { accepts, freePorts } from '../rig/loopback.ts';
-import { type CommandLine, outputOf, type Service, workerCommand } from '../rig/processes.ts';
+import { type CommandLine, outputOf, type Program, workerCommand } from '../rig/processes.ts';
 import { type RedisServer, startRedis } from '../rig/redis.ts';
 import type { Balancer } from './balancer.worker.ts';
 import type { JournalEntry } from './tally.ts';
@@ -15,13 +15,13 @@ import type { JournalEntry } from './tally.ts';
 const CAPABILITY = 'drill';
 
 /** A relay, two gateway nodes behind a load balancer, Redis and an agent: each a process, all on loopback. */
-export interface Fleet {
+export interface DrillFleet {
   readonly redis: RedisServer;
   /** The settings that open the fleet's store. */
   readonly state: { readonly data: string; readonly redis: string; readonly identityFile: string };
-  readonly relay: Service;
-  readonly nodes: readonly [Service, Service];
-  readonly agent: Service;
+  readonly relay: Program;
+  readonly nodes: readonly [Program, Program];
+  readonly agent: Program;
   /** Of the agent, as plain A2A and behind the cA2A verifier. */
   readonly addresses: { readonly plain: string; readonly guarded: string };
   readonly account: string;
@@ -46,8 +46,8 @@ export interface FleetOptions {
 export async function startFleet(
   rig: Rig,
   { tacet, keyPeriod, tick, redisMayLoseWrites }: FleetOptions,
-): Promise<Fleet> {
-  const serve = (port: number, command: CommandLine): Promise<Service> => rig.start(command, () => accepts(port));
+): Promise<DrillFleet> {
+  const serve = (port: number, command: CommandLine): Promise<Program> => rig.start(command, () => accepts(port));
   const redis = rig.own(await startRedis());
   const ports = await freePorts(9);
   const [relayPort = 0, agentPort = 0, auditPort = 0, front = 0, mailboxes = 0] = ports;
@@ -65,7 +65,7 @@ export async function startFleet(
     redisMayLoseWrites,
     identityFile: rig.file('identity.pem', SigningKey.generate().toPem()),
   };
-  const node = (port: number, mailboxPort: number): Promise<Service> => {
+  const node = (port: number, mailboxPort: number): Promise<Program> => {
     const config = rig.file(`node-${port}.json`, {
       ...state,
       port,

@@ -6,10 +6,10 @@ import { type KeyPeriod, parseAddress, periodAt } from '@tacet/shared/directory'
 import { MediaType } from '@tacet/shared/http';
 import { pollFrame, Sealer } from '../bench/cells.ts';
 import type { Callers } from './callers.ts';
-import type { Fleet } from './fleet.ts';
+import type { DrillFleet } from './fleet.ts';
 import { reasonFor } from './load.ts';
 import { CALL_TIMEOUT_MS, type RawCall, resultOf } from './raw-caller.ts';
-import { type Order, STREAM_CHUNKS } from './tally.ts';
+import { type Instruction, STREAM_CHUNKS } from './tally.ts';
 
 const MB = 1_000_000;
 /** A full drill brings more than the two nodes hold. A short one only shows that each heavy use can be staged. */
@@ -57,7 +57,7 @@ export class HeavyCaller {
   readonly #relayUrl: string;
   readonly #sizes: (typeof SIZES)['full'];
 
-  constructor(callers: Callers, { addresses }: Fleet, length: keyof typeof SIZES) {
+  constructor(callers: Callers, { addresses }: DrillFleet, length: keyof typeof SIZES) {
     this.#callers = callers;
     this.#relayUrl = parseAddress(addresses.plain).relay;
     this.#sizes = SIZES[length];
@@ -118,7 +118,7 @@ export class HeavyCaller {
     ];
   }
 
-  #call(order: Omit<Order, 'ran'>, call: Partial<RawCall> = {}): Promise<CallReply> {
+  #call(order: Omit<Instruction, 'ran'>, call: Partial<RawCall> = {}): Promise<CallReply> {
     const { raw, ordered } = this.#callers;
     return ordered(order, (each) => raw.call({ order: each, signal: AbortSignal.timeout(CALL_TIMEOUT_MS), ...call }));
   }
@@ -126,7 +126,7 @@ export class HeavyCaller {
   /** Starts calls that would take hours. Some may wait for room, so only the first answer is awaited. */
   async #leaveOpen(
     count: number,
-    order: Omit<Order, 'ran'>,
+    order: Omit<Instruction, 'ran'>,
     call: Partial<RawCall>,
     answered: boolean,
   ): Promise<() => unknown> {

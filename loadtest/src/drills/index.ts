@@ -9,7 +9,7 @@ import { Rig } from '../rig/index.ts';
 import { type CommandLine, until } from '../rig/processes.ts';
 import { type Callers, openCallers } from './callers.ts';
 import { faultsOf } from './faults.ts';
-import { type Fleet, startFleet } from './fleet.ts';
+import { type DrillFleet, startFleet } from './fleet.ts';
 import { HeavyCaller, type Slowdown } from './heavy-use.ts';
 import { Load, type Phase } from './load.ts';
 import { type Figure, type Figures, passes, tally } from './tally.ts';
@@ -96,7 +96,12 @@ export async function runDrill({
 }
 
 /** Counts once nothing is missing, or once what is missing has had its time. */
-async function settle(fleet: Fleet, callers: Callers, stoppedByOthers: Figure, signal?: AbortSignal): Promise<Figures> {
+async function settle(
+  fleet: DrillFleet,
+  callers: Callers,
+  stoppedByOthers: Figure,
+  signal?: AbortSignal,
+): Promise<Figures> {
   const recordsStored = new Set<string>();
   const { store, close } = await openState(fleet.state, silentLogger);
   try {

@@ -7,21 +7,21 @@ import { CLAIM_HEADER, type JsonObject, newClaim, parseResponse, RpcError, reque
 import { parseAddress } from '@tacet/shared/directory';
 import type { Rig } from '../rig/index.ts';
 import type { Thread } from '../rig/threads.ts';
-import type { Fleet } from './fleet.ts';
-import type { Order } from './tally.ts';
+import type { DrillFleet } from './fleet.ts';
+import type { Instruction } from './tally.ts';
 
 const AGENT = 'plain';
 /** Calls wait for a minute and more while retired keys are replaced. */
 export const CALL_TIMEOUT_MS = 150_000;
 
 /** The text of a message is what the agent is to note in its journal, and then do. */
-export function paramsOf(order: Order, configuration: JsonObject = {}): JsonObject {
+export function paramsOf(order: Instruction, configuration: JsonObject = {}): JsonObject {
   const parts = [{ text: JSON.stringify(order) }];
   return { message: { messageId: randomUUID(), role: 'ROLE_USER', parts }, configuration };
 }
 
 export interface RawCall {
-  readonly order: Order;
+  readonly order: Instruction;
   readonly stream?: boolean;
   /** A second part of the message, as JSON text. */
   readonly part?: string;
@@ -35,7 +35,7 @@ export interface RawCall {
 export interface Bystander {
   open(address: string): Promise<void>;
   /** Makes a small call, and resolves to the milliseconds that it took. */
-  time(order: Order, credential: Uint8Array | undefined): Promise<number>;
+  time(order: Instruction, credential: Uint8Array | undefined): Promise<number>;
 }
 
 /** Drives links by hand, to do what the library would not: offer a token twice, or leave an answer unread. */
@@ -46,7 +46,7 @@ export interface RawCaller {
   call(call: RawCall): Promise<CallReply>;
 }
 
-export async function openRawCaller(data: string, { addresses, account }: Fleet, rig: Rig): Promise<RawCaller> {
+export async function openRawCaller(data: string, { addresses, account }: DrillFleet, rig: Rig): Promise<RawCaller> {
   const { relay, gatewayKey } = parseAddress(addresses.plain);
   const open = async (profile: 'cover' | 'interactive'): Promise<Link> => {
     const link = await openLink({ relays: [relay], gatewayKey, profile });

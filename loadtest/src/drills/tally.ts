@@ -1,5 +1,6 @@
+import { ERROR_CODES, isFinal } from '@tacet/shared/errors';
 /** What a caller tells the agent. */
-export interface Order {
+export interface Instruction {
   /** Names the call. */
   readonly ran: string;
   readonly token?: string;
@@ -11,19 +12,11 @@ export interface Order {
 }
 
 /** What the agent writes down before it acts, or once the gateway has acknowledged an event. */
-export type JournalEntry = (Order & { readonly record?: string }) | { readonly acknowledged: string };
+export type JournalEntry = (Instruction & { readonly record?: string }) | { readonly acknowledged: string };
 
-/** The errors that admit that a call may have run, and the drill's own ways to stop one. Any other denies it. */
-const MAY_HAVE_RUN = new Set([
-  'OUTCOME_UNKNOWN',
-  'AGENT_DISCONNECTED',
-  'AGENT_TIMEOUT',
-  'AGENT_BAD_RESPONSE',
-  'STREAM_BROKEN',
-  'CALL_ABORTED',
-  'AbortError',
-  'TimeoutError',
-]);
+/** An error from outside the table counts as a denial too, unless it is one of the drill's own ways to stop a call. */
+const deniesRunning = (code: string): boolean =>
+  code in ERROR_CODES ? isFinal(code) : code !== 'AbortError' && code !== 'TimeoutError';
 
 export interface SeenStream {
   readonly chunks: readonly string[];
@@ -73,10 +66,7 @@ export function tally(evidence: Evidence): Figures {
   const isWhole = ({ chunks, completed }: SeenStream): boolean => completed && `${chunks}` === `${STREAM_CHUNKS}`;
   return {
     callsRunTwice: { count: repeated(runs.map(({ ran }) => ran)), of: tokenOfCall.size },
-    callsRunThoughRefused: figure(
-      [...evidence.failures],
-      ([ran, code]) => tokenOfCall.has(ran) && !MAY_HAVE_RUN.has(code),
-    ),
+    callsRunThoughRefused: figure([...evidence.failures], ([ran, code]) => tokenOfCall.has(ran) && deniesRunning(code)),
     stoppedByOthers: evidence.stoppedByOthers,
     tokensSpentTwice: { count: repeated([...tokenOfCall.values()].filter(Boolean)), of: reusedTokens.size },
     eventsLost: figure(events, ({ acknowledged }) => !eventsReceived.has(acknowledged)),

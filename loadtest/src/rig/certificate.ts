@@ -2,7 +2,7 @@ import { KeyObject, webcrypto } from 'node:crypto';
 import { SubjectAlternativeNameExtension, X509CertificateGenerator } from '@peculiar/x509';
 
 /** PEM. */
-export interface Certificate {
+export interface PemCertificate {
   readonly cert: string;
   readonly key: string;
 }
@@ -10,7 +10,7 @@ export interface Certificate {
 const DAY_MS = 86_400_000;
 
 /** A self-signed certificate for loopback, which only this run's clients trust. */
-export async function loopbackCertificate(): Promise<Certificate> {
+export async function loopbackCertificate(): Promise<PemCertificate> {
   const algorithm = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
   const keys = await webcrypto.subtle.generateKey(algorithm, true, ['sign', 'verify']);
   const certificate = await X509CertificateGenerator.createSelfSigned(

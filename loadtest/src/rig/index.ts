@@ -6,7 +6,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { ErrorCode } from '@tacet/shared/errors';
-import { type CommandLine, Service } from './processes.ts';
+import { type CommandLine, Program } from './processes.ts';
 import { type Methods, startThread, type Thread } from './threads.ts';
 
 export { listenOnLoopback } from './loopback.ts';
@@ -33,7 +33,7 @@ export class Cleanup {
 /** The folder, processes, threads and servers of one run. */
 export class Rig extends Cleanup {
   readonly dir: string;
-  readonly #services: Service[] = [];
+  readonly #services: Program[] = [];
   readonly #removeDir = (): void => rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
 
   constructor(name: string) {
@@ -50,8 +50,8 @@ export class Rig extends Cleanup {
   }
 
   /** Starts a process and waits until `ready` holds. A rejection counts as "not yet". */
-  async start(command: CommandLine, ready: (output: string) => unknown): Promise<Service> {
-    const service = new Service(command, ready);
+  async start(command: CommandLine, ready: (output: string) => unknown): Promise<Program> {
+    const service = new Program(command, ready);
     this.#services.push(service);
     this.defer(() => service.stop());
     await service.start();
@@ -64,7 +64,7 @@ export class Rig extends Cleanup {
   }
 
   /** The first of its processes that is not running. */
-  get ended(): Service | undefined {
+  get ended(): Program | undefined {
     return this.#services.find(({ running }) => !running);
   }
 

@@ -41,7 +41,7 @@ export async function until(condition: () => unknown, timeoutMs: number): Promis
 }
 
 /** A program that can be killed and started again with the same arguments. It ends with this process. */
-export class Service {
+export class Program {
   /** The end of what it has printed since it last started. */
   output = '';
   readonly command: CommandLine;

@@ -108,14 +108,14 @@ export async function startTap(options: TapOptions): Promise<Tap> {
   };
 }
 
-interface Direction {
+interface CarryOptions {
   readonly notBefore?: number;
   readonly onRead?: (size: number) => void;
   readonly onWrite?: (size: number) => void;
 }
 
 /** Passes bytes, and then the end or the failure of `from`, to `to`: late, but in order. */
-function carry(from: Socket, to: Socket, path: PathOptions, { notBefore = 0, onRead, onWrite }: Direction): void {
+function carry(from: Socket, to: Socket, path: PathOptions, { notBefore = 0, onRead, onWrite }: CarryOptions): void {
   const queue: { due: number; arrive: () => void }[] = [];
   let inTransit = 0;
   let timer: NodeJS.Timeout | undefined;

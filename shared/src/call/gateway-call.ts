@@ -85,7 +85,7 @@ export class GatewayCall {
   }
 
   /** Whether this poll may fetch, which is so once for each value. */
-  claimPoll(poll: number): boolean {
+  acceptPoll(poll: number): boolean {
     if (poll > this.#highestPoll) {
       const shift = BigInt(Math.min(poll - this.#highestPoll, POLL_MEMORY));
       this.#recentPolls = ((this.#recentPolls << shift) | 1n) & POLL_MASK;

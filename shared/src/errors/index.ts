@@ -23,6 +23,10 @@ export class TacetError extends Error {
   }
 }
 
+export function hasCode(error: unknown, ...codes: readonly ErrorCode[]): error is TacetError & { code: ErrorCode } {
+  return error instanceof TacetError && (codes as readonly string[]).includes(error.code);
+}
+
 /** The text of anything that was thrown. */
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);

@@ -155,7 +155,7 @@ export class World {
     const capacity = cellCapacity('down', SHAPE.down);
     this.#after(replyDelay(SHAPE.tickMs, this.#random), () => {
       const fetch = (from: GatewayCall) =>
-        from.claimPoll(frame.poll) ? from.fetch(capacity, frame.gap?.offset, frame.gap?.length) : from.status();
+        from.acceptPoll(frame.poll) ? from.fetch(capacity, frame.gap?.offset, frame.gap?.length) : from.status();
       const reply = encodeReplyFrame(call instanceof GatewayCall ? fetch(call) : call);
       if (reply.length > capacity) throw new Error('A reply does not fit its cell.');
       this.replySizes.push(reply.length);
@@ -173,7 +173,7 @@ export class World {
     const call = frames.slice(0, cut).map((frame) => this.#receive(frame))[0];
     if (cut !== undefined) return this.#fail(flight);
     const { poll, gap } = frames[0]!;
-    const fetches = call instanceof GatewayCall && call.requestComplete && call.claimPoll(poll);
+    const fetches = call instanceof GatewayCall && call.requestComplete && call.acceptPoll(poll);
     const next = (offset: number) => {
       if (fetches && !call.canFetch(1, offset)) return this.#after(50, () => next(offset));
       const reply = fetches

@@ -16,7 +16,7 @@ import { MAY_HAVE_RUN, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import type { Reply } from '../../service.ts';
 import type { Agent } from '../agents/agent.ts';
-import { Refusal, statusOf } from '../agents/faults.ts';
+import { AgentRefusal, statusOf } from '../agents/faults.ts';
 
 export function jsonReply(body: Reply['body'], headers: Fields = [], status = 200): Reply {
   return { status, headers: [['content-type', 'application/json'], ...headers], body };
@@ -43,7 +43,7 @@ export class Responder {
   }
 
   error(error: unknown): Reply {
-    const headers = error instanceof Refusal ? this.#clean(error.headers) : [];
+    const headers = error instanceof AgentRefusal ? this.#clean(error.headers) : [];
     return jsonReply(encodeJson(this.#failure(error)), headers, statusOf(error));
   }
 
@@ -64,7 +64,7 @@ export class Responder {
       this.#logger.error({ agent, at: framesOf(error) }, 'A call failed unexpectedly.');
     const response = errorResponse(this.id, this.forwarded ? afterForwarding(error) : error);
     // A guard's refusal may carry a signed record, which no edit would leave valid.
-    if (error instanceof RpcError && !(error instanceof Refusal)) return response;
+    if (error instanceof RpcError && !(error instanceof AgentRefusal)) return response;
     return { ...response, error: this.agent?.addresses.withholdAny(response.error) ?? response.error };
   }
 

@@ -5,7 +5,7 @@ import type { Logger } from '@tacet/runtime/log';
 import { checkUrl } from '@tacet/runtime/net';
 import { A2A_ERRORS, a2aError, type Dialect, type Json, REQUEST_HEADERS } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type Card, readCardFile } from '../cards/read.ts';
 import type { Adapter, AgentAnswer, AgentCall } from './adapter.ts';
 import { InternalAddresses } from './addresses.ts';
@@ -20,7 +20,7 @@ const RETRY_MS = 5000;
 const PROBE_MS = 10_000;
 const MAX_WARNINGS = 100;
 
-interface AgentOptions {
+interface AgentHost {
   readonly logger: Logger;
   readonly insecureHttp?: boolean;
   /** Told of each card that the agent serves to an anonymous caller. */
@@ -42,13 +42,13 @@ export class Agent {
   readonly #settings: RouteSettings;
   readonly #upstream: Upstream;
   readonly #adapters: Record<Dialect, Adapter>;
-  readonly #options: AgentOptions;
+  readonly #options: AgentHost;
   readonly #router: Router;
   readonly #warnings = new Set<string>();
   #retry: NodeJS.Timeout | undefined;
   #closed = false;
 
-  constructor(name: string, config: AgentConfig, options: AgentOptions) {
+  constructor(name: string, config: AgentConfig, options: AgentHost) {
     const check = (url: string, what: string): URL =>
       checkUrl(url, `The ${what} of agent ${name}`, options.insecureHttp);
     this.#url = check(config.url, 'URL');
@@ -185,7 +185,7 @@ export class Agent {
   #noted(error: unknown): unknown {
     if (error instanceof UnreadableAnswer) {
       this.warn(`An answer of its was refused: ${error.cause.message.replace(/\[\d+\]/g, '[]')}.`);
-    } else if (error instanceof TacetError && error.code === 'AGENT_BAD_RESPONSE') {
+    } else if (hasCode(error, 'AGENT_BAD_RESPONSE')) {
       this.#router.doubt();
     }
     return error;

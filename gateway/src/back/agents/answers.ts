@@ -16,7 +16,7 @@ import {
   visitEvent,
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { mediaTypeOf } from '@tacet/shared/http';
 import { joinInSteps } from '@tacet/shared/steps';
 import type { AgentAnswer, AgentCall } from './adapter.ts';
@@ -137,7 +137,7 @@ export function replyHeaders(response: AgentResponse): Fields {
 }
 
 function blame(agent: string, error: unknown): unknown {
-  const tooLarge = error instanceof TacetError && error.code === 'TOO_LARGE';
+  const tooLarge = hasCode(error, 'TOO_LARGE');
   return tooLarge ? badResponse(agent, 'sent more in one piece than the gateway takes') : error;
 }
 

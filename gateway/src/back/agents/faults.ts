@@ -11,7 +11,7 @@ import type { Fields } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
 
 /** A JSON-RPC error with the HTTP status and headers that go with it. */
-export class Refusal extends RpcError {
+export class AgentRefusal extends RpcError {
   readonly status: number;
   readonly headers: Fields;
 
@@ -38,7 +38,7 @@ const STATUSES = new Map([
 
 /** The inner HTTP status of an error. JSON-RPC's own errors come with 200. */
 export function statusOf(error: unknown): number {
-  if (error instanceof Refusal) return error.status;
+  if (error instanceof AgentRefusal) return error.status;
   if (error instanceof TacetError) return STATUSES.get(error.code) ?? 200;
   return error instanceof RpcError ? 200 : 500;
 }
@@ -58,22 +58,22 @@ export class UnreadableAnswer extends TacetError {
 }
 
 /** Whether the agent itself refused, with one of these JSON-RPC codes if any are given. */
-export function isRefusal(error: unknown, codes?: readonly number[]): error is Refusal {
-  return error instanceof Refusal && (codes?.includes(error.error.code) ?? true);
+export function isRefusal(error: unknown, codes?: readonly number[]): error is AgentRefusal {
+  return error instanceof AgentRefusal && (codes?.includes(error.error.code) ?? true);
 }
 
 export function needsCredentials(error: unknown): boolean {
-  return error instanceof Refusal && (error.status === 401 || error.status === 403);
+  return error instanceof AgentRefusal && (error.status === 401 || error.status === 403);
 }
 
 /** What a caller is told of an agent's answer that is no result. Of a body that is no A2A error, nothing. */
 export function refusalOf(agent: string, status: number, headers: Fields, body?: Json, dialect?: Dialect): Error {
   const error = dialect && readError(dialect, status, body);
-  if (error) return new Refusal(error, PASSED_ON.has(status) ? status : 200, headers);
+  if (error) return new AgentRefusal(error, PASSED_ON.has(status) ? status : 200, headers);
   if (PASSED_ON.has(status)) {
     const reason = status === 413 ? 'as too large' : status < 413 ? 'for want of valid credentials' : 'for now';
     const message = `The agent "${agent}" refused the request ${reason} (HTTP ${status}).`;
-    return new Refusal(errorObject(new TacetError('AGENT_REFUSED', message)), status, headers);
+    return new AgentRefusal(errorObject(new TacetError('AGENT_REFUSED', message)), status, headers);
   }
   if (status >= 300 && status < 400) {
     const followed = 'Only those within its origin are followed, and for a POST only 307 and 308';

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { isLegacy } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { CARD_BYTES, type Card, readCard } from '../cards/read.ts';
 import { readWhole, replyHeaders } from './answers.ts';
 import type { AgentConfig } from './config.ts';
@@ -114,7 +114,7 @@ export class Router {
   async #withoutOwnCard(error: unknown): Promise<Description | undefined> {
     const { base, endpoint = base } = this.#settings;
     // An agent that is down may yet have a card, with a tenant that no call should go without.
-    const down = error instanceof TacetError && error.code === 'AGENT_UNREACHABLE' && endpoint.origin === base.origin;
+    const down = hasCode(error, 'AGENT_UNREACHABLE') && endpoint.origin === base.origin;
     if (down) return undefined;
     const { cardFile } = this.#agent;
     const description = await this.#describe(cardFile).catch(() => undefined);

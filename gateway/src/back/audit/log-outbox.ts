@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '@tacet/runtime/limits';
 import { NEVER, type Store } from '../../store/index.ts';
-import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE, type Send } from './outbox.ts';
+import { backlogFull, type Deliver, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE } from './outbox.ts';
 
 const LOG = 'audit';
 const PAGE_BYTES = 64 * 1024;
@@ -11,7 +11,7 @@ const LIMITS = { entries: MAX_BACKLOG, bytes: 1024 ** 3, expiry: NEVER };
 const UNLIMITED = { ...LIMITS, entries: Number.POSITIVE_INFINITY, bytes: Number.POSITIVE_INFINITY };
 
 /** An outbox in one of the store's logs. An entry is trimmed only once it is sent, or appended again. */
-export function openLogOutbox(store: Store, send: Send): Outbox {
+export function openLogOutbox(store: Store, send: Deliver): Outbox {
   const stopping = new AbortController();
   const decoder = new TextDecoder();
   let added = new AbortController();

@@ -15,7 +15,7 @@ export interface Outbox {
 }
 
 /** Resolves to whether the delivery is done with. */
-export type Send = (delivery: Delivery) => Promise<boolean>;
+export type Deliver = (delivery: Delivery) => Promise<boolean>;
 
 export const MAX_BACKLOG = 1_000_000;
 export const SENT_AT_ONCE = 16;

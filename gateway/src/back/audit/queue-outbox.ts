@@ -6,7 +6,7 @@ import type { Cipher } from '../../store/cipher.ts';
 import { connect, createClient } from '../../store/redis-client.ts';
 import { AUDIT_QUEUE, PING_KEY } from '../../store/redis-layout.ts';
 import { parseRedisUrl, type RedisTarget } from '../../store/redis-url.ts';
-import { backlogFull, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE, type Send } from './outbox.ts';
+import { backlogFull, type Deliver, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE } from './outbox.ts';
 
 const { name: NAME, prefix: PREFIX } = AUDIT_QUEUE;
 // BullMQ would ask for INFO, which a user may lack. The store has checked the version.
@@ -19,7 +19,7 @@ const ENDLESS = 2 ** 31 - 1;
 const ignore = (): void => {};
 
 /** An outbox in BullMQ. Any node sends any record, and takes over those of a node that dies. */
-export async function openQueueOutbox(url: string, cipher: Cipher, deliver: Send): Promise<Outbox> {
+export async function openQueueOutbox(url: string, cipher: Cipher, deliver: Deliver): Promise<Outbox> {
   const seal = (delivery: Delivery): string =>
     cipher.sealItem(NAME, Buffer.from(JSON.stringify(delivery))).toString('base64');
   const send = (job: string): Promise<boolean> =>

@@ -1,20 +1,20 @@
 import { metrics } from '@opentelemetry/api';
 import type { Logger } from '@tacet/runtime/log';
 import { Agent, request } from 'undici';
-import { SENT_AT_ONCE, type Send } from './outbox.ts';
+import { type Deliver, SENT_AT_ONCE } from './outbox.ts';
 import type { AuditTarget } from './settings.ts';
 
 const TIMEOUT_MS = 10_000;
 const WARN_EVERY_MS = 60_000;
 
-export interface Webhook {
-  readonly send: Send;
+export interface AuditWebhook {
+  readonly send: Deliver;
   /** Cuts off the requests under way, which then count as not delivered. */
   close(): Promise<void>;
 }
 
 /** POSTs each record as JSON. Only a 2xx answer counts, and redirects are not followed. */
-export function openWebhook({ url, secret }: AuditTarget, logger: Logger): Webhook {
+export function openWebhook({ url, secret }: AuditTarget, logger: Logger): AuditWebhook {
   const headers = { 'content-type': 'application/json', ...(secret && { authorization: `Bearer ${secret}` }) };
   const dispatcher = new Agent({ connections: SENT_AT_ONCE });
   const deliveries = metrics.getMeter('tacet').createCounter('tacet_audit_deliveries', {

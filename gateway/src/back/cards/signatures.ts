@@ -6,7 +6,7 @@ import { calculateJwkThumbprint, FlattenedSign } from 'jose';
 import type { Agent } from '../agents/agent.ts';
 import type { Card } from './read.ts';
 
-export interface SigningKey {
+export interface CardKey {
   readonly key: KeyObject;
   readonly alg: string;
   readonly kid?: string;
@@ -24,22 +24,22 @@ export function loadVerifyKeys(path: string): KeyObject[] {
   return loadKeys(path, 'public', (key) => createPublicKey(typeof key === 'string' ? key : { key, format: 'jwk' }));
 }
 
-export function loadSigningKey(path: string): SigningKey {
+export function loadSigningKey(path: string): CardKey {
   const [first] = loadKeys(path, 'private', (written) => {
     const key = createPrivateKey(typeof written === 'string' ? written : { key: written, format: 'jwk' });
     const usual = ALGORITHMS.get(key.asymmetricKeyDetails?.namedCurve ?? key.asymmetricKeyType ?? '');
     if (!usual) throw new Error('No JWS algorithm uses this kind of key.');
-    const { alg = usual, kid } = typeof written === 'string' ? {} : (written as Partial<SigningKey>);
+    const { alg = usual, kid } = typeof written === 'string' ? {} : (written as Partial<CardKey>);
     return { key, alg, kid };
   });
-  return first as SigningKey;
+  return first as CardKey;
 }
 
 /**
  * Signs as A2A §8.4 says. The official SDKs leave empty required fields out of what they verify, so a card that has
  * any gets a second signature for them. A key without a `kid` is named by its RFC 7638 thumbprint.
  */
-export async function signCard(card: JsonObject, { key, alg, kid }: SigningKey): Promise<JsonObject> {
+export async function signCard(card: JsonObject, { key, alg, kid }: CardKey): Promise<JsonObject> {
   const header = { alg, typ: 'JOSE', kid: kid ?? (await calculateJwkThumbprint(createPublicKey(key))) };
   const { specified, defined } = await signedPayloads(card);
   const signatures = [...new Set([specified, defined])].map(async (payload) => {
@@ -81,7 +81,7 @@ function loadKeys<Key>(path: string, kind: string, read: (key: string | JsonWebK
 export interface CardSource {
   /** Served in place of the agent's own card. */
   readonly file: Card | undefined;
-  readonly signingKey: SigningKey | undefined;
+  readonly signingKey: CardKey | undefined;
   /** Refuses a card that the owner's keys, if any are set, have not signed. */
   verified(card: Card): Promise<Card>;
 }

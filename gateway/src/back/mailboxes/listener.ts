@@ -4,7 +4,7 @@ import type { Logger } from '@tacet/runtime/log';
 import { checkUrl, isLoopback, listen, readBody } from '@tacet/runtime/net';
 import { port } from '@tacet/runtime/settings';
 import { isObject, type Json, mailboxIdOf, REPLY_LIMITS, readJson, readResult } from '@tacet/shared/a2a';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits, MediaType } from '@tacet/shared/http';
 import { z } from 'zod';
 import { NEVER, type Store } from '../../store/store.ts';
@@ -77,7 +77,7 @@ async function listenAsBefore(server: Server, host: string, store: Store): Promi
     } catch (error) {
       // In a fleet, the port's holder may be another node on this machine, which serves the same mailboxes.
       const mayMove = (!saved || store.fleet) && tries < TRIES;
-      if (!(error instanceof TacetError && error.code === 'PORT_IN_USE')) throw error;
+      if (!hasCode(error, 'PORT_IN_USE')) throw error;
       if (!mayMove) {
         const advice = 'Free it, since agents still post there, or give another with --mailbox-port.';
         throw new TacetError('PORT_IN_USE', `Port ${port}, which mailboxes had before, is already in use. ${advice}`);
@@ -144,7 +144,7 @@ async function receive(mailboxes: Mailboxes, request: IncomingMessage): Promise<
     event = await eventOf(await readBody(request.iterator({ destroyOnReturn: false }), Limits.requestBytes));
   } catch (error) {
     request.resume();
-    if (error instanceof TacetError && error.code === 'TOO_LARGE') return lose(413, error.message);
+    if (hasCode(error, 'TOO_LARGE')) return lose(413, error.message);
     return lose(400, 'The body is not an A2A event in JSON.');
   }
   const outcome = await mailboxes.post(writeSecret, mailbox, event);

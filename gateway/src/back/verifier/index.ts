@@ -29,15 +29,15 @@ import type { Store } from '../../store/store.ts';
 import type { Guard, Verdict } from '../a2a/hosted.ts';
 import { type AgentConfig, loadAuthorities, loadHeaders } from '../agents/config.ts';
 import { Upstream } from '../agents/upstream.ts';
-import type { VerifierSettings } from './settings.ts';
+import type { GuardSettings } from './settings.ts';
 
-export { type VerifierSettings, verifierSchema } from './settings.ts';
+export { type GuardSettings, verifierSchema } from './settings.ts';
 
 /** The value of a spent challenge or record id: only its format's version. */
 const SPENT = Uint8Array.of(1);
 
 export interface VerifierParts {
-  readonly agents: Readonly<Record<string, AgentConfig & { readonly ca2a?: VerifierSettings }>>;
+  readonly agents: Readonly<Record<string, AgentConfig & { readonly ca2a?: GuardSettings }>>;
   readonly store: Pick<Store, 'putIfAbsent'>;
   readonly identity: { readonly publicKey: string; derive(label: string): Uint8Array };
   /** Gives a secret for each key period, and says when the periods change. */

@@ -23,4 +23,4 @@ export const verifierSchema = z
   })
   .describe('Verifies delegated authority (cA2A) before a send reaches this agent.');
 
-export type VerifierSettings = z.output<typeof verifierSchema>;
+export type GuardSettings = z.output<typeof verifierSchema>;

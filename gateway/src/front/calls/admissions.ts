@@ -1,6 +1,7 @@
+import { RateLimiter } from '@tacet/runtime/limits';
 import { concat, encodeVarint } from '@tacet/shared/bytes';
 import type { Opening, Operation } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { LiveCall } from './live-call.ts';
 import { CLOCK_WINDOW_MS, callName, isTimely, type Marker, type Markers, markerExpiry } from './markers.ts';
 import type { CallTable } from './table.ts';
@@ -16,9 +17,9 @@ const REFUSALS_PER_SECOND = 100;
 const REFUSAL_LIFE_MS = 16 * 60_000;
 
 /** Causes that go away by themselves, so that the call does better to wait. */
-const PASSING = new Set(['OVERLOADED', 'GATEWAY_STOPPING', 'STORE_UNAVAILABLE', 'INTERNAL', 'TOKEN_ISSUER_BUSY']);
+const PASSING = ['OVERLOADED', 'GATEWAY_STOPPING', 'STORE_UNAVAILABLE', 'INTERNAL', 'TOKEN_ISSUER_BUSY'] as const;
 /** Causes that lie in the opening, which never changes. These refusals hold even when they cannot be recorded. */
-const PERMANENT = new Set([
+const PERMANENT = [
   'TOO_LARGE',
   'TOKEN_MISSING',
   'TOKEN_INVALID',
@@ -27,7 +28,7 @@ const PERMANENT = new Set([
   'ACCOUNT_MISSING',
   'ACCOUNT_UNKNOWN',
   'REPLAYED',
-]);
+] as const;
 
 /**
  * What became of a first frame: this node has the call, another has (or had) it, or it is `refused` and will never
@@ -49,8 +50,7 @@ export class Admissions {
   readonly #markers: Markers;
   readonly #pending = new Map<string, Promise<Decision>>();
   readonly #deciding = new Map<Operation | 'paid', number>();
-  #refusalsLeft = REFUSALS_PER_SECOND;
-  #refusedAt = 0;
+  readonly #refusals = new RateLimiter(() => Date.now());
 
   constructor(table: CallTable, markers: Markers) {
     this.#table = table;
@@ -122,8 +122,10 @@ export class Admissions {
     const now = Date.now();
     // Also for a minute that is long past, since it may be this node's clock that is wrong.
     const until = Math.max(markUntil, now + REFUSAL_LIFE_MS);
+    const cost = (until - now) / REFUSAL_LIFE_MS;
     // A standard client cannot wait under the same id, so it is better served by a firm refusal.
-    const records = (bare !== undefined || !PASSING.has(cause.code)) && this.#mayRecord(now, until);
+    const records =
+      (bare !== undefined || !hasCode(cause, ...PASSING)) && this.#refusals.admit(REFUSALS_PER_SECOND, '', cost);
     try {
       const earlier = await (records ? this.#markers.refuse(name, cause, until) : this.#markers.read(name));
       if (earlier) return earlier;
@@ -131,17 +133,7 @@ export class Admissions {
       return { deferred: cause.code === 'CLOCK_SKEW' ? cause : this.#table.explain(fault) };
     }
     const tooOld = cause.code === 'CLOCK_SKEW' && markUntil < now + REFUSAL_LIFE_MS / 2;
-    return records || tooOld || PERMANENT.has(cause.code) ? { refused: cause } : { deferred: cause };
-  }
-
-  #mayRecord(now: number, until: number): boolean {
-    const earned = (Math.abs(now - this.#refusedAt) / 1000) * REFUSALS_PER_SECOND;
-    this.#refusalsLeft = Math.min(REFUSALS_PER_SECOND, this.#refusalsLeft + earned);
-    this.#refusedAt = now;
-    const cost = (until - now) / REFUSAL_LIFE_MS;
-    if (cost > this.#refusalsLeft) return false;
-    this.#refusalsLeft -= cost;
-    return true;
+    return records || tooOld || hasCode(cause, ...PERMANENT) ? { refused: cause } : { deferred: cause };
   }
 }
 

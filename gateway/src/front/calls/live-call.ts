@@ -29,7 +29,7 @@ import {
   REQUEST_COPIES,
   type ReplyFrame,
 } from '@tacet/shared/call';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { Clock } from '@tacet/shared/pacing';
 import { joinInSteps } from '@tacet/shared/steps';
@@ -39,7 +39,7 @@ import type { Fetch, Poll } from '../edge/protocol.ts';
 /** Polls that may wait on one call at a time. Further ones are answered at once. */
 const MAX_WAITING = 128;
 /** A handler's faults that may have struck before its work was done, or after. */
-const DOUBTFUL = new Set(['STORE_UNAVAILABLE', 'INTERNAL']);
+const DOUBTFUL = ['STORE_UNAVAILABLE', 'INTERNAL'] as const;
 
 const NO_ROOM: ReplyFrame = {
   kind: 'retry',
@@ -122,7 +122,7 @@ export class LiveCall {
     const buffers = this.#buffers;
     this.touchedAt = this.#clock.now();
     this.#receive({ ack, offset: 0, data: NO_BYTES });
-    if (first ? !buffers.claimPoll(stream) : stream === 0) return undefined;
+    if (first ? !buffers.acceptPoll(stream) : stream === 0) return undefined;
     if (first) this.#stream = stream;
     if (this.#uploading) return undefined;
     const superseded = (): boolean => this.#stream !== stream || this.#dropped;
@@ -187,7 +187,7 @@ export class LiveCall {
   /** Waits for the reply's bytes for as long as the poll allows, and fetches those that are there. */
   async #reply(frame: Frame, { mode, capacity, until }: Poll): Promise<ReplyFrame | undefined> {
     const buffers = this.#buffers;
-    if (mode === 'store' || !buffers.claimPoll(frame.poll)) return buffers.status();
+    if (mode === 'store' || !buffers.acceptPoll(frame.poll)) return buffers.status();
     if (frame.gap) return buffers.fetch(capacity, frame.gap.offset, frame.gap.length);
     if (this.#uploading && mode === 'prompt') return buffers.status();
     const wanted = mode === 'prompt' ? 1 : capacity - DATA_FRAME_OVERHEAD;
@@ -211,7 +211,7 @@ export class LiveCall {
     } catch (error) {
       if (this.#ended) return;
       const fault = this.#host.explain(error);
-      this.#end(DOUBTFUL.has(fault.code) ? outcomeUnknown(fault) : fault);
+      this.#end(hasCode(fault, ...DOUBTFUL) ? outcomeUnknown(fault) : fault);
     }
   }
 

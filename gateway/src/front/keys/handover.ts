@@ -21,14 +21,14 @@ const messageSchema = z.object({
   keyConfig: z.string(),
   answer: z.string().optional(),
 });
-type Message = z.output<typeof messageSchema>;
+type HandoverMessage = z.output<typeof messageSchema>;
 
 const base64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64');
 
-const send = ({ store, identity }: KeyState, message: Message): Promise<boolean> =>
+const send = ({ store, identity }: KeyState, message: HandoverMessage): Promise<boolean> =>
   store.publish(CHANNEL, identity.wrap(utf8(JSON.stringify(message))));
 
-function listen({ store, identity }: KeyState, listener: (message: Message) => void): Promise<() => void> {
+function listen({ store, identity }: KeyState, listener: (message: HandoverMessage) => void): Promise<() => void> {
   return store.subscribe(CHANNEL, (bytes) => {
     try {
       listener(messageSchema.parse(JSON.parse(decodeUtf8(identity.unwrap(bytes)))));

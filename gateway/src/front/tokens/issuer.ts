@@ -22,7 +22,7 @@ import { drawVouchers, listOffers } from './vouchers.ts';
 const PATH = '/tokens';
 
 /** An account's visit, with the keys that it may draw plain tokens under. */
-interface Visit extends Issuer {
+interface IssuerRequest extends Issuer {
   readonly account: AccountRecord;
   readonly keys: readonly OwnKey[];
 }
@@ -59,7 +59,7 @@ export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
 }
 
 /** An issuer directory (RFC 9578 §4), with what the account needs to know about each key. */
-async function listKeys(visit: Visit): Promise<Reply> {
+async function listKeys(visit: IssuerRequest): Promise<Reply> {
   const { keys, batch } = visit;
   const entries = keys.map(async (live) => ({
     'token-type': TOKEN_TYPE,
@@ -75,13 +75,13 @@ async function listKeys(visit: Visit): Promise<Reply> {
   return reply(200, TokenMediaType.directory, utf8(JSON.stringify(directory)));
 }
 
-async function issueOne(visit: Visit, request: TokenRequest): Promise<Reply> {
+async function issueOne(visit: IssuerRequest, request: TokenRequest): Promise<Reply> {
   const [signature] = await signAll(visit, [request]);
   if (!signature) throw whyRefused(visit, [request]);
   return reply(200, TokenMediaType.response, signature);
 }
 
-async function issueBatch(visit: Visit, requests: readonly (TokenRequest | undefined)[]): Promise<Reply> {
+async function issueBatch(visit: IssuerRequest, requests: readonly (TokenRequest | undefined)[]): Promise<Reply> {
   if (requests.length > visit.batch) throw refusal('TOKEN_REQUEST_TOO_LARGE');
   const signatures = await signAll(visit, requests);
   if (!signatures.some(Boolean)) return problem(400, whyRefused(visit, requests));
@@ -89,7 +89,7 @@ async function issueBatch(visit: Visit, requests: readonly (TokenRequest | undef
 }
 
 async function signAll(
-  visit: Visit,
+  visit: IssuerRequest,
   requests: readonly (TokenRequest | undefined)[],
 ): Promise<(Uint8Array | undefined)[]> {
   const answers = new Map<TokenRequest | undefined, Uint8Array | undefined>();
@@ -109,13 +109,13 @@ async function signAll(
 }
 
 /** Plain tokens count against the voucher period in which their key period ends. */
-function quotaFor({ store, account, vouchers }: Visit, plain: LiveKey): Quota {
+function quotaFor({ store, account, vouchers }: IssuerRequest, plain: LiveKey): Quota {
   const { end } = plain.period;
   const set = vouchers.find(({ scope, period }) => scope === plain.scope && period.start < end && end <= period.end);
   return new Quota(store, account, { plain, vouchers: set });
 }
 
-function whyRefused({ keys }: Visit, requests: readonly (TokenRequest | undefined)[]): TacetError {
+function whyRefused({ keys }: IssuerRequest, requests: readonly (TokenRequest | undefined)[]): TacetError {
   if (requests.some((request) => keys.some((live) => fits(live, request)))) return refusal('QUOTA_EXCEEDED');
   const unknown = requests.some(
     (request) => request && keys.every(({ key }) => key.truncatedId !== request.truncatedKeyId),

@@ -20,7 +20,7 @@ const CLOCK_OFFSET_MS = 2000;
 /** Far more often than keys change, so that none is erased unread. */
 const KEYS_EVERY_MS = 30_000;
 
-interface KeyPair {
+interface CellKeys {
   readonly opener: GatewayKey;
   readonly sealer: ClientKey;
 }
@@ -60,7 +60,7 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
   try {
     const names = range(size).map((index) => `client-${index}`);
     const operated = await operator.call('start', { data: join(rig.dir, 'gateway'), cell, names });
-    const keys = new Map<number | undefined, KeyPair>();
+    const keys = new Map<number | undefined, CellKeys>();
     const readKeys = async (): Promise<void> => {
       for (const { keyId, secretKey } of await operator.call('keys')) {
         const opener = new GatewayKey(keyId, secretKey);
@@ -94,7 +94,7 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
       const lateMs = await clients.call('leave');
       await readKeys();
       const cells = recorder.cells.map(({ at, sealed }) => {
-        const { opener, sealer } = keys.get(sealed[0]) as KeyPair;
+        const { opener, sealer } = keys.get(sealed[0]) as CellKeys;
         const { plaintext } = opener.open(sealed);
         const reseal = (): Uint8Array => sealer.seal(plaintext).bytes;
         return { at, sealed, reseal, frame: decodeFrame(decodeCell('up', plaintext)) };

@@ -12,7 +12,7 @@ import {
   type RequestContext,
 } from '@a2a-js/sdk/server';
 import { agentListener } from '../../agent/listener.ts';
-import type { Certificate } from '../../rig/certificate.ts';
+import type { PemCertificate } from '../../rig/certificate.ts';
 import { listenOnLoopback } from '../../rig/loopback.ts';
 import { tapClock } from '../../tap/index.ts';
 import { answersTo, type Call, type SeenCall } from '../model.ts';
@@ -35,7 +35,7 @@ export class ScriptedAgents implements AgentExecutor {
   readonly #connections = new WeakMap<object, string>();
 
   /** Resolves to its URL for the gateway, and to that for direct callers. */
-  async listen(certificate: Certificate): Promise<{ inner: string; outer: string }> {
+  async listen(certificate: PemCertificate): Promise<{ inner: string; outer: string }> {
     const [plain, secure] = [createServer(), createSecureServer(certificate)];
     const inner = `http://${await listenOnLoopback(plain)}/`;
     const outer = `https://${await listenOnLoopback(secure)}/`;

@@ -7,17 +7,17 @@ import type { ChunkOpener, ClientKey } from '@tacet/shared/ohttp';
 import { formatAuthorization } from '@tacet/shared/tokens';
 import { type Dispatcher, request } from 'undici';
 
-export interface BareOptions {
+export interface BareFetchOptions {
   readonly relayUrl: string;
   readonly dispatcher: Dispatcher;
   readonly key: ClientKey;
   token(): Uint8Array | undefined;
 }
 
-type Piece = ReturnType<ResponseDecoder['push']>[number];
+type ReplyPiece = ReturnType<ResponseDecoder['push']>[number];
 
 /** A `fetch` for the SDK that speaks standard chunked OHTTP, as a client that knows nothing of cells would. */
-export function bareFetch({ relayUrl, dispatcher, key, token }: BareOptions): typeof fetch {
+export function bareFetch({ relayUrl, dispatcher, key, token }: BareFetchOptions): typeof fetch {
   return async (url, init) => {
     const credential = token();
     const message = encodeRequest({
@@ -41,12 +41,14 @@ export function bareFetch({ relayUrl, dispatcher, key, token }: BareOptions): ty
     const pieces = open(body, sealer.response());
     const { value: first } = await pieces.next();
     if (first?.type !== 'head') throw new TacetError('TESTBED_FAILED', 'The gateway sent no response head.');
-    const content = Readable.from(pieces).flatMap((piece: Piece) => (piece.type === 'content' ? [piece.bytes] : []));
+    const content = Readable.from(pieces).flatMap((piece: ReplyPiece) =>
+      piece.type === 'content' ? [piece.bytes] : [],
+    );
     return new Response(content, { status: first.head.status, headers: Object.fromEntries(first.head.headers) });
   };
 }
 
-async function* open(body: AsyncIterable<Uint8Array>, opener: ChunkOpener): AsyncGenerator<Piece, undefined> {
+async function* open(body: AsyncIterable<Uint8Array>, opener: ChunkOpener): AsyncGenerator<ReplyPiece, undefined> {
   const decoder = new ResponseDecoder();
   for await (const bytes of body) yield* opener.push(bytes).flatMap((chunk) => decoder.push(chunk));
   yield* decoder.push(opener.end());

@@ -28,13 +28,13 @@ export interface Setting {
 }
 
 /** It is ready to call: its connections are open, so that no profile is charged for a handshake. */
-export interface Caller {
+export interface LiveCaller {
   transport(peer: string): Promise<Transport>;
   /** Leaves as its profile requires. */
   leave(): Promise<void>;
 }
 
-export function openCaller(setting: Setting): Promise<Caller> {
+export function openCaller(setting: Setting): Promise<LiveCaller> {
   if (setting.profile === 'direct') return direct(setting);
   return setting.profile === 'bare' ? bare(setting) : paced(setting, setting.profile);
 }
@@ -52,7 +52,7 @@ function connections({ deployment, defer }: Setting): {
   return { dispatcher, fetchImpl, warm: async (url) => void (await (await fetchImpl(url)).arrayBuffer()) };
 }
 
-async function direct(setting: Setting): Promise<Caller> {
+async function direct(setting: Setting): Promise<LiveCaller> {
   const { fetchImpl, warm } = connections(setting);
   const factory = new JsonRpcTransportFactory({ fetchImpl });
   const urls = new Map<string, string>();
@@ -65,7 +65,7 @@ async function direct(setting: Setting): Promise<Caller> {
   return { transport: (peer) => transport(urls.get(peer) as string), leave: async () => {} };
 }
 
-async function bare(setting: Setting): Promise<Caller> {
+async function bare(setting: Setting): Promise<LiveCaller> {
   const { deployment, workflow } = setting;
   const { dispatcher, warm } = connections(setting);
   const relayUrl = await setting.tapped(deployment.relayUrl);
@@ -84,7 +84,7 @@ async function bare(setting: Setting): Promise<Caller> {
 async function paced(
   { deployment, data, meddled, epochMs, tapped, defer }: Setting,
   profile: 'interactive' | 'cover',
-): Promise<Caller> {
+): Promise<LiveCaller> {
   const { gatewayKey, ca } = deployment;
   const relay = await tapped(meddled ? deployment.meddlerUrl : deployment.relayUrl);
   const session = await openSessionWith(

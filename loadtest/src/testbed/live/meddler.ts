@@ -4,14 +4,14 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { GATEWAY_PATH, MediaType } from '@tacet/shared/http';
 import { Pool } from 'undici';
-import type { Certificate } from '../../rig/certificate.ts';
+import type { PemCertificate } from '../../rig/certificate.ts';
 import { listenOnLoopback } from '../../rig/loopback.ts';
 import { MEDDLING } from '../model.ts';
 import type { Random } from '../random.ts';
 
 export interface MeddlerOptions {
   readonly gatewayUrl: string;
-  readonly certificate: Certificate;
+  readonly certificate: PemCertificate;
   readonly random: Random;
   /** Notes a replay of this client's cell. The result notes the gateway's answer to it. */
   onReplay(client: Socket, size: number): (size: number, status: number) => void;

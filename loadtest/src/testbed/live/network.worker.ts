@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
-import type { Certificate } from '../../rig/certificate.ts';
+import type { PemCertificate } from '../../rig/certificate.ts';
 import { serveThread } from '../../rig/threads.ts';
 import { startTap, type Tap } from '../../tap/index.ts';
 import type { Network, TraceEvent } from '../model.ts';
@@ -13,7 +13,7 @@ import { RelayLog } from './relay-log.ts';
 
 export interface PathsOptions extends Network {
   readonly folder: string;
-  readonly certificate: Certificate;
+  readonly certificate: PemCertificate;
   readonly gatewayUrl: string;
   readonly seed: number;
 }

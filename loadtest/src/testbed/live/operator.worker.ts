@@ -9,7 +9,7 @@ import type { Store } from '@tacet/gateway/store';
 import { addAccount } from '@tacet/gateway/tokens';
 import { silentLogger } from '@tacet/runtime/log';
 import { type CellShape, type Directory, parseAddress } from '@tacet/shared/directory';
-import type { Certificate } from '../../rig/certificate.ts';
+import type { PemCertificate } from '../../rig/certificate.ts';
 import { Cleanup } from '../../rig/index.ts';
 import { serveThread } from '../../rig/threads.ts';
 import type { Call, SeenCall } from '../model.ts';
@@ -17,7 +17,7 @@ import { ScriptedAgents } from './agents.ts';
 
 export interface OperatorOptions {
   readonly folder: string;
-  readonly certificate: Certificate;
+  readonly certificate: PemCertificate;
   readonly agents: readonly string[];
   readonly cell: CellShape;
 }

@@ -40,7 +40,7 @@ function legend(results: Results): string {
   return `<p>${keys.join(' ')}</p>`;
 }
 
-interface Section {
+interface PageSection {
   readonly title: string;
   readonly text: string;
   shown(results: Results): boolean;
@@ -49,7 +49,7 @@ interface Section {
 
 const anyMeasured = (results: Results): boolean => evaluations(results).length > 0;
 
-const SECTIONS: readonly Section[] = [
+const SECTIONS: readonly PageSection[] = [
   {
     title: 'Traffic over time',
     text: 'The same workflow under each profile, as the client’s link carries it.',

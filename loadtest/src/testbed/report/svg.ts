@@ -7,7 +7,7 @@ export const WIDTH = 860;
 
 type Attributes = Readonly<Record<string, string | number>>;
 export type Point = readonly [x: number, y: number];
-type Range = readonly [from: number, to: number];
+type Extent = readonly [from: number, to: number];
 
 const rounded = (value: number): number => Math.round(value * 100) / 100;
 
@@ -45,12 +45,12 @@ export function svg(title: string, height: number, marks: readonly string[]): st
 export interface Scale {
   /** The pixel at which a value lies. */
   at(value: number): number;
-  readonly pixels: Range;
+  readonly pixels: Extent;
   readonly ticks: readonly number[];
 }
 
 /** A linear scale that holds all the values and ends on round ones, with about `steps` steps between its ticks. */
-export function scale(values: readonly number[], pixels: Range, steps = 10): Scale {
+export function scale(values: readonly number[], pixels: Extent, steps = 10): Scale {
   const known = values.filter(Number.isFinite).sort((a, b) => a - b);
   const least = known[0] ?? 0;
   const span = (known.at(-1) ?? 0) - least || 1;
@@ -68,7 +68,7 @@ export function scale(values: readonly number[], pixels: Range, steps = 10): Sca
 const GRID = { 'stroke-opacity': 0.12 };
 
 /** Ticks and a title below `bottom`, and grid lines up to `top`. */
-export function xAxis(x: Scale, [bottom, top]: Range, title: string): string[] {
+export function xAxis(x: Scale, [bottom, top]: Extent, title: string): string[] {
   return [
     ...x.ticks.flatMap((tick) => [
       line([x.at(tick), bottom + 6], [x.at(tick), top], GRID),
@@ -79,7 +79,7 @@ export function xAxis(x: Scale, [bottom, top]: Range, title: string): string[] {
 }
 
 /** Ticks before `left`, and grid lines as far as `right`. */
-export function yAxis(y: Scale, [left, right]: Range, shown: (tick: number) => number = Number): string[] {
+export function yAxis(y: Scale, [left, right]: Extent, shown: (tick: number) => number = Number): string[] {
   return y.ticks.flatMap((tick) => [
     line([left - 6, y.at(tick)], [right, y.at(tick)], GRID),
     label([left - 9, y.at(tick)], String(shown(tick)), 'end'),

@@ -44,7 +44,7 @@ export class ScriptedCalls {
     if (!frame) return;
     const capacity = cellCapacity('down', cell.down);
     const served = this.#receive(frame);
-    if (!served?.buffers.claimPoll(frame.poll)) {
+    if (!served?.buffers.acceptPoll(frame.poll)) {
       answer(encodeReplyFrame(served?.buffers.status() ?? { kind: 'retry' }, capacity));
       return;
     }
