@@ -81,10 +81,6 @@ export function recordIn(node: object): unknown {
   return objectOrEmpty((node as JsonObject).metadata)[RECORD_KEY];
 }
 
-export function effectiveScopeIn(node: object): Json | undefined {
-  return objectOrEmpty((node as JsonObject).metadata)[SCOPE_KEY];
-}
-
 // Whom a send is meant for. A proof names only a channel key, which a dishonest callee can take from another agent's
 // offer. So the caller also names the agent that it set out to call, and the bound record id covers that name.
 
@@ -185,7 +181,7 @@ export function taskAccepted(result: JsonObject): JsonObject {
   const record = parseSignedRecord(recordIn(node), "The callee's record");
   return {
     accepted: true,
-    effective_scope: effectiveScopeIn(node),
+    effective_scope: objectOrEmpty(node.metadata)[SCOPE_KEY],
     granted_capability: record.receipt.capability,
     caller_attestation: record.caller_attestation,
     record: { ...record, record_hash: recordHash(record) } as unknown as JsonObject,

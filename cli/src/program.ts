@@ -2,7 +2,6 @@ import { InvalidArgumentError, Option, Command as Parser } from 'commander';
 import type { Command, Flag, Invocation } from './command.ts';
 import { GROUPS } from './commands/index.ts';
 import type { Given } from './settings.ts';
-import { looksMeantFor, strayVariables, variableOf } from './variables.ts';
 
 /** Builds the argument parser. A command's code loads only when it is chosen. */
 export function createProgram(commands: readonly Command[], version: string): Parser {
@@ -84,4 +83,31 @@ function given(flag: Flag, onLine: (name: string) => unknown, strays: readonly s
     over: flag.over,
     lookalike: stray === undefined ? undefined : { name: stray, meant: variable },
   };
+}
+
+const variableNamed = (name: string): string => `TACET_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
+
+/** `TACET_RELAY_URL` for `--relay-url`, and `TACET_RUNS` for `--no-runs`. */
+const variableOf = ({ spec }: Flag): string => variableNamed(new Option(spec).attributeName());
+
+/** The `TACET_*` variables that are set and are no flag's. Most are harmless: Kubernetes sets some for a service. */
+function strayVariables(flags: readonly Flag[]): string[] {
+  const known = new Set(['TACET_ACCOUNT', 'TACET_DEBUG', ...flags.map(variableOf)]);
+  return Object.keys(process.env).filter((name) => /^TACET_/i.test(name) && !known.has(name));
+}
+
+/** Whether a variable is this flag's but for a typing slip, the name of its key in a file, or a missing `_FILE`. */
+function looksMeantFor(variable: string, flag: Flag): boolean {
+  const letters = (name: string): string => name.slice('TACET_'.length).toUpperCase().replace(/[_.-]/g, '');
+  const [typed, meant] = [letters(variable), letters(variableOf(flag))];
+  if (`${typed}FILE` === meant || typed === `${meant}FILE` || typed === `NO${meant}`) return true;
+  if (flag.key && typed === letters(variableNamed(flag.key))) return true;
+  const shorter = Math.min(typed.length, meant.length);
+  let [head, tail] = [0, 0];
+  while (head < shorter && typed[head] === meant[head]) head++;
+  while (head + tail < shorter && typed.at(-1 - tail) === meant.at(-1 - tail)) tail++;
+  const [got = '', wanted = ''] = [typed, meant].map((name) => name.slice(head, name.length - tail));
+  // One letter more, fewer or different, or two swapped. Any looser, and TACET_HOME would be TACET_HOST.
+  const swapped = got.length === 2 && wanted === `${got[1]}${got[0]}`;
+  return swapped || Math.max(got.length, wanted.length) <= (meant.length < 4 ? 0 : 1);
 }

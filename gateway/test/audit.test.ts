@@ -10,7 +10,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis, startRedisCluster } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { openRecordBook } from '../src/back/audit/book.ts';
+import { openRecordBook, readRecords } from '../src/back/audit/book.ts';
 import { Cipher, migrateStore, openEmbeddedStore, openRedisStore } from '../src/store/index.ts';
 import { collect, eventually, storeProcess } from './fixtures/store-support.ts';
 
@@ -38,7 +38,7 @@ async function openBook(place, config = {}) {
   onTestFinished(() => store.close());
   const book = await openRecordBook({ store, redis, config, logger });
   onTestFinished(() => book.close());
-  return book;
+  return { ...book, all: () => readRecords(store) };
 }
 
 async function started(start) {

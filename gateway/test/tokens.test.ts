@@ -5,7 +5,6 @@ import {
   encodeBatchRequest,
   encodeTokenRequest,
   type PendingToken,
-  parseChallenges,
   periodChallenge,
   TokenKey,
   TokenMediaType,
@@ -249,7 +248,7 @@ describe('issuance', () => {
   it("serves Cloudflare's client singly and in a generic batch, and takes its header", async () => {
     const secret = await account();
     const [header, ...others] = WWWAuthenticateHeader.parse(desk.service.challenge('echo'));
-    expect([others.length, parseChallenges(desk.service.challenge('billing')).length]).toEqual([0, 2]);
+    expect([others.length, WWWAuthenticateHeader.parse(desk.service.challenge('billing')).length]).toEqual([0, 2]);
     const clients = [0, 1, 2].map(() => new publicVerif.Client(publicVerif.BlindRSAMode.PSS));
     const [single, ...rest] = await Promise.all(
       clients.map((client) => client.createTokenRequest(header!.challenge, header!.tokenKey)),

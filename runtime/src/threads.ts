@@ -1,4 +1,5 @@
 import { extname } from 'node:path';
+import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type BirpcReturn, createBirpc } from 'birpc';
 
@@ -16,6 +17,10 @@ export function workerArguments(entry: URL): string[] {
 export interface Channel {
   post(message: unknown): void;
   listen(listener: (message: unknown) => void): void;
+}
+
+export function channelOf(port: Worker | MessagePort): Channel {
+  return { post: (message) => port.postMessage(message), listen: (listener) => port.on('message', listener) };
 }
 
 export type Remote<Theirs extends object> = BirpcReturn<Theirs, object>;

@@ -20,7 +20,6 @@ import {
   formatAuthorization,
   formatChallenges,
   generateTokenKey,
-  parseChallenges,
   periodChallenge,
   TokenKey,
 } from '../src/tokens/index.ts';
@@ -72,18 +71,14 @@ describeWith(['vectors'], 'published vectors', () => {
     }
   });
 
-  it('finds the type 2 challenges in the headers of RFC 9577, and steps over the rest', () => {
+  it('writes the type 2 challenges as the headers of RFC 9577 have them', () => {
     const found = readVector('privacy-pass', 'rfc9577-headers.json').flatMap((v: any) => {
-      const parsed = parseChallenges(v.www_authenticate);
-      expect(parsed.map((c) => [hex(c.challenge), hex(c.tokenKey), c.maxAge])).toEqual(
-        v.challenges
-          .filter((c: any) => c.token_type === '0002')
-          .map((c: any) => [c.token_challenge, c.token_key, c.max_age]),
-      );
-      for (const challenge of parsed) {
-        expect(v.www_authenticate).toContain(formatChallenges([{ ...challenge, maxAge: undefined }]));
+      const challenges = v.challenges.filter((c: any) => c.token_type === '0002');
+      for (const c of challenges) {
+        const written = formatChallenges([{ challenge: bytes(c.token_challenge), tokenKey: bytes(c.token_key) }]);
+        expect(v.www_authenticate).toContain(written);
       }
-      return parsed;
+      return challenges;
     });
     expect(found).toHaveLength(2);
   });
@@ -225,7 +220,6 @@ describe('formats', () => {
         for (const decode of [decodeToken, decodeTokenRequest, decodeBatchRequest, decodeBatchResponse])
           attempt(() => decode(input));
         attempt(() => credentialFromHeader(words.join('')));
-        expect(parseChallenges(words.join(''))).toBeInstanceOf(Array);
       }),
     );
   });

@@ -4,15 +4,5 @@
  */
 export { appraiseOffer } from './appraise/index.ts';
 export { type Offer, type Platform, parseOffer, SOFTWARE_MEASUREMENT } from './offer.ts';
-export {
-  type AttestationPolicy,
-  type AttestationPolicyOptions,
-  attestationPolicySchema,
-  loadAttestationPolicy,
-} from './policy.ts';
-export {
-  type Attester,
-  type AttesterOptions,
-  attesterSchema,
-  createAttester,
-} from './produce/index.ts';
+export * from './policy.ts';
+export * from './produce/index.ts';

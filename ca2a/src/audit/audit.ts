@@ -10,10 +10,10 @@ import {
   verifyPath,
   verifyTraceDag,
 } from '../records/index.ts';
-import { auditForest, verifyRecordedChain } from './forest.ts';
+import type { KeptRecord } from '../verifier/verifier.ts';
+import { auditForest, verifyRecordedChain, withParents } from './forest.ts';
 import { type AuditReport, type AuditRules, GAPS, type Gap, type Hop } from './report.ts';
 
-export { exportRecords } from './export.ts';
 export { type AuditReport, type AuditRules, formatTree, GAPS, type Gap, type Hop, isProven } from './report.ts';
 
 /**
@@ -97,4 +97,24 @@ function auditTrace(records: readonly unknown[], rules: AuditRules, gaps: Set<Ga
     if (traced.parent) hops.get(traced.parent)?.children.push(hop);
   }
   return [...hops.values()];
+}
+
+/**
+ * Turns the kept records of a period, in Unix seconds, into an export. With their parents in it, however old, it can
+ * be audited without any other export.
+ */
+export async function* exportRecords(
+  kept: AsyncIterable<object> | Iterable<object>,
+  { since = 0, before = Infinity }: { readonly since?: number; readonly before?: number } = {},
+): AsyncGenerator<KeptRecord> {
+  const written = new Set<string>();
+  for await (const entry of kept) {
+    const { iat } = (entry as KeptRecord).receipt;
+    if (iat < since || iat >= before) continue;
+    for (const record of withParents(entry as KeptRecord)) {
+      if (written.has(record.receipt.signature)) continue;
+      written.add(record.receipt.signature);
+      yield record;
+    }
+  }
 }

@@ -17,7 +17,6 @@ import {
   verifyReceipt,
 } from '../records/index.ts';
 import type { KeptRecord } from '../verifier/verifier.ts';
-import { withParents } from './export.ts';
 import { type AuditRules, type Gap, type Hop, isProven } from './report.ts';
 
 const UNTRUSTED = 'TRACE_RECORD_INVALID';
@@ -158,4 +157,10 @@ export function verifyRecordedChain(
   } catch (fault) {
     throw fault instanceof TacetError ? TacetError.passOn(fault.code, `${name}: ${fault.message}`) : fault;
   }
+}
+
+/** A kept record after the parents that its caller showed, each standing alone with its own part of the chain. */
+export function withParents({ parents = [], ...own }: KeptRecord): KeptRecord[] {
+  const earlier = parents.map((parent, at) => ({ ...parent, chain: own.chain?.slice(0, at - parents.length) }));
+  return [...earlier, own];
 }

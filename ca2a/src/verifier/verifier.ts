@@ -8,16 +8,15 @@ import { checkAudience, encodeHandle, isDelegated, REQUEST_KEYS, withoutKeys } f
 import { allowList, cedarPolicy, type Policy } from '../policy.ts';
 import { binds, type Challenge, claimsBinding, holderChannelKey, issueChallenge, verifyHolder } from '../proof.ts';
 import { CLOCK_SKEW_SECONDS, linkBroken, type SignedRecord } from '../records/index.ts';
-import { hourlySecrets, openParts, SealedChannel } from './channel.ts';
+import { hourlySecrets, openParts, publicOffers, SealedChannel } from './channel.ts';
 import { appraiseCaller, Findings, Refusal } from './decision.ts';
 import { type Allowed, type CalleeOffer, type IncomingSend, spendInMemory, type VerifierHost } from './host.ts';
-import { publicOffers } from './offers.ts';
 import { type PeerRequest, parsePeerRequest, verifyLineage } from './request.ts';
 import { type VerifierOptions, type VerifierSettings, verifierOptionsSchema } from './settings.ts';
 
+export { limitOffers, nonceOf } from './channel.ts';
 export { Refusal } from './decision.ts';
 export type { Allowed, KeptRecord, VerifierHost } from './host.ts';
-export { limitOffers, nonceOf } from './offers.ts';
 export { checkVerifierSettings, type VerifierOptions, verifierShape } from './settings.ts';
 
 /** A challenge is judged as of a call's start, so it must be remembered for as long as a call may take to arrive. */

@@ -66,7 +66,7 @@ export const ca2aCommands: readonly Command[] = [
       { spec: '--require-signed', help: 'delegation-chain-ref-v1: demand a signature on every hop' },
       { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },
     ],
-    load: async () => (await import('../run/verify-chain.ts')).verifyChainFile,
+    load: async () => (await import('../run/verify.ts')).verifyChainFile,
   },
   {
     name: 'verify-dag',
@@ -86,6 +86,6 @@ export const ca2aCommands: readonly Command[] = [
       { spec: '--tree', help: 'draw the calls for a person, in place of JSON' },
       { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },
     ],
-    load: async () => (await import('../run/verify-dag.ts')).verifyDagFiles,
+    load: async () => (await import('../run/verify.ts')).verifyDagFiles,
   },
 ];

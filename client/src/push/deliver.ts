@@ -1,4 +1,6 @@
+import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { DataKeyPlace } from '@tacet/runtime/files';
 import { backoffMs } from '@tacet/runtime/limits';
 import {
   A2A_ERRORS,
@@ -17,10 +19,9 @@ import {
 } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { PrivateAgent } from '../calls/agent.ts';
-import type { Ledger, MailboxRow } from '../ledger/index.ts';
+import { Ledger, type MailboxRow, UNDELIVERED_ROWS, type UndeliveredRow } from '../ledger/index.ts';
 import type { Warn } from '../settings.ts';
 import { INBOX, type Inbox } from './inbox.ts';
-import { keepUndelivered } from './undelivered.ts';
 import { postToWebhook } from './webhook.ts';
 
 /** Each try at fetching a task costs a token, so they end up far apart. */
@@ -112,5 +113,36 @@ async function eventOf(route: DeliveryRoute, row: MailboxRow, entry: MailboxEntr
     if (!(error instanceof TacetError) || error.code === 'SESSION_CLOSED') throw error;
     route.warn(`A push event was left out. ${error.message}`);
     return undefined;
+  }
+}
+
+// Events that a webhook kept rejecting. They are set aside, so that they neither hold up later ones nor get lost.
+
+const MAX_CHARS = 64 * 1024 * 1024;
+
+/** False if there is no room, and then the event has to stay in its mailbox. */
+async function keepUndelivered(ledger: Ledger, event: UndeliveredRow): Promise<boolean> {
+  let [rows, chars] = [1, event.body.length];
+  for (const [, { body }] of ledger.undelivered.entries('')) [rows, chars] = [rows + 1, chars + body.length];
+  if (rows > UNDELIVERED_ROWS || chars > MAX_CHARS) return false;
+  await ledger.writeDurably(() => ledger.undelivered.put(`${Date.now()} ${randomUUID()}`, event));
+  return true;
+}
+
+/** Hands each event to `take`, oldest first. With `remove`, those that were taken are then deleted. */
+export async function readUndelivered(
+  place: DataKeyPlace,
+  take: (event: UndeliveredRow) => Promise<void>,
+  remove: boolean,
+): Promise<void> {
+  if (!Ledger.existsIn(place.data)) return;
+  const ledger = await Ledger.open(place.data, place);
+  try {
+    for (const [key, event] of [...ledger.undelivered.entries('')].sort(([a], [b]) => (a < b ? -1 : 1))) {
+      await take(event);
+      if (remove) await ledger.writeDurably(() => ledger.undelivered.remove(key));
+    }
+  } finally {
+    await ledger.close();
   }
 }

@@ -17,7 +17,7 @@ import { accountFor, type GatewayPlan, planGateways } from './plan.ts';
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
-export { readUndelivered } from '../push/undelivered.ts';
+export { readUndelivered } from '../push/deliver.ts';
 export { addresses, agentSchema, sessionSchema, sessionShape } from '../settings.ts';
 
 export type GatewayStatus = LaneStatus & {

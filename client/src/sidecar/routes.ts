@@ -1,21 +1,25 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { getRequestListener, type HttpBindings } from '@hono/node-server';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
-import { CHANNEL_PATH, TASK_PATH } from '@tacet/ca2a/extension';
+import { CHANNEL_PATH, referenceFault, sendForTask, TASK_PATH, taskAccepted } from '@tacet/ca2a/extension';
 import {
   a2aError,
   dualCard,
+  encodeJson,
   encodeSse,
   errorObject,
   isLegacy,
   isObject,
   isStreaming,
+  type Json,
   type JsonObject,
+  parseJson,
   pickHeaders,
   stringifyJson,
   writeError,
   writeJson,
 } from '@tacet/shared/a2a';
+import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type Context, Hono } from 'hono';
 import { etag } from 'hono/etag';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
@@ -25,7 +29,6 @@ import type { JsonSession } from '../session/index.ts';
 import { httpJson, jsonRpc, type SidecarAdapter } from './adapters.ts';
 import { CARD_MAX_AGE_S, CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
-import { serveReference } from './reference.ts';
 import { type LocalRequest, readRequest } from './request.ts';
 import { SidecarResponder } from './responder.ts';
 
@@ -177,4 +180,30 @@ function callOptionsFor({ headers }: LocalRequest, responder: SidecarResponder, 
         fields.map(([name, value]) => [spelled(name), value]),
       ),
   };
+}
+
+// The two paths that the cA2A reference implementation's own client calls. It signs and seals by itself.
+
+async function serveReference(request: LocalRequest, responder: SidecarResponder, agent: PrivateAgent): Promise<void> {
+  const callOptions = { headers: request.headers, signal: responder.signal };
+  try {
+    const answer =
+      request.verb === 'POST'
+        ? taskAccepted((await agent.call('SendMessage', sendForTask(bodyOf(request)), callOptions)) as JsonObject)
+        : await agent.offer(request.query.get('nonce') ?? '', callOptions);
+    responder.json(200, encodeJson(answer as Json), 'application/json');
+  } catch (error) {
+    const { status, body } = referenceFault(errorObject(error));
+    responder.json(status, encodeJson(body), 'application/json');
+  }
+}
+
+function bodyOf({ body, tooLarge, mediaType }: LocalRequest): Json {
+  if (tooLarge) throw tooLarge;
+  if (mediaType !== 'application/json') throw new TacetError('TRANSPORT_ERROR', 'Send the task as application/json.');
+  try {
+    return parseJson(body);
+  } catch (cause) {
+    throw new TacetError('TRANSPORT_ERROR', messageOf(cause), { cause });
+  }
 }

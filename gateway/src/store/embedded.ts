@@ -1,13 +1,15 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, realpathSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { folderOrigin, markOrigin } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
-import { type Backend, countFailures, MOVED, type Recover, STORE_FORMAT, unavailable } from './backend.ts';
+import { type Backend, countFailures, Listeners, MOVED, type Recover, STORE_FORMAT, unavailable } from './backend.ts';
 import type { Cipher } from './cipher.ts';
-import { Environment } from './lmdb-environment.ts';
-import { convertFile, openFault, openFile } from './lmdb-file.ts';
-import { decodeHead, entryKey, HEADS, headKey, isLive, type Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
+import { convertFile, type Db, formatOf, lastTransaction, openFault, openFile, witnessOf } from './lmdb-file.ts';
+import { decodeHead, entryKey, HEADS, headKey, isLive, Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
+import { Writer } from './lmdb-writer.ts';
 import type { Expiry, LogEntry, LogLimits, LogSpan, Table } from './store.ts';
+import type { Witness } from './witness.ts';
 
 /** The embedded store's file in the data folder. */
 export const STORE_FILE = 'store.mdb';
@@ -225,5 +227,52 @@ function pathIn(dir: string): string {
     return join(realpathSync(dir), STORE_FILE);
   } catch (error) {
     throw openFault(join(dir, STORE_FILE), error);
+  }
+}
+
+const SWEEP_EVERY_MS = 1000;
+const SWEEP_STEP = 500;
+
+/** An open file, shared by this process's stores: LMDB forbids opening one twice in a process. */
+class Environment {
+  readonly db: Db;
+  readonly format: number;
+  readonly layout: Layout;
+  readonly writer: Writer;
+  readonly listeners = new Listeners();
+  users = 0;
+  closing: Promise<void> | undefined;
+  readonly #path: string;
+  readonly #witness: Witness<number>;
+  readonly #sweeper = setTimeout(() => void this.#sweep(), SWEEP_EVERY_MS).unref();
+
+  constructor(path: string, db: Db) {
+    this.#path = path;
+    this.#witness = witnessOf(path);
+    this.format = formatOf(db);
+    this.db = db;
+    this.layout = new Layout(db);
+    this.writer = new Writer(db, () => this.#witness.write(lastTransaction(db)));
+  }
+
+  async #sweep(): Promise<void> {
+    try {
+      let more = !this.closing && this.layout.due(1).length > 0;
+      while (more && !this.closing) more = await this.writer.write(0, () => this.layout.sweep(SWEEP_STEP));
+    } catch {
+      // Reads skip what has expired, so a failed sweep can wait for the next.
+    }
+    if (!this.closing) this.#sweeper.refresh();
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.#sweeper);
+    await this.writer.drain();
+    await this.db.close();
+    this.#witness.close();
+    // A backup taken while it was open now has an old mark. Without room for a new one, the last still holds.
+    if (this.format === STORE_FORMAT && (await folderOrigin(dirname(this.#path))) === 'original') {
+      await markOrigin(dirname(this.#path)).catch(() => {});
+    }
   }
 }

@@ -7,6 +7,7 @@ import {
   UnauthenticatedUser,
   validateVersion,
 } from '@a2a-js/sdk/server';
+import { readBody } from '@tacet/runtime/net';
 import { Limits } from '@tacet/shared/http';
 
 /**
@@ -46,7 +47,7 @@ export function agentListener(
   return async (request, response) => {
     let body: Record<string, unknown> | undefined;
     try {
-      if (request.method === 'POST') body = await readJson(request);
+      if (request.method === 'POST') body = JSON.parse((await readBody(request, Limits.requestBytes)).toString());
       onRequest?.(request, body);
       if (body) await call(request, body, response);
       else if (request.url?.endsWith('/.well-known/agent-card.json')) sendJson(response, await agent.getAgentCard());
@@ -57,17 +58,6 @@ export function agentListener(
       else sendJson(response, failure);
     }
   };
-}
-
-async function readJson(request: IncomingMessage): Promise<Record<string, unknown>> {
-  const parts: Buffer[] = [];
-  let size = 0;
-  for await (const part of request) {
-    size += part.length;
-    if (size > Limits.requestBytes) throw new RangeError('The request is too large.');
-    parts.push(part);
-  }
-  return JSON.parse(Buffer.concat(parts).toString());
 }
 
 function sendJson(response: ServerResponse, value: unknown): void {

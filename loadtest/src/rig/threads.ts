@@ -1,6 +1,6 @@
 /** Calls between threads, for the parts of a run whose work must not delay the clients' thread. */
 import { type MessagePort, parentPort, Worker } from 'node:worker_threads';
-import { type Channel, connectRpc, workerArguments } from '@tacet/runtime/threads';
+import { channelOf, connectRpc, workerArguments } from '@tacet/runtime/threads';
 import { type ErrorCode, messageOf, TacetError } from '@tacet/shared/errors';
 
 export type Methods<T> = { [Name in keyof T]: (...args: never[]) => Promise<unknown> };
@@ -32,8 +32,4 @@ export function startThread<T extends Methods<T>>(entry: URL, code?: ErrorCode):
 /** In the worker: answers the calls of `startThread`. */
 export function serveThread<T extends Methods<T>>(methods: T): void {
   connectRpc(channelOf(parentPort as MessagePort), { call: (name: keyof T, args: never[]) => methods[name](...args) });
-}
-
-function channelOf(port: Worker | MessagePort): Channel {
-  return { post: (message) => port.postMessage(message), listen: (listener) => port.on('message', listener) };
 }

@@ -1,3 +1,2 @@
 export * from './listen.ts';
 export * from './proxy.ts';
-export * from './urls.ts';

@@ -4,7 +4,7 @@ import { request } from 'node:http';
 import { BlockList, connect, isIP, type Socket } from 'node:net';
 import { connect as connectTls, type SecureContext } from 'node:tls';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { isLoopback } from './urls.ts';
+import { isLoopback } from './listen.ts';
 
 const DEFAULT_PORTS: Record<string, number> = {
   'http:': 80,

@@ -3,15 +3,7 @@
  * An invalid message throws `MALFORMED`; a length past a limit throws `TOO_LARGE` as soon as it is declared.
  */
 export { decodeRequest, decodeResponse, type Event, RequestDecoder, ResponseDecoder } from './decode.ts';
-export {
-  END_OF_MESSAGE,
-  encodeContentPiece,
-  encodeRequest,
-  encodeRequestHead,
-  encodeResponse,
-  encodeResponseHead,
-  encodeResponseParts,
-} from './encode.ts';
+export * from './encode.ts';
 export {
   type Fields,
   field,

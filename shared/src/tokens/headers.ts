@@ -1,6 +1,5 @@
 /** The `PrivateToken` authentication scheme (RFC 9577 §2.1.2 and §2.2.2). */
 import { TacetError } from '../errors/index.ts';
-import { TOKEN_TYPE } from './token.ts';
 
 export interface ChallengeHeader {
   /** An encoded `TokenChallenge`. */
@@ -23,17 +22,6 @@ export function formatChallenges(challenges: readonly ChallengeHeader[]): string
       ...(maxAge === undefined ? [] : [`max-age="${maxAge}"`]),
     ])
     .join(', ');
-}
-
-/** The type 2 challenges in a `Proxy-Authenticate` or `WWW-Authenticate` value. Others are stepped over. */
-export function parseChallenges(value: string): ChallengeHeader[] {
-  return privateTokenParameters(value).flatMap((parameters) => {
-    const challenge = bytesOf(parameters.get('challenge'));
-    if (challenge?.[0] !== 0 || challenge[1] !== TOKEN_TYPE) return [];
-    const maxAge = parameters.get('max-age') ?? '';
-    const tokenKey = bytesOf(parameters.get('token-key'));
-    return [{ challenge, tokenKey, maxAge: /^\d+$/.test(maxAge) ? Number(maxAge) : undefined }];
-  });
 }
 
 export function formatAuthorization(token: Uint8Array): string {

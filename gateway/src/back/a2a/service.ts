@@ -24,7 +24,7 @@ import { Mailboxes, type MailboxLimits } from '../mailboxes/mailboxes.ts';
 import { MailboxReaders } from '../mailboxes/readers.ts';
 import { findHosted, type Guard, type Hosted } from './hosted.ts';
 import { jsonReply, Responder } from './replies.ts';
-import { serveMethod } from './stages.ts';
+import { type MethodContext, serveMethod } from './stages.ts';
 
 export interface AgentServiceOptions {
   readonly agents: Readonly<Record<string, AgentConfig>>;
@@ -112,12 +112,7 @@ async function hostAgents(options: AgentServiceOptions): Promise<Map<string, Hos
 /** How long a list waits for an agent whose card the gateway has never had. */
 const LIST_WAIT_MS = 2000;
 
-interface DiscoveryContext {
-  readonly agents: ReadonlyMap<string, Hosted>;
-  readonly logger: Logger;
-}
-
-export async function serveCard({ agents, logger }: DiscoveryContext, call: ServedCall): Promise<Reply> {
+export async function serveCard({ agents, logger }: MethodContext, call: ServedCall): Promise<Reply> {
   const respond = new Responder(logger);
   try {
     queryOf(call, 'GET', '/.well-known/agent-card.json');
@@ -132,7 +127,7 @@ export async function serveCard({ agents, logger }: DiscoveryContext, call: Serv
 }
 
 /** An agent whose card cannot be had is left out. */
-export async function serveAgentList({ agents }: DiscoveryContext, call: ServedCall): Promise<Reply> {
+export async function serveAgentList({ agents }: MethodContext, call: ServedCall): Promise<Reply> {
   const skill = queryOf(call, 'GET', '/agents').get('skill')?.toLowerCase();
   const late = sleep(LIST_WAIT_MS, undefined, { ref: false });
   const found = await Promise.all(

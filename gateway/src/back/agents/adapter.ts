@@ -22,6 +22,4 @@ export type AgentAnswer = { readonly headers: Fields } & (
  * Speaks one dialect to an agent. It sends a message at most once, and throws the agent's own errors as `AgentRefusal`s.
  * What it cannot read it throws too, so that nothing reaches a caller as an empty success.
  */
-export interface Adapter {
-  call(endpoint: URL, call: AgentCall): Promise<AgentAnswer>;
-}
+export type Adapter = (endpoint: URL, call: AgentCall) => Promise<AgentAnswer>;

@@ -127,7 +127,7 @@ export class Agent {
 
   async call({ dialect, endpoint }: Route, call: AgentCall): Promise<AgentAnswer> {
     try {
-      const answer = await this.#adapters[dialect].call(endpoint, call);
+      const answer = await this.#adapters[dialect](endpoint, call);
       return 'events' in answer ? { ...answer, events: this.#watched(answer.events) } : answer;
     } catch (error) {
       throw this.#noted(error);
@@ -142,7 +142,7 @@ export class Agent {
     const params = { ...(tenant && { tenant }), id: randomUUID() };
     const signal = AbortSignal.timeout(PROBE_MS);
     try {
-      await this.#adapters[dialect].call(endpoint, {
+      await this.#adapters[dialect](endpoint, {
         method: 'GetTask',
         params,
         headers,

@@ -25,39 +25,31 @@ const { INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND } = A2A_ERRORS;
 
 export function httpAdapters(upstream: Upstream): Record<Dialect, Adapter> {
   return {
-    'jsonrpc-1.0': new JsonRpcAdapter(upstream, 'jsonrpc-1.0'),
-    'rest-1.0': new RestAdapter(upstream, 'rest-1.0'),
-    'jsonrpc-0.3': new JsonRpcAdapter(upstream, 'jsonrpc-0.3'),
-    'rest-0.3': new RestAdapter(upstream, 'rest-0.3'),
+    'jsonrpc-1.0': jsonRpcAdapter(upstream, 'jsonrpc-1.0'),
+    'rest-1.0': restAdapter(upstream, 'rest-1.0'),
+    'jsonrpc-0.3': jsonRpcAdapter(upstream, 'jsonrpc-0.3'),
+    'rest-0.3': restAdapter(upstream, 'rest-0.3'),
   };
 }
 
-class JsonRpcAdapter implements Adapter {
-  readonly #upstream: Upstream;
-  readonly #dialect: Dialect;
-
-  constructor(upstream: Upstream, dialect: Dialect) {
-    this.#upstream = upstream;
-    this.#dialect = dialect;
-  }
-
-  async call(endpoint: URL, call: AgentCall): Promise<AgentAnswer> {
-    const { method, params } = checked(this.#upstream, this.#dialect, call);
+function jsonRpcAdapter(upstream: Upstream, dialect: Dialect): Adapter {
+  return async (endpoint, call) => {
+    const { method, params } = checked(upstream, dialect, call);
     const post = async (name: string, written: JsonObject): Promise<AgentAnswer> => {
       // Standard clients count their ids up, which would join their calls.
       const body = requestOf(randomUUID(), name, written);
-      const response = await send(this.#upstream, this.#dialect, call, 'POST', endpoint, body);
-      return new AnswerReader(this.#upstream.agent, this.#dialect, call, response).read();
+      const response = await send(upstream, dialect, call, 'POST', endpoint, body);
+      return new AnswerReader(upstream.agent, dialect, call, response).read();
     };
-    if (isLegacy(this.#dialect)) {
-      const answer = post(METHODS[method].legacy as string, writeParams(this.#dialect, method, params));
+    if (isLegacy(dialect)) {
+      const answer = post(METHODS[method].legacy as string, writeParams(dialect, method, params));
       if (method !== 'GetExtendedAgentCard') return answer;
       // In 0.2 this card is no method, but a page beside the endpoint.
       return answer.catch(async (first) => {
         if (!isRefusal(first, [METHOD_NOT_FOUND.code, INVALID_REQUEST.code])) throw first;
         const page = new URL('agent/authenticatedExtendedCard', endpoint);
-        const response = await send(this.#upstream, this.#dialect, call, 'GET', page, undefined);
-        if (response.status !== 404) return new AnswerReader(this.#upstream.agent, 'rest-0.3', call, response).read();
+        const response = await send(upstream, dialect, call, 'GET', page, undefined);
+        if (response.status !== 404) return new AnswerReader(upstream.agent, 'rest-0.3', call, response).read();
         response.cancel();
         throw first;
       });
@@ -70,26 +62,18 @@ class JsonRpcAdapter implements Adapter {
     }
     if (method !== 'ListTaskPushNotificationConfigs') return answer;
     return orIfRefused(answer, METHOD_NOT_FOUND.code, () => post('ListTaskPushNotificationConfig', params));
-  }
+  };
 }
 
-class RestAdapter implements Adapter {
-  readonly #upstream: Upstream;
-  readonly #dialect: RestDialect;
-
-  constructor(upstream: Upstream, dialect: RestDialect) {
-    this.#upstream = upstream;
-    this.#dialect = dialect;
-  }
-
-  async call(endpoint: URL, call: AgentCall): Promise<AgentAnswer> {
-    const { method, params } = checked(this.#upstream, this.#dialect, call);
-    const { verbs, path, body } = writeRestRequest(this.#dialect, method, params);
+function restAdapter(upstream: Upstream, dialect: RestDialect): Adapter {
+  return async (endpoint, call) => {
+    const { method, params } = checked(upstream, dialect, call);
+    const { verbs, path, body } = writeRestRequest(dialect, method, params);
     const url = new URL(endpoint.origin + endpoint.pathname.replace(/\/+$/, '') + path);
     if (endpoint.search) url.search = [endpoint.search, url.search.slice(1)].filter(Boolean).join('&');
     const request = async (verb: string, written = body): Promise<AgentAnswer> => {
-      const response = await send(this.#upstream, this.#dialect, call, verb, url, written);
-      return new AnswerReader(this.#upstream.agent, this.#dialect, call, response).read();
+      const response = await send(upstream, dialect, call, verb, url, written);
+      return new AnswerReader(upstream.agent, dialect, call, response).read();
     };
 
     const [usual, other] = verbs;
@@ -106,7 +90,7 @@ class RestAdapter implements Adapter {
     if (method !== 'CreateTaskPushNotificationConfig' || !isObject(body?.config)) return request(usual);
     // Most 0.3 servers take the whole request message, and the JavaScript SDK 1.x only its `config`.
     return orIfRefused(request(usual), INVALID_PARAMS.code, () => request(usual, body.config as JsonObject));
-  }
+  };
 }
 
 /** The call as this dialect and this server can take it. */

@@ -3,8 +3,7 @@ import { randomBytes } from 'node:crypto';
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
 import type { Cipher, Store } from '../../store/index.ts';
-import { openLogOutbox } from './log-outbox.ts';
-import type { Outbox } from './outbox.ts';
+import { type Outbox, openLogOutbox } from './outbox.ts';
 import { type AuditConfig, auditTargetOf, DEFAULT_RETENTION_MS } from './settings.ts';
 
 const MAX_RECORD_BYTES = 1024 * 1024;
@@ -12,8 +11,6 @@ const MAX_RECORD_BYTES = 1024 * 1024;
 export interface RecordBook {
   /** Resolves once the record is durable and bound for the audit webhook. If it rejects, either may still happen. */
   keep(record: object): Promise<void>;
-  /** Oldest first. */
-  all(): AsyncIterable<object>;
   /** Leaves the store open. What has not been delivered waits in it. */
   close(): Promise<void>;
 }
@@ -42,7 +39,6 @@ export async function openRecordBook(options: RecordBookOptions): Promise<Record
       await outbox?.add({ id, expiry, body });
       await store.put('records', id, bytes, expiry);
     },
-    all: () => readRecords(store),
     close: async () => outbox?.close(),
   };
 }

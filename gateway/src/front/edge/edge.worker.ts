@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { parentPort } from 'node:worker_threads';
 import { Budget } from '@tacet/runtime/limits';
 import { listen } from '@tacet/runtime/net';
-import { type Channel, connectRpc, type Remote } from '@tacet/runtime/threads';
+import { type Channel, channelOf, connectRpc, type Remote } from '@tacet/runtime/threads';
 import { FrameSender } from './crossing.ts';
 import { Keys } from './keys.ts';
 import { type Edge, type EdgeCore, emptyStats } from './protocol.ts';
@@ -49,10 +49,4 @@ function parentProcess(): Channel {
   };
 }
 
-const thread = parentPort;
-const core: Remote<EdgeCore> = connectRpc<EdgeCore>(
-  thread
-    ? { post: (message) => thread.postMessage(message), listen: (listener) => thread.on('message', listener) }
-    : parentProcess(),
-  edge,
-);
+const core: Remote<EdgeCore> = connectRpc<EdgeCore>(parentPort ? channelOf(parentPort) : parentProcess(), edge);

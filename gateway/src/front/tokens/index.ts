@@ -6,8 +6,8 @@
  */
 export { credentialFromHeader } from '@tacet/shared/tokens';
 export { type Account, addAccount, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
-export { type TokenBench, tokenBench } from './bench.ts';
-export { makeTokenKeys, voucherKeys } from './keys.ts';
+export { type LiveKey, liveKeys, makeTokenKeys, voucherKeys } from './keys.ts';
 export { tokenErrorStatus } from './refusals.ts';
 export { createTokenService, type TokenService, type TokenServiceOptions } from './service.ts';
 export { type TokenSettings, tokenSettings } from './settings.ts';
+export { spend } from './spend.ts';

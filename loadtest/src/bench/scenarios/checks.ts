@@ -1,9 +1,10 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { Caller, createVerifier, issueCredential, SigningKey } from '@tacet/ca2a';
 import { forgetSignatures } from '@tacet/ca2a/credentials';
 import { openEmbeddedStore } from '@tacet/gateway/store';
-import { tokenBench } from '@tacet/gateway/tokens';
+import { type LiveKey, liveKeys, makeTokenKeys, spend } from '@tacet/gateway/tokens';
 import type { JsonObject } from '@tacet/shared/a2a';
+import { blindSign } from '@tacet/shared/tokens';
 import { ownCpu } from '../proc.ts';
 import { atLeast, row, under } from '../rows.ts';
 import { benchError, type Scenario } from '../scenario.ts';
@@ -14,12 +15,24 @@ const SPENDS_IN_FLIGHT = 64;
 export const tokens: Scenario = async ({ rig, quick }) => {
   const store = await openEmbeddedStore(rig.dir);
   rig.defer(() => store.close());
-  const { sign, mint, spend } = await tokenBench(store);
+  const config = { scopes: {} };
+  const start = Date.now();
+  const period = { start, end: start + 3_600_000, generation: 0, tokenKeys: await makeTokenKeys(config)([]) };
+  const keys = liveKeys(config, { periods: [period] }, randomBytes(32).toString('base64url'));
+  const [{ key, privateKey, challenge }] = keys as [LiveKey];
+  if (!privateKey) throw benchError('The key that was just made has no private half.');
+  const sample = randomBytes(256).fill(0, 0, 1);
+  const sign = (): void => void blindSign(privateKey, sample);
+  const mint = (count: number): Uint8Array[] =>
+    key.blind(challenge, count).map(({ request, finalize }) => finalize(blindSign(privateKey, request.blindedMessage)));
+  const opening = { minute: 0, agent: 'bench', operation: 'SendMessage', length: 0 } as const;
+  let calls = 0;
   const count = quick ? 256 : 2048;
   const spendAll = (stock: Uint8Array[]): Promise<unknown> =>
     Promise.all(
       Array.from({ length: SPENDS_IN_FLIGHT }, async () => {
-        for (let token = stock.pop(); token; token = stock.pop()) await spend(token);
+        for (let credential = stock.pop(); credential; credential = stock.pop())
+          await spend({ store, keys, overlapMs: 0 }, { ...opening, credential }, Buffer.from(String(calls++)));
       }),
     );
   await spendAll(mint(count));

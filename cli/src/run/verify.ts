@@ -1,0 +1,201 @@
+/** `verify-chain` and `verify-dag`, with the reference's flags, its one line of JSON and its exit codes. */
+import {
+  type AuditReport,
+  type AuditRules,
+  auditRecords,
+  formatTree,
+  GAPS,
+  type Gap,
+  isProven,
+} from '@tacet/ca2a/audit';
+import { ChainRefVerifier } from '@tacet/ca2a/chain-ref';
+import {
+  type ChainRules,
+  parseChain,
+  publicKeySchema,
+  RevocationFile,
+  readChain,
+  verifyChain,
+} from '@tacet/ca2a/credentials';
+import { parseAs, readJsonFile } from '@tacet/ca2a/encoding';
+import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
+import { flag, integer, parseSettings, unixSeconds } from '@tacet/runtime/settings';
+import { TacetError } from '@tacet/shared/errors';
+import { z } from 'zod';
+import type { Run } from '../command.ts';
+import { ExitCode } from '../exit-codes.ts';
+import { printable } from '../output.ts';
+
+const rulesShape = {
+  maxDepth: integer(Number.MIN_SAFE_INTEGER).optional(),
+  // The reference takes any whole number.
+  atTime: unixSeconds(Number.MAX_SAFE_INTEGER).optional(),
+  trustedRoot: z.array(z.string().trim()).optional(),
+  revocations: z.string().optional(),
+  requireSigned: flag.optional(),
+  json: flag.optional(),
+};
+type RuleFlags = z.output<z.ZodObject<typeof rulesShape>>;
+
+function parseKey(text: string, flagName: string): string {
+  return parseSettings(publicKeySchema, text.trim().toLowerCase(), () => flagName);
+}
+
+function chainRules({ maxDepth, atTime, trustedRoot, revocations }: RuleFlags): ChainRules {
+  return {
+    maxDepth,
+    atTime,
+    trustedRoots: trustedRoot?.map((key) => parseKey(key, '--trusted-root')),
+    revocations: revocations === undefined ? undefined : new RevocationFile(revocations).current(),
+  };
+}
+
+function printLine(result: object): void {
+  console.log(printable(JSON.stringify(result)));
+}
+
+function describeGaps(gaps: readonly Gap[]): string {
+  return ['Not checked:', ...gaps.map((gap) => `  - ${GAPS[gap]}`)].join('\n');
+}
+
+/** With `inline` false the line has exactly the reference's members, for programs written against that. */
+function printVerified(result: object, gaps: readonly Gap[], inline: boolean): void {
+  printLine({ verified: true, ...result, ...(inline && { not_checked: gaps }) });
+  if (!inline) console.error(describeGaps(gaps));
+}
+
+/** A fault in what is being verified is a result. A fault in the command line is not. */
+function reportingFaults(verify: () => number): number {
+  try {
+    return verify();
+  } catch (error) {
+    if (!(error instanceof TacetError) || error.code === 'CONFIG_ERROR') throw error;
+    printLine({ verified: false, code: error.code, error: error.message });
+    return ExitCode.failed;
+  }
+}
+
+const chainSchema = z.strictObject({ ...rulesShape, chain: z.string(), publicKeys: z.string().optional() });
+type Flags = z.output<typeof chainSchema>;
+
+export const verifyChainFile: Run = async ({ settings }) => {
+  const flags = await settings(chainSchema);
+  return reportingFaults(() => {
+    const document = readJsonFile(flags.chain, 'INVALID_CREDENTIAL');
+    const members = Object.keys(Object(document));
+    const isChainRef = members.includes('chain_artifact') && !members.includes('chain');
+    return isChainRef ? verifyChainRef(document, flags) : verifyCredentials(document, flags);
+  });
+};
+
+function verifyCredentials(document: unknown, flags: Flags): number {
+  if (flags.publicKeys) throw new TacetError('CONFIG_ERROR', '--public-keys is for delegation-chain-ref-v1 only.');
+  const rules = chainRules(flags);
+  const chain = parseChain(document);
+  const { scope } = verifyChain(chain, rules);
+  const gaps: Gap[] = [];
+  if (!rules.trustedRoots) gaps.push('trusted_root');
+  if (!rules.revocations) gaps.push('revocation');
+  printVerified({ hops: chain.length, leaf_scope: scope }, [...gaps, 'holder'], flags.json ?? false);
+  return 0;
+}
+
+function verifyChainRef(document: unknown, flags: Flags): number {
+  const { publicKeys: file, requireSigned, trustedRoot: trustedRoots, atTime } = flags;
+  if (flags.revocations !== undefined || flags.maxDepth !== undefined) {
+    throw new TacetError('CONFIG_ERROR', '--revocations and --max-depth do not apply to delegation-chain-ref-v1.');
+  }
+  const publicKeys =
+    file === undefined
+      ? undefined
+      : parseAs(z.record(z.string(), z.base64()), readJsonFile(file, 'CONFIG_ERROR'), 'CONFIG_ERROR', file);
+  const verifier = new ChainRefVerifier({ publicKeys, requireSigned, trustedRoots, atTime });
+  const { verified, failures, notChecked } = verifier.verify(document);
+  const fault = { code: failures[0], error: `The chain fails: ${failures.join(', ')}.`, failures };
+  // One run knows nothing of the chains that earlier runs accepted.
+  printLine({ verified, ...(!verified && fault), not_checked: [...notChecked, 'replay'] });
+  return verified ? 0 : ExitCode.failed;
+}
+
+const dagSchema = z.strictObject({
+  ...rulesShape,
+  dag: z.array(z.string()),
+  chain: z.array(z.string()).optional(),
+  trustedSigner: z.array(z.string()).optional(),
+  tree: flag.optional(),
+});
+
+const UNTRUSTED = 'The records agree with each other, but anyone could have written them. Give --trusted-signer.';
+
+export const verifyDagFiles: Run = async ({ settings }) => {
+  const flags = await settings(dagSchema);
+  const rules: AuditRules = {
+    ...chainRules(flags),
+    requireSigned: flags.requireSigned,
+    trustedSigners: flags.trustedSigner?.map(parseSigner),
+  };
+  return reportingFaults(() => {
+    const documents = flags.dag.map((file) => readJsonFile(file, 'PROVENANCE_LINK_BROKEN'));
+    const report = auditRecords(documents, { ...rules, chains: readChains(flags.chain, documents, rules) });
+    const { roots, notChecked, format } = report;
+    // Anyone can make records that agree with themselves.
+    const trusted = rules.trustedSigners !== undefined;
+    // The verdict on the reference's own files, which have no signatures, is the reference's.
+    const passed = trusted || format === 'reference';
+    if (flags.tree)
+      console.log(`${formatTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
+    else if (passed) {
+      printVerified(summarise(report), notChecked, flags.json || format !== 'reference');
+    } else {
+      printLine({ verified: false, consistent: true, ...summarise(report), not_checked: notChecked });
+      console.error(UNTRUSTED);
+    }
+    return passed ? 0 : ExitCode.failed;
+  });
+};
+
+function parseSigner(text: string): TrustedSigner {
+  const at = text.indexOf('=');
+  if (at < 0) return { key: parseKey(text, '--trusted-signer') };
+  return {
+    key: parseKey(text.slice(0, at), '--trusted-signer'),
+    subject: parseKey(text.slice(at + 1), '--trusted-signer'),
+  };
+}
+
+/** The reference reads the chain only after the records pass, so a fault in them outranks an unreadable chain. */
+function readChains(files: string[] | undefined, documents: unknown[], rules: AuditRules): AuditRules['chains'] {
+  try {
+    return files?.map(readChain);
+  } catch (unreadable) {
+    auditRecords(documents, { ...rules, trustedRoots: undefined, revocations: undefined });
+    throw unreadable;
+  }
+}
+
+/** Anyone can have a request refused, with any claims in it. Such records are counted, and describe nothing. */
+function summarise({ format, hops, roots, notChecked }: AuditReport): object {
+  const proven = hops.filter(isProven);
+  const leaf = proven.findLast(({ children }) => !children.some(isProven))?.record;
+  const denied = hops.filter(({ record }) => isDenial(record)).length;
+  return {
+    records: hops.length,
+    leaf_scope: leaf?.scope,
+    leaf_caller_attestation: leaf?.caller_attestation,
+    ...(leaf &&
+      isDenial(leaf) && {
+        outcome: 'denied',
+        requested_capability: leaf.requested_capability ?? null,
+        effective_scope: leaf.effective_scope ?? [],
+        denial_reason: leaf.denial_reason ?? null,
+      }),
+    ...(leaf && !notChecked.includes('chain') && { cross_checked: true }),
+    ...(format !== 'reference' && {
+      workflows: roots.filter(isProven).length,
+      allowed: hops.length - denied,
+      denied,
+      unproven: hops.length - proven.length,
+      signers: [...new Set(hops.flatMap(({ signer }) => signer ?? []))],
+    }),
+  };
+}
