@@ -7,7 +7,7 @@ import { GatewayClient } from '../client/src/calls/gateway.ts';
 import { rpc, saying, serve } from './support/a2a.ts';
 import { runTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const status = (state: string) => ({ state: `TASK_STATE_${state}` });
 const artifact = (...texts: string[]) => ({ artifactId: 'a', parts: texts.map((text) => ({ text })) });
@@ -59,7 +59,7 @@ afterAll(async () => {
 /** A caller with a data folder of its own. */
 async function caller() {
   const agents = Object.fromEntries(['demo', 'careful', 'own'].map((name) => [name, stack.gateway.address(name)]));
-  const { url, destroy } = await startSidecar({ agents, profile: 'interactive', data: scratchDir(), onWarning() {} });
+  const { url, destroy } = await startSidecar({ agents, ...INTERACTIVE, data: scratchDir(), onWarning() {} });
   onTestFinished(destroy);
   return (agent: string, method: string, params: object) => rpc(`${url}/agents/${agent}/`, method, params);
 }
@@ -155,7 +155,7 @@ test('send waits for the answer, finds it in the history, and never succeeds on 
 test('a caller built on Go 0.3 lists its tasks with tasks/list', async () => {
   const sidecar = await startSidecar({
     address: stack.address,
-    profile: 'interactive',
+    ...INTERACTIVE,
     data: scratchDir(),
     onWarning() {},
   });

@@ -7,7 +7,7 @@ import { afterAll, describe, test } from 'vitest';
 import { collect, say, startWebhook, stockClient } from './support/a2a.ts';
 import { startExpressAgent } from './support/express-agent.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { shaped, startStack } from './support/stack.ts';
 
 const stack = await startStack({ gateway: { tick: 20 } });
 const webhook = await startWebhook();
@@ -98,7 +98,7 @@ describe.each(['interactive', 'cover'] as const)(
   'under %s, results equal those of a direct call',
   { timeout: 180_000 },
   (profile) => {
-    const options = () => ({ profile, data: scratchDir(), onWarning() {} });
+    const options = () => ({ ...shaped(profile), data: scratchDir(), onWarning() {} });
 
     test.concurrent('through the library', async ({ expect, onTestFinished }) => {
       const { client, destroy } = await connect(stack.address, options());

@@ -8,7 +8,7 @@ import { exportJWK, generateKeyPair } from 'jose';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { collect, post, rpc, say, saying, serve, startWebhook } from './support/a2a.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const owner = await generateKeyPair('ES256', { extractable: true });
 const sign = generateAgentCardSignature(owner.privateKey, { alg: 'ES256', kid: 'owner', typ: 'JOSE' });
@@ -23,7 +23,7 @@ afterAll(() => stack.close());
 const account = await stack.addAccount('caller');
 const tenant = '';
 
-const usual = () => ({ profile: 'interactive', data: scratchDir(), account, onWarning() {} }) as const;
+const usual = () => ({ ...INTERACTIVE, data: scratchDir(), account, onWarning() {} }) as const;
 
 async function caller(options: ClientOptions = {}, address = stack.address) {
   const connection = await connect(address, { ...usual(), ...options });

@@ -11,13 +11,13 @@ import { Agent } from '../gateway/src/back/agents/agent.ts';
 import { eventually, post, rpc, say, saying, startWebhook, stockClient } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, shaped, startStack } from './support/stack.ts';
 
 const stack = await startStack();
 afterAll(() => stack.close());
 
 const STATES = ['SUBMITTED', 'WORKING', 'COMPLETED'].map((state) => `TASK_STATE_${state}`);
-const usual = () => ({ profile: 'interactive', data: scratchDir(), onWarning() {} }) as const;
+const usual = () => ({ ...INTERACTIVE, data: scratchDir(), onWarning() {} }) as const;
 const pushingTo = (taskPushNotificationConfig: object) => ({ returnImmediately: true, taskPushNotificationConfig });
 
 async function sidecar(options: ClientOptions = {}, address = stack.address) {
@@ -50,7 +50,7 @@ test.each([
 ] as const)(
   'under %s (tunnel: %s) a webhook gets every event in order, with its own credentials',
   async (profile, tunnel) => {
-    const [{ url, status }, hook] = [await sidecar({ profile, tunnel }), await webhook([503])];
+    const [{ url, status }, hook] = [await sidecar({ ...shaped(profile), tunnel }), await webhook([503])];
     const config = { url: hook.url, token: 'token', authentication: { scheme: 'Bearer', credentials: 'secret' } };
     const { task } = (await rpc(url, 'SendMessage', saying('delay 100', { contextId: 'mine' }, pushingTo(config))))
       .result;

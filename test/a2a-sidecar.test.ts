@@ -9,7 +9,7 @@ import { Limits } from '@tacet/shared/http';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { collect, eventually, post, rpc, say, saying, serve, stockClient } from './support/a2a.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
 
 /** An agent whose every answer the test writes itself. Its card has addresses in all three places. */
 let answer: (response: ServerResponse, id: unknown) => void;
@@ -40,7 +40,7 @@ const stack = await startStack({
   gateway: (demo) => ({ agents: { demo, down, mock: { url: mock.url, card: { unchanged: true } } } }),
 });
 const agents = { mock: stack.gateway.address('mock'), down: stack.gateway.address('down') };
-const usual = () => ({ profile: 'interactive', data: scratchDir(), onWarning() {} }) as const;
+const usual = () => ({ ...INTERACTIVE, data: scratchDir(), onWarning() {} }) as const;
 const main = await startSidecar({
   address: stack.address,
   agents,

@@ -1,9 +1,10 @@
+import { randomBytes } from 'node:crypto';
 import { openLink } from '@tacet/client/link';
 import { readBody } from '@tacet/runtime/net';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { rpc, send, sends, textOf } from './support/calls.ts';
 import { post, startMock } from './support/outer.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 let stack: Awaited<ReturnType<typeof startStack>>;
 beforeAll(async () => {
@@ -13,8 +14,8 @@ afterAll(() => stack.close());
 
 describe.each([
   ['cover', { profile: 'cover' }],
-  ['interactive', { profile: 'interactive' }],
-  ['interactive without runs', { profile: 'interactive', runs: false }],
+  ['interactive', { ...INTERACTIVE }],
+  ['interactive without runs', { ...INTERACTIVE, runs: false }],
 ] as const)('under %s', (_, options) => {
   let link: Awaited<ReturnType<typeof openLink>>;
   beforeAll(async () => {
@@ -56,11 +57,9 @@ describe.each([
 });
 
 it('a request and a reply larger than a run and the window arrive whole', async () => {
-  const link = await openLink({ ...stack.link, profile: 'interactive' });
+  const link = await openLink({ ...stack.link, ...INTERACTIVE });
   onTestFinished(() => link.destroy());
-  const text = Buffer.from(crypto.getRandomValues(new Uint8Array(50_000)))
-    .toString('hex')
-    .repeat(50);
+  const text = randomBytes(2_500_000).toString('base64');
   const { result } = JSON.parse(await textOf(link.call(send(text))));
   expect(result.task.artifacts[0].parts[0].text === text).toBe(true);
 });
@@ -76,10 +75,11 @@ it('a run whose end the relay garbles is resumed, and not reported as refused', 
     response.writeHead(reply.status, { 'content-type': reply.headers.get('content-type')! }).end(content);
   });
   onTestFinished(relay.close);
-  const link = await openLink({ ...stack.link, relays: [relay.url], profile: 'interactive' });
+  const link = await openLink({ ...stack.link, relays: [relay.url], ...INTERACTIVE });
   onTestFinished(() => link.destroy());
-  expect(await textOf(link.call(send('garbled run', 'SendStreamingMessage')))).toContain('TASK_STATE_COMPLETED');
+  const text = randomBytes(100_000).toString('hex');
+  expect(await textOf(link.call(send(text, 'SendStreamingMessage')))).toContain('TASK_STATE_COMPLETED');
   expect(runs).toBeGreaterThan(1);
-  expect(sends(stack.agent, 'garbled run')).toBe(1);
+  expect(sends(stack.agent, text)).toBe(1);
   await link.close();
 });

@@ -7,7 +7,7 @@ import { encodeFrame, NO_BYTES } from '@tacet/shared/call';
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { rpc, send, sends, textOf } from './support/calls.ts';
 import { cellClient, type Exchange, post, startRecorder } from './support/outer.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const TICK = 100;
 const POLL = { poll: 1, ack: 0, abort: false, prompt: false, offset: 0, data: NO_BYTES };
@@ -193,7 +193,7 @@ it('a call survives a relay that drops, garbles and replays cells', async () => 
 
 it('a gateway that requires cover refuses runs, and a client does not change profile unless it may', async () => {
   expect((await post(stack.relayUrl, randomBytes(100), 'message/ohttp-chunked-req')).status).toBe(403);
-  await expect(openLink({ ...stack.link, profile: 'interactive' })).rejects.toMatchObject({ code: 'PROFILE_REFUSED' });
+  await expect(openLink({ ...stack.link, ...INTERACTIVE })).rejects.toMatchObject({ code: 'PROFILE_REFUSED' });
   const link = await openLink({ ...stack.link, profile: 'auto' });
   onTestFinished(() => link.destroy());
   expect(link.profile).toBe('cover');

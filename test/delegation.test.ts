@@ -12,14 +12,14 @@ import { alice, callee, chain, root, saved } from '../ca2a/test/support/parties.
 import { runDelegationDemo } from '../cli/src/demo/delegation.ts';
 import { runTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const policy = { trustedRoots: [root.publicKey], allow: ['read', 'write'] };
 const authority = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read' };
 
 /** A sidecar until the test ends, and a plain A2A caller of it. */
 async function sidecarFor(address: string, delegation?: object) {
-  const sidecar = await startSidecar({ address, data: scratchDir(), profile: 'interactive', delegation });
+  const sidecar = await startSidecar({ address, data: scratchDir(), ...INTERACTIVE, delegation });
   onTestFinished(() => sidecar.destroy());
   const post = (method: string, text: string, { headers = {}, message = {}, configuration }: any = {}) =>
     fetch(sidecar.url, {

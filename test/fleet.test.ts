@@ -10,12 +10,12 @@ import { send, sends, textOf } from './support/calls.ts';
 import { describeWith } from './support/needs.ts';
 import { cellClient, startMock } from './support/outer.ts';
 import { startRedis } from './support/redis.ts';
-import { startStack } from './support/stack.ts';
+import { shaped, startStack } from './support/stack.ts';
 
 type Stack = Awaited<ReturnType<typeof startStack>>;
 
 async function linkTo(stack: Stack, profile: 'cover' | 'interactive') {
-  const link = await openLink({ ...stack.link, profile });
+  const link = await openLink({ ...stack.link, ...shaped(profile) });
   onTestFinished(() => link.destroy());
   return link;
 }

@@ -12,7 +12,7 @@ import { loopbackCertificate } from '../loadtest/src/rig/certificate.ts';
 import { send, textOf } from './support/calls.ts';
 import { startMock } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, shaped, startStack } from './support/stack.ts';
 
 const MiB = 1024 * 1024;
 const SECRET = 'a-secret-that-only-the-relay-has';
@@ -81,7 +81,7 @@ afterAll(async () => {
 });
 
 async function connect(profile: 'cover' | 'interactive') {
-  const link = await openLink({ ...stack.link, profile, ca: pems.relay.cert });
+  const link = await openLink({ ...stack.link, ...shaped(profile), ca: pems.relay.cert });
   onTestFinished(() => link.destroy());
   return link;
 }
@@ -124,7 +124,7 @@ it('a reader that stops holds the agent still, a bounded way ahead, and one that
 });
 
 it("a client that does not know the relay's authority says so", async () => {
-  await expect(openLink({ ...stack.link, profile: 'interactive' })).rejects.toThrow(/--ca/);
+  await expect(openLink({ ...stack.link, ...INTERACTIVE })).rejects.toThrow(/--ca/);
 });
 
 it("the gateway serves no one without both the relay's certificate and its secret", async () => {

@@ -5,7 +5,7 @@ import { JsonSession, sessionSchema } from '@tacet/client/session';
 import { startSidecar } from '@tacet/client/sidecar';
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 let stacks: Awaited<ReturnType<typeof startStack>>[];
 beforeAll(async () => {
@@ -29,7 +29,7 @@ async function flaky(stack: (typeof stacks)[0], resets: number) {
 }
 
 async function open(addresses: string[], options = {}, mode = {}) {
-  const settings = sessionSchema.parse({ profile: 'interactive', data: scratchDir(), onWarning: () => {}, ...options });
+  const settings = sessionSchema.parse({ ...INTERACTIVE, data: scratchDir(), onWarning: () => {}, ...options });
   const agents = addresses.map((address) => ({ address }));
   const caller = await JsonSession.open(agents, settings, mode);
   onTestFinished(() => caller.destroy());
@@ -44,7 +44,7 @@ it('a session starts though its first request is reset', async () => {
 
 it('a sidecar starts while its only gateway is down, names the cause, and serves once it is back', async () => {
   const down = await flaky(stacks[0]!, Infinity);
-  const options = { address: down.address, profile: 'interactive', data: scratchDir(), onWarning() {} } as const;
+  const options = { address: down.address, ...INTERACTIVE, data: scratchDir(), onWarning() {} } as const;
   const sidecar = await startSidecar(options);
   onTestFinished(() => sidecar.destroy());
   const card = async () => (await fetch(`${sidecar.url}/.well-known/agent-card.json`)).text();

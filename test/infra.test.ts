@@ -15,7 +15,7 @@ import { freePorts } from '../loadtest/src/rig/loopback.ts';
 import { Program } from '../loadtest/src/rig/processes.ts';
 import { describeWith, findProgram } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const infra = (path) => readFileSync(new URL(`../infra/${path}`, import.meta.url), 'utf8');
 
@@ -87,7 +87,7 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
     const address = stack.address.replace(stack.relayUrl, `https://127.0.0.1:${relayPort}/ohttp`);
     const warnings = [];
     const session = await openSession([address], {
-      profile: 'interactive',
+      ...INTERACTIVE,
       data: scratchDir(),
       ca,
       onWarning: (text) => warnings.push(text),

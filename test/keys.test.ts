@@ -10,7 +10,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'v
 import { send, textOf } from './support/calls.ts';
 import { cellClient, post } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, shaped, startStack } from './support/stack.ts';
 
 const HOUR = 3_600_000;
 
@@ -28,7 +28,7 @@ describe('with a short key period', () => {
   afterAll(() => stack.close());
 
   it.concurrent.for(['cover', 'interactive'] as const)('no call fails across rotations under %s', async (profile) => {
-    const link = await openLink({ ...stack.link, profile });
+    const link = await openLink({ ...stack.link, ...shaped(profile) });
     try {
       const known = link.directory.periods.at(-1)!;
       while (Date.now() < known.end + link.directory.overlapMs) {
@@ -68,7 +68,7 @@ describe('with a short key period', () => {
       );
       const warnings: string[] = [];
       const onWarning = (message: string) => void warnings.push(message);
-      await (await openLink({ ...stack.link, profile: 'interactive', directory: file, data, onWarning })).destroy();
+      await (await openLink({ ...stack.link, ...INTERACTIVE, directory: file, data, onWarning })).destroy();
       return warnings;
     };
     const marked = { cell: { ...period.cell, up: period.cell.up + 1 } };

@@ -7,7 +7,7 @@ import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { send, textOf } from './support/calls.ts';
 import { describeWith, findProgram } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, shaped, startStack } from './support/stack.ts';
 
 describeWith(['nginx'], 'nginx as the relay', () => {
   let stack: Awaited<ReturnType<typeof startStack>>;
@@ -41,7 +41,7 @@ describeWith(['nginx'], 'nginx as the relay', () => {
   });
 
   it.each(['cover', 'interactive'] as const)('carries a streamed call under %s', async (profile) => {
-    const link = await openLink({ ...stack.link, relays: [`${origin}/ohttp`], profile });
+    const link = await openLink({ ...stack.link, relays: [`${origin}/ohttp`], ...shaped(profile) });
     onTestFinished(() => link.destroy());
     expect(
       (await textOf(link.call(send('stream 3 20', 'SendStreamingMessage')))).match(/artifactUpdate/g),
@@ -49,7 +49,7 @@ describeWith(['nginx'], 'nginx as the relay', () => {
   });
 
   it('needs the directory from elsewhere when it forwards only POST', async () => {
-    const options = { ...stack.link, relays: [`${origin}/post-only`], profile: 'interactive' } as const;
+    const options = { ...stack.link, relays: [`${origin}/post-only`], ...INTERACTIVE } as const;
     await expect(openLink(options)).rejects.toThrow('--directory');
     const file = join(dir, 'directory.json');
     writeFileSync(file, `\ufeff${await (await fetch(stack.relayUrl)).text()}\r\n`);

@@ -6,7 +6,7 @@ import { encodeCell, NO_BYTES } from '@tacet/shared/call';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { send, textOf } from './support/calls.ts';
 import { cellClient, post, startMock, startRecorder } from './support/outer.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const KEY_PROBLEM = 'https://iana.org/assignments/http-problem-types#ohttp-key';
 const CHUNKED = 'message/ohttp-chunked-req';
@@ -62,7 +62,7 @@ describe('a request that does not decrypt is refused in the clear, and the next 
 });
 
 describe('a client names the cause', () => {
-  const open = (changes: object) => openLink({ ...stack.link, profile: 'interactive', ...changes });
+  const open = (changes: object) => openLink({ ...stack.link, ...INTERACTIVE, ...changes });
 
   it('of a wrong key in the address', async () => {
     await expect(open({ gatewayKey: randomBytes(32).toString('base64url') })).rejects.toMatchObject({
@@ -108,7 +108,7 @@ it('a forged key error earns one refresh of the directory, with no call open, an
 
 it('a relay that refuses runs is used with cells', async () => {
   const other = await startStack({ relay: { chunked: false } });
-  const link = await openLink({ ...other.link, profile: 'interactive' });
+  const link = await openLink({ ...other.link, ...INTERACTIVE });
   onTestFinished(() => link.destroy().then(other.close));
   expect((await textOf(link.call(send('stream 3', 'SendStreamingMessage')))).match(/artifactUpdate/g)).toHaveLength(3);
 });

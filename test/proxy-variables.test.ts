@@ -10,7 +10,7 @@ import { postToWebhook } from '../client/src/push/webhook.ts';
 import { makeCertificate } from '../relay/test/support.ts';
 import { send, textOf } from './support/calls.ts';
 import { startMock } from './support/outer.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
 
 let plain: Awaited<ReturnType<typeof startStack>>;
 let secure: typeof plain;
@@ -83,10 +83,7 @@ it.for([
 it('a proxy that cannot be used is never gone around, and its password is never shown', async () => {
   const open = (value: string, stack = plain) => {
     vi.stubEnv('ALL_PROXY', value);
-    return openLink({ ...stack.link, profile: 'interactive' }).then(
-      (link) => link.destroy().then(() => 'opened'),
-      String,
-    );
+    return openLink({ ...stack.link, ...INTERACTIVE }).then((link) => link.destroy().then(() => 'opened'), String);
   };
   const outcomes = [
     [await open('socks4://me:wrong@127.0.0.1:1080'), /ALL_PROXY is not a proxy/],

@@ -10,13 +10,13 @@ import { send, sends, textOf } from './support/calls.ts';
 import { describeWith } from './support/needs.ts';
 import { cellClient, startMock } from './support/outer.ts';
 import { startRedis } from './support/redis.ts';
-import { startStack } from './support/stack.ts';
+import { shaped, startStack } from './support/stack.ts';
 
 async function start(options?: Parameters<typeof startStack>[0]) {
   const stack = await startStack(options);
   onTestFinished(() => stack.close());
   const link = async (profile: 'cover' | 'interactive') => {
-    const opened = await openLink({ ...stack.link, profile });
+    const opened = await openLink({ ...stack.link, ...shaped(profile) });
     onTestFinished(() => opened.destroy());
     return opened;
   };

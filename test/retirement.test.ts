@@ -13,7 +13,7 @@ import { send, sends, textOf } from './support/calls.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { startMock } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, shaped, startStack } from './support/stack.ts';
 
 // Several of these start processes, all at once.
 vi.setConfig({ testTimeout: 180_000 });
@@ -43,7 +43,7 @@ it.concurrent.for(['cover', 'interactive'] as const)(
   'under %s, open and new calls wait through a retirement and run once',
   async (profile, test) => {
     const stack = await stackFor(test, { relay: { cacheFloor: '2s' } });
-    const link = await linkFor(test, { ...stack.link, profile });
+    const link = await linkFor(test, { ...stack.link, ...shaped(profile) });
     const { generation } = link.directory.periods[0]!;
     const open = textOf(link.call(send('delay 2500')));
     await soon(() => expect(sends(stack.agent, 'delay 2500')).toBe(1));
@@ -91,7 +91,7 @@ it.concurrent('two gateways with one identity cannot give a relay’s clients di
   const relay = startTacet(['relay', '--config', config]);
   test.onTestFinished(async () => void (await relay.stop('SIGTERM')));
   const [, origin] = await relay.waitFor(/"url":"(.+?)"/);
-  const options = { ...older.link, relays: [`${origin}/ohttp`], profile: 'interactive', runs: false } as const;
+  const options = { ...older.link, relays: [`${origin}/ohttp`], ...INTERACTIVE, runs: false } as const;
 
   const running = await linkFor(test, options);
   expect(await textOf(running.call(send('reply first')))).toContain('first');
@@ -143,7 +143,7 @@ it.concurrent('gateway, relay and client recover from a gateway clock that was t
   const options = {
     relays: [stack.relayUrl],
     gatewayKey: ahead.gatewayKey,
-    profile: 'interactive',
+    ...INTERACTIVE,
     data: scratchDir(),
   } as const;
   await expect(openLink(options)).rejects.toMatchObject({

@@ -10,7 +10,7 @@ import { ownerIn } from '../client/src/sidecar/peer.ts';
 import { rpc, say, saying, stockClient } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 vi.mock('node:fs/promises', { spy: true });
 
@@ -25,7 +25,7 @@ afterAll(async () => {
 const secret = 'c2VjcmV0+of/the=sidecar';
 
 async function sidecar(options: SidecarOptions = {}) {
-  const usual = { address: stack.address, profile: 'interactive', data: scratchDir(), onWarning() {} } as const;
+  const usual = { address: stack.address, ...INTERACTIVE, data: scratchDir(), onWarning() {} } as const;
   const started = await startSidecar({ ...usual, ...options });
   onTestFinished(started.destroy);
   return started;

@@ -9,7 +9,7 @@ import { eventually, post, rpc, saying, startWebhook } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { startMock } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort } from './support/stack.ts';
+import { freePort, INTERACTIVE } from './support/stack.ts';
 
 /** From the range kept for documentation. It only ever appears in a header. */
 const CLIENT_ADDRESS = '203.0.113.77';
@@ -72,7 +72,7 @@ it('the logs, metrics and spans of a full run hold no address, id, token, secret
   const delegation = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read', seal: true };
   const common = { address, account, onWarning: () => {} };
   const covered = await startSidecar({ ...common, data: scratchDir() });
-  const delegated = await startSidecar({ ...common, data: scratchDir(), profile: 'interactive', delegation });
+  const delegated = await startSidecar({ ...common, data: scratchDir(), ...INTERACTIVE, delegation });
   onTestFinished(async () => void (await Promise.all([covered.destroy(), delegated.destroy()])));
   const push = { taskPushNotificationConfig: { url: hook.url, token: secret.hookToken } };
   const headers = { authorization: `Bearer ${secret.bearer}` };

@@ -4,7 +4,7 @@ import { generateTokenKey } from '@tacet/shared/tokens';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { send, sends } from './support/calls.ts';
 import { scratchDir } from './support/scratch.ts';
-import { startStack } from './support/stack.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const PERIOD_MS = 4000;
 
@@ -27,7 +27,7 @@ it('a client that runs across several key and voucher periods never lacks a toke
   });
   onTestFinished(() => stack.close());
   const [data, account] = [scratchDir(), await stack.addAccount('alice')];
-  const sidecar = await startSidecar({ address: stack.address, profile: 'interactive', data, account, onWarning() {} });
+  const sidecar = await startSidecar({ address: stack.address, ...INTERACTIVE, data, account, onWarning() {} });
   onTestFinished(() => sidecar.destroy());
 
   const headers = { 'content-type': 'application/json', 'a2a-version': '1.0' };

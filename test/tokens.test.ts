@@ -16,7 +16,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vites
 import { send, sends, textOf } from './support/calls.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
 
 const codeOf = (work: Promise<unknown>) =>
   work.then(
@@ -34,7 +34,7 @@ async function walletOn(options: Parameters<typeof openLink>[0], account: string
 async function sidecarOn(address: string, options: object) {
   const sidecar = await startSidecar({
     address,
-    profile: 'interactive',
+    ...INTERACTIVE,
     data: scratchDir(),
     onWarning() {},
     ...options,
@@ -67,7 +67,7 @@ describe('a gateway that requires tokens', () => {
     const call = await sidecarOn(stack.address, { account });
     expect(await call('signed in', { authorization: 'Bearer for-the-agent' })).toBe('signed in');
     expect(stack.agent.received.at(-1)!.headers.authorization).toBe('Bearer for-the-agent');
-    const { link, take } = await walletOn({ ...stack.link, profile: 'interactive' }, account);
+    const { link, take } = await walletOn({ ...stack.link, ...INTERACTIVE }, account);
     const token = Buffer.from(await take());
     await textOf(link.call({ ...send('logged'), credential: token }));
     const seen = JSON.stringify(stack.agent.received) + log.join();
@@ -187,7 +187,7 @@ describe('a gateway that requires tokens', () => {
 
   it('shows one spent token, and then calls with change, from a copied wallet that passes for a moved one', async () => {
     const [data, copy] = [scratchDir(), scratchDir()];
-    const { link } = await walletOn({ ...stack.link, profile: 'interactive' }, account);
+    const { link } = await walletOn({ ...stack.link, ...INTERACTIVE }, account);
     const original = await openWallet(link, { data, gatewayKey: stack.link.gatewayKey, account, oneShot: true });
     await original.refill(1);
     cpSync(data, copy, { recursive: true });
@@ -205,7 +205,7 @@ describe('a gateway that requires tokens', () => {
     onTestFinished(() => stack.close());
     const account = await stack.addAccount('alice');
     const call = await sidecarOn(stack.address, { account });
-    const { link, take } = await walletOn({ ...stack.link, profile: 'interactive' }, account);
+    const { link, take } = await walletOn({ ...stack.link, ...INTERACTIVE }, account);
     const [credential, { generation }] = [await take(), link.directory.periods[0]!];
     expect(await call('before')).toBe('before');
     expect((await runTacet(['keys', 'retire', '--data', stack.data])).code).toBe(0);
@@ -248,7 +248,7 @@ it('one token in 50 simultaneous calls admits one, and none after a kill -9 and 
   const options = {
     relays: [relayUrl],
     gatewayKey: parseAddress(first.addresses.demo).gatewayKey,
-    profile: 'interactive' as const,
+    ...INTERACTIVE,
   };
   const { link, take } = await walletOn(options, added.stdout);
   const call = (credential: Uint8Array) => codeOf(textOf(link.call({ ...send('once'), credential })));

@@ -1,8 +1,8 @@
 /** How everything that runs comes to an end: a lane, a link, a session and a sidecar. */
 export interface Lifecycle {
-  /** Fails the open calls now. Under `cover` it resolves when the current epoch is over. */
+  /** Fails the open calls now. It resolves when the current epoch is over, or at once if the lane sleeps. */
   close(): Promise<void>;
-  /** Stops at once, which under `cover` shows an observer when the work ended. */
+  /** Stops at once, which shows an observer when the work ended. */
   destroy(): Promise<void>;
   /** Resolves when it has stopped, for whatever reason, such as the end of `stayForMs`. */
   readonly closed: Promise<void>;

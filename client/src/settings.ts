@@ -9,15 +9,20 @@ const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string',
 
 /** What belongs to a gateway, and so must agree between its agents. */
 export const gatewayShape = {
+  profile: z.enum(['cover', 'interactive']).optional().describe("How traffic to the agent's gateway is shaped."),
   account: z.string().trim().min(1).optional().describe('The account secret with which tokens are drawn.'),
   quotaShare: integer(1, 100).optional().describe("The percentage of the account's quota that this wallet draws."),
   directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
   ca: z.string().optional().describe("PEM certificates to trust for the relay, in place of the system's."),
-  rate: integer(1, 1000).optional().describe('Under cover: cells per tick.'),
+  rate: integer(1, 1000).optional().describe('Cells per tick.'),
   runs: flag.optional().describe('False keeps to cells, for a relay that cannot pass chunked messages on.'),
 };
 
 export const agentShape = {
+  bulk: z
+    .enum(['lane', 'runs'])
+    .optional()
+    .describe('Where a transfer over 64 KiB goes. Runs are fast and show it; they are the default under interactive.'),
   cardKeys: z.array(jwk).min(1).optional().describe("Public keys, one of which must have signed the agent's card."),
   forwardHeaders: z
     .array(z.string().trim().toLowerCase())
@@ -33,7 +38,7 @@ export const sessionShape = {
   data: z.string().min(1).default(defaultDataDir).describe('The folder for tokens, claims and mailboxes.'),
   dataKeyFile: z.string().min(1).optional().describe('The key that encrypts them. By default data.key in `data`.'),
   stayForMs: duration('ms', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
-  epochMs: duration('ms', 1).optional().describe('Under cover: the unit of lifetime; 60 s unless set.'),
+  epochMs: duration('ms', 1).optional().describe("The unit of a lane's time awake; 60 s unless set."),
   insecureHttp: flag.default(false).describe('Allow plain HTTP beyond loopback.'),
   tunnel: flag.default(false).describe('Read mailboxes over a WebSocket. Not under cover.'),
   keepMessageIds: flag.default(false).describe('Send message ids as the caller wrote them.'),

@@ -9,7 +9,7 @@ import {
   GatewayCall,
 } from '@tacet/shared/call';
 import { ClientKey, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
-import { CoverPacer } from '@tacet/shared/pacing';
+import { Pacer } from '@tacet/shared/pacing';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { bytesOf, SHAPE, START, seeded } from '../../shared/test/support/world.ts';
@@ -83,7 +83,7 @@ const workloads = fc.array(
 type Workload = typeof workloads extends fc.Arbitrary<infer T> ? T : never;
 
 /** Plays one epoch through a relay that drops, delays and repeats, and gives all that can be timed outside the calls. */
-function play(workload: Workload, seed: number) {
+function play(workload: Workload, seed: number, sleeps: boolean) {
   const clock = virtualClock();
   const trace: string[] = [];
   const note = (event: string) => void trace.push(`${clock.now()} ${event}`);
@@ -105,13 +105,15 @@ function play(workload: Workload, seed: number) {
     after(job.coreMs, () => answer(encodeReplyFrame(call.fetch(capacity, frame.gap?.offset, frame.gap?.length))));
   };
   const engine = edgeOn(clock, seed, ask, note);
-  const pacer = new CoverPacer({
+  const pacer = new Pacer({
     now: START,
     shapeAt: () => SHAPE,
     schedule: seeded(seed + 1),
     epochMs: 4000,
-    stayForMs: 1,
+    sleeps,
   });
+  pacer.wake(START);
+  pacer.close(START);
   const calls = workload.map(({ at, operation, urgent, up }, index) => {
     const target = { id: new Uint8Array(16).fill(index), agent: '', credential: bytesOf(0, 0) };
     const call = new ClientCall({ ...target, operation, urgent, request: bytesOf(up, 1) });
@@ -135,7 +137,8 @@ function play(workload: Workload, seed: number) {
         }),
       );
     }
-    if (!pacer.stopped) clock.at(pacer.nextAt(clock.now())!, fire);
+    const next = pacer.nextAt(clock.now());
+    if (next) clock.at(next, fire);
   };
   clock.at(pacer.nextAt(START)!, fire);
   clock.run();
@@ -145,10 +148,10 @@ function play(workload: Workload, seed: number) {
 it('no instant, size or status on the link, and no work at the edge, depends on the workload', () => {
   let finished = 0;
   fc.assert(
-    fc.property(workloads, fc.nat(), (workload, seed) => {
-      const busy = play(workload, seed);
+    fc.property(workloads, fc.nat(), fc.boolean(), (workload, seed, sleeps) => {
+      const busy = play(workload, seed, sleeps);
       finished += busy.finished;
-      expect(busy.trace).toEqual(play([], seed).trace);
+      expect(busy.trace).toEqual(play([], seed, sleeps).trace);
     }),
     { numRuns: 40 },
   );

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { ClientCall, NO_BYTES } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
-import { CoverPacer } from '@tacet/shared/pacing';
+import { Pacer } from '@tacet/shared/pacing';
 import { afterEach, beforeEach, expect, it, vi } from 'vitest';
 import { seeded } from '../../shared/test/support/world.ts';
 import { answer, requestOf, startNode } from './support/call-node.ts';
@@ -38,7 +38,7 @@ it.each([1, 2])(
     };
     const { ask } = startNode({ handle });
     const random = seeded(seed);
-    const pacer = new CoverPacer({ now: Date.now(), shapeAt: () => SHAPE, schedule: random, choice: random });
+    const pacer = new Pacer({ now: Date.now(), shapeAt: () => SHAPE, schedule: random, choice: random });
     const calls = Array.from({ length: 200 }, (_, index) => newCall(requestOf(`/${index}`, 1500)));
     for (const call of calls) {
       call.onProgress = () => void call.read();

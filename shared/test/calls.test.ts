@@ -12,17 +12,17 @@ import {
 } from '../src/call/index.ts';
 import { Reassembler } from '../src/call/streams.ts';
 import { TacetError } from '../src/errors/index.ts';
-import { CoverPacer, InteractivePacer } from '../src/pacing/index.ts';
+import { Pacer } from '../src/pacing/index.ts';
 import { bytesOf, SHAPE, START, seeded, World } from './support/world.ts';
 
 const offsets = fc.integer({ min: 0, max: 2 ** 40 });
 const bytes = (maxLength: number) => fc.uint8Array({ maxLength });
 const cover = (seed: number, options = {}) =>
-  new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), ...options });
+  new Pacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), ...options });
 const PACERS = {
   cover: () => cover(1),
-  'interactive with runs': () => new InteractivePacer({ shapeAt: () => SHAPE, runsAllowed: () => true }),
-  'interactive in cells': () => new InteractivePacer({ shapeAt: () => SHAPE, runsAllowed: () => false }),
+  'interactive with runs': () => cover(1, { sleeps: true, runsAllowed: () => true }),
+  'interactive in cells': () => cover(1, { sleeps: true }),
 };
 const jobs = fc.array(
   fc.record({
@@ -213,6 +213,65 @@ describe('the cover pacer', () => {
     const gaps = polls.slice(1).map((at, index) => at - polls[index]!);
     expect(gaps.length).toBeGreaterThan(5);
     expect(gaps.filter((gap) => gap < 2000 || gap > 2000 + 2 * SHAPE.tickMs)).toEqual([]);
+  });
+});
+
+describe('the lane that sleeps', () => {
+  const sleeping = (seed = 1) => cover(seed, { sleeps: true, epochMs: 60_000, runsAllowed: () => true });
+  const small = (at: number, after = 0) => ({ at, up: 10, down: [{ after, size: 10 }] });
+  const cellsOf = (work: Parameters<World['play']>[0], seed = 1) => {
+    const world = new World(sleeping(seed), {});
+    world.play(work, { closeAt: 900_000 });
+    return world;
+  };
+
+  it('shows when the first call began and how many epochs followed, and nothing else', () => {
+    fc.assert(
+      fc.property(jobs, fc.nat(), (workload, seed) => {
+        const busy = cellsOf([small(0), ...workload], seed);
+        expect(busy.sentAt).toEqual(cellsOf([small(0)], seed).sentAt);
+        expect(busy.runs).toEqual([]);
+      }),
+      { numRuns: 30 },
+    );
+  });
+
+  it('sends nothing before a call, nor after the epoch in which the last one ended', () => {
+    expect(cellsOf([]).sentAt).toEqual([]);
+    const { sentAt } = cellsOf([small(5000, 70_000), small(500_000)]);
+    const [first, second] = [sentAt.filter((at) => at < START + 500_000), sentAt.filter((at) => at >= START + 500_000)];
+    expect([first[0], second[0]]).toEqual([START + 5000, START + 500_000]);
+    for (const leftMs of [START + 125_000 - first.at(-1)!, START + 560_000 - second.at(-1)!])
+      expect(leftMs).toSatisfy((ms: number) => ms > 0 && ms < 1.5 * SHAPE.tickMs);
+  });
+
+  it('stays awake while a mailbox is open', () => {
+    const { sentAt } = cellsOf([{ ...small(0, 200_000), expect: 'mailbox' }]);
+    expect(Math.round((sentAt.at(-1)! - START) / 1000)).toBe(240);
+  });
+
+  it('moves a large transfer in runs that carry nothing else, and moves no cell for them', () => {
+    const down = [5000, 300_000, 5000, 5000].map((size) => ({ after: 3000, size }));
+    const { runs, sentAt } = cellsOf([{ at: 0, up: 200_000, down }]);
+    expect(sentAt).toEqual(cellsOf([small(0)]).sentAt);
+    expect(runs.map(({ at, frames }) => [Math.floor((at - START) / 1000), frames[0]!.poll > 0])).toEqual([
+      [0, false],
+      [6, true],
+    ]);
+    expect(runs[1]!.frames[0]!.gap).toSatisfy(({ offset, length }: any) => offset + length === 305_000);
+  });
+
+  it('delivers large transfers whole over a bad network', () => {
+    const size = fc.integer({ min: 60_000, max: 300_000 });
+    fc.assert(
+      fc.property(size, size, networks, (up, down, network) => {
+        const [result] = new World(sleeping(), network).play([{ at: 0, up, down: [{ after: 100, size: down }] }]);
+        expect(result!.error).toBeUndefined();
+        expect(result!.requests.map((request) => request.equals(result!.sent))).toEqual([true]);
+        expect(result!.received.equals(result!.written)).toBe(true);
+      }),
+      { numRuns: 30 },
+    );
   });
 });
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { ClientCall, type Frame, GatewayCall, type Operation } from '../src/call/index.ts';
-import { CoverPacer, DRAW_GAP_TICKS } from '../src/pacing/index.ts';
+import { DRAW_GAP_TICKS, Pacer } from '../src/pacing/index.ts';
 import { bytesOf, START, seeded } from './support/world.ts';
 
 const SHAPE = { up: 1024, down: 1792, tickMs: 175 };
@@ -20,9 +20,17 @@ interface Job {
 /** Plays jobs over a lane without loss. Gives each one's frames, with their times, and how long it took. */
 function play(
   jobs: Job[],
-  { seed = 1, forMs = 60_000, roundTripMs = 80, mayCall = (_: number) => true, drawsOnly = (_: number) => false } = {},
+  {
+    seed = 1,
+    sleeps = false,
+    forMs = 60_000,
+    roundTripMs = 80,
+    mayCall = (_: number) => true,
+    drawsOnly = (_: number) => false,
+  } = {},
 ) {
-  const pacer = new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), mayCall, drawsOnly });
+  const pacer = new Pacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(seed), mayCall, drawsOnly, sleeps });
+  pacer.wake(START);
   const plays = jobs.map(({ at = 0, up = 500, operation = 'SendMessage', urgent, ...job }, index) => ({
     ...job,
     at,
@@ -95,12 +103,12 @@ it("a stream's frames do not show the gateway the client's round trip", () => {
   expect(seen(135)).toEqual(seen(120));
 });
 
-it('a draw takes no cell from a call, and no call moves a draw', () => {
+it.each([false, true])('a draw takes no cell from a call, and no call moves a draw (sleeps: %s)', (sleeps) => {
   const job = fc.record({ at: fc.nat(20_000), up: fc.integer({ min: 1, max: 9000 }), agentMs: fc.nat(30_000) });
   fc.assert(
     fc.property(fc.array(job, { minLength: 1, maxLength: 4 }), job, fc.nat(), (calls, drawn, seed) => {
       const draw = { ...drawn, operation: 'IssueTokens' as const };
-      const framesOf = (jobs: Job[]) => play(jobs, { seed }).plays.map(({ frames }) => times(frames));
+      const framesOf = (jobs: Job[]) => play(jobs, { seed, sleeps }).plays.map(({ frames }) => times(frames));
       const together = framesOf([...calls, draw]);
       expect(together.slice(0, -1)).toEqual(framesOf(calls));
       expect(together.at(-1)).toEqual(framesOf([draw])[0]);
@@ -111,13 +119,13 @@ it('a draw takes no cell from a call, and no call moves a draw', () => {
 });
 
 it('a draw never leaves in the heap of cells that follows a stall', () => {
-  const pacer = new CoverPacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(1) });
+  const pacer = new Pacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(1) });
   const target = { id: bytesOf(16, 1), agent: '', credential: bytesOf(0, 0), request: new Uint8Array(9e6) };
   pacer.add(new ClientCall({ ...target, operation: 'IssueTokens' }));
   const draws = { onTime: 0, stalled: 0 };
   for (let step = 0; step < 400; step++) {
     const stalled = step % 2 === 1;
-    const sent = pacer.fire(pacer.nextAt()! + (stalled ? 300 : 0));
+    const sent = pacer.fire(pacer.nextAt(Infinity)! + (stalled ? 300 : 0));
     const flights = sent.flatMap(({ flight }) => flight ?? []);
     for (const flight of flights)
       flight.deliver({ kind: 'data', received: 0, offset: 0, data: bytesOf(0, 0), end: false, more: false }, START);

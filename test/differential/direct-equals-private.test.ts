@@ -4,7 +4,7 @@ import type { Dialect } from '@tacet/shared/a2a';
 import { afterAll, describe, type ExpectStatic, expect, test, vi } from 'vitest';
 import { collect, eventually, startWebhook } from '../support/a2a.ts';
 import { scratchDir } from '../support/scratch.ts';
-import { startStack } from '../support/stack.ts';
+import { INTERACTIVE, startStack } from '../support/stack.ts';
 import { END_STATES, startAgent } from './agents.ts';
 import { CALLERS, type TestCaller } from './callers.ts';
 import { currentCaller, exchange, jsonRpc, LEGACY_SDKS, SDKS } from './other-sdks.ts';
@@ -29,7 +29,7 @@ const agents = Object.fromEntries(
 const stack = await startStack({ gateway: { tick: 20, agents: { ...agents, demo: servers['1.x'].url } } });
 const sidecar = await startSidecar({
   agents: Object.fromEntries(Object.keys(agents).map((name) => [name, stack.gateway.address(name)])),
-  profile: 'interactive',
+  ...INTERACTIVE,
   data: scratchDir(),
   onWarning() {},
 });

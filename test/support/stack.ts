@@ -9,6 +9,12 @@ import { parseAddress } from '@tacet/shared/directory';
 import { startExpressAgent } from './express-agent.ts';
 import { scratchDir } from './scratch.ts';
 
+/** The lane that sleeps, made quick: with the stack's tick it sends a cell every 10 ms, and `close` takes 200 ms at most. */
+export const INTERACTIVE = { profile: 'interactive', rate: 4, epochMs: 200 } as const;
+
+/** For a test that runs under both profiles. */
+export const shaped = (profile: 'cover' | 'interactive') => (profile === 'cover' ? { profile } : INTERACTIVE);
+
 /** A port that was free a moment ago. */
 export async function freePort() {
   const server = createServer().listen(0, '127.0.0.1');

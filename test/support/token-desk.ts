@@ -93,6 +93,7 @@ export async function openDesk(settings: object = {}, periodMs = 3_600_000) {
   const link = {
     profile: 'interactive',
     onDirectory: onChange,
+    wake: async () => {},
     closed: new Promise(() => {}),
     async call(request: CallRequest) {
       calls.push(request);

@@ -13,7 +13,7 @@ import { collect, eventually, say, serve } from './a2a.ts';
 import { runTacet } from './cli.ts';
 import { startRedis } from './redis.ts';
 import { scratchDir } from './scratch.ts';
-import { startStack } from './stack.ts';
+import { INTERACTIVE, startStack } from './stack.ts';
 
 export async function writeFormats(folder: string) {
   mkdirSync(folder);
@@ -27,7 +27,7 @@ export async function writeFormats(folder: string) {
   await runTacet(['tokens', 'fetch', stack.address, '--count', '6', '--data', data], { TACET_ACCOUNT: account });
 
   const delegation = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read' };
-  const { client, close } = await connect(stack.address, { data, profile: 'interactive', delegation, onWarning() {} });
+  const { client, close } = await connect(stack.address, { data, ...INTERACTIVE, delegation, onWarning() {} });
   const finished = (await client.sendMessage(say('hello', { contextId: 'mine' }))) as Task;
   const pushing = { returnImmediately: true, taskPushNotificationConfig: { url: INBOX } };
   const pushed = (await client.sendMessage(say('delay 500', {}, pushing))) as Task;

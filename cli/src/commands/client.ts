@@ -24,7 +24,8 @@ const LINK: readonly Flag[] = [
   { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
   { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
   { spec: '--no-runs', help: 'use only cells, for a relay that cannot pass chunked messages on' },
-  { spec: '--rate <n>', help: 'under cover: cells per tick (default: 1)' },
+  { spec: '--bulk <lane|runs>', help: 'where a transfer over 64 KiB goes; runs show it (default: lane under cover)' },
+  { spec: '--rate <n>', help: 'cells per tick (default: 1)' },
   { spec: '--card-keys <file>', help: "refuse an agent's card unless a key in this JWK or JWKS file signed it" },
   { spec: '--binding <uri>', help: 'the protocolBinding of the private interface in cards' },
 ];

@@ -45,8 +45,8 @@ export const proxy: Run = async (invocation) => {
 
   if (await Promise.race([stopping.then(() => true), sidecar.closed])) {
     const closing = sidecar.close();
-    if (settings.profile === 'interactive') return closing;
-    const until = settings.stayForMs ? '--stay-for is over' : 'this epoch ends';
+    const sleeps = settings.profile === 'interactive';
+    const until = sleeps ? 'the lane sleeps' : settings.stayForMs ? '--stay-for is over' : 'this epoch ends';
     console.error(`Keeping up cover until ${until}. A second signal stops at once, which shows when your work ended.`);
     await Promise.race([closing, stopSignal().then(() => sidecar.destroy())]);
   } else if (!settings.stayForMs) {

@@ -249,6 +249,8 @@ async function joinLane(socket: Socket, settings: LaneSettings, warning: (messag
       const head = (await parts.next()).value as Omit<CallReply, 'body'>;
       return { ...head, body: parts as AsyncIterable<Uint8Array> };
     },
+    // A lane that has ended says so at the call.
+    wake: () => lane.wake().catch(() => {}),
     status: () => lane.status(),
   };
 }

@@ -103,6 +103,7 @@ export class LaneKeeper {
         return (await body.next()).value;
       },
       abort,
+      wake: async () => (await link()).wake(),
       status: async () => (await link()).status(),
     };
     const command = rpcOver<LaneEvents>(socket, requests);

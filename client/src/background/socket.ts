@@ -49,6 +49,7 @@ export interface LaneRequests {
   stop(now: boolean): Promise<void>;
   /** Comes before any call. The lane runs at least until this connection closes. */
   join(settings: LaneSettings): Promise<Pick<Link, 'profile' | 'directory'>>;
+  wake(): Promise<void>;
   call(handle: number, request: Omit<CallRequest, 'signal'>): Promise<Omit<CallReply, 'body'>>;
   /** The next piece of the reply's body, or nothing at its end. */
   read(handle: number): Promise<Uint8Array | undefined>;

@@ -26,11 +26,12 @@ import {
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
+import { TacetError } from '@tacet/shared/errors';
 import type { JWK } from 'jose';
 import { type DelegatingCaller, refuseStrayHandle } from '../delegation/index.ts';
 import { keyPart } from '../ledger/index.ts';
 import type { LazyLedger } from '../ledger/lazy.ts';
-import type { CallReply } from '../link/index.ts';
+import type { Bulk, CallReply } from '../link/index.ts';
 import type { SessionSettings, Warn } from '../settings.ts';
 import { checkSignature, privateInterfaces } from './card.ts';
 import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
@@ -38,6 +39,9 @@ import type { GatewayClient } from './gateway.ts';
 import { hasNoList, listOwnTasks } from './list-tasks.ts';
 import { Names, type Owner } from './names.ts';
 import { checkUrlParts, documentOf, responsesOf } from './reply.ts';
+
+/** The caller's header that sets `bulk` for one call. It never leaves the client. */
+const BULK_HEADER = 'tacet-bulk';
 
 /** What goes with one call besides its params. */
 export interface CallOptions {
@@ -49,7 +53,7 @@ export interface CallOptions {
   onHead?(status: number, headers: Fields): void;
 }
 
-export interface AgentPolicy extends Pick<SessionSettings, 'binding' | 'keepMessageIds' | 'urlParts'> {
+export interface AgentPolicy extends Pick<SessionSettings, 'binding' | 'keepMessageIds' | 'urlParts' | 'bulk'> {
   readonly cardKeys?: readonly JWK[] | undefined;
   readonly forwardHeaders?: readonly string[] | undefined;
   readonly delegation?: DelegatingCaller | undefined;
@@ -218,6 +222,7 @@ export class PrivateAgent {
 
   #send(method: A2AMethod, params: JsonObject, ownership: Fields, options: CallOptions): Promise<CallReply> {
     const { delegation } = this.#policy;
+    const bulk = bulkIn(options.headers ?? []) ?? this.#policy.bulk;
     return this.#gateway.paid(this.name, method, options.signal, async () => {
       const signed =
         delegation && isSend(method)
@@ -235,6 +240,7 @@ export class PrivateAgent {
           requestOf(randomInt(1, 2 ** 31), method, (signed?.params as JsonObject | undefined) ?? params),
         ),
         expect: isStreaming(method) ? 'stream' : 'reply',
+        bulk,
       };
     });
   }
@@ -248,6 +254,12 @@ export class PrivateAgent {
 }
 
 const holdsAnswer = (result: Json): boolean => isObject(result) && Object.values(result).some(isObject);
+
+function bulkIn(headers: Fields): Bulk | undefined {
+  const value = headers.find(([name]) => name.toLowerCase() === BULK_HEADER)?.[1].trim();
+  if (value === undefined || value === 'lane' || value === 'runs') return value;
+  throw new TacetError('CONFIG_ERROR', `The ${BULK_HEADER} header must be "lane" or "runs".`);
+}
 
 function emptyAnswer(): RpcError {
   return a2aError('INVALID_AGENT_RESPONSE', 'The agent answered with neither a task nor a message.');

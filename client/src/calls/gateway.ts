@@ -70,6 +70,8 @@ export class GatewayClient {
         throw error;
       });
     };
+    // The token is chosen by the directory, which is old after a sleep.
+    await this.link.wake();
     for (let tries = 1; ; tries++) {
       const { directory } = this.link;
       try {

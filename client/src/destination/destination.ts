@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { concat } from '@tacet/shared/bytes';
-import { CALL_ID_BYTES, ClientCall, type ClientCallOptions, outcomeUnknown } from '@tacet/shared/call';
+import { CALL_ID_BYTES, ClientCall, type ClientCallOptions, outcomeUnknown, type Transfer } from '@tacet/shared/call';
 import type { Directory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { Lane } from '../lane/lane.ts';
@@ -16,6 +16,9 @@ export interface Progress {
   readonly done: boolean;
   readonly error?: { readonly code: TacetError['code']; readonly message: string } | undefined;
 }
+
+/** A call's transfer, with what the lane can carry in that direction for all its calls together. */
+export type OpenTransfer = Transfer & { readonly handle: number; readonly bytesPerSecond: number };
 
 export interface DestinationEvents {
   directory(directory: Directory): void;
@@ -62,7 +65,9 @@ export class Destination {
     if (this.#calls.size >= lane.maxCalls) {
       throw new TacetError('TOO_MANY_CALLS', `A client keeps at most ${lane.maxCalls} calls open to one gateway.`);
     }
-    const call = new ClientCall({ ...options, id: randomBytes(CALL_ID_BYTES) });
+    // A gateway that requires `cover` takes no runs.
+    const bulk = options.bulk && this.keys.directory.minProfile !== 'cover';
+    const call = new ClientCall({ ...options, bulk, id: randomBytes(CALL_ID_BYTES) });
     this.#calls.set(handle, call);
     lane.add(call);
   }
@@ -79,7 +84,6 @@ export class Destination {
       if (unread.length > 0) this.#unread.set(call, unread);
       if (outcome) this.#calls.delete(handle);
       if (outcome || parts.length > 0) {
-        this.#lane?.wake();
         const error = outcome?.error && { code: outcome.error.code, message: outcome.error.message };
         return { bytes: concat(parts), done: outcome !== undefined, error };
       }
@@ -89,10 +93,17 @@ export class Destination {
     }
   }
 
+  /** The open calls that have bytes left to move. */
+  transfers(): OpenTransfer[] {
+    const speed = this.#lane?.bytesPerSecond;
+    return [...this.#calls]
+      .filter(([, { outcome, transfer }]) => !outcome && transfer.done < transfer.total)
+      .map(([handle, { transfer }]) => ({ ...transfer, handle, bytesPerSecond: speed?.[transfer.direction] ?? 0 }));
+  }
+
   abort(handle: number): void {
     this.#calls.get(handle)?.abort(aborted());
     this.#calls.delete(handle);
-    this.#lane?.wake();
   }
 
   /** Fails the open calls, and any that follow. Cover goes on. */

@@ -28,6 +28,9 @@ const STALE_KEY_MS = { fetched: 120_000, file: 10_000 };
 /** With the wait for the keys, this must stay under the three minutes for which a gateway keeps silent calls. */
 const MAX_REDRAW_MS = 60_000;
 
+/** After a sleep the lease is over, so a call is waiting. Refreshes are tried this often, and calls give up this soon. */
+const WAKING = { retryMs: 500, patienceMs: 10_000 };
+
 /** How long refreshes may fail before the waiting calls give up, where it is not a minute. */
 const PATIENCE_MS: Record<string, number> = {
   DIRECTORY_CONTRADICTION: 0,
@@ -57,7 +60,8 @@ export interface KeeperEvents {
 
 /**
  * Fetches the gateway's directory for a `ClientRule`, and remembers it. It refreshes by the clock and on the outer key
- * error, and never because of a call.
+ * error, and never because of a call. While its lane sleeps it fetches nothing: its lease runs out, and it is judged
+ * on waking as after a restart.
  */
 export class DirectoryKeeper implements LaneKeys {
   readonly #options: DirectoryOptions;
@@ -70,7 +74,11 @@ export class DirectoryKeeper implements LaneKeys {
   #saved = '';
   #refreshTimer: NodeJS.Timeout | undefined;
   #settleTimer: NodeJS.Timeout | undefined;
-  #refreshing = false;
+  #refreshAt = 0;
+  #refreshing: Promise<void> | undefined;
+  #paused = false;
+  /** Whether every refresh since the last sleep has failed. */
+  #waking = false;
   #failingSince: number | undefined;
   #refused: { readonly keyConfig: string; readonly since: number; at: number; hintAt: number } | undefined;
   #hintAt = 0;
@@ -138,6 +146,21 @@ export class DirectoryKeeper implements LaneKeys {
     this.#schedule(Math.min(SETTLE_MS, this.#interval));
   }
 
+  pause(): void {
+    this.#paused = true;
+    this.#failingSince = undefined;
+    clearTimeout(this.#refreshTimer);
+  }
+
+  async resume(): Promise<void> {
+    const now = Date.now();
+    const leased = this.#rule.mayCall(now);
+    this.#paused = false;
+    if (leased) return this.#schedule(Math.min(this.#refreshAt - now, this.#interval));
+    this.#waking = true;
+    await this.#refreshNow();
+  }
+
   close(): void {
     this.#closed = true;
     clearTimeout(this.#refreshTimer);
@@ -161,15 +184,22 @@ export class DirectoryKeeper implements LaneKeys {
   #schedule(delayMs: number): void {
     if (this.#closed || this.#refreshing) return;
     clearTimeout(this.#refreshTimer);
-    this.#refreshTimer = setTimeout(async () => {
-      this.#refreshing = true;
-      const fault = await this.#refresh().catch((error: TacetError) => error);
-      this.#refreshing = false;
-      if (this.#closed) return;
-      if (fault) this.#failed(fault);
-      else this.#failingSince = undefined;
-      this.#schedule(fault ? this.#interval / 2 : this.#interval);
-    }, delayMs).unref();
+    this.#refreshAt = Date.now() + delayMs;
+    if (!this.#paused) this.#refreshTimer = setTimeout(() => this.#refreshNow(), Math.max(0, delayMs)).unref();
+  }
+
+  #refreshNow(): Promise<void> {
+    clearTimeout(this.#refreshTimer);
+    this.#refreshing ??= this.#refresh()
+      .catch((error: TacetError) => error)
+      .then((fault) => {
+        this.#refreshing = undefined;
+        if (this.#closed) return;
+        if (fault) this.#failed(fault);
+        else [this.#failingSince, this.#waking] = [undefined, false];
+        this.#schedule(this.#waking ? WAKING.retryMs : fault ? this.#interval / 2 : this.#interval);
+      });
+    return this.#refreshing;
   }
 
   /** Calls go on while the lease lasts, then wait a while for a refresh that works. */
@@ -177,8 +207,10 @@ export class DirectoryKeeper implements LaneKeys {
     const now = performance.now();
     if (this.#failingSince === undefined) this.#events.warn(`Cannot refresh the gateway's directory. ${fault.message}`);
     this.#failingSince ??= now;
-    const patienceMs = PATIENCE_MS[fault.code] ?? 60_000;
-    if (now - this.#failingSince >= patienceMs) this.#events.stalled(fault);
+    const patienceMs = PATIENCE_MS[fault.code] ?? (this.#waking ? WAKING.patienceMs : 60_000);
+    if (now - this.#failingSince < patienceMs) return;
+    this.#waking = false;
+    this.#events.stalled(fault);
   }
 
   #recall(): void {

@@ -24,6 +24,10 @@ export interface LaneKeys {
   mayCall(now: number): boolean;
   /** True while cells are kept for draws, just after a retirement. */
   isRedrawing(now: number): boolean;
+  /** Sends nothing more until `resume`. */
+  pause(): void;
+  /** Resolves once the keys are fresh enough to call under, or one try to make them so has failed. */
+  resume(): Promise<void>;
   /** Hears how each exchange ended, whether it held a call or cover. */
   report(key: ClientKey, fault: TacetError | undefined): void;
 }
@@ -101,7 +105,6 @@ export class Carrier {
           const reply = decodeReplyFrame(decodeRunChunk('down', chunk, count++ === 0));
           if (reply) flight.deliver(reply, this.#now());
         }
-        this.#onReply();
       }
       opener.end();
     } catch (error) {

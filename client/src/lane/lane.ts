@@ -1,16 +1,14 @@
 import { block, TIMER_SLACK_MS } from '@tacet/runtime/clock';
-import type { ClientCall } from '@tacet/shared/call';
+import type { Capacity, ClientCall } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
-import { CoverPacer, InteractivePacer, type Pacer, secureRandom } from '@tacet/shared/pacing';
+import { capacityOf, Pacer, secureRandom } from '@tacet/shared/pacing';
 import type { Lifecycle } from '../lifecycle.ts';
 import { Carrier, type LaneKeys } from './carrier.ts';
 import type { Relays } from './relay.ts';
 
-const MAX_CALLS = { cover: 256, interactive: 4096 };
-/** Under `cover`, open calls are limited to the cells sent in this time, so that each gets a cell before the gateway forgets it. */
+const MAX_CALLS = 256;
+/** Open calls are limited to the cells sent in this time, so that each gets a cell before the gateway forgets it. */
 const ROUND_MS = 50_000;
-/** How long a closing `interactive` lane goes on telling the gateway which calls are over. */
-const GOODBYE_MS = 1000;
 
 let clockOffset = performance.timeOrigin;
 
@@ -21,14 +19,15 @@ function now(): number {
 }
 
 export interface LaneOptions {
+  /** Under `interactive` the lane sleeps between calls. */
   readonly profile: 'cover' | 'interactive';
-  /** Under `cover`: cells per tick. */
+  /** Cells per tick. */
   readonly rate?: number;
   /** Under `cover`: a fixed lifetime, rounded up to whole epochs. */
   readonly stayForMs?: number;
-  /** Under `cover`: 60 s unless set. */
+  /** 60 s unless set. */
   readonly epochMs?: number;
-  /** Under `interactive`: false keeps to cells, for a relay that cannot pass chunked messages on. */
+  /** False keeps to cells, for a relay that cannot pass chunked messages on. */
   readonly runs?: boolean;
 }
 
@@ -36,6 +35,8 @@ export interface LaneStatus {
   readonly profile: LaneOptions['profile'];
   readonly relay: string;
   readonly startedAt: number;
+  /** Whether it is sending nothing, which is only ever so under `interactive`. */
+  readonly asleep: boolean;
   readonly cellsSent: number;
   readonly cellsLost: number;
   readonly openCalls: number;
@@ -45,6 +46,8 @@ export interface LaneStatus {
 export class Lane implements Lifecycle {
   readonly profile: LaneOptions['profile'];
   readonly closed: Promise<void>;
+  /** Called when it wakes, and when it has fallen asleep. */
+  onSleep: (asleep: boolean) => void = () => {};
   readonly #relays: Relays;
   readonly #keys: LaneKeys;
   readonly #rate: number;
@@ -55,9 +58,11 @@ export class Lane implements Lifecycle {
   readonly #closing = new AbortController();
   readonly #stopping = new AbortController();
   #timer: NodeJS.Timeout | undefined;
-  #timerAt: number | undefined;
+  /** Settles once cells are going. Unset while the lane sleeps. */
+  #woken: Promise<void> | undefined = Promise.resolve();
+  #renewing = false;
 
-  /** Starts at once. With a thread of its own it may block, to send at the very instant that the pacer picked. */
+  /** Under `cover` it starts at once. With a thread of its own it may block, to send at the very instant that the pacer picked. */
   constructor(relays: Relays, keys: LaneKeys, options: LaneOptions, ownThread: boolean) {
     const { profile, rate, epochMs, stayForMs, runs } = options;
     this.profile = profile;
@@ -65,15 +70,22 @@ export class Lane implements Lifecycle {
     this.#keys = keys;
     this.#rate = rate ?? 1;
     this.#ownThread = ownThread;
-    this.#carrier = new Carrier(relays, keys, now, () => this.wake());
+    this.#carrier = new Carrier(relays, keys, now, () => this.#rest());
     const shapeAt = (at: number): CellShape => keys.at(at).cell;
     const mayCall = (at: number): boolean => keys.mayCall(at);
     const drawsOnly = (at: number): boolean => keys.isRedrawing(at);
     const runsAllowed = (): boolean => runs !== false && !this.#carrier.runsRefused;
-    this.#pacer =
-      profile === 'cover'
-        ? new CoverPacer({ now: now(), shapeAt, schedule: secureRandom, mayCall, drawsOnly, rate, epochMs, stayForMs })
-        : new InteractivePacer({ shapeAt, mayCall, runsAllowed });
+    const sleeps = profile === 'interactive';
+    const settings = { sleeps, rate, epochMs, stayForMs };
+    this.#pacer = new Pacer({
+      now: now(),
+      schedule: secureRandom,
+      shapeAt,
+      mayCall,
+      drawsOnly,
+      runsAllowed,
+      ...settings,
+    });
     this.closed = new Promise((resolve) => this.stopping.addEventListener('abort', resolve)).then(() => {
       this.#carrier.cutRuns();
       return relays.destroy();
@@ -92,39 +104,62 @@ export class Lane implements Lifecycle {
   }
 
   get maxCalls(): number {
-    if (this.profile === 'interactive') return MAX_CALLS.interactive;
-    return Math.min(MAX_CALLS.cover, Math.floor((ROUND_MS * this.#rate) / this.#keys.at(now()).cell.tickMs));
+    return Math.min(MAX_CALLS, Math.floor((ROUND_MS * this.#rate) / this.#keys.at(now()).cell.tickMs));
+  }
+
+  /** What the lane carries each way, for all its calls together. */
+  get bytesPerSecond(): Capacity {
+    const { cell } = this.#keys.at(now());
+    const { up, down } = capacityOf(cell);
+    const cells = (1000 * this.#rate) / cell.tickMs;
+    return { up: up * cells, down: down * cells };
   }
 
   add(call: ClientCall): void {
     this.#pacer.add(call);
-    this.wake();
+    void this.wake();
   }
 
-  /** Says that a call may have something to send. Under `cover` nothing that happens to a call touches the timer. */
-  wake(): void {
-    if (this.profile === 'interactive' || this.#pacer.stopped) this.#setTimer();
+  /**
+   * Keeps the lane awake for this epoch. If it sleeps, it first renews its keys, since a cell under old ones would show
+   * how long it had slept. If not, nothing that happens to a call touches the timer.
+   */
+  wake(): Promise<void> {
+    if (this.closing.aborted) return Promise.resolve();
+    if (!this.#woken) this.onSleep(false);
+    else if (this.#renewing) return this.#woken;
+    else if (!this.#pacer.asleep) {
+      this.#pacer.wake(now());
+      return this.#woken;
+    }
+    this.#renewing = true;
+    this.#woken = this.#keys.resume().then(() => {
+      this.#renewing = false;
+      this.#pacer.wake(now());
+      this.#setTimer();
+    });
+    return this.#woken;
   }
 
   status(): LaneStatus {
     const { cellsSent, cellsLost } = this.#carrier;
     const { openCalls } = this.#pacer;
+    const asleep = !this.#woken;
     const relay = this.#relays.current.url.href;
-    return { profile: this.profile, relay, startedAt: this.#startedAt, cellsSent, cellsLost, openCalls };
+    return { profile: this.profile, relay, startedAt: this.#startedAt, asleep, cellsSent, cellsLost, openCalls };
   }
 
+  /** Stops when this epoch is over, or at once if the lane sleeps. */
   close(): Promise<void> {
     if (this.stopping.aborted) return this.closed;
     this.#closing.abort();
     this.#pacer.close(now());
-    if (this.profile === 'interactive') setTimeout(() => void this.destroy(), GOODBYE_MS).unref();
-    this.#setTimer();
+    this.#rest();
     return this.closed;
   }
 
   destroy(): Promise<void> {
     clearTimeout(this.#timer);
-    // First, so that the calls which `closing` fails cannot set the timer again.
     this.#stopping.abort();
     this.#closing.abort();
     return this.closed;
@@ -132,22 +167,32 @@ export class Lane implements Lifecycle {
 
   #setTimer(): void {
     if (this.stopping.aborted) return;
-    if (this.#pacer.stopped && (this.profile === 'interactive' || this.#carrier.idle)) {
-      void this.destroy();
+    const at = this.#pacer.nextAt(now());
+    if (at === undefined) {
+      this.#rest();
       return;
     }
-    const at = this.#pacer.nextAt(now());
-    if (at === this.#timerAt) return;
-    clearTimeout(this.#timer);
-    this.#timerAt = at;
-    if (at === undefined) return;
     // Early enough to make and seal the cell before its instant.
     const leadMs = this.#ownThread ? 2 * TIMER_SLACK_MS : 0;
     this.#timer = setTimeout(() => this.#fire(at), Math.max(0, at - now() - leadMs));
   }
 
+  /** Once the last cell has been answered, stops the lane or lets it sleep. */
+  #rest(): void {
+    if (this.stopping.aborted || !this.#carrier.idle) return;
+    if (this.#pacer.stopped) void this.destroy();
+    else if (this.#pacer.asleep && this.#woken && !this.#renewing) this.#sleep();
+  }
+
+  #sleep(): void {
+    this.#woken = undefined;
+    this.#carrier.cutRuns();
+    this.#keys.pause();
+    this.#relays.disconnect();
+    this.onSleep(true);
+  }
+
   #fire(at: number): void {
-    this.#timerAt = undefined;
     const time = Math.max(at, now());
     const sends = this.#pacer.fire(time).map((emission) => this.#carrier.prepare(emission, time));
     if (this.#ownThread) block(Math.min(at - now(), 4 * TIMER_SLACK_MS));

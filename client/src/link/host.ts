@@ -10,6 +10,7 @@ export interface HostOptions extends RelayOptions, DirectoryOptions, Omit<LaneOp
 }
 
 export interface HostEvents extends DestinationEvents {
+  asleep(asleep: boolean): void;
   stopped(): void;
 }
 
@@ -19,7 +20,9 @@ type Async<T> = {
 
 /** A lane and a destination as a link reaches them. Only plain data passes, so they may be on another thread. */
 export interface LinkHost
-  extends Async<Pick<Destination, 'open' | 'read' | 'abort'> & Pick<Lane, 'status' | 'close' | 'destroy'>> {
+  extends Async<
+    Pick<Destination, 'open' | 'read' | 'transfers' | 'abort'> & Pick<Lane, 'wake' | 'status' | 'close' | 'destroy'>
+  > {
   /** Comes before all else. Fetches the directory, and starts a lane under its keys. */
   start(options: HostOptions): Promise<{ profile: Lane['profile']; directory: Directory }>;
 }
@@ -38,6 +41,8 @@ export function hostLink(events: HostEvents, ownThread: boolean): LinkHost {
         if (required && options.profile === 'interactive') throw needsCover();
         const profile = required || options.profile === 'cover' ? 'cover' : 'interactive';
         lane = new Lane(relays, keys, { ...options, profile }, ownThread);
+        lane.onSleep = events.asleep;
+        events.asleep(profile === 'interactive');
         destination.use(lane);
         void lane.closed.then(events.stopped);
         return { profile, directory: keys.directory };
@@ -49,7 +54,9 @@ export function hostLink(events: HostEvents, ownThread: boolean): LinkHost {
     },
     open: async (handle, call) => destination.open(handle, call),
     read: (handle) => destination.read(handle),
+    transfers: async () => destination.transfers(),
     abort: async (handle) => destination.abort(handle),
+    wake: () => lane.wake(),
     status: async () => lane.status(),
     close: () => lane.close(),
     destroy: () => lane.destroy(),

@@ -5,6 +5,7 @@ import { type HostEvents, hostLink } from './host.ts';
 const events: HostEvents = {
   directory: (directory) => void parent.directory.asEvent(directory),
   warning: (message) => void parent.warning.asEvent(message),
+  asleep: (asleep) => void parent.asleep.asEvent(asleep),
   stopped: () => void parent.stopped.asEvent(),
 };
 const parent = connectRpc<HostEvents>(channelOf(parentPort as MessagePort), hostLink(events, true));

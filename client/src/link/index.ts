@@ -13,7 +13,12 @@ import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { compressRequest } from './compress.ts';
 import { type HostEvents, type HostOptions, hostLink, type LinkHost } from './host.ts';
 
+/** Where a transfer too large for the lane goes. Runs are fast, and show when it moved and roughly how large it was. */
+export type Bulk = 'lane' | 'runs';
+
 export interface LinkOptions extends HostOptions {
+  /** By default `runs` under `interactive`, and `lane` under `cover`. */
+  readonly bulk?: Bulk | undefined;
   readonly onWarning?: (message: string) => void;
 }
 
@@ -29,8 +34,10 @@ export interface CallRequest {
   readonly body?: Uint8Array;
   /** How the reply is fetched. A `mailbox` is polled rarely; a `tunnel` is refused under `cover`. */
   readonly expect?: 'reply' | 'stream' | 'mailbox' | 'tunnel';
-  /** For a draw that someone is waiting for: under `cover` it may also take lane cells that no call wants. */
+  /** For a draw that someone is waiting for: it may also take lane cells that no call wants. */
   readonly urgent?: boolean;
+  /** In place of the link's. */
+  readonly bulk?: Bulk | undefined;
   readonly signal?: AbortSignal;
 }
 
@@ -48,41 +55,56 @@ export interface Link extends Lifecycle {
   readonly directory: Directory;
   /** Calls `listener` after each change of the directory, until the returned function is called. */
   onDirectory(listener: (directory: Directory) => void): () => void;
+  /** Wakes a lane that sleeps, and resolves once `directory` is current. A call wakes it too. */
+  wake(): Promise<void>;
   call(request: CallRequest): Promise<CallReply>;
   status(): Promise<LaneStatus>;
 }
 
 /**
- * Opens a link. Under `cover` the lane gets a thread of its own: on the caller's, every large message that the
+ * Opens a link. The lane gets a thread of its own: on the caller's, every large message that the
  * program parsed would delay a cell, and so show.
  */
-export async function openLink(options: LinkOptions): Promise<Link> {
-  if (options.profile === 'cover') return link(options, inThread);
-  try {
-    return await openLocalLink({ ...options, profile: 'interactive' });
-  } catch (error) {
-    if (options.profile !== 'auto' || (error as TacetError).code !== 'PROFILE_REFUSED') throw error;
-    return link({ ...options, profile: 'cover' }, inThread);
-  }
+export function openLink(options: LinkOptions): Promise<Link> {
+  return link(options, inThread);
 }
 
-/** A link whose lane runs on the calling thread. For `cover`, that suits only load that has nothing to hide. */
+/** A link whose lane runs on the calling thread. That suits only load that has nothing to hide. */
 export function openLocalLink(options: LinkOptions): Promise<Link> {
-  return link(options, (events) => ({ host: hostLink(events, false), release: () => {} }));
+  return link(options, (events) => ({ host: hostLink({ ...events, asleep: () => {} }, false), release: () => {} }));
 }
 
-type StartHost = (events: HostEvents) => { readonly host: LinkHost; release(): unknown };
+type StartHost = (events: Omit<HostEvents, 'asleep'>) => { readonly host: LinkHost; release(): unknown };
 
 const inThread: StartHost = (events) => {
   const entry = workerUrl('./host.worker', import.meta.url);
   const worker = new Worker(entry, { execArgv: workerArguments(entry) });
+  // The thread keeps the program running only while the lane is awake or an answer is awaited.
+  let [asleep, awaited] = [false, 0];
+  const hold = (): void => (asleep && awaited === 0 ? worker.unref() : worker.ref());
+  const held =
+    <A extends unknown[], R>(ask: (...args: A) => Promise<R>) =>
+    (...args: A): Promise<R> => {
+      awaited++;
+      hold();
+      return ask(...args).finally(() => {
+        awaited--;
+        hold();
+      });
+    };
   const handedOver: ArrayBuffer[] = [];
   const remote = connectRpc<LinkHost>(
     {
       post: (message) => worker.postMessage(message, handedOver.splice(0)),
       listen: (listener) => worker.on('message', listener),
     },
-    events,
+    {
+      ...events,
+      asleep(value: boolean): void {
+        asleep = value;
+        hold();
+      },
+    },
   );
   // Handed over whole: copying a large request on the lane's thread would delay a cell.
   const open: LinkHost['open'] = (handle, call) => {
@@ -95,11 +117,13 @@ const inThread: StartHost = (events) => {
     remote.$close(linkClosed());
     events.stopped();
   });
-  const { start, read, abort, status, close, destroy } = remote;
-  return { host: { start, open, read, abort, status, close, destroy }, release: () => worker.terminate() };
+  const host = new Proxy(remote, {
+    get: (_, name: keyof LinkHost) => held((name === 'open' ? open : remote[name]) as () => Promise<unknown>),
+  });
+  return { host, release: () => worker.terminate() };
 };
 
-async function link({ onWarning, ...options }: LinkOptions, startHost: StartHost): Promise<Link> {
+async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: StartHost): Promise<Link> {
   if (options.relays.length === 0) throw new TacetError('CONFIG_ERROR', 'A link needs at least one relay.');
   const listeners = new Set<(directory: Directory) => void>();
   let directory: Directory;
@@ -125,6 +149,7 @@ async function link({ onWarning, ...options }: LinkOptions, startHost: StartHost
   });
   directory = started.directory;
   let status = await host.status();
+  const usual = bulk ?? (started.profile === 'cover' ? 'lane' : 'runs');
 
   return {
     ...lifecycle,
@@ -136,7 +161,12 @@ async function link({ onWarning, ...options }: LinkOptions, startHost: StartHost
       listeners.add(listener);
       return () => listeners.delete(listener);
     },
-    call: (request) => (stopped ? Promise.reject(linkClosed()) : makeCall(host, handles++, request, directory.codings)),
+    // A link that has stopped says so at the call.
+    wake: async () => (started.profile === 'cover' ? undefined : host.wake().catch(() => {})),
+    call: (request) =>
+      stopped
+        ? Promise.reject(linkClosed())
+        : makeCall(host, handles++, { ...request, bulk: request.bulk ?? usual }, directory.codings),
     status: async () => {
       status = await host.status().catch(() => ({ ...status, openCalls: 0 }));
       return status;
@@ -185,6 +215,7 @@ export async function makeCall(
     request,
     expect,
     urgent: call.urgent,
+    bulk: call.bulk === 'runs',
   });
 
   const parts = inflated(readResponse(host, handle, signal), signal);

@@ -13,7 +13,7 @@ import { Inbox } from '../push/inbox.ts';
 import { CallerMailboxes } from '../push/mailboxes.ts';
 import { type AgentSettings, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
 import { type Balance, openWallet, type Wallet } from '../tokens/index.ts';
-import { accountFor, type GatewayPlan, planGateways } from './plan.ts';
+import { accountFor, checkProfile, type GatewayPlan, planGateways } from './plan.ts';
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
@@ -87,8 +87,8 @@ export class JsonSession implements Lifecycle {
     const session = new JsonSession(settings);
     const onWarning = session.#warn;
     const plans = planGateways(agents, settings);
-    if (settings.profile === 'interactive' && (settings.rate ?? settings.stayForMs) !== undefined) {
-      onWarning('--rate and --stay-for have no effect under interactive.');
+    if (settings.profile === 'interactive' && settings.stayForMs !== undefined) {
+      onWarning('--stay-for has no effect under interactive.');
     }
     const common = await policyOf(settings);
     const policies = new Map<string, AgentPolicy>();
@@ -100,7 +100,11 @@ export class JsonSession implements Lifecycle {
     const until = Date.now() + (settings.profile === 'interactive' ? Infinity : (settings.stayForMs ?? Infinity));
     for (const plan of plans) {
       const { key } = plan;
-      session.#add(key, (name) => policies.get(`${key} ${name}`) ?? common, {
+      const policyFor = (name: string): AgentPolicy => {
+        checkProfile(name, plan.agents.get(name), plan.own, settings);
+        return policies.get(`${key} ${name}`) ?? common;
+      };
+      session.#add(key, policyFor, {
         async openLink(): Promise<Link> {
           const link = await (mode.openLink ?? openLink)({ ...linkOptions(plan, settings, until), onWarning });
           needsTokens.set(key, link.directory.tokens === 'required');
@@ -229,7 +233,15 @@ export class JsonSession implements Lifecycle {
           return { gatewayKey, ...(await link.status()), tokens: await wallet.balance() };
         }
         const profile = this.#settings.profile === 'cover' ? 'cover' : 'interactive';
-        const idle = { profile, relay: '', startedAt: Date.now(), cellsSent: 0, cellsLost: 0, openCalls: 0 } as const;
+        const idle = {
+          profile,
+          relay: '',
+          startedAt: Date.now(),
+          asleep: true,
+          cellsSent: 0,
+          cellsLost: 0,
+          openCalls: 0,
+        } as const;
         return { gatewayKey, ...idle, tokens: [], fault: messageOf(client.fault) };
       }),
     );
@@ -255,16 +267,16 @@ export class JsonSession implements Lifecycle {
 }
 
 async function policyOf(settings: SessionSettings): Promise<AgentPolicy> {
-  const { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts } = settings;
+  const { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk } = settings;
   const delegation = settings.delegation && (await openDelegation(settings.delegation));
-  return { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, delegation };
+  return { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, delegation };
 }
 
 function linkOptions({ key, relays, own }: GatewayPlan, settings: SessionSettings, until: number): LinkOptions {
-  const { profile, data, epochMs, insecureHttp } = settings;
+  const { data, epochMs, insecureHttp, bulk } = settings;
   // A link that opens late stays for what is left.
   const stayForMs = Number.isFinite(until) ? Math.max(1, until - Date.now()) : undefined;
-  const { directory, ca, rate, runs } = { ...settings, ...own };
-  const shaping = { profile, rate, stayForMs, epochMs, runs };
+  const { profile = settings.profile, directory, ca, rate, runs } = { ...settings, ...own };
+  const shaping = { profile, rate, stayForMs, epochMs, runs, bulk };
   return { relays, gatewayKey: key, ...shaping, directory, data, ca, insecureHttp };
 }

@@ -18,9 +18,6 @@ const AGENT_KEYS = Object.keys(agentShape) as (keyof typeof agentShape)[];
 
 /** Groups agents by gateway. */
 export function planGateways(agents: readonly AgentSettings[], settings: SessionSettings): GatewayPlan[] {
-  if (settings.tunnel && settings.profile === 'cover') {
-    throw new TacetError('CONFIG_ERROR', `${TUNNEL_UNDER_COVER} Add --profile interactive, or drop --tunnel.`);
-  }
   const plans = new Map<string, GatewayPlan>();
   for (const entry of agents) {
     const addresses = [entry.address].flat().map(parseAddress);
@@ -52,7 +49,35 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
       plan.agents.set(agent, { ...earlier, ...(Object.fromEntries(given) as AgentSettings) });
     }
   }
+  for (const plan of plans.values()) checkShaping(plan, settings);
   return [...plans.values()];
+}
+
+function checkShaping({ own, agents }: GatewayPlan, settings: SessionSettings): void {
+  if (settings.tunnel && (own.profile ?? settings.profile) === 'cover') {
+    throw new TacetError('CONFIG_ERROR', `${TUNNEL_UNDER_COVER} Add --profile interactive, or drop --tunnel.`);
+  }
+  for (const [name, agent] of agents) {
+    checkProfile(name, agent, own, settings);
+    if ((agent.bulk ?? settings.bulk) === 'runs' && (own.runs ?? settings.runs) === false) {
+      throw new TacetError('CONFIG_ERROR', '--bulk runs needs runs, which --no-runs rules out. Drop one of them.');
+    }
+  }
+}
+
+/** Refuses an agent that is meant to be under `cover`, but whose gateway's lane another agent has set to sleep. */
+export function checkProfile(
+  name: string,
+  agent: AgentSettings | undefined,
+  gateway: GatewaySettings,
+  settings: SessionSettings,
+): void {
+  if (gateway.profile !== 'interactive' || (agent?.profile ?? settings.profile) !== 'cover') return;
+  throw new TacetError(
+    'CONFIG_ERROR',
+    `Agents of one gateway share one lane, so another's "profile: interactive" would show when ${name || 'it'} is called. ` +
+      'Set it for each of them, or use "bulk: runs" in its place.',
+  );
 }
 
 /**

@@ -53,13 +53,18 @@ export class DrawSchedule {
   callsWaitUntil = 0;
   readonly #random: Random;
   #draws: PlannedDraw[] = [];
+  /**
+   * The draw for the first period that is not yet published, and when to look for that period. A client whose lane
+   * sleeps would otherwise hear of it only when it calls, and its draw would follow that call.
+   */
+  #ahead: { readonly start: number; readonly at: number; readonly windowMs: number; lookAt: number } | undefined;
 
   constructor(random: Random) {
     this.#random = random;
   }
 
   get nextAt(): number {
-    return Math.min(...this.#draws.map(({ at }) => at));
+    return Math.min(this.#ahead?.lookAt ?? Number.POSITIVE_INFINITY, ...this.#draws.map(({ at }) => at));
   }
 
   /** Takes in the published voucher periods. One that has begun is drawn for soon, in case an earlier run did not. */
@@ -72,6 +77,7 @@ export class DrawSchedule {
         const planned = known.find((draw) => draw.period.start === start && draw.period.generation === generation);
         if (planned) return planned;
         const replaces = start <= now && known.some((draw) => draw.period.generation < generation);
+        if (start === this.#ahead?.start && now < start) return { period, at: this.#ahead.at, failures: 0, replaces };
         if (replaces) this.callsWaitUntil = now + REDRAW_TICKS * tickMs;
         const lateMs = Math.min(WINDOW_TICKS * tickMs * 16, (period.end - now) / 8);
         const windowMs = replaces
@@ -81,6 +87,19 @@ export class DrawSchedule {
             : Math.min(HOUR_MS, (start - now) / 2);
         return { period, at: now + this.#random() * windowMs, failures: 0, replaces };
       });
+    const last = periods.at(-1);
+    if (!last || last.end === this.#ahead?.start) return;
+    const windowMs = Math.min(HOUR_MS, (last.end - last.start) / 2);
+    const at = Math.max(now, last.start) + this.#random() * windowMs;
+    this.#ahead = { start: last.end, at, windowMs, lookAt: at };
+  }
+
+  /** Whether it is time to fetch the directory, for a period that should be in it by now. */
+  looks(now: number): boolean {
+    const ahead = this.#ahead;
+    if (!ahead || now < ahead.lookAt) return false;
+    ahead.lookAt = now + ((0.5 + this.#random()) * ahead.windowMs) / 4;
+    return true;
   }
 
   /** The draws whose time has come. None comes again unless it has `failed`. */

@@ -121,6 +121,7 @@ export class Upkeep {
 
   async #onTime(): Promise<void> {
     const now = this.#options.timing.now();
+    if (this.#draws.looks(now)) void this.#options.link.wake();
     const work = [
       ...this.#draws.due(now).map((draw) => this.run(() => this.#draw(draw))),
       ...this.#changes.due(now).map(({ stock, value }) => this.run(() => this.#change(stock, value))),

@@ -11,7 +11,7 @@ let link: Link;
 serveThread<Bystander>({
   async open(address): Promise<void> {
     const { relay, gatewayKey } = parseAddress(address);
-    link = await openLink({ relays: [relay], gatewayKey, profile: 'interactive' });
+    link = await openLink({ relays: [relay], gatewayKey, profile: 'interactive', rate: 3 });
   },
   async time(order, credential): Promise<number> {
     const began = performance.now();

@@ -129,10 +129,10 @@ export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers>
   }
 
   const [runs, cells, cover, delegated, raw] = await Promise.all([
-    open(addresses.plain, { profile: 'interactive' }),
-    open(addresses.plain, { profile: 'interactive', runs: false }),
+    open(addresses.plain, { profile: 'interactive', rate: 3 }),
+    open(addresses.plain, { profile: 'interactive', rate: 3, runs: false }),
     open(addresses.plain, { profile: 'cover', rate: 3 }),
-    open(addresses.guarded, { profile: 'interactive', delegation }),
+    open(addresses.guarded, { profile: 'interactive', rate: 3, delegation }),
     openRawCaller(join(rig.dir, randomUUID()), fleet, rig),
   ]);
   const spender = doubleSpender(raw, ordered);

@@ -49,7 +49,7 @@ export interface RawCaller {
 export async function openRawCaller(data: string, { addresses, account }: DrillFleet, rig: Rig): Promise<RawCaller> {
   const { relay, gatewayKey } = parseAddress(addresses.plain);
   const open = async (profile: 'cover' | 'interactive'): Promise<Link> => {
-    const link = await openLink({ relays: [relay], gatewayKey, profile });
+    const link = await openLink({ relays: [relay], gatewayKey, profile, rate: profile === 'cover' ? 1 : 3 });
     rig.defer(() => link.destroy());
     return link;
   };

@@ -28,8 +28,19 @@ export interface ClientCallOptions extends Pick<Opening, 'agent' | 'operation' |
   readonly id: Uint8Array;
   readonly request: Uint8Array;
   readonly expect?: Expectation | undefined;
-  /** For a draw that someone is waiting for: under `cover` it may also take lane cells that no call wants. */
+  /** For a draw that someone is waiting for: it may also take lane cells that no call wants. */
   readonly urgent?: boolean | undefined;
+  /** Lets a request or reply of over `RUN_THRESHOLD` bytes leave the lane for runs, which show that transfer. */
+  readonly bulk?: boolean | undefined;
+}
+
+/** How far a call's request has come, or after that its reply. */
+export interface Transfer {
+  readonly direction: 'up' | 'down';
+  readonly done: number;
+  /** Going down, all that the gateway has written so far, so it grows with a stream. */
+  readonly total: number;
+  readonly inRun: boolean;
 }
 
 /** Frames on their way in one cell or run. The carrier reports what came back, then that nothing more will. */
@@ -56,9 +67,13 @@ interface Pending {
   answered: boolean;
 }
 
+/** Ten seconds of a lane or so, and far above ordinary messages, whose sizes would tell workflows apart. */
+export const RUN_THRESHOLD = 64 * 1024;
+/** The pause after a run that brought nothing, so that a dead relay is not hammered. */
+const RUN_PAUSE_MS = 250;
 const CLOSE_ATTEMPTS = 3;
 /**
- * Under `cover`, bytes are acknowledged only this long after the cell that fetched them was sent. Acknowledging on
+ * In cells, bytes are acknowledged only this long after the cell that fetched them was sent. Acknowledging on
  * arrival would let the gateway measure this client's round trip, and join its calls by it.
  */
 const ACK_LAG_MS = 1000;
@@ -71,13 +86,18 @@ export class ClientCall {
   readonly urgent: boolean;
   /** Called when there is something new to read, or the call has an outcome. */
   onProgress: () => void = () => {};
-  lastSentAt = Number.NEGATIVE_INFINITY;
   /** When bytes last moved either way. */
   activeAt = Number.NEGATIVE_INFINITY;
   /** Whether the gateway last said that it had more bytes waiting. */
   backlog = false;
 
   readonly #target: Pick<ClientCallOptions, 'id' | 'agent' | 'operation' | 'credential'>;
+  readonly #bulk: boolean;
+  #running = false;
+  #runFailedAt = Number.NEGATIVE_INFINITY;
+  /** How much of the reply the gateway is known to have written, and how much of that is to come in runs. */
+  #written = 0;
+  #runsUntil = 0;
   #request: Uint8Array;
   readonly #up: Upload;
   readonly #down = new Download();
@@ -98,7 +118,8 @@ export class ClientCall {
   #closeAttempts = CLOSE_ATTEMPTS;
   #aborted = false;
 
-  constructor({ request, expect, urgent = false, ...target }: ClientCallOptions) {
+  constructor({ request, expect, urgent = false, bulk = false, ...target }: ClientCallOptions) {
+    this.#bulk = bulk;
     this.urgent = urgent;
     this.#target = target;
     this.#request = request;
@@ -136,23 +157,24 @@ export class ClientCall {
     return this.#up.unsent;
   }
 
-  get inFlight(): number {
-    return this.#pending.size;
+  get transfer(): Transfer {
+    const inRun = this.#running;
+    if (!this.#up.complete) return { direction: 'up', done: this.#up.confirmed, total: this.#up.length, inRun };
+    return { direction: 'down', done: this.#down.contiguous, total: this.#written, inRun };
   }
 
-  /** Reply bytes that were read since the gateway was last told. */
-  get unacknowledged(): number {
-    return this.#down.consumed - this.#ackSent;
-  }
-
-  /** Whether the gateway may have sent a whole window, and can send no more until it gets an acknowledgement. */
-  get needsAck(): boolean {
-    return this.#down.consumed > this.#ackHeard && this.#down.horizon >= this.#ackHeard + REPLY_WINDOW;
+  /** Whether the gateway has sent so much in a tunnel that it should hear what was read, or can send no more until then. */
+  get #owesAck(): boolean {
+    const { consumed, horizon } = this.#down;
+    if (this.expect !== 'tunnel') return false;
+    if (consumed - this.#ackSent >= REPLY_WINDOW / 8) return true;
+    return consumed > this.#ackHeard && horizon >= this.#ackHeard + REPLY_WINDOW;
   }
 
   /** What the next frame would be for. A finished call is closed, so that the gateway can drop its buffer. */
   get need(): 'send' | 'poll' | 'close' | 'wait' | 'done' {
     if (!this.outcome) {
+      if (this.#running) return this.#owesAck ? 'poll' : 'wait';
       if (this.#up.unsent > 0) return 'send';
       return this.#down.open || this.#down.contiguous < this.#down.horizon ? 'poll' : 'wait';
     }
@@ -170,47 +192,61 @@ export class ClientCall {
     }
   }
 
-  /** Whether all that is unsent fits one cell. */
-  fits(capacity: Capacity, now: number): boolean {
-    return this.#up.unsent <= this.#room(this.#header(now, this.#polls + 1, undefined, false), capacity.up);
-  }
-
-  /** The frame for one cell. Without `fetch` it only acknowledges. */
-  cell(capacity: Capacity, now: number, { prompt = false, fetch = true } = {}): Flight {
-    const polls = fetch && !this.outcome;
+  /** The frame for one cell. Beside a run it only acknowledges. */
+  cell(capacity: Capacity, now: number): Flight {
+    const polls = !this.#running && !this.outcome;
     const gap = polls && this.#opened ? this.#gap(capacity.down - DATA_FRAME_OVERHEAD) : undefined;
-    const header = this.#header(now, polls ? ++this.#polls : 0, gap, prompt);
+    const header = this.#header(now, polls ? ++this.#polls : 0, gap, false);
     return this.#launch([polls ? this.#fill(header, capacity.up) : header], false, now);
   }
 
+  /** Whether a run should start now. A call opens in the lane, so nothing large is sent before it is admitted. */
+  wantsRun(now: number): boolean {
+    if (!this.#opened || this.#deferred || this.#running || this.outcome) return false;
+    if (Math.abs(now - this.#runFailedAt) < RUN_PAUSE_MS) return false;
+    if (this.expect === 'tunnel') return this.#up.complete;
+    if (!this.#bulk) return false;
+    if (!this.#up.complete) return this.#up.length > RUN_THRESHOLD && this.#up.unsent > 0;
+    const left = this.#runsUntil - this.#down.contiguous;
+    return left > 0 && this.#fetchable >= Math.min(left, RUN_THRESHOLD);
+  }
+
   /**
-   * The frames for one run: what is unconfirmed of the request, then a poll for all the rest of the reply.
-   * A call that was told to wait sends one frame, to ask again.
+   * The frames for one run, which carries one transfer and ends: the rest of the request, or the reply bytes that wait.
+   * So it does not show when the agent answers, or what follows. Only a tunnel, and a probe's run, last to the reply's end.
    */
   run(now: number): Flight {
-    this.#up.rewind();
-    const poll = ++this.#polls;
-    const from = { offset: this.#down.contiguous, length: 0 };
+    const lasts = !this.#opened || this.expect === 'tunnel';
+    const fetches = lasts || this.#up.complete;
+    const poll = fetches ? ++this.#polls : 0;
+    const range = fetches ? { offset: this.#down.contiguous, length: lasts ? 0 : this.#fetchable } : undefined;
     const frames: Frame[] = [];
-    do frames.push(this.#fill(this.#header(now, poll, from, true), RUN_CAPACITY));
-    while (this.#up.unsent > 0 && frames.length < (this.#deferred ? 1 : RUN_BURST.up));
+    this.#up.rewind();
+    this.#running = true;
+    do frames.push(this.#fill(this.#header(now, poll, range, true), RUN_CAPACITY));
+    while (this.#up.unsent > 0 && frames.length < RUN_BURST.up);
     return this.#launch(frames, true, now);
   }
 
-  #header(now: number, poll: number, gap: Range | undefined, prompt: boolean): Frame {
+  /** What a run could bring without waiting, for the agent or for an acknowledgement. */
+  get #fetchable(): number {
+    return Math.min(this.#runsUntil, this.#down.consumed + REPLY_WINDOW) - this.#down.contiguous;
+  }
+
+  #header(now: number, poll: number, gap: Range | undefined, inRun: boolean): Frame {
     const { id, ...target } = this.#target;
     const abort = this.outcome !== undefined;
-    const offset = poll > 0 && this.#up.unsent > 0 ? this.#up.nextOffset : 0;
+    const offset = (poll > 0 || inRun) && this.#up.unsent > 0 ? this.#up.nextOffset : 0;
     const opens = poll > 0 && !this.#opened && this.#up.unsent > 0 && offset === 0;
     const opening = opens
       ? (this.#opening ?? { ...target, minute: Math.floor(now / 60_000), length: this.#up.length })
       : undefined;
-    return { callId: id, poll, ack: this.#ack(now, prompt), gap, opening, abort, prompt, offset, data: NO_BYTES };
+    return { callId: id, poll, ack: this.#ack(now, inRun), gap, opening, abort, prompt: false, offset, data: NO_BYTES };
   }
 
-  #ack(now: number, prompt: boolean): number {
+  #ack(now: number, inRun: boolean): number {
     this.#fetched = this.#fetched.filter(({ sentAt, reach }) => {
-      if (!prompt && Math.abs(now - sentAt) < ACK_LAG_MS) return true;
+      if (!inRun && Math.abs(now - sentAt) < ACK_LAG_MS) return true;
       this.#ackable = Math.max(this.#ackable, reach);
       return false;
     });
@@ -254,7 +290,6 @@ export class ClientCall {
       answered: false,
     };
     this.#pending.add(pending);
-    this.lastSentAt = now;
     this.#ackSent = first.ack;
     // The minute is that of the first copy to leave, however long the call was held back before.
     this.#opening ??= first.opening;
@@ -265,6 +300,8 @@ export class ClientCall {
       frames,
       deliver: (reply, at) => this.#deliver(pending, reply, at),
       end: (at, cause) => {
+        if (run) this.#running = false;
+        if (run && (cause || !pending.answered)) this.#runFailedAt = at;
         if (!pending.answered && cause?.code !== 'STALE_KEY') this.#patience.ended(cause);
         this.#end(pending, at, cause);
       },
@@ -292,6 +329,9 @@ export class ClientCall {
       if (this.#up.complete) this.#request = NO_BYTES;
       this.#down.accept(reply);
       this.backlog = reply.more;
+      const waiting = Math.max(0, reply.received - this.#up.length);
+      this.#written = Math.max(this.#written, reply.offset + reply.data.length + waiting);
+      if (waiting > RUN_THRESHOLD) this.#runsUntil = this.#written;
       if (reply.data.length > 0) {
         this.activeAt = now;
         this.#fetched.push({ sentAt: pending.sentAt, reach: reply.offset + reply.data.length });

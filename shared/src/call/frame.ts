@@ -117,7 +117,7 @@ export function isPrompt(bytes: Uint8Array): boolean {
 /** A slice of the reply. It also confirms the frame that it answers. */
 export interface DataFrame {
   readonly kind: 'data';
-  /** How much of the request has arrived without a hole. */
+  /** How much of the request has arrived without a hole. Once all has, the reply bytes that wait behind this slice are added. */
   readonly received: number;
   /** With no data: how far the gateway has sent. */
   readonly offset: number;

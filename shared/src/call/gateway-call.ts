@@ -126,6 +126,7 @@ export class GatewayCall {
     const error = this.#ending?.error;
     if (last && error && data.length === 0) return refusal(error, offset);
     const end = last && !error;
-    return { kind: 'data', received: this.#up.contiguous, offset, data, end, more: !end && this.#sent < this.#limit };
+    const received = this.#up.contiguous + (this.requestComplete ? this.#down.written - offset - data.length : 0);
+    return { kind: 'data', received, offset, data, end, more: !end && this.#sent < this.#limit };
   }
 }

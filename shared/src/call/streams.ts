@@ -145,6 +145,10 @@ export class Upload {
     return this.#lost.reduce((sum, range) => sum + range.length, this.length - this.#next);
   }
 
+  get confirmed(): number {
+    return this.#received;
+  }
+
   get complete(): boolean {
     return this.#received === this.length;
   }

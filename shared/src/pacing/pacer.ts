@@ -1,66 +1,191 @@
-import { randomInt } from 'node:crypto';
-import { type Capacity, type ClientCall, cellCapacity, type Flight } from '../call/index.ts';
-import type { CellShape } from '../directory/index.ts';
+import type { ClientCall, Flight } from '../call/index.ts';
+import { CELL_LIMITS, type CellShape } from '../directory/index.ts';
+import { capacityOf, type Random } from './timing.ts';
+import { Turns } from './turns.ts';
 
-/** Time in milliseconds, real or virtual, for a core that has to wait. */
-export interface Clock {
-  now(): number;
-  /** Runs `action` at `time`, unless the function returned is called first. */
-  at(time: number, action: () => void): () => void;
-  /** A clock that has this runs its actions a little early, and this blocks for the rest. */
-  reach?(time: number): void;
-}
+export const EPOCH_MS = 60_000;
+/** The mean gap, in ticks, between the cells of the stream that carries draws. */
+export const DRAW_GAP_TICKS = 16;
+/** After a retirement, the time in which every client draws and none calls. */
+export const REDRAW_TICKS = 96;
 
-/** Uniform in [0, 1). */
-export type Random = () => number;
-
-/** For every instant that an observer can see, since `Math.random` can be predicted from its earlier results. */
-export const secureRandom: Random = () => randomInt(2 ** 32) / 2 ** 32;
+/** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */
+const CATCH_UP_MS = 1000;
+/** A draw's cell that a stall has made later than this would arrive together with its own account's calls. */
+const DRAW_LATE_MS = 5;
+/** The lane's next cell is further away than this only if the clock has been set back. */
+const SET_BACK_MS = 2 * CELL_LIMITS.tickMs.max;
 
 /** One exchange to start now. A cell without a flight is cover. */
 export type Emission =
   | { readonly carrier: 'cell'; readonly flight: Flight | undefined }
   | { readonly carrier: 'run' | 'tunnel'; readonly flight: Flight };
 
-/** Decides when something leaves the client, and what. Times are Unix milliseconds, and always passed in. */
-export interface Pacer {
-  add(call: ClientCall): void;
-  readonly openCalls: number;
-  /** When to `fire` next, if at all. Ask again after `add`, after a flight's news and after a call is read. */
-  nextAt(now: number): number | undefined;
-  fire(now: number): Emission[];
-  /** Asks the pacer to stop as soon as its profile allows. */
-  close(now: number): void;
-  readonly stopped: boolean;
+export interface PacerOptions {
+  readonly now: number;
+  shapeAt(now: number): CellShape;
+  /** For the instants. Nothing else uses it, so they cannot depend on the calls. */
+  readonly schedule: Random;
+  /** While false, every cell is cover and calls wait. */
+  readonly mayCall?: ((now: number) => boolean) | undefined;
+  /**
+   * While true, calls wait and the lane carries draws. It must not depend on the calls: a draw that had only the cells
+   * that they leave would show, by its speed, whether its account has one open.
+   */
+  readonly drawsOnly?: ((now: number) => boolean) | undefined;
+  /** Starts with a call, and sleeps after the epoch in which the last one ended. */
+  readonly sleeps?: boolean | undefined;
+  /** While true, the calls that may use runs do so. Otherwise everything stays in the lane. */
+  readonly runsAllowed?: (() => boolean) | undefined;
+  readonly rate?: number | undefined;
+  readonly epochMs?: number | undefined;
+  readonly stayForMs?: number | undefined;
 }
 
-/** How often an idle mailbox is polled. */
-export const MAILBOX_POLL_MS = 2000;
-/** No open call goes longer than this without a frame, if there is a slot for it. */
-export const KEEP_ALIVE_MS = 20_000;
-/** Under `interactive`, everything leaves on a multiple of this. */
-export const BEAT_MS = 5;
-
-export function nextBeat(at: number): number {
-  return Math.ceil(at / BEAT_MS) * BEAT_MS;
+interface Stream {
+  readonly meanGapTicks: number;
+  /** A cell that is later than this is skipped. */
+  readonly maxLateMs: number;
+  /** When its next cell leaves. */
+  at: number;
+  choose(now: number): ClientCall | undefined;
 }
 
-/** `kemId` is that of the key that seals the cells. */
-export function capacityOf(shape: CellShape & { readonly kemId?: number }): Capacity {
-  return { up: cellCapacity('up', shape.up, shape.kemId), down: cellCapacity('down', shape.down) };
-}
+/**
+ * Decides when something leaves the client, and what. Times are Unix milliseconds, and always passed in.
+ *
+ * While awake it sends cells at random gaps, whatever there is to say and whatever came back. Calls travel in the lane.
+ * Draws, which name an account, travel in a thin stream with a schedule of its own, so they leave no holes in the
+ * account's calls. It falls asleep or stops only a whole number of epochs after it woke.
+ */
+export class Pacer {
+  readonly #options: PacerOptions;
+  readonly #epochMs: number;
+  readonly #calls = new Turns();
+  readonly #draws = new Turns();
+  /** None while it sleeps. */
+  #streams: readonly Stream[] = [];
+  #wokeAt = 0;
+  /** When a call was last open, or expected. */
+  #busyAt = 0;
+  #end = Number.POSITIVE_INFINITY;
 
-/** How long a gateway holds the reply to a cell. It is picked before the cell is opened. */
-export function replyDelay(tickMs: number, random: Random): number {
-  return (tickMs / 4) * (1 + random());
-}
+  constructor(options: PacerOptions) {
+    const { now, sleeps, stayForMs, epochMs = EPOCH_MS } = options;
+    this.#options = options;
+    this.#epochMs = epochMs;
+    if (sleeps) return;
+    this.wake(now);
+    if (stayForMs !== undefined) this.close(now + stayForMs);
+  }
 
-/** How long before a held reply leaves the gateway fetches its bytes. */
-export function fetchAheadMs(tickMs: number): number {
-  return Math.min(12, Math.max(6, Math.floor(tickMs / 8)));
-}
+  /** A pacer that sleeps wakes for it at the next `nextAt`. */
+  add(call: ClientCall): void {
+    (call.named ? this.#draws : this.#calls).add(call);
+  }
 
-/** A mailbox with nothing moving. Just after bytes moved, more are likely. */
-export function isResting(call: ClientCall, now: number): boolean {
-  return call.expect === 'mailbox' && !call.backlog && now - call.activeAt > MAILBOX_POLL_MS / 2;
+  get openCalls(): number {
+    return this.#calls.open + this.#draws.open;
+  }
+
+  get asleep(): boolean {
+    return this.#streams.length === 0;
+  }
+
+  get stopped(): boolean {
+    return this.asleep ? Number.isFinite(this.#end) : this.#next.at >= this.#end;
+  }
+
+  /** Starts the cells if they are not going, and keeps them going to the end of this epoch. */
+  wake(now: number): void {
+    this.#busyAt = now;
+    if (!this.asleep || this.stopped) return;
+    const { rate = 1, schedule, shapeAt, drawsOnly, sleeps } = this.#options;
+    const { tickMs } = shapeAt(now);
+    this.#wokeAt = now;
+    this.#streams = [
+      {
+        meanGapTicks: 1 / rate,
+        maxLateMs: Number.POSITIVE_INFINITY,
+        // A waking shows anyway, so the call that caused it need not wait.
+        at: sleeps ? now : now + (schedule() * tickMs) / rate,
+        choose: (at) =>
+          drawsOnly?.(at)
+            ? this.#draws.next(at)
+            : (this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
+      },
+      {
+        meanGapTicks: DRAW_GAP_TICKS,
+        maxLateMs: DRAW_LATE_MS,
+        at: now + schedule() * DRAW_GAP_TICKS * tickMs,
+        choose: (at) => this.#draws.next(at),
+      },
+    ];
+  }
+
+  /** When to `fire` next, unless it sleeps or has stopped. While it is awake, no call changes the answer. */
+  nextAt(now: number): number | undefined {
+    if (this.asleep && this.openCalls > 0) this.wake(now);
+    if (this.asleep) return undefined;
+    const aheadMs = this.#next.at - now;
+    if (aheadMs > SET_BACK_MS) {
+      // Waiting for the clock to catch up would stop the cover. The lifetime keeps its length.
+      this.#wokeAt -= aheadMs;
+      this.#busyAt -= aheadMs;
+      this.#end -= aheadMs;
+      for (const stream of this.#streams) stream.at -= aheadMs;
+    }
+    return this.stopped ? undefined : this.#next.at;
+  }
+
+  /** Runs on to a whole number of epochs, unless it sleeps. A lifetime that is already fixed stays. */
+  close(now: number): void {
+    if (!Number.isFinite(this.#end)) this.#end = this.asleep ? now : this.#endOfEpoch(now);
+  }
+
+  fire(now: number): Emission[] {
+    if (this.asleep) return [];
+    const { shapeAt, schedule, mayCall, drawsOnly, runsAllowed, sleeps } = this.#options;
+    const shape = shapeAt(now);
+    const calling = mayCall?.(now) ?? true;
+    if (sleeps && this.#sleepIfIdle(now, calling)) return [];
+    const stalledMs = now - this.#next.at;
+    if (stalledMs > CATCH_UP_MS) for (const stream of this.#streams) stream.at += stalledMs;
+    const runs = calling && !this.stopped && !drawsOnly?.(now) && runsAllowed?.() ? this.#startRuns(now) : [];
+    const cells: Emission[] = [];
+    for (let stream = this.#next; !this.stopped && stream.at <= now; stream = this.#next) {
+      if (now - stream.at <= stream.maxLateMs) {
+        const call = calling ? stream.choose(now) : undefined;
+        cells.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
+      }
+      // Each gap is picked afresh: instants tied to the wall clock would show the gateway this client's latency.
+      stream.at += (0.5 + schedule()) * stream.meanGapTicks * shape.tickMs;
+    }
+    return [...cells, ...runs];
+  }
+
+  /** A call lasts until the gateway has been told that it is over, unless calls are held back. */
+  #sleepIfIdle(now: number, calling: boolean): boolean {
+    if (calling ? this.#calls.busy || this.#draws.busy : this.openCalls > 0) this.#busyAt = now;
+    if (now < this.#endOfEpoch(this.#busyAt)) return false;
+    this.#streams = [];
+    // Sent at the next waking, a closing frame would join its call to the one that caused the waking.
+    this.#calls.clear();
+    this.#draws.clear();
+    return true;
+  }
+
+  #startRuns(now: number): Emission[] {
+    return this.#calls.calls
+      .filter((call) => call.wantsRun(now))
+      .map((call) => ({ carrier: call.expect === 'tunnel' ? 'tunnel' : 'run', flight: call.run(now) }));
+  }
+
+  #endOfEpoch(now: number): number {
+    return this.#wokeAt + Math.max(1, Math.ceil((now - this.#wokeAt) / this.#epochMs)) * this.#epochMs;
+  }
+
+  get #next(): Stream {
+    return this.#streams.reduce((first, stream) => (stream.at < first.at ? stream : first));
+  }
 }

@@ -1,5 +1,5 @@
 import type { ClientCall } from '../call/index.ts';
-import { isResting, KEEP_ALIVE_MS, MAILBOX_POLL_MS } from './pacer.ts';
+import { isResting, KEEP_ALIVE_MS, MAILBOX_POLL_MS } from './timing.ts';
 
 /** A call that has been given this many cells is a large one, and all large ones rank alike. */
 const SMALL_CALL_CELLS = 32;
@@ -31,7 +31,20 @@ export class Turns {
   }
 
   get open(): number {
-    return [...this.#entries].filter(({ call }) => !call.outcome).length;
+    return this.calls.filter((call) => !call.outcome).length;
+  }
+
+  /** Whether any call is open, or has ended without the gateway being told. */
+  get busy(): boolean {
+    return this.calls.some((call) => call.need !== 'done');
+  }
+
+  get calls(): ClientCall[] {
+    return [...this.#entries].map(({ call }) => call);
+  }
+
+  clear(): void {
+    this.#entries.clear();
   }
 
   /** The call that gets this cell, if any of the eligible ones wants it. */

@@ -44,6 +44,7 @@ const LOST = new TacetError('RELAY_UNREACHABLE', 'Lost.');
 export class World {
   readonly sentAt: number[] = [];
   readonly framesAt: number[] = [];
+  readonly runs: { at: number; frames: readonly Frame[] }[] = [];
   readonly replySizes: number[] = [];
   #now = START;
   #events: { at: number; run: () => void }[] = [];
@@ -70,6 +71,7 @@ export class World {
       if (this.#now > START + 3_600_000) throw new Error('A call is stuck.');
       const fireAt = this.#pacer.nextAt(this.#now) ?? Infinity;
       const event = (this.#events[0]?.at ?? Infinity) < fireAt ? this.#events.shift() : undefined;
+      if (!event && fireAt === Infinity) break;
       this.#now = event?.at ?? fireAt;
       if (event) event.run();
       else for (const emission of this.#pacer.fire(this.#now)) this.#send(emission);
@@ -92,6 +94,7 @@ export class World {
       credential: bytesOf(354, 0),
       request: sent,
       expect: job.expect,
+      bulk: true,
     });
     const parts: Uint8Array[] = [];
     const requests: Buffer[] = [];
@@ -120,7 +123,8 @@ export class World {
     this.#random() < this.#network.loss && (this.#network.loss === 1 || (this.#now - START) % 10_000 < 5000);
 
   #send({ carrier, flight }: Emission) {
-    this.sentAt.push(this.#now);
+    if (carrier === 'cell') this.sentAt.push(this.#now);
+    else this.runs.push({ at: this.#now, frames: flight.frames });
     if (!flight) return;
     this.framesAt.push(this.#now);
     const frames = flight.frames.map((frame) => decodeFrame(encodeFrame(frame))!);
@@ -174,6 +178,7 @@ export class World {
     if (cut !== undefined) return this.#fail(flight);
     const { poll, gap } = frames[0]!;
     const fetches = call instanceof GatewayCall && call.requestComplete && call.acceptPoll(poll);
+    const until = gap?.length ? gap.offset + gap.length : Infinity;
     const next = (offset: number) => {
       if (fetches && !call.canFetch(1, offset)) return this.#after(50, () => next(offset));
       const reply = fetches
@@ -184,10 +189,11 @@ export class World {
       if (this.#lost()) return this.#fail(flight);
       this.#after(this.#transit(), () => {
         flight?.deliver(reply, this.#now);
-        if (fetches && reply.kind === 'data' && !reply.end) next(reply.offset + reply.data.length);
+        if (fetches && reply.kind === 'data' && !reply.end && reply.offset + reply.data.length < until)
+          next(reply.offset + reply.data.length);
         else flight?.end(this.#now);
       });
     };
-    next(gap!.offset);
+    next(gap?.offset ?? 0);
   }
 }

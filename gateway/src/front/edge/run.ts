@@ -92,9 +92,11 @@ export class Run {
         offset: gap?.offset ?? 0,
         capacity: BURST_CAPACITY,
       };
+      const until = gap?.length ? gap.offset + gap.length : Number.POSITIVE_INFINITY;
       for await (const frame of fetchReply(this.#core, from)) {
         yield await this.#burst(splitReplyFrame(frame, RUN_CAPACITY));
-        if (this.#written >= MAX_REPLY_CHUNKS) return;
+        const reached = frame.kind === 'data' && frame.offset + frame.data.length >= until;
+        if (reached || this.#written >= MAX_REPLY_CHUNKS) return;
       }
     }
     if (this.#written === 0) yield await this.#burst(this.#answer ? [this.#answer] : []);

@@ -103,7 +103,7 @@ async function finish(
 async function drawTokens({ rig }: Bench, deployment: Deployment, count: number): Promise<Uint8Array[]> {
   const { relay, gatewayKey } = parseAddress(deployment.address);
   const account = await deployment.addAccount();
-  const link = await openLink({ relays: [relay], gatewayKey, profile: 'interactive' });
+  const link = await openLink({ relays: [relay], gatewayKey, profile: 'interactive', rate: 32 });
   try {
     const wallet = await openWallet(link, { data: join(rig.dir, 'client'), gatewayKey, account, oneShot: true });
     const tokens: Uint8Array[] = [];

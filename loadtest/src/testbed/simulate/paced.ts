@@ -12,7 +12,7 @@ import {
 } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
-import { CoverPacer, InteractivePacer, type Pacer } from '@tacet/shared/pacing';
+import { Pacer } from '@tacet/shared/pacing';
 import { type Call, LEAD_IN_MS, MEDDLING, type Workflow } from '../model.ts';
 import { seededRandom } from '../random.ts';
 import { ScriptedCalls } from './calls.ts';
@@ -74,10 +74,8 @@ export class PacedClient {
       askHeld: ask,
       askPrompt: ask,
     });
-    this.#pacer =
-      profile === 'cover'
-        ? new CoverPacer({ now: world.clock.now(), shapeAt, epochMs, schedule })
-        : new InteractivePacer({ shapeAt, runsAllowed: () => true });
+    const sleeps = profile === 'interactive';
+    this.#pacer = new Pacer({ now: world.clock.now(), shapeAt, epochMs, schedule, sleeps });
   }
 
   start(workflow: Workflow): void {

@@ -1,0 +1,49 @@
+import { randomInt } from 'node:crypto';
+import { type Capacity, type ClientCall, cellCapacity } from '../call/index.ts';
+import type { CellShape } from '../directory/index.ts';
+
+/** Time in milliseconds, real or virtual, for a core that has to wait. */
+export interface Clock {
+  now(): number;
+  /** Runs `action` at `time`, unless the function returned is called first. */
+  at(time: number, action: () => void): () => void;
+  /** A clock that has this runs its actions a little early, and this blocks for the rest. */
+  reach?(time: number): void;
+}
+
+/** Uniform in [0, 1). */
+export type Random = () => number;
+
+/** For every instant that an observer can see, since `Math.random` can be predicted from its earlier results. */
+export const secureRandom: Random = () => randomInt(2 ** 32) / 2 ** 32;
+
+/** How often an idle mailbox is polled. */
+export const MAILBOX_POLL_MS = 2000;
+/** No open call goes longer than this without a frame, if there is a slot for it. */
+export const KEEP_ALIVE_MS = 20_000;
+/** A run's reply leaves on a multiple of this. */
+export const BEAT_MS = 5;
+
+export function nextBeat(at: number): number {
+  return Math.ceil(at / BEAT_MS) * BEAT_MS;
+}
+
+/** `kemId` is that of the key that seals the cells. */
+export function capacityOf(shape: CellShape & { readonly kemId?: number }): Capacity {
+  return { up: cellCapacity('up', shape.up, shape.kemId), down: cellCapacity('down', shape.down) };
+}
+
+/** How long a gateway holds the reply to a cell. It is picked before the cell is opened. */
+export function replyDelay(tickMs: number, random: Random): number {
+  return (tickMs / 4) * (1 + random());
+}
+
+/** How long before a held reply leaves the gateway fetches its bytes. */
+export function fetchAheadMs(tickMs: number): number {
+  return Math.min(12, Math.max(6, Math.floor(tickMs / 8)));
+}
+
+/** A mailbox with nothing moving. Just after bytes moved, more are likely. */
+export function isResting(call: ClientCall, now: number): boolean {
+  return call.expect === 'mailbox' && !call.backlog && now - call.activeAt > MAILBOX_POLL_MS / 2;
+}
