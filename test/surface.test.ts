@@ -4,7 +4,7 @@ import { defaultDataDir } from '@tacet/runtime/files';
 import ts from 'typescript';
 import { expect, it } from 'vitest';
 import { commands } from '../cli/src/commands/index.ts';
-import { ExitCode } from '../cli/src/exit-codes.ts';
+import { ExitCode } from '../cli/src/output.ts';
 import { jsonSchemaOf } from '../cli/src/run/schema.ts';
 import manifest from '../package.json' with { type: 'json' };
 import { CONFIGURED, commandReference, configurationReference, keysOf } from './support/reference.ts';

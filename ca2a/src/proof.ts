@@ -124,19 +124,19 @@ const MAX_DATA_BYTES = 2 * 1024 * 1024;
 export type SendMethod = 'SendMessage' | 'SendStreamingMessage';
 
 /** What a bound record id commits to. The holder proof signs the id, and through it all of this. */
-export interface Instruction {
+export interface BoundInstruction {
   readonly method: SendMethod;
   readonly chain: readonly Credential[];
   readonly params: JsonObject;
 }
 
 /** The salt makes each id distinct, however often one instruction is sent. */
-export function bindRecordId(instruction: Instruction): string {
+export function bindRecordId(instruction: BoundInstruction): string {
   checkSize(instruction);
   return idOf({ ...instruction, params: canonicalParams(instruction) }, randomBytes(16).toString('hex'));
 }
 
-function checkSize({ params }: Instruction): void {
+function checkSize({ params }: BoundInstruction): void {
   if (rawBytesIn(params) <= MAX_DATA_BYTES) return;
   throw new TacetError(
     'TOO_LARGE',
@@ -144,7 +144,7 @@ function checkSize({ params }: Instruction): void {
   );
 }
 
-function idOf({ method, chain, params }: Instruction, salt: string): string {
+function idOf({ method, chain, params }: BoundInstruction, salt: string): string {
   return `${PREFIX}${salt}.${digestOf({ domain: 'tacet-record-id-v1', salt, method, chain, params })}`;
 }
 
@@ -153,7 +153,7 @@ export function claimsBinding(recordId: string): boolean {
   return recordId.startsWith(PREFIX);
 }
 
-export function binds(recordId: string, instruction: Instruction): boolean {
+export function binds(recordId: string, instruction: BoundInstruction): boolean {
   checkSize(instruction);
   const salt = recordId.slice(PREFIX.length, PREFIX.length + 32);
   try {
@@ -172,7 +172,7 @@ export function binds(recordId: string, instruction: Instruction): boolean {
 }
 
 /** The one spelling of a send, so that the digest survives any ProtoJSON parser between caller and verifier. */
-function canonicalParams({ method, params }: Instruction): JsonObject {
+function canonicalParams({ method, params }: BoundInstruction): JsonObject {
   const canonical = withoutKeys(normaliseParams(method, params), CA2A_KEYS);
   for (const part of ((canonical.message as JsonObject).parts ?? []) as JsonObject[]) {
     if (part.data === null) part.data = undefined;

@@ -28,7 +28,7 @@ export interface Invocation {
   of(command: string): Invocation;
 }
 
-/** Resolves to the exit code, 0 if none. A thrown `TacetError` is printed without a stack: see `exit-codes.ts`. */
+/** Resolves to the exit code, 0 if none. A thrown `TacetError` is printed without a stack: see `exitCodeOf`. */
 // biome-ignore lint/suspicious/noConfusingVoidType: most commands return nothing
 export type Run = (invocation: Invocation) => Promise<number | void>;
 

@@ -7,8 +7,7 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { CommanderError } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { commands } from './commands/index.ts';
-import { ExitCode, exitCodeOf } from './exit-codes.ts';
-import { printable } from './output.ts';
+import { ExitCode, exitCodeOf, printable } from './output.ts';
 import { createProgram } from './program.ts';
 
 // A reader that has had enough, such as `head`, is no fault.

@@ -1,5 +1,5 @@
 import type { Finding } from '@tacet/runtime/checks';
-import { ExitCode } from './exit-codes.ts';
+import type { TacetError } from '@tacet/shared/errors';
 
 /** Text from elsewhere, with the characters that could steer a terminal written out as escapes. */
 export function printable(text: string): string {
@@ -37,4 +37,17 @@ export function printFindings(findings: readonly Finding[], json: boolean): numb
   if (json) printJson({ ok, checks: findings });
   else console.log(table(findings.map(({ check, result, detail }) => [result, check, detail])));
   return ok ? 0 : ExitCode.failed;
+}
+
+export const ExitCode = { failed: 1, usage: 2, unreachable: 3, refused: 4, unknown: 5 } as const;
+
+const BY_CODE: readonly (readonly [RegExp, number])[] = [
+  [/^(CONFIG_ERROR|INSECURE_HTTP|FILE_UNREADABLE|BAD_ADDRESS|TRACE_INVALID|PLUGIN_INVALID)$/, ExitCode.usage],
+  [/_UNREACHABLE$/, ExitCode.unreachable],
+  [/^(TOKEN|ACCOUNT|QUOTA|PROFILE)_/, ExitCode.refused],
+  [/^OUTCOME_UNKNOWN$/, ExitCode.unknown],
+];
+
+export function exitCodeOf(error: TacetError): number {
+  return BY_CODE.find(([pattern]) => pattern.test(error.code))?.[1] ?? ExitCode.failed;
 }

@@ -2,7 +2,7 @@ import { readConfig } from '@tacet/runtime/config-file';
 import { type Locate, parseSettings, slipIn } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
-import { ExitCode, exitCodeOf } from './exit-codes.ts';
+import { ExitCode, exitCodeOf } from './output.ts';
 
 type Tree = Record<string, unknown>;
 

@@ -2,13 +2,13 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 
-type Setting<Output, Input> = z.ZodType<Output, Input>;
+type SettingSchema<Output, Input> = z.ZodType<Output, Input>;
 
 export function integer(
   min: number,
   max: number = Number.MAX_SAFE_INTEGER,
   error = `must be a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`,
-): Setting<number, number | string> {
+): SettingSchema<number, number | string> {
   return z
     .union(
       [
@@ -25,13 +25,13 @@ export function integer(
 }
 
 /** A count of milliseconds would pass for a time in thousands of years, so `max` stops short of those. */
-export function unixSeconds(max = 99_999_999_999): Setting<number, number | string> {
+export function unixSeconds(max = 99_999_999_999): SettingSchema<number, number | string> {
   return integer(0, max, 'must be a Unix time in seconds, as `date +%s` prints it');
 }
 
 export const port = integer(0, 65535);
 
-export const flag: Setting<boolean, boolean | string> = z.union([z.boolean(), z.stringbool()], {
+export const flag: SettingSchema<boolean, boolean | string> = z.union([z.boolean(), z.stringbool()], {
   error: 'must be true or false',
 });
 
@@ -43,7 +43,7 @@ export function duration(
   unit: keyof typeof UNIT_MS = 'ms',
   minMs = 0,
   maxMs = 2 ** 31 - 1,
-): Setting<number, number | string> {
+): SettingSchema<number, number | string> {
   const error = 'must be a duration such as 500ms, 30s, 5m or 6h';
   const range = `must be from ${formatDuration(minMs)} to ${formatDuration(maxMs)}`;
   return z

@@ -4,8 +4,7 @@ import { flag, integer } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { ExitCode } from '../exit-codes.ts';
-import { printable, printJson, table } from '../output.ts';
+import { ExitCode, printable, printJson, table } from '../output.ts';
 import { stopSignal } from '../signals.ts';
 
 const MINUTES = 'must be a number of minutes from 0.1 to 120';

@@ -58,7 +58,6 @@ export const callSchema = clientSchema.extend({
 type ClientSettings = z.output<typeof clientSchema>;
 type CallSettings = z.output<typeof callSchema>;
 type Places = z.output<z.ZodObject<typeof places>> & { account?: string | undefined };
-type AgentSettings = z.output<typeof agentSchema>;
 
 /** Reads the files and variables that settings name. */
 function loaded({ ca, cardKeys, accountFile, accountEnv, account }: Places): Record<string, unknown> {
@@ -106,7 +105,7 @@ export function sidecarSecret({ secretFile, secret }: ClientSettings): string | 
 export async function targetOf(
   text: string,
   settings: ClientSettings,
-): Promise<{ agent: AgentSettings; tenant?: Json }> {
+): Promise<{ agent: z.output<typeof agentSchema>; tenant?: Json }> {
   const entry = Object.hasOwn(settings.agents, text) ? settings.agents[text] : undefined;
   if (typeof entry === 'string' || Array.isArray(entry)) return { agent: { address: entry } };
   if (entry) return { agent: pick(agentSchema, { ...entry, ...loaded(entry) }) };

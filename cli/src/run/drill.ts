@@ -3,8 +3,7 @@ import { flag, integer } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { ExitCode } from '../exit-codes.ts';
-import { printJson, table } from '../output.ts';
+import { ExitCode, printJson, table } from '../output.ts';
 
 const schema = z.strictObject({
   calls: integer(1, 1_000_000).default(10_000),

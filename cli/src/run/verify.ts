@@ -23,8 +23,7 @@ import { flag, integer, parseSettings, unixSeconds } from '@tacet/runtime/settin
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { ExitCode } from '../exit-codes.ts';
-import { printable } from '../output.ts';
+import { ExitCode, printable } from '../output.ts';
 
 const rulesShape = {
   maxDepth: integer(Number.MIN_SAFE_INTEGER).optional(),

@@ -8,7 +8,7 @@ export interface Ids {
 
 export type NodeKind = 'task' | 'message' | 'update';
 export type Visitor = (node: JsonObject, kind: NodeKind) => void;
-type Subject = readonly [node: JsonObject, kind: NodeKind];
+type EventSubject = readonly [node: JsonObject, kind: NodeKind];
 
 /** Every task and context that normalised params name. */
 export function idsInParams(method: A2AMethod, params: JsonObject): Ids {
@@ -57,7 +57,7 @@ export function objectsIn(list: Json | undefined): JsonObject[] {
   return Array.isArray(list) ? list.filter(isObject) : [];
 }
 
-function subjectsOfResult(method: A2AMethod, result: Json): Subject[] {
+function subjectsOfResult(method: A2AMethod, result: Json): EventSubject[] {
   if (!isObject(result)) return [];
   if (isSend(method) || isStreaming(method)) return subjectsOfEvent(result);
   if (method === 'ListTasks') return objectsIn(result.tasks).map((task) => [task, 'task']);
@@ -74,8 +74,8 @@ const EVENT_MEMBERS = [
   ['artifact_update', 'update'],
 ] as const;
 
-function subjectsOfEvent(event: Json): Subject[] {
-  const subjects: Subject[] = [];
+function subjectsOfEvent(event: Json): EventSubject[] {
+  const subjects: EventSubject[] = [];
   for (const [member, kind] of EVENT_MEMBERS) {
     const node = isObject(event) ? event[member] : undefined;
     if (isObject(node)) subjects.push([node, kind]);
@@ -83,14 +83,14 @@ function subjectsOfEvent(event: Json): Subject[] {
   return subjects;
 }
 
-function idsOf(subjects: Subject[]): Ids {
+function idsOf(subjects: EventSubject[]): Ids {
   return {
     tasks: distinct(subjects.map(([node, kind]) => (kind === 'task' ? node.id : (node.taskId ?? node.task_id)))),
     contexts: distinct(subjects.map(([node]) => node.contextId ?? node.context_id)),
   };
 }
 
-function visitAll(subjects: Subject[], visit: Visitor): void {
+function visitAll(subjects: EventSubject[], visit: Visitor): void {
   for (const [node, kind] of subjects) {
     visit(node, kind);
     if (isObject(node.status) && isObject(node.status.message)) visit(node.status.message, 'message');

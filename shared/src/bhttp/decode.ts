@@ -21,14 +21,14 @@ export type Event<Head = ResponseHead> =
   | { readonly type: 'content'; readonly bytes: Uint8Array }
   | { readonly type: 'end'; readonly trailers: Fields };
 
-interface Kind<Head> {
+interface MessageKind<Head> {
   readonly name: 'request' | 'response';
   readonly maxPieceBytes: number;
   readonly maxContentBytes: number;
   head(input: Input, knownLength: boolean): Parse<Head>;
 }
 
-const REQUEST: Kind<RequestHead> = {
+const REQUEST: MessageKind<RequestHead> = {
   name: 'request',
   maxPieceBytes: Limits.requestBytes,
   maxContentBytes: Limits.requestBytes,
@@ -42,7 +42,7 @@ const REQUEST: Kind<RequestHead> = {
   },
 };
 
-const RESPONSE: Kind<ResponseHead> = {
+const RESPONSE: MessageKind<ResponseHead> = {
   name: 'response',
   maxPieceBytes: Limits.replyBytes,
   // An event stream has no natural end, and the decoder holds none of it.
@@ -62,12 +62,12 @@ const RESPONSE: Kind<ResponseHead> = {
 /** Decodes one message in either framing. Content is handed on as views of the input, and never held. */
 class Decoder<Head> {
   readonly #input = new Input();
-  readonly #kind: Kind<Head>;
+  readonly #kind: MessageKind<Head>;
   readonly #parser: Parse<void>;
   #events: Event<Head>[] = [];
   #failure: unknown;
 
-  constructor(kind: Kind<Head>) {
+  constructor(kind: MessageKind<Head>) {
     this.#kind = kind;
     this.#parser = this.#message();
   }

@@ -53,7 +53,7 @@ interface Entry {
 }
 
 /** The open calls of one operation, oldest first. */
-interface Places {
+interface OpenPlaces {
   readonly all: Set<Entry>;
   readonly groups: Map<string, Set<Entry>>;
 }
@@ -64,7 +64,7 @@ export class CallTable {
   readonly telemetry = new CallTelemetry();
   readonly #options: TableOptions;
   readonly #entries = new Map<string, Entry>();
-  readonly #places = new Map<Operation, Places>();
+  readonly #places = new Map<Operation, OpenPlaces>();
   readonly #paid: Budget<LiveCall>;
   readonly #free: Budget<LiveCall>;
   readonly #sweeper = setInterval(() => this.#sweep(), SWEEP_MS).unref();
@@ -154,7 +154,7 @@ export class CallTable {
     for (const name of this.#entries.keys()) this.drop(name);
   }
 
-  #placesOf(operation: Operation): Places {
+  #placesOf(operation: Operation): OpenPlaces {
     const places = this.#places.get(operation) ?? { all: new Set(), groups: new Map() };
     this.#places.set(operation, places);
     return places;

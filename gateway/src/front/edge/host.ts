@@ -11,7 +11,7 @@ import type { Core, Edge, EdgeCore, EdgeSettings, EdgeStats } from './protocol.t
 
 const ENTRY = workerUrl('./edge.worker', import.meta.url);
 
-interface Member {
+interface EdgeWorker {
   readonly edge: Remote<Edge>;
   readonly child?: ChildProcess;
   stop(): unknown;
@@ -24,7 +24,7 @@ interface Member {
 export class Edges {
   /** Rejects if an edge dies. The gateway does not carry on without one. */
   readonly failed: Promise<never>;
-  readonly #members: Member[];
+  readonly #members: EdgeWorker[];
   #closing = false;
   #fail: (error: TacetError) => void = () => {};
 
@@ -83,7 +83,7 @@ export class Edges {
     return Promise.all(this.#members.map(({ edge }) => call(edge)));
   }
 
-  #thread(core: Core): Member {
+  #thread(core: Core): EdgeWorker {
     const worker = new Worker(ENTRY, { execArgv: workerArguments(ENTRY) });
     const edge = connectEdge(
       { post: (message) => worker.postMessage(message), listen: (on) => worker.on('message', on) },
@@ -93,7 +93,7 @@ export class Edges {
     return { edge, stop: () => worker.terminate() };
   }
 
-  #process(core: Core): Member {
+  #process(core: Core): EdgeWorker {
     const child = fork(ENTRY, { execArgv: workerArguments(ENTRY), serialization: 'advanced' });
     const post = (message: unknown): unknown => child.send(message as object, () => {});
     const edge = connectEdge({ post, listen: (on) => child.on('message', on) }, core);
