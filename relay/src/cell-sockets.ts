@@ -1,20 +1,21 @@
+import { hash } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
-import type { Duplex } from 'node:stream';
+import type { Socket } from 'node:net';
 import { CELLS_PROTOCOL, Limits } from '@tacet/shared/http';
-import { decodeTrunkCell, encodeTrunkReply, RELAY_STATUS, TRUNK_CELL_HEADER, TRUNK_DRAIN } from '@tacet/shared/trunk';
-import { WebSocket, WebSocketServer } from 'ws';
+import { decodeTrunkCell, RELAY_STATUS, TRUNK_CELL_HEADER, TRUNK_DRAIN } from '@tacet/shared/trunk';
 import { type ClientAnswer, describeFault, type Exchange, Faults, type RelayFault } from './answer.ts';
 import type { Arrival } from './clients.ts';
 import type { Front } from './forward.ts';
+import { FrameReader, FrameType, frame, replyFrame } from './frames.ts';
 import type { Tenant, Tenants } from './tenants.ts';
 import { refuseUpgrade } from './tunnel.ts';
 
 /** A client that leaves this much unread, beyond what the kernel holds for it, loses its socket. */
 const UNSENT_BYTES = 128 * 1024;
-/** Each piece of an unfinished message costs far more memory than its bytes. */
-const PIECES = { maxFragments: 4, maxBufferedChunks: 256 };
 /** How long a draining relay waits for cells that were already on their way. */
 const DRAIN_SILENCE_MS = 1000;
+/** RFC 6455 §4.2.2. */
+const HANDSHAKE = { key: /^[A-Za-z0-9+/]{22}==$/, suffix: '258EAFA5-E914-47DA-95CA-C5AB0DC85B11', version: '13' };
 
 /** The WebSockets on which clients send cells. Each cell is admitted, counted and passed on as a POST of it would be. */
 export class CellSockets {
@@ -22,14 +23,6 @@ export class CellSockets {
   readonly #front: Front;
   readonly #open = new Set<CellSocket>();
   #draining = false;
-  readonly #handshakes = new WebSocketServer({
-    noServer: true,
-    clientTracking: false,
-    autoPong: false,
-    maxPayload: TRUNK_CELL_HEADER + Limits.cellBytes,
-    ...PIECES,
-    handleProtocols: () => CELLS_PROTOCOL,
-  }).on('wsClientError', (_, socket) => refuseUpgrade(socket, Faults.badUpgrade));
 
   constructor(tenants: Tenants, front: Front) {
     this.#tenants = tenants;
@@ -40,90 +33,106 @@ export class CellSockets {
     return this.#open.size;
   }
 
-  accept(request: IncomingMessage, socket: Duplex, head: Buffer, tenant: Tenant): void {
+  accept(request: IncomingMessage, head: Buffer, tenant: Tenant): void {
+    const { socket, headers } = request;
     const fault = this.#refusal(request);
     if (fault) {
       tenant.noteFault(fault);
       refuseUpgrade(socket, fault);
       return;
     }
-    const { usage, plan } = tenant;
-    const from = { socket: request.socket, headers: { 'x-forwarded-for': request.headers['x-forwarded-for'] } };
-    this.#handshakes.handleUpgrade(request, socket, head, (ws) => this.#serve(ws, from, plan.path, usage));
+    if (socket.destroyed) return;
+    const accept = hash('sha1', headers['sec-websocket-key'] + HANDSHAKE.suffix, 'base64');
+    socket.write(
+      'HTTP/1.1 101 Switching Protocols\r\nupgrade: websocket\r\nconnection: upgrade\r\n' +
+        `sec-websocket-accept: ${accept}\r\nsec-websocket-protocol: ${CELLS_PROTOCOL}\r\n\r\n`,
+    );
+    this.#serve({ socket, headers: { 'x-forwarded-for': headers['x-forwarded-for'] } }, head, tenant);
   }
 
   /** A client's cells are its sign of life, so nothing is pinged. This also ends one that never finishes a message. */
   nextSecond(): void {
     const cutoff = performance.now() - (this.#draining ? DRAIN_SILENCE_MS : this.#front.readTimeoutMs);
-    for (const client of this.#open) if (client.waiting === 0 && client.heardAt < cutoff) client.ws.terminate();
+    for (const client of this.#open) if (client.waiting === 0 && client.heardAt < cutoff) client.socket.destroy();
   }
 
   drain(): void {
     this.#draining = true;
     for (const client of this.#open) {
       client.heardAt = performance.now();
-      client.ws.send(TRUNK_DRAIN);
+      client.write(frame(FrameType.text, Buffer.from(TRUNK_DRAIN)));
     }
   }
 
   #refusal(request: IncomingMessage): RelayFault | undefined {
     if (this.#draining) return Faults.stopping;
     if (!this.#front.clients.admitRequest(request)) return Faults.clientRate;
+    const { 'sec-websocket-key': key = '', 'sec-websocket-version': version } = request.headers;
+    if (request.method !== 'GET' || !HANDSHAKE.key.test(key) || version !== HANDSHAKE.version) return Faults.badUpgrade;
     return this.#front.clients.admitForwardedConnection(request) ? undefined : Faults.clientConnections;
   }
 
-  #serve(ws: WebSocket, from: Arrival, path: string, usage: Tenant['usage']): void {
-    const client = new CellSocket(ws);
+  #serve(from: Arrival, head: Buffer, { usage, plan: { path } }: Tenant): void {
+    const { socket } = from;
+    const client = new CellSocket(socket);
+    const reader = new FrameReader((type, payload) => {
+      if (!socket.writable) return;
+      if (type === FrameType.binary && payload.length >= TRUNK_CELL_HEADER) this.#forward(client, from, path, payload);
+      else if (type === FrameType.close) socket.end(frame(type, payload.subarray(0, 2)), () => socket.destroy());
+      else if (!this.#front.clients.admitRequest(from)) socket.destroy();
+      else if (type === FrameType.ping) client.write(frame(FrameType.pong, payload));
+      else if (type !== FrameType.pong) socket.destroy();
+    });
+    const read = (bytes: Buffer): unknown => reader.push(bytes) || socket.destroy();
     this.#open.add(client);
     usage.clientSockets++;
-    ws.on('error', () => ws.terminate());
-    ws.on('close', () => {
+    socket
+      .setTimeout(0)
+      .on('data', read)
+      .on('end', () => socket.destroy());
+    socket.on('close', () => {
       this.#open.delete(client);
       usage.clientSockets--;
     });
-    ws.on('ping', (data) => {
-      if (!this.#front.clients.admitRequest(from)) ws.terminate();
-      else if (client.writable()) ws.pong(data);
-    });
-    ws.on('pong', () => this.#front.clients.admitRequest(from) || ws.terminate());
-    ws.on('message', (message: Buffer, isBinary) => {
-      if (!isBinary || message.length < TRUNK_CELL_HEADER) return ws.terminate();
-      client.heardAt = performance.now();
-      const { id, bytes } = decodeTrunkCell(message);
-      // Looked up for each cell, so that a reload applies at once and costs no client its socket.
-      const tenant = this.#tenants.find(path);
-      if (!tenant) {
-        this.#tenants.usage('').countFault(Faults.notFound);
-        return client.refuse(id, Faults.notFound);
-      }
-      const fault = this.#front.clients.admitRequest(from) ? tenant.refusal(false, bytes.length) : Faults.clientRate;
-      if (!fault && tenant.admitCell()) return tenant.sendCell(bytes, new SocketAnswer(client, id, tenant));
-      tenant.noteFault(fault ?? Faults.overloaded);
-      client.refuse(id, fault ?? Faults.overloaded);
-    });
+    read(head);
+  }
+
+  #forward(client: CellSocket, from: Arrival, path: string, message: Buffer): void {
+    client.heardAt = performance.now();
+    const { id, bytes } = decodeTrunkCell(message);
+    // Looked up for each cell, so that a reload applies at once and costs no client its socket.
+    const tenant = this.#tenants.find(path);
+    if (!tenant) {
+      this.#tenants.usage('').countFault(Faults.notFound);
+      client.refuse(id, Faults.notFound);
+      return;
+    }
+    const fault = this.#front.clients.admitRequest(from) ? tenant.refusal(false, bytes.length) : Faults.clientRate;
+    if (!fault && tenant.admitCell()) {
+      tenant.sendCell(bytes, new SocketAnswer(client, id, tenant));
+      return;
+    }
+    tenant.noteFault(fault ?? Faults.overloaded);
+    client.refuse(id, fault ?? Faults.overloaded);
   }
 }
 
 class CellSocket {
-  readonly ws: WebSocket;
+  readonly socket: Socket;
   heardAt = performance.now();
   waiting = 0;
 
-  constructor(ws: WebSocket) {
-    this.ws = ws;
+  constructor(socket: Socket) {
+    this.socket = socket;
   }
 
-  writable(): boolean {
-    if (this.ws.bufferedAmount > UNSENT_BYTES) this.ws.terminate();
-    return this.ws.readyState === WebSocket.OPEN;
-  }
-
-  reply(id: number, status: number, body: Uint8Array): void {
-    if (this.writable()) this.ws.send(encodeTrunkReply(id, status, body));
+  write(bytes: Buffer): void {
+    if (this.socket.writableLength > UNSENT_BYTES) this.socket.destroy();
+    else if (this.socket.writable) this.socket.write(bytes);
   }
 
   refuse(id: number, fault: RelayFault): void {
-    this.reply(id, RELAY_STATUS + fault.status, Buffer.from(describeFault(fault).body));
+    this.write(replyFrame(id, RELAY_STATUS + fault.status, Buffer.from(describeFault(fault).body)));
   }
 }
 
@@ -150,7 +159,7 @@ class SocketAnswer implements ClientAnswer {
     }
     this.#tenant.noteStatus(status);
     this.#tenant.usage.bytesDown += body.length;
-    this.#client.reply(this.#id, status, body);
+    this.#client.write(replyFrame(this.#id, status, body));
     this.#finish();
   }
 

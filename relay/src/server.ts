@@ -61,7 +61,7 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
       socket.on('error', () => socket.destroy());
       const tenant = tenants.find(request.url);
       if (!tenant) refuseUpgrade(socket, counted(Faults.notFound));
-      else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, socket, head, tenant);
+      else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, head, tenant);
       else openTunnel(request, socket, head, tenant, front);
     },
     admit: (socket) => front.clients.admitConnection(socket),

@@ -1,10 +1,11 @@
 import type { Socket } from 'node:net';
 import type { Share } from '@tacet/runtime/limits';
 import { Limits, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
-import { decodeTrunkReply, encodeTrunkCell, TRUNK_DRAIN, TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
+import { decodeTrunkReply, TRUNK_DRAIN, TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
 import { type ClientOptions, WebSocket } from 'ws';
 import { type ClientAnswer, Faults } from './answer.ts';
 import { CONNECT_TIMEOUT_MS } from './connect.ts';
+import { cellFrames } from './frames.ts';
 import { isErrorStatus, RESPONSE_BYTES } from './post.ts';
 
 const PING_MS = 15_000;
@@ -83,17 +84,14 @@ export class TrunkSocket {
     return this.#ws.bufferedAmount > BACKLOG_BYTES;
   }
 
-  /** Sends the cells in one system call. */
+  /** Sends the cells in one write. Without compression `ws` queues nothing, so its own frames stay in order with these. */
   send(cells: readonly WaitingCell[]): void {
     const sentAt = performance.now();
-    this.#socket?.cork();
-    for (const { cell, answer } of cells) {
-      const id = this.#nextId;
-      this.#nextId = (id + 1) >>> 0;
-      this.#waiting.set(id, { answer, sentAt });
-      this.#ws.send(encodeTrunkCell(id, cell));
+    this.#socket?.write(cellFrames(this.#nextId, cells));
+    for (const { answer } of cells) {
+      this.#waiting.set(this.#nextId, { answer, sentAt });
+      this.#nextId = (this.#nextId + 1) >>> 0;
     }
-    this.#socket?.uncork();
   }
 
   /** Closes once the waiting cells are answered. */

@@ -1,8 +1,10 @@
 import { once } from 'node:events';
 import { CELLS_PROTOCOL, Limits, MediaType } from '@tacet/shared/http';
 import { decodeTrunkReply, encodeTrunkCell, encodeTrunkReply, TRUNK_DRAIN } from '@tacet/shared/trunk';
+import fc from 'fast-check';
 import { expect, it, onTestFinished } from 'vitest';
-import { WebSocket } from 'ws';
+import { Sender, WebSocket } from 'ws';
+import { FrameReader, FrameType } from '../src/frames.ts';
 import { echoCell, mockGateway, mockTrunkGateway, outcome, post, relayFor, until } from './support.ts';
 
 async function openSocket(url: string, headers = {}) {
@@ -120,12 +122,13 @@ it('a draining relay says so, and answers the cells that it has', async () => {
   await drained;
 });
 
-it('a socket is closed for text, for a message of the wrong size, and for one that never ends', async () => {
-  const { gateway, relay } = await trunked(echoCell, { readTimeout: '500ms' });
+it('a socket is closed for text, for a message of the wrong size, for a fragment, and for silence', async () => {
+  const { gateway, relay } = await trunked(echoCell, { readTimeout: '10m' });
   const slips: Parameters<WebSocket['send']>[] = [
     ['some text', {}],
     [Buffer.alloc(3), {}],
     [Buffer.alloc(Limits.cellBytes + 5), {}],
+    [Buffer.alloc(70_000), {}],
     [Buffer.alloc(9), { fin: false }],
   ];
   await Promise.all(
@@ -135,7 +138,37 @@ it('a socket is closed for text, for a message of the wrong size, and for one th
       await closed;
     }),
   );
+  const stalled = await openSocket((await trunked(echoCell, { readTimeout: '100ms' })).relay.ohttp);
+  stalled.socket.write(Uint8Array.of(0x82, 0x89));
+  await stalled.closed;
   expect(gateway.cells).toEqual([]);
+});
+
+it('a ping is answered, and so is a close', async () => {
+  const { ws, closed } = await openSocket((await trunked()).relay.ohttp);
+  ws.ping('there?');
+  expect(String((await once(ws, 'pong'))[0])).toBe('there?');
+  ws.close(1000);
+  expect(await closed).toBe(1000);
+});
+
+it("another library's frames are read whole however they are split, and unmasked ones are refused", () => {
+  const framed = (message: Uint8Array, mask = true) =>
+    Buffer.concat(Sender.frame(Buffer.from(message), { fin: true, opcode: 2, mask }));
+  const messages = fc.array(fc.uint8Array({ maxLength: 300, size: 'max' }));
+  fc.assert(
+    fc.property(messages, fc.array(fc.nat(200), { size: 'medium' }), (sent, cuts) => {
+      const read: unknown[] = [];
+      const reader = new FrameReader((type, payload) => read.push([type, new Uint8Array(payload)]));
+      let rest = Buffer.concat(sent.map((message) => framed(message)));
+      for (const cut of [...cuts, Infinity]) {
+        expect(reader.push(rest.subarray(0, cut))).toBe(true);
+        rest = rest.subarray(cut);
+      }
+      expect(read).toEqual(sent.map((message) => [FrameType.binary, message]));
+    }),
+  );
+  expect(new FrameReader(() => {}).push(framed(new Uint8Array(9), false))).toBe(false);
 });
 
 it('a client that does not read loses its socket', async () => {
