@@ -1,6 +1,6 @@
 /**
  * The WebSocket frames (RFC 6455 §5.2) that carry cells: whole messages, shorter than 64 KiB, with no extension.
- * `ws` masks a byte at a time, copies each message twice and writes it in pieces, which was a third of a cell's cost.
+ * `ws` masks a byte at a time, copies each message twice and writes it in pieces, which was a quarter of a cell's cost.
  */
 import { randomFillSync } from 'node:crypto';
 import { Limits } from '@tacet/shared/http';
