@@ -10,7 +10,7 @@ import { cellClient, type Exchange, post, startRecorder } from './support/outer.
 import { INTERACTIVE, startStack } from './support/stack.ts';
 
 const TICK = 100;
-const POLL = { poll: 1, ack: 0, abort: false, prompt: false, offset: 0, data: NO_BYTES };
+const POLL = { poll: 1, ack: 0, abort: false, offset: 0, data: NO_BYTES };
 let stack: Awaited<ReturnType<typeof startStack>>;
 beforeAll(async () => {
   stack = await startStack({ gateway: { minProfile: 'cover', tick: TICK, cellUp: 1024, cellDown: 2048 } });
@@ -56,7 +56,6 @@ function firstFrame(text: string, changes = {}) {
     ack: 0,
     opening,
     abort: false,
-    prompt: true,
     offset: 0,
     data,
   });
@@ -97,13 +96,15 @@ it('whatever a cell holds once it decrypts, the answer is an ordinary cell that 
     poll: 2,
     ack: 0,
     abort: false,
-    prompt: true,
     offset: 900,
     data: randomBytes(9),
   };
   const cases = [
     [() => client.seal(), undefined],
-    [() => client.seal(firstFrame('prompt', { length: 9999 })), { kind: 'data' }],
+    [
+      () => client.seal(firstFrame('flag 8 is ignored', { length: 9999 }).map((byte, at) => (at ? byte : byte | 8))),
+      { kind: 'data' },
+    ],
     [() => client.key.seal(Buffer.alloc(client.size, 9)), { code: 'PROFILE_REFUSED' }],
     [() => client.seal(Uint8Array.of(1, 2, 3)), { code: 'MALFORMED' }],
     [() => client.seal(firstFrame('old', { minute: 1000 })), { code: 'CLOCK_SKEW' }],

@@ -103,7 +103,6 @@ describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis, one with tw
       poll: 1,
       ack: 0,
       abort: false,
-      prompt: false,
       offset: 0,
       data: NO_BYTES,
     };
@@ -147,7 +146,6 @@ describeWith(['redis-server', 'redis-cli'], 'two nodes on one Redis, one with tw
       poll: 1,
       ack: 0,
       abort: false,
-      prompt: true,
       offset: 0,
       data: NO_BYTES,
     };

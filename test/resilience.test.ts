@@ -58,7 +58,7 @@ it('a call refused for want of a token is not run by a replay once tokens are of
   const { stack } = await start({ gateway: { tokens: 'required' } });
   const minute = Math.floor(Date.now() / 60_000);
   const opening = { minute, agent: 'demo', operation: 'SendMessage', credential: NO_BYTES, length: 9 } as const;
-  const frame = { callId: randomBytes(16), poll: 1, ack: 0, abort: false, prompt: true, offset: 0, data: NO_BYTES };
+  const frame = { callId: randomBytes(16), poll: 1, ack: 0, abort: false, offset: 0, data: NO_BYTES };
   const client = await cellClient(stack.relayUrl, stack.link.gatewayKey);
   const refused = async () =>
     expect(await client.exchange(client.seal(encodeFrame({ ...frame, opening })))).toMatchObject({

@@ -62,7 +62,6 @@ function edgeOn(clock: ReturnType<typeof virtualClock>, seed: number, ask: AskCa
     keyOf: () => ({ key, cell: SHAPE }),
     sheds: () => false,
     askHeld: (frame, answer) => sender.ask(frame, answer),
-    askPrompt: () => expect.unreachable('A covered client asked for a prompt reply.'),
   });
 }
 

@@ -35,7 +35,7 @@ it('the front half carries a call, once, to a service that knows nothing of A2A'
   const client = await cellClient(front.url, state.identity.publicKey);
   const data = requestOf('/ping');
   const opening = { minute: minute(), agent: 'a', operation: 'SendMessage', credential: NO_BYTES, length: data.length };
-  const first: any = { callId: randomBytes(16), ack: 0, abort: false, prompt: true, offset: 0, data, opening };
+  const first: any = { callId: randomBytes(16), ack: 0, abort: false, offset: 0, data, opening };
   let reply: any;
   for (let poll = 1; poll < 50 && !reply?.end; poll++) {
     reply = await client.exchange(client.seal(encodeFrame({ ...first, poll, gap: { offset: 0, length: 100 } })));

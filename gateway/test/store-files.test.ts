@@ -119,7 +119,6 @@ it.each([0, 5])('after a restore, new calls run and none runs again, from a cloc
     poll: 1,
     ack: 0,
     abort: false,
-    prompt: true,
     offset: 0,
     opening,
     data: requestOf(),

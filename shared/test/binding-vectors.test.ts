@@ -57,7 +57,7 @@ const down = encodeResponse({
   headers: [],
   content: utf8('{"jsonrpc":"2.0","id":"1","result":{"id":"t"}}'),
 });
-const poll: Frame = { callId, poll: 2, ack: 0, abort: false, prompt: false, offset: 0, data: NO_BYTES };
+const poll: Frame = { callId, poll: 2, ack: 0, abort: false, offset: 0, data: NO_BYTES };
 const opening = {
   minute: 30_000_000,
   operation: 'GetTask',
@@ -70,7 +70,7 @@ const frames: Record<string, Frame> = {
   poll,
   gap: { ...poll, poll: 70, ack: 20_000, gap: { offset: 20_000, length: 572 } },
   abort: { ...poll, poll: 0, ack: down.length, abort: true },
-  run: { ...poll, poll: 1, opening, data: up, prompt: true, gap: { offset: 0, length: 0 } },
+  run: { ...poll, poll: 1, opening, data: up, gap: { offset: 0, length: 0 } },
 };
 const replies: Record<string, ReplyFrame> = {
   whole: { kind: 'data', received: up.length, offset: 0, data: down, end: true, more: false },

@@ -57,7 +57,6 @@ describe('frames', () => {
       gap: fc.option(fc.record({ offset: offsets, length: offsets }), { nil: undefined }),
       opening: fc.option(opening, { nil: undefined }),
       abort: fc.boolean(),
-      prompt: fc.boolean(),
       offset: offsets,
       data: bytes(50),
     });

@@ -59,7 +59,7 @@ export function startNode({ store = markerStore(), admit, handle, maxOpen = 10_0
   const admissions = new Admissions(table, markers);
   const calls = new CallDispatcher({ table, admissions, markers, fleet: undefined });
   const ask = async (frame: Frame, capacity = 1000): Promise<any> =>
-    decodeReplyFrame(await calls.answer({ frame: encodeFrame(frame), capacity, until: 0, mode: 'prompt' }));
+    decodeReplyFrame(await calls.answer({ frame: encodeFrame(frame), capacity, until: 0, mode: 'held' }));
 
   /** A hand-made call. `send` takes what differs from a plain poll. */
   function call(request = requestOf(), changes = {}) {
@@ -68,7 +68,7 @@ export function startNode({ store = markerStore(), admit, handle, maxOpen = 10_0
     const opening = { minute, agent: 'a', operation: 'SendMessage', credential: NO_BYTES, length: request.length };
     let poll = 0;
     const send = (frame = {}, capacity?: number) =>
-      ask({ callId, poll: ++poll, ack: 0, abort: false, prompt: true, offset: 0, data: NO_BYTES, ...frame }, capacity);
+      ask({ callId, poll: ++poll, ack: 0, abort: false, offset: 0, data: NO_BYTES, ...frame }, capacity);
     return { send, open: (data = request) => send({ opening: { ...opening, ...changes }, data }) };
   }
   return { store, table, admissions, ask, call };

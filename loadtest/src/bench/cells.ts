@@ -64,12 +64,12 @@ export function checkReplies(cells: readonly Cell[], { firstFrames = false } = {
 }
 
 export function pollFrame(callId: Uint8Array, poll: number): Frame {
-  return { callId, poll, ack: 0, abort: false, prompt: false, offset: 0, data: NO_BYTES };
+  return { callId, poll, ack: 0, abort: false, offset: 0, data: NO_BYTES };
 }
 
 function firstFrame(agent: string, operation: Operation, credential: Uint8Array, data: Uint8Array): Frame {
   const opening = { minute: Math.floor(Date.now() / 60_000), agent, operation, credential, length: data.length };
-  return { ...pollFrame(randomBytes(CALL_ID_BYTES), 1), prompt: true, opening, data };
+  return { ...pollFrame(randomBytes(CALL_ID_BYTES), 1), opening, data };
 }
 
 /** A whole send to the demo agent, under a new claim, in one frame. */

@@ -241,7 +241,7 @@ export class ClientCall {
     const opening = opens
       ? (this.#opening ?? { ...target, minute: Math.floor(now / 60_000), length: this.#up.length })
       : undefined;
-    return { callId: id, poll, ack: this.#ack(now, inRun), gap, opening, abort, prompt: false, offset, data: NO_BYTES };
+    return { callId: id, poll, ack: this.#ack(now, inRun), gap, opening, abort, offset, data: NO_BYTES };
   }
 
   #ack(now: number, inRun: boolean): number {

@@ -36,22 +36,17 @@ export interface Frame {
   readonly opening?: Opening | undefined;
   /** Ends the call, finished or not. */
   readonly abort: boolean;
-  /** Asks for the reply as soon as there is one. Never set under `cover`. */
-  readonly prompt: boolean;
   readonly offset: number;
   readonly data: Uint8Array;
 }
 
-const Flag = { opening: 1, gap: 2, abort: 4, prompt: 8 } as const;
+/** Clients of release 0.1.0 also set 8, which means nothing. */
+const Flag = { opening: 1, gap: 2, abort: 4 } as const;
 
 export function encodeFrame(frame: Frame | undefined): Uint8Array {
   if (!frame) return NO_BYTES;
   const { opening, gap } = frame;
-  const flags =
-    (opening ? Flag.opening : 0) |
-    (gap ? Flag.gap : 0) |
-    (frame.abort ? Flag.abort : 0) |
-    (frame.prompt ? Flag.prompt : 0);
+  const flags = (opening ? Flag.opening : 0) | (gap ? Flag.gap : 0) | (frame.abort ? Flag.abort : 0);
   return concat([
     Uint8Array.of(flags),
     frame.callId,
@@ -85,7 +80,6 @@ export function decodeFrame(bytes: Uint8Array): Frame | undefined {
   if (flags > 15) throw new TacetError('MALFORMED', 'The frame sets an unknown flag.');
   return {
     abort: (flags & Flag.abort) !== 0,
-    prompt: (flags & Flag.prompt) !== 0,
     callId: reader.bytes(CALL_ID_BYTES),
     poll: reader.varint(),
     ack: reader.varint(),
@@ -107,11 +101,6 @@ function decodeOpening(reader: Reader): Opening {
     throw new TacetError('MALFORMED', "The call's opening is malformed.");
   }
   return { minute, operation, agent, credential, length };
-}
-
-/** Whether an encoded frame asks for a prompt reply. */
-export function isPrompt(bytes: Uint8Array): boolean {
-  return ((bytes[0] ?? 0) & Flag.prompt) !== 0;
 }
 
 /** A slice of the reply. It also confirms the frame that it answers. */

@@ -9,7 +9,7 @@ const RENEW_MS = 1000;
 const HOP_MS = 3;
 /** How long past its wait an answer is still expected. */
 const GRACE_MS = 2000;
-const MODES = ['held', 'prompt', 'run', 'resume', 'store'] as const;
+const MODES = ['held', 'run', 'resume', 'store'] as const;
 const ANSWER = 0xff;
 
 type Serve = (request: Poll | Fetch) => Promise<Uint8Array>;
@@ -115,7 +115,7 @@ export class Fleet {
 /** Between nodes, a fetch has the layout of a frame with no slice. */
 function encodeFetch({ callId, stream, first, offset, ack }: Fetch): { mode: 'run' | 'resume'; frame: Uint8Array } {
   const fields = { callId, poll: stream, ack, gap: { offset, length: 0 } };
-  const frame = encodeFrame({ ...fields, abort: false, prompt: true, offset: 0, data: NO_BYTES });
+  const frame = encodeFrame({ ...fields, abort: false, offset: 0, data: NO_BYTES });
   return { mode: first ? 'run' : 'resume', frame };
 }
 

@@ -189,9 +189,7 @@ export class LiveCall {
     const buffers = this.#buffers;
     if (mode === 'store' || !buffers.acceptPoll(frame.poll)) return buffers.status();
     if (frame.gap) return buffers.fetch(capacity, frame.gap.offset, frame.gap.length);
-    if (this.#uploading && mode === 'prompt') return buffers.status();
-    const wanted = mode === 'prompt' ? 1 : capacity - DATA_FRAME_OVERHEAD;
-    await this.#until(() => buffers.canFetch(wanted), until);
+    await this.#until(() => buffers.canFetch(capacity - DATA_FRAME_OVERHEAD), until);
     return buffers.fetch(capacity);
   }
 

@@ -1,5 +1,4 @@
-import { preciseClock, steadyNow } from '@tacet/runtime/clock';
-import { cellCapacity, NO_BYTES } from '@tacet/shared/call';
+import { preciseClock } from '@tacet/runtime/clock';
 import { secureRandom } from '@tacet/shared/pacing';
 import type { FrameSender } from './crossing.ts';
 import { CellEngine } from './engine.ts';
@@ -7,17 +6,13 @@ import type { EdgeContext } from './protocol.ts';
 import type { Outer } from './refusals.ts';
 import { collectBare } from './streams.ts';
 
-/** Prompt frames with the core. Past this a frame is dropped, and its cell gets an empty reply. */
-const MAX_PROMPT = 16_384;
-
 /** Serves `message/ohttp-req`: the cell engine on the real clock, and standard requests where the gateway takes them. */
 export class Cells {
   readonly #context: EdgeContext;
   readonly #engine: CellEngine;
-  #prompt = 0;
 
   constructor(context: EdgeContext, frames: FrameSender) {
-    const { keys, core, minProfile, stats } = context;
+    const { keys, minProfile, stats } = context;
     const backlog = new Backlog();
     this.#context = context;
     this.#engine = new CellEngine({
@@ -28,14 +23,6 @@ export class Cells {
       keyOf: (keyId) => keys.find(keyId),
       sheds: (bytes) => backlog.sheds(bytes),
       askHeld: (frame, answer) => frames.ask(frame, answer),
-      askPrompt: async ({ frame, cell, until }, answer) => {
-        if (this.#prompt >= MAX_PROMPT) return answer(NO_BYTES);
-        this.#prompt++;
-        const poll = { capacity: cellCapacity('down', cell.down), until: Date.now() + until - steadyNow() };
-        // A copy, since a view would be cloned with all of the memory behind it.
-        answer(await core.answer({ ...poll, frame: new Uint8Array(frame), mode: 'prompt' }));
-        this.#prompt--;
-      },
     });
   }
 

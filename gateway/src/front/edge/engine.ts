@@ -1,7 +1,7 @@
-import { decodeCell, encodeCell, encodeReplyFrame, isCell, isPrompt, NO_BYTES, refusal } from '@tacet/shared/call';
+import { decodeCell, encodeCell, encodeReplyFrame, isCell, NO_BYTES, refusal } from '@tacet/shared/call';
 import type { CellShape, Profile } from '@tacet/shared/directory';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
-import { type Clock, fetchAheadMs, nextBeat, type Random, replyDelay } from '@tacet/shared/pacing';
+import { type Clock, fetchAheadMs, type Random, replyDelay } from '@tacet/shared/pacing';
 import { type EdgeStats, LATENESS_MS } from './protocol.ts';
 import { type Outer, OuterRefusal, refusalFor } from './refusals.ts';
 import { Repeats } from './repeats.ts';
@@ -35,10 +35,8 @@ export interface CellEngineOptions {
   keyOf(keyId: number | undefined): { cell: CellShape; key: { open(request: Uint8Array): OpenedRequest } } | undefined;
   /** Asked of each cell before it is opened. */
   sheds(bytes: number): boolean;
-  /** Given every cell whose reply is held, cover too. An answer that comes late, or never, is an empty reply. */
+  /** Given every cell, cover too. An answer that comes late, or never, is an empty reply. */
   askHeld(frame: CellFrame, answer: Answer): void;
-  /** Given a frame that wants its reply as soon as there is one. It must be answered. */
-  askPrompt(frame: CellFrame, answer: Answer): void;
 }
 
 type Reply = (outer: Outer) => void;
@@ -92,20 +90,13 @@ export class CellEngine {
 
   /** From here on every outcome is one reply cell, which leaves at `releaseAt` with whatever is ready. */
   #answer(opened: OpenedRequest, cell: CellShape, releaseAt: number, reply: Reply): void {
-    const { clock, minProfile, stats, askHeld, askPrompt } = this.#options;
+    const { stats, askHeld } = this.#options;
     // A repeat counts as cover, or a relay could multiply the work that a frame causes until it can be timed.
     const { frame, fault } = this.#repeats.isRepeat(opened.enc) ? { frame: NO_BYTES } : unpack(opened.plaintext);
     const seal = (answer: Uint8Array): Outer => ({
       status: 200,
       body: opened.respond(encodeCell('down', answer, cell.down - opened.responseOverhead)),
     });
-    if (minProfile !== 'cover' && isPrompt(frame)) {
-      askPrompt({ frame, cell, until: releaseAt }, (answer) => {
-        const sealed = seal(answer);
-        clock.at(nextBeat(clock.now()), () => reply(sealed));
-      });
-      return;
-    }
     let ready = NO_BYTES;
     askHeld({ frame, cell, until: releaseAt - fetchAheadMs(cell.tickMs) }, (answer) => {
       ready = answer;

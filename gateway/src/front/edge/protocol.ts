@@ -41,8 +41,8 @@ export interface Poll {
   readonly capacity: number;
   /** Unix milliseconds by which to answer with whatever is ready. */
   readonly until: number;
-  /** `held` waits for a full cell, and `prompt` for any bytes. `store` keeps the frame's slice and fetches nothing. */
-  readonly mode: 'held' | 'prompt' | 'store';
+  /** `held` waits for a full cell. `store` keeps the frame's slice and fetches nothing. */
+  readonly mode: 'held' | 'store';
 }
 
 /** Asks for the next part of a reply that is streamed: in a run, or to a standard client. */

@@ -38,7 +38,7 @@ export class ScriptedCalls {
     this.#scripts.set(nameOf(callId), script);
   }
 
-  /** Answers at the engine's deadline, or a prompt frame as soon as there is something to fetch. */
+  /** Answers at the engine's deadline. */
   ask({ frame: bytes, cell, until }: CellFrame, answer: Answer): void {
     const frame = decodeFrame(bytes);
     if (!frame) return;
@@ -48,19 +48,9 @@ export class ScriptedCalls {
       answer(encodeReplyFrame(served?.buffers.status() ?? { kind: 'retry' }, capacity));
       return;
     }
-    const { buffers, watchers } = served;
-    const reply = (): void => {
-      cancel();
-      watchers.delete(hurry);
-      answer(encodeReplyFrame(buffers.fetch(capacity, frame.gap?.offset, frame.gap?.length), capacity));
-    };
-    const hurry = (): void => {
-      if (!buffers.requestComplete || buffers.canFetch(1, frame.gap?.offset)) reply();
-    };
-    const cancel = this.#world.clock.at(until, reply);
-    if (!frame.prompt) return;
-    watchers.add(hurry);
-    hurry();
+    this.#world.clock.at(until, () =>
+      answer(encodeReplyFrame(served.buffers.fetch(capacity, frame.gap?.offset, frame.gap?.length), capacity)),
+    );
   }
 
   /** Answers a run with bursts of frames, each burst padded to `chunks`. */

@@ -49,6 +49,8 @@ export class PacedClient {
   readonly #options: PacedOptions;
   readonly #calls: ScriptedCalls;
   readonly #engine: CellEngine;
+  /** Holds every reply for the shortest time. */
+  readonly #hurried: CellEngine;
   readonly #pacer: Pacer;
   #wakeAt: number | undefined;
   #exchanges = 0;
@@ -64,16 +66,18 @@ export class PacedClient {
     const calls = new ScriptedCalls(world);
     const ask = calls.ask.bind(calls);
     this.#calls = calls;
-    this.#engine = new CellEngine({
-      clock: world.clock,
-      random: world.random,
-      minProfile: 'interactive',
-      stats: emptyStats(),
-      keyOf: () => ({ cell, key: { open } }),
-      sheds: () => false,
-      askHeld: ask,
-      askPrompt: ask,
-    });
+    const engine = (random: () => number): CellEngine =>
+      new CellEngine({
+        clock: world.clock,
+        random,
+        minProfile: 'interactive',
+        stats: emptyStats(),
+        keyOf: () => ({ cell, key: { open } }),
+        sheds: () => false,
+        askHeld: ask,
+      });
+    this.#engine = engine(world.random);
+    this.#hurried = engine(() => 0);
     const sleeps = profile === 'interactive';
     this.#pacer = new Pacer({ now: world.clock.now(), shapeAt, epochMs, schedule, sleeps });
   }
@@ -134,8 +138,8 @@ export class PacedClient {
     const { cell, meddle, fault } = this.#options;
     const id = this.#exchanges++;
     const frame = flight?.frames[0];
-    const hurried = frame && fault === 'early replies' ? { ...frame, prompt: true } : frame;
-    const sealed = seal(id, encodeFrame(hurried), cell.up);
+    const sealed = seal(id, encodeFrame(frame), cell.up);
+    const engine = frame && fault === 'early replies' ? this.#hurried : this.#engine;
     const ended = (): void => {
       flight?.end(clock.now());
       this.#schedule();
@@ -143,7 +147,7 @@ export class PacedClient {
     world.wire.request(OVERHEAD.cellHead.up + cell.up, (exchange) => {
       world.atRelay(id, 'up', cell.up);
       const forward = (): void =>
-        void this.#engine.serve(sealed, ({ body }) => {
+        void engine.serve(sealed, ({ body }) => {
           const reply = decodeReplyFrame(decodeCell('down', body));
           world.atRelay(id, 'down', cell.down);
           exchange.respond(OVERHEAD.cellHead.down + cell.down, true, () => {
