@@ -56,9 +56,9 @@ test('a command whose lane dies says that the call may have run, and the next st
   expect(await lanes()).toHaveLength(1);
 });
 
-test('a lane is not shared with another account or proxy setting', async () => {
+test('a lane is shared whatever --bulk says, but not with another account or proxy setting', async () => {
   const { env, lanes } = user();
-  const others = [{}, { TACET_ACCOUNT: await stack.addAccount('other') }, { no_proxy: '*' }];
+  const others = [{}, { TACET_BULK: 'lane' }, { TACET_ACCOUNT: await stack.addAccount('other') }, { no_proxy: '*' }];
   for (const other of others) expect((await runTacet(['card', stack.address], { ...env, ...other })).code).toBe(0);
   expect(await lanes()).toHaveLength(3);
 });
@@ -74,11 +74,24 @@ test('a lane whose draw is due falls silent, draws at least ten epochs after the
   expect(readdirSync(socketFolder(env)!)).toEqual(['salt']);
 });
 
+test('under cover a lane ends by itself, and not before its epoch does', async () => {
+  const { env, lanes } = user({ TACET_PROFILE: 'cover', TACET_EPOCH: '3s' });
+  const free = await startStack();
+  onTestFinished(() => free.close());
+  const send = startTacet(['send', free.address, 'reply soon'], env);
+  const first = await eventually(async () => (await lanes())[0]?.epochEndsAt ?? Promise.reject());
+  expect((await send.exited).code).toBe(0);
+  await eventually(async () => expect(await lanes()).toEqual([]));
+  expect(Date.now()).toBeGreaterThan(first - 100);
+});
+
 test('a lane that waits for its draw ends when its data folder is deleted', async () => {
   const { env, lanes, send } = user({ TACET_EPOCH: '2s' });
   const startedAt = Date.now();
   await send('reply brief').exited;
-  await eventually(async () => expect((await lanes())[0]).toHaveProperty('drawAt', expect.any(Number)));
+  await eventually(async () =>
+    expect((await lanes())[0]).toMatchObject({ drawAt: expect.any(Number), epochEndsAt: undefined }),
+  );
   const [{ drawAt, epochEndsAt }] = await lanes();
   expect([epochEndsAt, drawAt >= startedAt + 20_000, drawAt <= Date.now() + 120_000]).toEqual([undefined, true, true]);
   rmSync(env.TACET_DATA, { recursive: true });

@@ -46,6 +46,7 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
       const secret = process.env.TACET_ISSUER_SECRET;
       await fetchFromIssuer(link.directory, { issuer, secret, data, dataKeyFile, gatewayKey, count, insecureHttp });
     } else if (account?.trim()) {
+      await link.wake();
       const wallet = await openWallet(link, {
         data,
         dataKeyFile,

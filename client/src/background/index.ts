@@ -48,7 +48,8 @@ export async function openBackgroundLink(
   options: LinkOptions & { data: string },
   wallet: LaneSettings['wallet'],
 ): Promise<Link> {
-  const { onWarning = () => {}, ...link } = options;
+  // `bulk` goes with each call. In the settings it would start a second lane, which shows.
+  const { onWarning = () => {}, bulk, ...link } = options;
   // A container ends with its first process.
   const folder = process.pid === 1 ? undefined : socketFolder();
   const salt = folder && (await saltIn(folder).catch(() => undefined));
@@ -70,7 +71,7 @@ export async function openBackgroundLink(
   for (let tries = 0; tries < TRIES; tries++) {
     const socket = (await dial(path)) ?? (await startLane(path, settings).then(() => dial(path)));
     try {
-      if (socket) return await joinLane(socket, settings, onWarning);
+      if (socket) return await joinLane(socket, settings, { onWarning, bulk });
     } catch (error) {
       socket?.destroy();
       if (!(error instanceof Disconnected)) throw error;
@@ -190,13 +191,17 @@ function startLane(path: string, { wallet: { account } }: LaneSettings): Promise
   });
 }
 
-async function joinLane(socket: Socket, settings: LaneSettings, warning: (message: string) => void): Promise<Link> {
+async function joinLane(
+  socket: Socket,
+  settings: LaneSettings,
+  { onWarning, bulk }: Pick<LinkOptions, 'onWarning' | 'bulk'>,
+): Promise<Link> {
   const listeners = new Set<(directory: Directory) => void>();
   const watchers = new Map<number, (progress: never) => void>();
   let latest: Directory | undefined;
   let handles = 0;
   const events: LaneEvents = {
-    warning,
+    warning: (message) => onWarning?.(message),
     directory(next): void {
       latest = next;
       for (const listener of listeners) listener(next);
@@ -217,7 +222,7 @@ async function joinLane(socket: Socket, settings: LaneSettings, warning: (messag
     const abort = (): void => void lane.abort(handle).catch(() => {});
     signal?.addEventListener('abort', abort);
     try {
-      yield await lane.call(handle, request);
+      yield await lane.call(handle, { ...request, bulk: request.bulk ?? bulk });
       for (let bytes = await lane.read(handle); bytes; bytes = await lane.read(handle)) yield bytes;
     } catch (error) {
       signal?.throwIfAborted();

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Remote } from '@tacet/runtime/threads';
 import { outcomeUnknown } from '@tacet/shared/call';
 import type { Directory } from '@tacet/shared/directory';
@@ -17,7 +18,7 @@ const DRAW_TRIES = 3;
 const CLOSE_AHEAD_MS = 250;
 /** How long the process waits for the command that started it. */
 const FIRST_JOIN_MS = 10_000;
-const WATCH_MS = 1000;
+const WATCH_MS = 500;
 const MAX_WARNINGS = 16;
 
 /** One link, from its opening to the end of its last epoch. */
@@ -25,7 +26,6 @@ interface Waking {
   readonly link: Promise<Link>;
   /** Commands, and a draw. The link closes at the end of an epoch at which there are none. */
   users: number;
-  epochEndsAt?: number;
   /** Given as the link opened. They would have met any command that opened one. */
   readonly warnings: string[];
 }
@@ -132,6 +132,7 @@ export class LaneKeeper {
   async #describe(): Promise<BackgroundStatus | undefined> {
     if (!this.#settings) return undefined;
     const { data, gatewayKey, relays, profile } = this.#settings.link;
+    const lane = this.#wakings.size > 0 ? await this.#last?.status() : undefined;
     return {
       pid: process.pid,
       data,
@@ -139,8 +140,8 @@ export class LaneKeeper {
       relay: relays[0] ?? '',
       profile: this.#last?.profile ?? profile,
       commands: this.#commands.size,
-      openCalls: (await this.#last?.status())?.openCalls ?? 0,
-      epochEndsAt: [...this.#wakings].at(-1)?.epochEndsAt,
+      openCalls: lane?.openCalls ?? 0,
+      epochEndsAt: lane?.epochEndsAt,
       drawAt: this.#staysToDraw ? this.#drawAt : undefined,
       warnings: this.#unheard,
     };
@@ -159,15 +160,19 @@ export class LaneKeeper {
   }
 
   #wake(): Waking {
+    let opened = false;
     const onWarning = (message: string): void => {
-      if (waking.epochEndsAt === undefined) waking.warnings.push(message);
+      if (!opened) waking.warnings.push(message);
       this.#warn(message);
     };
     const link = openLink({ ...(this.#settings as LaneSettings).link, onWarning });
     const waking: Waking = { link, users: 0, warnings: [] };
     this.#wakings.add(waking);
     void link
-      .then((open) => this.#run(waking, open))
+      .then((open) => {
+        opened = true;
+        return this.#run(waking, open);
+      })
       .catch(() => {})
       .then(() => {
         this.#retire(waking);
@@ -182,27 +187,24 @@ export class LaneKeeper {
     link.onDirectory((directory: Directory) => {
       for (const command of this.#commands.values()) tell(command.directory(directory));
     });
-    const { startedAt } = await link.status();
-    const aheadMs = Math.min(CLOSE_AHEAD_MS, this.#epochMs / 4);
-    let timer: NodeJS.Timeout | undefined;
-    const awaitEpochEnd = (): void => {
-      const epochs = Math.floor((Date.now() + aheadMs - startedAt) / this.#epochMs) + 1;
-      waking.epochEndsAt = startedAt + epochs * this.#epochMs;
-      timer = setTimeout(atEpochEnd, waking.epochEndsAt - aheadMs - Date.now());
-    };
-    const atEpochEnd = (): void => {
-      if (waking.users > 0) {
-        awaitEpochEnd();
-      } else {
-        this.#retire(waking);
-        void link.close();
-      }
-    };
-    awaitEpochEnd();
+    void this.#closeWhenUnused(waking, link);
     await link.closed;
-    clearTimeout(timer);
     this.#retire(waking);
     this.#drawDue = (await this.#withWallet(link, (wallet) => wallet.drawIsDue()).catch(() => false)) ?? false;
+  }
+
+  /** A closing link takes no calls, so it is closed as late as can be: once it sleeps, or just before its epoch ends. */
+  async #closeWhenUnused(waking: Waking, link: Link): Promise<void> {
+    const aheadMs = Math.min(CLOSE_AHEAD_MS, this.#epochMs / 4);
+    while (this.#wakings.has(waking)) {
+      const { asleep, epochEndsAt = 0 } = await link.status();
+      const leftMs = link.profile === 'cover' ? epochEndsAt - aheadMs - Date.now() : Number.POSITIVE_INFINITY;
+      if (waking.users === 0 && (asleep || leftMs <= 0)) {
+        this.#retire(waking);
+        return link.close();
+      }
+      await sleep(leftMs > 0 ? Math.min(leftMs, WATCH_MS) : aheadMs / 4);
+    }
   }
 
   #retire(waking: Waking): void {
@@ -237,7 +239,9 @@ export class LaneKeeper {
     if (!this.#drawTimer || (!last && !this.#drawDue)) return;
     const waking = this.#use();
     try {
-      await this.#withWallet(await waking.link, (wallet) => wallet.drawAhead());
+      const link = await waking.link;
+      await link.wake();
+      await this.#withWallet(link, (wallet) => wallet.drawAhead());
     } finally {
       waking.users--;
     }

@@ -37,6 +37,8 @@ export interface LaneStatus {
   readonly startedAt: number;
   /** Whether it is sending nothing, which is only ever so under `interactive`. */
   readonly asleep: boolean;
+  /** When the present epoch ends, unless it sleeps. */
+  readonly epochEndsAt?: number | undefined;
   readonly cellsSent: number;
   readonly cellsLost: number;
   readonly openCalls: number;
@@ -146,7 +148,17 @@ export class Lane implements Lifecycle {
     const { openCalls } = this.#pacer;
     const asleep = !this.#woken;
     const relay = this.#relays.current.url.href;
-    return { profile: this.profile, relay, startedAt: this.#startedAt, asleep, cellsSent, cellsLost, openCalls };
+    const epochEndsAt = this.#pacer.asleep ? undefined : Math.round(this.#pacer.endOfEpoch(now()));
+    return {
+      profile: this.profile,
+      relay,
+      startedAt: this.#startedAt,
+      asleep,
+      epochEndsAt,
+      cellsSent,
+      cellsLost,
+      openCalls,
+    };
   }
 
   /** Stops when this epoch is over, or at once if the lane sleeps. */

@@ -185,10 +185,6 @@ export class JsonSession implements Lifecycle {
     for (const client of clients) void client.keepOpen(until).then(end);
   }
 
-  get underCover(): boolean {
-    return this.#links.some((link) => link.profile === 'cover');
-  }
-
   directory(gatewayKey: string): Directory | undefined {
     return this.#gateways.get(gatewayKey)?.client.open?.directory;
   }

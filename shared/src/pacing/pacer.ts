@@ -140,7 +140,7 @@ export class Pacer {
 
   /** Runs on to a whole number of epochs, unless it sleeps. A lifetime that is already fixed stays. */
   close(now: number): void {
-    if (!Number.isFinite(this.#end)) this.#end = this.asleep ? now : this.#endOfEpoch(now);
+    if (!Number.isFinite(this.#end)) this.#end = this.asleep ? now : this.endOfEpoch(now);
   }
 
   fire(now: number): Emission[] {
@@ -167,7 +167,7 @@ export class Pacer {
   /** A call lasts until the gateway has been told that it is over, unless calls are held back. */
   #sleepIfIdle(now: number, calling: boolean): boolean {
     if (calling ? this.#calls.busy || this.#draws.busy : this.openCalls > 0) this.#busyAt = now;
-    if (now < this.#endOfEpoch(this.#busyAt)) return false;
+    if (now < this.endOfEpoch(this.#busyAt)) return false;
     this.#streams = [];
     // Sent at the next waking, a closing frame would join its call to the one that caused the waking.
     this.#calls.clear();
@@ -181,7 +181,8 @@ export class Pacer {
       .map((call) => ({ carrier: call.expect === 'tunnel' ? 'tunnel' : 'run', flight: call.run(now) }));
   }
 
-  #endOfEpoch(now: number): number {
+  /** Means nothing while it sleeps, since epochs count from the waking. */
+  endOfEpoch(now: number): number {
     return this.#wokeAt + Math.max(1, Math.ceil((now - this.#wokeAt) / this.#epochMs)) * this.#epochMs;
   }
 
