@@ -8,6 +8,7 @@ async function callThrough(outcomes: ('expired' | 'retired' | 'answered')[]) {
   const link: any = {
     directory: {},
     closed: new Promise(() => {}),
+    wake: async () => {},
     async call() {
       const outcome = outcomes[tokens - 1];
       if (outcome === 'retired') link.directory = {};

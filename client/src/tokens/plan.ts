@@ -98,7 +98,7 @@ export class DrawSchedule {
   looks(now: number): boolean {
     const ahead = this.#ahead;
     if (!ahead || now < ahead.lookAt) return false;
-    ahead.lookAt = now + ((0.5 + this.#random()) * ahead.windowMs) / 4;
+    ahead.lookAt = now + ahead.windowMs / 4;
     return true;
   }
 
