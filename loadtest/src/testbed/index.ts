@@ -4,7 +4,9 @@
  */
 export type {
   Call,
+  Content,
   Features,
+  Message,
   Observer,
   ProfileName,
   Shaper,
@@ -16,6 +18,6 @@ export type {
 export { trafficObserver } from './observe/features.ts';
 export type { Part, TestbedOptions } from './plan.ts';
 export { toMarkdown } from './report/markdown.ts';
-export type { Evaluation, Insider, Results } from './results.ts';
+export type { Evaluation, Insider, Results, WorkloadPrice } from './results.ts';
 export { runTestbed } from './run.ts';
 export { readWorkflows } from './workload/trace-file.ts';

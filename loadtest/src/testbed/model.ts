@@ -1,19 +1,32 @@
 import type { TapEvent } from '../tap/index.ts';
 
-/** One request and its replies. Sizes count content alone, in bytes. */
-export interface Call {
-  /** The wait after the previous call's last reply. */
+/** A request or a reply. */
+export interface Message {
+  /** For a request, the wait after the calls before it. For a reply, after the one before it or the request's arrival. */
   readonly afterMs: number;
+  /** Content alone, in bytes. */
+  readonly size: number;
+  /** The testbed fills these in: the bytes of JSON around the content, and the share of both that compression leaves. */
+  readonly envelope?: number;
+  readonly shrinksTo?: number;
+}
+
+/** One request and its replies. */
+export interface Call extends Message {
+  /** The positions of the earlier calls that must end first. By default, the one before it. */
+  readonly waitsFor?: readonly number[];
   /** The agent that is called. */
   readonly peer: string;
   /** Set on a registry query: what is asked for. */
   readonly capability?: string;
-  readonly size: number;
-  /** Each comes `afterMs` after the one before it, or after the request's arrival. */
-  readonly replies: readonly { readonly afterMs: number; readonly size: number }[];
+  /** Its replies add to one artifact, as a model's tokens do. */
+  readonly appends?: boolean;
+  readonly replies: readonly Message[];
 }
 
-/** One piece of work by one client, whose calls follow one another. */
+export type Content = 'prose' | 'random';
+
+/** One piece of work by one client. */
 export interface Workflow {
   readonly id: string;
   /** The class that observers try to tell. */
@@ -21,6 +34,10 @@ export interface Workflow {
   /** Workflows that share a client, or a run, are never split between training and testing. */
   readonly client: string;
   readonly run?: string;
+  /** What its messages hold. By default `random`, which compresses least. */
+  readonly content?: Content;
+  /** Its client has `bulk: runs`. */
+  readonly bulk?: boolean;
   readonly calls: readonly Call[];
 }
 
@@ -108,6 +125,10 @@ export const LEAD_IN_MS = 2000;
 /** A2A has no call without an answer, so one that has none in its trace gets an empty one. */
 export function answersTo({ replies }: Call): Call['replies'] {
   return replies.length > 0 ? replies : [{ afterMs: 0, size: 0 }];
+}
+
+export function awaitedBy({ waitsFor }: Call, index: number): readonly number[] {
+  return waitsFor ?? (index > 0 ? [index - 1] : []);
 }
 
 /** What a hostile relay does: each is the share of cells so treated. */

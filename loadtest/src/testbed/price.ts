@@ -2,7 +2,7 @@ import type { Recording, Sample, TraceEvent } from './model.ts';
 import { mean, sum } from './numbers.ts';
 
 /** What the default settings aim to stay within. */
-export const TARGET = { timeRatio: 1.5, bytesRatio: 6 } as const;
+export const TARGET = { timeRatio: 1.35, bytesRatio: 4 } as const;
 
 export interface Price {
   /** The mean workflow, from its start to its last reply, and every byte that crossed the link in that time. */
@@ -14,6 +14,7 @@ export interface Price {
   /** With all that the client sent before and after its work: under `cover`, running on to the epoch. */
   readonly sessionBytesRatio: number;
   readonly runOnSeconds: number;
+  /** Of a client with nothing to say, once it has connected. */
   readonly idleBytesPerSecond: number;
 }
 
@@ -21,7 +22,8 @@ const bytesOf = (events: readonly TraceEvent[]): number => sum(events.map(({ siz
 const workMs = ({ workStart, workEnd }: Recording): number => workEnd - workStart;
 const workBytes = ({ events, workStart, workEnd }: Recording): number =>
   bytesOf(events.filter(({ at }) => at >= workStart && at <= workEnd));
-const spanMs = ({ events }: Recording): number => (events.at(-1)?.at ?? 0) - (events[0]?.at ?? 0);
+const sinceStart = ({ events, workStart }: Recording): TraceEvent[] => events.filter(({ at }) => at >= workStart);
+const spanMs = ({ events, workStart }: Recording): number => Math.max(0, (events.at(-1)?.at ?? 0) - workStart);
 const ratio = (a: number, b: number): number => (b > 0 ? a / b : 0);
 
 export function priceOf({ busy, idle }: Pick<Sample, 'busy' | 'idle'>, direct: readonly Recording[]): Price {
@@ -36,6 +38,6 @@ export function priceOf({ busy, idle }: Pick<Sample, 'busy' | 'idle'>, direct: r
     bytesRatio: ratio(bytes, baseBytes),
     sessionBytesRatio: ratio(mean(own.map(({ events }) => bytesOf(events))), baseBytes),
     runOnSeconds: mean(own.map(({ events, workEnd }) => Math.max(0, (events.at(-1)?.at ?? 0) - workEnd))) / 1000,
-    idleBytesPerSecond: ratio(sum(idle.map(({ events }) => bytesOf(events))), sum(idle.map(spanMs)) / 1000),
+    idleBytesPerSecond: ratio(sum(idle.map(sinceStart).map(bytesOf)), sum(idle.map(spanMs)) / 1000),
   };
 }

@@ -1,10 +1,12 @@
 import type { CellShape } from '@tacet/shared/directory';
+import type { Load } from './live/timetable.ts';
 import type { Network, ProfileName } from './model.ts';
 import type { LinkingScore } from './observe/linking.ts';
 import type { PaperRow } from './observe/paper.ts';
 import type { Score, Unscored } from './observe/score.ts';
 import type { Price } from './price.ts';
 import type { SweepPoint } from './simulate/sweep.ts';
+import type { Workload } from './workload/others.ts';
 
 export type Mode = 'live' | 'simulated';
 
@@ -32,6 +34,24 @@ export interface QueryReading {
   readonly tied: number;
   /** How well one query's content tells the class of the work behind it, though not whose work that is. */
   readonly lone: Score | Unscored;
+}
+
+/** What one of the other workloads costs under one profile. */
+export interface WorkloadPrice extends Pick<Workload, 'target'> {
+  readonly workload: string;
+  readonly profile: ProfileName;
+  readonly simulated: Price;
+  /** Its clients leave when their work is done, so it says nothing of the whole session. */
+  live?: Pick<Price, 'seconds' | 'bytes' | 'timeRatio' | 'bytesRatio'> & { readonly workflows: number };
+  /** The link observer on the simulated traces, where the workload has classes. */
+  readonly link?: Score | Unscored;
+  /** The share of the simulated workflows that took longer than an epoch. */
+  readonly outlasting: number;
+}
+
+/** What the crowd of a live run took of the machine, on average, and how late its clients ran. */
+export interface LiveLoad extends Load {
+  readonly lateMs: number;
 }
 
 /** A check of the testbed itself. */
@@ -74,6 +94,8 @@ export interface Results {
   /** In a live run: the same workflows in virtual time, for comparison. */
   readonly simulated: Partial<Record<ProfileName, Evaluation>>;
   readonly shapers: (Evaluation & { readonly name: string })[];
+  readonly workloads: WorkloadPrice[];
+  load?: LiveLoad;
   readonly insiders: Insider[];
   readonly controls: Control[];
   readonly paper: PaperRow[];

@@ -4,17 +4,20 @@ import { contestsOf, evaluate, type Judging, scoreShuffled } from './evaluate.ts
 import {
   GROUPS,
   PROFILE_NAMES,
+  type ProfileName,
   type Recording,
   type Sample,
   type Shaper,
   type ShaperContext,
   type Workflow,
 } from './model.ts';
+import { mean } from './numbers.ts';
 import { PAPER_ROWS, scorePaperRow } from './observe/paper.ts';
 import { isScored } from './observe/score.ts';
 import { Output } from './output.ts';
 import { type Assignment, emptyResults, type Plan, planOf, type TestbedOptions } from './plan.ts';
 import { checkedObservers, checkedShapers } from './plugins/index.ts';
+import { priceOf } from './price.ts';
 import { type Random, seededRandom } from './random.ts';
 import { aboveChance, belowChance, type Control, type Evaluation, type Results } from './results.ts';
 import { type Simulation, simulate } from './simulate/simulate.ts';
@@ -34,7 +37,7 @@ const SWEEP_WORKFLOWS = { coarse: 64, fine: 160 };
  */
 export async function runTestbed(options: TestbedOptions): Promise<Results> {
   if (options.workflows?.length === 0) throw new TacetError('CONFIG_ERROR', 'There are no workflows to run.');
-  return new Experiment(options).run();
+  return new Experiment(options, await planOf(options)).run();
 }
 
 class Experiment {
@@ -47,9 +50,9 @@ class Experiment {
   /** Simulated `direct`: what all simulated prices are set against. */
   #direct: Recording[] = [];
 
-  constructor(options: TestbedOptions) {
+  constructor(options: TestbedOptions, plan: Plan) {
     this.#options = options;
-    this.#plan = planOf(options);
+    this.#plan = plan;
     this.#judging = { settings: this.#plan.settings, observers: checkedObservers(options.observers ?? []) };
     this.#shapers = checkedShapers(options.shapers ?? []);
     this.#output = new Output(options.out);
@@ -77,6 +80,7 @@ class Experiment {
     await this.#simulateProfiles();
     await this.#runShapers();
     await this.#runControls();
+    await this.#simulateWorkloads();
     if (this.#plan.settings.mode === 'live') await this.#runLive();
     if (paper) await this.#repeatPaper();
     await this.#sweep();
@@ -196,16 +200,48 @@ class Experiment {
     });
   }
 
+  async #simulateWorkloads(): Promise<void> {
+    const { settings, workloads } = this.#plan;
+    await this.#each('Simulating other workloads', workloads, async ({ name, workflows, profiles, target }) => {
+      const work = { busy: workflows, idle: [], meddled: [] };
+      const direct = (await this.#simulate(work, { profile: 'direct' })).busy;
+      const hasClasses = new Set(workflows.map(({ label }) => label)).size > 1;
+      for (const profile of profiles) {
+        const sample = await this.#simulate(work, { profile });
+        const judged = hasClasses && (await evaluate(sample, direct, { settings, observers: [], brief: true }));
+        this.#results.workloads.push({
+          workload: name,
+          profile,
+          simulated: priceOf(sample, direct),
+          outlasting: mean(sample.busy.map(({ workStart, workEnd }) => Number(workEnd - workStart > settings.epochMs))),
+          ...(judged && judged.observers.link && { link: judged.observers.link }),
+          ...(profile === 'cover' && target && { target }),
+        });
+      }
+    });
+  }
+
+  #priceLive(priced: Record<ProfileName, Recording[]>): void {
+    for (const row of this.#results.workloads) {
+      const workflows = this.#plan.workloads.find(({ name }) => name === row.workload)?.workflows;
+      const busy = priced[row.profile].filter(({ workflow }) => workflows?.includes(workflow));
+      const { seconds, bytes, timeRatio, bytesRatio } = priceOf({ busy, idle: [] }, priced.direct);
+      if (seconds > 0) row.live = { seconds, bytes, timeRatio, bytesRatio, workflows: busy.length };
+    }
+  }
+
   async #runLive(): Promise<void> {
     const { signal, onProgress } = this.#options;
     await this.#save();
     const { recordLive } = await import('./live/record.ts');
-    const { samples, notes } = await recordLive(this.#plan, {
+    const { samples, priced, load, notes } = await recordLive(this.#plan, {
       signal,
       onProgress: (done) => onProgress?.('Recording live traffic', done),
       onRecording: (profile, group, recording) => this.#output.trace(profile, group, recording),
     });
     this.#results.notes.push(...notes);
+    this.#results.load = load;
+    this.#priceLive(priced);
     // Even after an interruption: these recordings took the longest to make.
     for (const [index, profile] of PROFILE_NAMES.entries()) {
       const sample = samples[profile];

@@ -7,7 +7,7 @@ import type { Session } from '@tacet/client';
 import { openLocalLink } from '@tacet/client/link';
 import { openSessionWith } from '@tacet/client/sdk';
 import { serveThread } from '../../rig/threads.ts';
-import { cardAt } from '../live/content.ts';
+import { cardAt } from '../live/card.ts';
 import { watchLateness } from '../live/lateness.ts';
 
 /** The clients share this thread, so its clocks are set off by the offset of whichever client is running. */

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { createServer, type IncomingMessage } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -15,8 +15,12 @@ import { agentListener } from '../../agent/listener.ts';
 import type { PemCertificate } from '../../rig/certificate.ts';
 import { listenOnLoopback } from '../../rig/loopback.ts';
 import { tapClock } from '../../tap/index.ts';
-import { answersTo, type Call, type SeenCall } from '../model.ts';
-import { cardAt, filler, KEY_LENGTH } from './content.ts';
+import { answersTo, type Call, type SeenCall, type Workflow } from '../model.ts';
+import { type Reply, repliesOf, type Texts, textsOf } from '../workload/messages.ts';
+import { cardAt } from './card.ts';
+
+/** A request starts with this many characters of key, which tell the agent what to answer. */
+const KEY_LENGTH = 6;
 
 interface SendRequest {
   readonly id?: unknown;
@@ -25,8 +29,16 @@ interface SendRequest {
 
 interface Expected {
   readonly call: Call;
+  readonly replies: readonly string[];
   marks?: string[];
   seen?: SeenCall;
+}
+
+function eventOf({ message, task, artifactUpdate, statusUpdate }: Reply): Parameters<ExecutionEventBus['publish']>[0] {
+  if (message) return AgentEvent.message(Message.fromJSON(message));
+  if (task) return AgentEvent.task(Task.fromJSON(task));
+  if (artifactUpdate) return AgentEvent.artifactUpdate(TaskArtifactUpdateEvent.fromJSON(artifactUpdate));
+  return AgentEvent.statusUpdate(TaskStatusUpdateEvent.fromJSON(statusUpdate));
 }
 
 /** An agent on the official SDK that plays the part of every agent and of the registry, and notes what it is sent. */
@@ -45,16 +57,21 @@ export class ScriptedAgents implements AgentExecutor {
     return { inner, outer };
   }
 
-  /** Returns the key that each call's request has to start with. */
-  expect(calls: readonly Call[]): string[] {
-    return calls.map((call) => {
-      const key = filler(KEY_LENGTH);
-      this.#scripts.set(key, { call });
-      return key;
+  /** Returns the text that each call's request has to have. */
+  expect(workflow: Workflow): string[] {
+    const texts = textsOf(workflow);
+    return workflow.calls.map((call, index) => {
+      const { request, replies } = texts[index] as Texts;
+      let key: string;
+      do key = randomBytes(KEY_LENGTH).toString('base64url').slice(0, KEY_LENGTH);
+      while (this.#scripts.has(key));
+      this.#scripts.set(key, { call, replies });
+      return key + request.slice(KEY_LENGTH);
     });
   }
 
-  collect(keys: readonly string[]): SeenCall[] {
+  collect(requests: readonly string[]): SeenCall[] {
+    const keys = requests.map((text) => text.slice(0, KEY_LENGTH));
     const seen = keys.flatMap((key) => this.#scripts.get(key)?.seen ?? []);
     for (const key of keys) this.#scripts.delete(key);
     return seen;
@@ -67,24 +84,11 @@ export class ScriptedAgents implements AgentExecutor {
     const { peer, capability, size } = script.call;
     const at = tapClock();
     let endAt = at;
-    const answers = answersTo(script.call);
-    for (const [index, reply] of answers.entries()) {
-      endAt += reply.afterMs;
+    const replies = repliesOf(script.call, script.replies, { taskId, contextId, messageId: randomUUID() });
+    for (const [index, { afterMs }] of answersTo(script.call).entries()) {
+      endAt += afterMs;
       await sleep(Math.max(0, endAt - tapClock()));
-      const parts = [{ text: filler(reply.size) }];
-      const message = { messageId: randomUUID(), role: 'ROLE_AGENT', parts };
-      const artifact = { artifactId: String(index), parts };
-      if (answers.length === 1) {
-        bus.publish(AgentEvent.message(Message.fromJSON({ ...message, contextId })));
-      } else if (index === 0) {
-        const status = { state: 'TASK_STATE_WORKING' };
-        bus.publish(AgentEvent.task(Task.fromJSON({ id: taskId, contextId, status, artifacts: [artifact] })));
-      } else if (index < answers.length - 1) {
-        bus.publish(AgentEvent.artifactUpdate(TaskArtifactUpdateEvent.fromJSON({ taskId, contextId, artifact })));
-      } else {
-        const status = { state: 'TASK_STATE_COMPLETED', message };
-        bus.publish(AgentEvent.statusUpdate(TaskStatusUpdateEvent.fromJSON({ taskId, contextId, status })));
-      }
+      bus.publish(eventOf(replies[index] as Reply));
     }
     script.seen = { marks: script.marks ?? [], at, endAt, peer, size, ...(capability && { capability }) };
   }

@@ -8,7 +8,7 @@ import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 import { Agent, fetch as undiciFetch } from 'undici';
 import { LEAD_IN_MS, type ProfileName, type Workflow } from '../model.ts';
 import { bareFetch } from './bare-fetch.ts';
-import { cardAt } from './content.ts';
+import { cardAt } from './card.ts';
 import type { LiveDeployment } from './deployment.ts';
 
 const AN_HOUR_MS = 3_600_000;
@@ -45,7 +45,7 @@ function connections({ deployment, defer }: Setting): {
   warm(url: string): Promise<void>;
 } {
   const timeouts = { keepAliveTimeout: AN_HOUR_MS, headersTimeout: AN_HOUR_MS, bodyTimeout: AN_HOUR_MS };
-  const dispatcher = new Agent({ connect: { secureContext: deployment.trust }, connections: 1, ...timeouts });
+  const dispatcher = new Agent({ connect: { secureContext: deployment.trust }, ...timeouts });
   defer(() => dispatcher.destroy());
   const fetchImpl = ((url: string, init: object) =>
     undiciFetch(url, { ...init, dispatcher })) as unknown as typeof fetch;
@@ -82,19 +82,19 @@ async function bare(setting: Setting): Promise<LiveCaller> {
 }
 
 async function paced(
-  { deployment, data, meddled, epochMs, tapped, defer }: Setting,
+  { deployment, workflow, data, meddled, epochMs, tapped, defer }: Setting,
   profile: 'interactive' | 'cover',
 ): Promise<LiveCaller> {
   const { gatewayKey, ca } = deployment;
   const relay = await tapped(meddled ? deployment.meddlerUrl : deployment.relayUrl);
   const session = await openSessionWith(
     [formatAddress({ relay, gatewayKey, agent: '' })],
-    { profile, data, ca, epochMs, onWarning: () => {} },
+    { profile, data, ca, epochMs, ...(workflow.bulk && { bulk: 'runs' }), onWarning: () => {} },
     // A thread for each of hundreds of pacers would swamp the machine. Sharing one can only add to a timing leak.
     { openLink: openLocalLink, oneShot: true },
   );
   defer(() => session.destroy());
-  if (profile === 'cover') await sleep(LEAD_IN_MS);
+  await sleep(LEAD_IN_MS);
   const transport = (address: string): Promise<Transport> => session.transport.create(address, cardAt(address));
   return {
     transport: (peer) => transport(formatAddress({ relay, gatewayKey, agent: deployment.agentOf(peer) })),

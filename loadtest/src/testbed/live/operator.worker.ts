@@ -12,7 +12,7 @@ import { type CellShape, type Directory, parseAddress } from '@tacet/shared/dire
 import type { PemCertificate } from '../../rig/certificate.ts';
 import { Cleanup } from '../../rig/index.ts';
 import { serveThread } from '../../rig/threads.ts';
-import type { Call, SeenCall } from '../model.ts';
+import type { SeenCall, Workflow } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
 
 export interface OperatorOptions {
@@ -87,12 +87,12 @@ export class Operator {
     return Promise.all(agents.map((agent) => wallet.take(agent, 'SendMessage'))).finally(() => wallet.close());
   }
 
-  async expect(calls: readonly Call[]): Promise<string[]> {
-    return this.#agents.expect(calls);
+  async expect(workflow: Workflow): Promise<string[]> {
+    return this.#agents.expect(workflow);
   }
 
-  async collect(keys: readonly string[]): Promise<SeenCall[]> {
-    return this.#agents.collect(keys);
+  async collect(requests: readonly string[]): Promise<SeenCall[]> {
+    return this.#agents.collect(requests);
   }
 
   async close(): Promise<void> {

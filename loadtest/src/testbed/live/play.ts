@@ -4,11 +4,11 @@ import { A2A_VERSION_HEADER, SendMessageRequest } from '@a2a-js/sdk';
 import type { Transport } from '@a2a-js/sdk/client';
 import { TacetError } from '@tacet/shared/errors';
 import { tapClock } from '../../tap/index.ts';
-import type { Call, Recording, TraceEvent } from '../model.ts';
+import { awaitedBy, type Call, type Recording, type TraceEvent } from '../model.ts';
+import { requestOf } from '../workload/messages.ts';
 import { openCaller, type Setting } from './callers.ts';
-import { filler } from './content.ts';
 
-export type Assignment = Omit<Setting, 'tapped' | 'defer'>;
+export type Assignment = Omit<Setting, 'tapped' | 'defer'> & { readonly priceOnly?: boolean | undefined };
 
 /** Runs one workflow on a new client, and gathers what each vantage point saw of it. */
 export async function play(part: Assignment, signal: AbortSignal): Promise<Recording> {
@@ -16,7 +16,7 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
   const taps: { url: string; endpoint: string | undefined }[] = [];
   const releases: (() => Promise<void>)[] = [];
   const release = (): Promise<unknown> => Promise.allSettled(releases.splice(0).map((one) => one()));
-  const keys = await deployment.operator.call('expect', workflow.calls);
+  const requests = await deployment.operator.call('expect', workflow);
   signal.addEventListener('abort', release);
   try {
     const caller = await openCaller({
@@ -29,12 +29,18 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
       },
     });
     const workStart = tapClock();
-    for (const [index, call] of workflow.calls.entries()) {
+    const ends: Promise<void>[] = [];
+    const make = async (call: Call, index: number): Promise<void> => {
+      await Promise.all(awaitedBy(call, index).map((earlier) => ends[earlier]));
       await sleep(call.afterMs, undefined, { signal });
-      await send(await caller.transport(call.peer), call, keys[index] as string);
-    }
+      await send(await caller.transport(call.peer), call, requests[index] as string);
+    };
+    for (const [index, call] of workflow.calls.entries()) ends.push(make(call, index));
+    await Promise.all(ends);
     const workEnd = tapClock();
-    await caller.leave();
+    // An idle client that sleeps is watched for as long as one that woke.
+    if (profile === 'interactive' && ends.length === 0) await sleep(part.epochMs, undefined, { signal });
+    if (!part.priceOnly) await caller.leave();
     // A client that was cut off has left a trace that no finished one would.
     signal.throwIfAborted();
 
@@ -51,7 +57,7 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
       workStart,
       workEnd,
       events: views.flatMap(({ link }) => link.filter(visible)).sort((a, b) => a.at - b.at),
-      calls: await deployment.operator.call('collect', keys),
+      calls: await deployment.operator.call('collect', requests),
       ...(profile !== 'direct' && { relay: views.flatMap(({ relay }) => relay.filter(visible)) }),
     };
   } finally {
@@ -61,12 +67,9 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
   }
 }
 
-async function send(transport: Transport, { size, replies }: Call, key: string): Promise<void> {
-  const parts = [{ text: key + filler(Math.max(0, size - key.length)) }];
-  const message = { messageId: randomUUID(), role: 'ROLE_USER', parts };
-  // Without this, an agent would send the request back as the task's history.
-  const configuration = replies.length > 1 ? { historyLength: 0 } : undefined;
-  const request = SendMessageRequest.fromJSON({ message, configuration });
+async function send(transport: Transport, call: Call, text: string): Promise<void> {
+  const { replies } = call;
+  const request = SendMessageRequest.fromJSON(requestOf(call, text, randomUUID()));
   const options = { serviceParameters: { [A2A_VERSION_HEADER]: transport.protocolVersion } };
   let received = 0;
   if (replies.length > 1) for await (const _ of transport.sendMessageStream(request, options)) received++;

@@ -4,14 +4,19 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { PROFILE_NAMES, type ProfileName, type Recording, type Sample } from '../model.ts';
 import { range } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
+import { seededRandom } from '../random.ts';
+import type { LiveLoad } from '../results.ts';
 import { deploy, type LiveDeployment } from './deployment.ts';
 import { OVERLOADED_MS, watchLateness } from './lateness.ts';
 import { play } from './play.ts';
-import { type Start, timetable } from './timetable.ts';
+import { Capacity, meanStayMs, type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
 const HOPELESS = 10;
 const DRAWS_AT_ONCE = 16;
+const MAX_STARTS_PER_SECOND = 12;
+/** After the crowd's last start, about when its last work is done. */
+const SETTLE_MS = 12_000;
 
 export interface LiveOptions {
   readonly signal: AbortSignal | undefined;
@@ -21,13 +26,17 @@ export interface LiveOptions {
 
 export interface LiveOutcome {
   readonly samples: Record<ProfileName, Sample>;
+  /** Of the other workloads, by profile. */
+  readonly priced: Record<ProfileName, Recording[]>;
+  readonly load: LiveLoad;
   readonly notes: string[];
 }
 
 /** Runs the plan over real sockets. After an interruption it resolves with the workflows that had finished. */
 export async function recordLive(plan: Plan, options: LiveOptions): Promise<LiveOutcome> {
   const { settings } = plan;
-  const starts = timetable(plan);
+  const { crowd, heavy } = timetable(plan);
+  const starts = [...crowd, ...heavy.flat()];
   const hopeless = new AbortController();
   const signal = options.signal ? AbortSignal.any([options.signal, hopeless.signal]) : hopeless.signal;
   setMaxListeners(0, signal);
@@ -44,25 +53,43 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     await deployment.close();
     throw error;
   });
+  let running = 0;
   const run = async (start: Start): Promise<void> => {
-    const { profile, group, workflow, startMs } = start;
+    const { profile, group, workflow, priceOnly } = start;
+    if (signal.aborted) return;
+    running++;
+    step();
     try {
-      await sleep(startMs, undefined, { signal });
-      step();
       const data = folders.get(start) as string;
-      const part = { deployment, workflow, profile, data, meddled: group === 'meddled', epochMs: settings.epochMs };
-      const recording = await play(part, signal);
+      const part = { deployment, workflow, profile, data, priceOnly, meddled: group === 'meddled' };
+      const recording = await play({ ...part, epochMs: settings.epochMs }, signal);
       recordings.set(start, recording);
-      options.onRecording(profile, group, recording);
+      if (!priceOnly) options.onRecording(profile, group, recording);
     } catch (error) {
       if (signal.aborted) return;
       failures.push(`under ${profile}: ${messageOf(error)}`);
       if (failures.length >= HOPELESS && recordings.size === 0) hopeless.abort();
+    } finally {
+      running--;
     }
     step();
   };
   const lateness = watchLateness();
-  await Promise.all(starts.map(run));
+  const capacity = new Capacity(() => running);
+  const pause = (ms: number): Promise<void> => sleep(ms, undefined, { signal }).catch(() => {});
+  const random = seededRandom(settings.seed, 'starts');
+  const stayMs = meanStayMs(crowd, settings.epochMs);
+  const runs: Promise<void>[] = [];
+  for (const start of crowd) {
+    // Evenly spread, so that the clients do not all work at once and then all idle.
+    do await pause((0.5 + random()) * Math.max(1000 / MAX_STARTS_PER_SECOND, stayMs / capacity.atOnce));
+    while (running > capacity.atOnce && !signal.aborted);
+    runs.push(run(start));
+  }
+  const load = capacity.stop();
+  if (heavy.length > 0) await pause(SETTLE_MS);
+  for (const together of heavy) await Promise.all(together.map(run));
+  await Promise.all(runs);
   const lateMs = lateness();
   await deployment.close();
 
@@ -74,11 +101,16 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   }
   if (lateMs > OVERLOADED_MS) {
     notes.push(
-      `The machine was overloaded: the clients ran ${lateMs} ms late on average. That raises the price, and ` +
-        'can stretch work past its epoch, which observers see. Run again on a quiet machine.',
+      `The machine was overloaded: the clients ran ${lateMs} ms late on average, though the run fitted itself to ` +
+        `${Math.round(load.clients)} at once. That raises the price, and can stretch work past its epoch, which ` +
+        'observers see. Run again on a quiet machine.',
     );
   }
-  return { samples: sortOut(plan, recordings), notes };
+  const priced = PROFILE_NAMES.map((name) => [
+    name,
+    [...recordings].flatMap(([{ profile, priceOnly }, recording]) => (priceOnly && profile === name ? recording : [])),
+  ]);
+  return { samples: sortOut(plan, recordings), priced: Object.fromEntries(priced), load: { ...load, lateMs }, notes };
 }
 
 /** Each client's data folder. All tokens are drawn before the run, so that signing them disturbs no timing. */

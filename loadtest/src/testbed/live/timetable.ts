@@ -1,33 +1,102 @@
+/** The order in which the clients of a live run start, and how many the machine can run at once. */
+import { availableParallelism } from 'node:os';
 import { GROUPS, PROFILE_NAMES, type ProfileName, type Sample, type Workflow } from '../model.ts';
+import { mean, sum } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
 import { seededRandom, shuffled } from '../random.ts';
-
-/** Covered clients start at the rate that keeps this many cells a second in the air, which leaves two cores headroom. */
-const CELLS_PER_SECOND = 600;
-const MAX_STARTS_PER_SECOND = { cover: 4, others: 8 };
 
 export interface Start {
   readonly profile: ProfileName;
   readonly group: keyof Sample;
   readonly workflow: Workflow;
-  readonly startMs: number;
+  /** No observer is set on it, so it leaves as soon as its work is done. */
+  readonly priceOnly?: boolean;
 }
 
-/**
- * When each client starts, in milliseconds. The order is picked at random and the instants depend on nothing but the
- * order, so whatever the run's own load does to timing falls on every class alike, and on idle clients too.
- */
-export function timetable({ settings, profiles }: Plan): Start[] {
-  const random = seededRandom(settings.seed, 'timetable');
-  const entries = PROFILE_NAMES.flatMap((profile) =>
-    GROUPS.flatMap((group) => profiles[profile][group].map((workflow) => ({ profile, group, workflow }))),
+export interface Timetable {
+  /** In an order picked at random, so whatever the run's load does to timing falls on every class alike. */
+  readonly crowd: Start[];
+  /** After the crowd, one list at a time: a heavy workflow under each of its profiles. */
+  readonly heavy: Start[][];
+}
+
+export function timetable({ settings, profiles, workloads }: Plan): Timetable {
+  const observed = PROFILE_NAMES.flatMap((profile) =>
+    GROUPS.flatMap((group) => profiles[profile][group].map((workflow): Start => ({ profile, group, workflow }))),
   );
-  const spread = (own: Omit<Start, 'startMs'>[], perSecond: number): Start[] =>
-    shuffled(random, own).map((entry, i) => ({ ...entry, startMs: (1000 * (i + random())) / perSecond }));
-  const covered = entries.filter(({ profile }) => profile === 'cover');
-  const others = entries.filter(({ profile }) => profile !== 'cover');
-  const rate = Math.min(MAX_STARTS_PER_SECOND.cover, (CELLS_PER_SECOND * settings.cell.tickMs) / settings.epochMs);
-  // The others start throughout, so that all profiles are priced under the same load, and end with the last epoch.
-  const seconds = covered.length / rate + settings.epochMs / 2000;
-  return [...spread(covered, rate), ...spread(others, Math.min(MAX_STARTS_PER_SECOND.others, others.length / seconds))];
+  const priced = (heavy: boolean): Start[][] =>
+    workloads
+      .filter((workload) => Boolean(workload.heavy) === heavy)
+      .flatMap(({ workflows, live, profiles: own }) =>
+        workflows
+          .slice(0, live)
+          .map((workflow) =>
+            (['direct', ...own] as const).map((profile): Start => ({ profile, group: 'busy', workflow, priceOnly: true })),
+          ),
+      );
+  const crowd = shuffled(seededRandom(settings.seed, 'timetable'), [...observed, ...priced(false).flat()]);
+  return { crowd, heavy: priced(true) };
+}
+
+/** About how long a client of the crowd stays, on average. */
+export function meanStayMs(crowd: readonly Start[], epochMs: number): number {
+  const stays = crowd.map(({ profile, workflow, priceOnly }) => {
+    const workMs = sum(workflow.calls.flatMap((call) => [call, ...call.replies].map(({ afterMs }) => afterMs)));
+    return priceOnly || profile === 'direct' || profile === 'bare' ? workMs : Math.max(workMs, epochMs);
+  });
+  return mean(stays);
+}
+
+/** What the run took of the machine over some seconds. */
+export interface Load {
+  /** The mean number of clients. */
+  readonly clients: number;
+  /** The share of the machine's cores that the process used. */
+  readonly cores: number;
+  /** The share of the time in which the clients' thread was at work, or waited for a core. */
+  readonly thread: number;
+}
+
+/** Above these shares, cells begin to wait for one another. */
+const HEADROOM = { cores: 0.55, thread: 0.45 };
+/** The least lets a run end on any machine. */
+export const AT_ONCE = { least: 24, first: 64, most: 400 };
+
+/** The number of clients that would leave the headroom, if each cost what those of `load` did. */
+export function fitted({ clients, cores, thread }: Load): number {
+  const fullness = Math.max(cores / HEADROOM.cores, thread / HEADROOM.thread);
+  return Math.round(Math.min(AT_ONCE.most, Math.max(AT_ONCE.least, clients / fullness || 0)));
+}
+
+const WINDOW_SECONDS = 10;
+
+/** Measures the run's load every second, and fits the number of clients at once to the last ten. */
+export class Capacity {
+  atOnce: number = AT_ONCE.first;
+  readonly #loads: Load[] = [];
+  readonly #timer: NodeJS.Timeout;
+
+  constructor(running: () => number) {
+    let [cpu, loop] = [process.cpuUsage(), performance.eventLoopUtilization()];
+    this.#timer = setInterval(() => {
+      const { user, system } = process.cpuUsage(cpu);
+      const { idle, active, utilization } = performance.eventLoopUtilization(loop);
+      [cpu, loop] = [process.cpuUsage(), performance.eventLoopUtilization()];
+      // The run has four busy threads, so further cores are of no use to it.
+      const cores = (user + system) / 1000 / (idle + active) / Math.min(4, availableParallelism());
+      this.#loads.push({ clients: running(), cores, thread: utilization });
+      if (this.#loads.length >= WINDOW_SECONDS) this.atOnce = fitted(meanOf(this.#loads.slice(-WINDOW_SECONDS)));
+    }, 1000);
+  }
+
+  /** Returns the mean load since the start. */
+  stop(): Load {
+    clearInterval(this.#timer);
+    return meanOf(this.#loads);
+  }
+}
+
+function meanOf(loads: readonly Load[]): Load {
+  const of = (key: keyof Load): number => mean(loads.map((load) => load[key]));
+  return { clients: of('clients'), cores: of('cores'), thread: of('thread') };
 }

@@ -1,24 +1,29 @@
 /** The results in sentences, for the page and for Markdown alike. */
 import { isScored } from '../observe/score.ts';
 import { TARGET } from '../price.ts';
-import { aboveChance, belowChance, type Evaluation, farAboveChance, type Mode, type Results } from '../results.ts';
+import { aboveChance, belowChance, type Evaluation, farAboveChance, type Mode, type Results, type WorkloadPrice } from '../results.ts';
 import { evaluations, times } from './tables.ts';
 
-export function describeRun({ settings, machine }: Results): string {
+export function describeRun({ settings, machine, load }: Results): string {
   const { mode, workload, seed, rttMs, loss, cell, epochMs } = settings;
   return (
     `Mode: ${mode}. Workload: ${workload}, seed ${seed}. Round trip ${rttMs} ms, loss ${loss}. ` +
-    `Cells of ${cell.up} B up and ${cell.down} B down every ${cell.tickMs} ms; epoch ${epochMs / 1000} s. On ${machine}.`
+    `Cells of ${cell.up} B up and ${cell.down} B down every ${cell.tickMs} ms; epoch ${epochMs / 1000} s. On ${machine}.` +
+    (load
+      ? ` On average ${Math.round(load.clients)} clients ran at once, took ${Math.round(100 * load.cores)}% of the ` +
+        `cores and were ${load.lateMs} ms late.`
+      : '')
   );
 }
 
 /** What the figures come to. */
 export function findings(results: Results): string[] {
-  const { complete, settings, profiles, insiders, controls, notes } = results;
+  const { complete, settings, profiles, workloads, insiders, controls, notes } = results;
   const lines = complete ? [] : ['This run did not finish. These are the figures it had reached.'];
   const { cover } = profiles;
   if (cover)
     lines.push(...onLeaks(cover.observers, 'observers'), ...onRegistry(cover, settings.mode), ...onPrice(cover));
+  lines.push(...workloads.flatMap(onWorkload));
   lines.push(...onLeaks(Object.fromEntries(insiders.map(({ name, live }) => [name, live])), 'insiders'));
   for (const { name, control } of insiders) {
     if (isScored(control) && control.low <= control.chance) {
@@ -65,6 +70,21 @@ function onRegistry({ queries }: Evaluation, mode: Mode): string[] {
     return ['Simulated calls through tacet bear no identifiers, so only a live run tests the registry observer.'];
   }
   return [`Under cover, an identifier tied ${queries.tied} of the registry’s ${queries.read} queries to a client.`];
+}
+
+function onWorkload({ workload, profile, target, live, simulated, link, outlasting }: WorkloadPrice): string[] {
+  const lines = (['seconds', 'timeRatio', 'bytesRatio'] as const).flatMap((key) => {
+    const [aim, value] = [target?.[key], (live ?? simulated)[key]];
+    if (aim === undefined) return [];
+    const unit = { seconds: ' s', timeRatio: '× the time', bytesRatio: '× the bytes' }[key];
+    const verdict = `${value <= aim ? 'within' : 'outside'} the target of ${aim}`;
+    return [`Under cover, “${workload}” takes ${value.toFixed(2)}${unit}${live ? '' : ' in simulation'}, ${verdict}.`];
+  });
+  if (link && aboveChance({ link }).length > 0) {
+    const cause = outlasting > 0 ? ` ${Math.round(100 * outlasting)}% of its workflows outlast an epoch, which shows.` : '';
+    lines.push(`Under ${profile}, the link observer is above chance on “${workload}”.${cause}`);
+  }
+  return lines;
 }
 
 function onPrice({ timeRatio, bytesRatio }: Evaluation): string[] {

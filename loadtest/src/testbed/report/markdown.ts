@@ -8,6 +8,7 @@ import {
   paperTable,
   priceTable,
   type Table,
+  workloadTable,
 } from './tables.ts';
 
 /** Users' names stay text, in Markdown and in a terminal. */
@@ -28,7 +29,7 @@ function render({ head, rows }: Table): string {
 
 /** The findings and the main tables, as `tacet testbed run` prints them. */
 export function toMarkdown(results: Results): string {
-  const tables = [observerTable, insiderTable, priceTable, agreementTable, controlTable, paperTable]
+  const tables = [observerTable, insiderTable, priceTable, workloadTable, agreementTable, controlTable, paperTable]
     .map((table) => table(results))
     .filter(({ head, rows }) => rows.length > 0 && head.length > 2);
   const list = findings(results).map((line) => `- ${escaped(line)}`);

@@ -12,6 +12,7 @@ import {
   paperTable,
   priceTable,
   type Table,
+  workloadTable,
 } from './tables.ts';
 
 const STYLE = `
@@ -85,6 +86,14 @@ const SECTIONS: readonly PageSection[] = [
       'connections. The whole session adds what came before and after: under cover, running on to the end of the epoch.',
     shown: anyMeasured,
     body: (results) => table(priceTable(results)),
+  },
+  {
+    title: 'Other workloads',
+    text:
+      'The same price for other kinds of work. A few of each run live and all are simulated, so the two sides differ ' +
+      'by their samples too. The link observer has a chance of 0.125, and gains from work that outlasts an epoch.',
+    shown: ({ workloads }) => workloads.length > 0,
+    body: (results) => table(workloadTable(results)),
   },
   {
     title: 'The frontier of time against bytes',

@@ -90,6 +90,23 @@ export function priceTable(results: Results): Table {
   };
 }
 
+export function workloadTable({ workloads }: Results): Table {
+  const simulatedHead = ['time', 'bytes', 'whole session', 'over an epoch', 'link observer'];
+  return {
+    head: ['workload', 'profile', 'live: seconds', 'time', 'bytes', 'simulated: seconds', ...simulatedHead],
+    rows: workloads.map(({ workload, profile, live, simulated, outlasting, link }) => [
+      workload,
+      profile,
+      ...[live, simulated].flatMap((price) =>
+        price ? [price.seconds.toFixed(1), times(price.timeRatio), times(price.bytesRatio)] : [NONE, NONE, NONE],
+      ),
+      times(simulated.sessionBytesRatio),
+      `${Math.round(100 * outlasting)}%`,
+      scoreText(link),
+    ]),
+  };
+}
+
 export function agreementTable({ profiles, simulated }: Results): Table {
   const off = (model: number, live: number): string =>
     live > 0 ? `${model >= live ? '+' : '−'}${Math.abs(100 * (model / live - 1)).toFixed(1)}%` : NONE;

@@ -3,7 +3,7 @@ import type { Clock } from '@tacet/shared/pacing';
 /** Virtual time: actions run in order of their instants, and at once. */
 export class VirtualClock implements Clock {
   #now: number;
-  /** Latest first. A simulation holds one client, so the list stays short. */
+  /** Latest first. A simulation holds one client, so a sorted list will do. */
   readonly #agenda: { at: number; action: (() => void) | undefined }[] = [];
 
   constructor(start: number) {

@@ -1,4 +1,5 @@
 import { AeadId, KemId, requestOverhead, responseOverhead } from '@tacet/shared/ohttp';
+import type { Message } from '../model.ts';
 
 /**
  * What the layers that are not simulated add, in bytes, as the tap measures them in live mode.
@@ -14,8 +15,8 @@ export const OVERHEAD = {
   cellHead: { up: 126, down: 74 },
   /** The length line of HTTP/1.1's chunked coding. */
   httpChunk: 7,
-  /** JSON-RPC and A2A around the content of a request, a lone reply and a stream event. */
-  envelope: { request: 200, reply: 170, event: 270 },
+  /** JSON-RPC and A2A around content, for a message that a shaper has made up. */
+  envelope: 200,
   /** Binary HTTP around a request, with its claim, and around a reply. */
   innerHead: { up: 65, down: 40 },
   token: 354,
@@ -23,6 +24,14 @@ export const OVERHEAD = {
   bareFields: 530,
   ohttp: { up: requestOverhead(KemId.x25519), down: responseOverhead(AeadId.aes128Gcm), chunk: 18 },
 } as const;
+
+export function plainBytes({ size, envelope = OVERHEAD.envelope }: Message): number {
+  return size + envelope;
+}
+
+export function compressedBytes(message: Message): number {
+  return Math.round(plainBytes(message) * (message.shrinksTo ?? 1));
+}
 
 /** From the gateway's having a request to its agent's starting on it. */
 export const DISPATCH_MS = 5;

@@ -1,8 +1,8 @@
 import type { Workflow } from '../model.ts';
-import { OVERHEAD } from './overheads.ts';
+import { OVERHEAD, plainBytes } from './overheads.ts';
 import type { World } from './world.ts';
 
-const { directHead, relayHead, innerHead, ohttp, envelope, httpChunk, bareFields } = OVERHEAD;
+const { directHead, relayHead, innerHead, ohttp, httpChunk, bareFields } = OVERHEAD;
 
 /** What is added to a request, to the start of its response and to each piece of that. */
 const WRAPPING = {
@@ -20,7 +20,7 @@ export function runUnpaced(world: World, workflow: Workflow, profile: 'direct' |
   let exchanges = 0;
   world.work(workflow, (call, onEnd) => {
     const id = exchanges++;
-    const requestBytes = request + envelope.request + call.size;
+    const requestBytes = request + plainBytes(call);
     world.wire.request(
       requestBytes,
       (exchange) => {
@@ -28,8 +28,8 @@ export function runUnpaced(world: World, workflow: Workflow, profile: 'direct' |
         let unsentHead = head;
         world.serve(
           call,
-          (size, last) => {
-            const bytes = unsentHead + piece + size;
+          (reply, last) => {
+            const bytes = unsentHead + piece + plainBytes(reply);
             unsentHead = 0;
             if (profile === 'bare') world.atRelay(id, 'down', bytes);
             exchange.respond(bytes, last, last ? onEnd : undefined);

@@ -1,7 +1,7 @@
-import { answersTo, type Call, type Network, type SeenCall, type TraceEvent, type Workflow } from '../model.ts';
+import { answersTo, awaitedBy, type Call, type Message, type Network, type SeenCall, type TraceEvent, type Workflow } from '../model.ts';
 import type { Random } from '../random.ts';
 import { VirtualClock } from './clock.ts';
-import { DISPATCH_MS, OVERHEAD } from './overheads.ts';
+import { DISPATCH_MS } from './overheads.ts';
 import { Wire } from './wire.ts';
 
 /** One client, its path and its agents, in virtual time. */
@@ -20,28 +20,36 @@ export class World {
     this.random = random;
   }
 
-  /** Makes the workflow's calls one after another through `send`. */
+  /** Makes each of the workflow's calls through `send`, when those that it waits for have ended. */
   work({ calls }: Workflow, send: (call: Call, onEnd: () => void) => void, onEnd?: () => void): void {
-    const step = (index: number): void => {
-      const call = calls[index];
+    const unstarted = new Map(calls.entries());
+    const ended = new Set<number>();
+    const step = (): void => {
       this.workEnd = this.clock.now();
-      if (call) this.clock.after(call.afterMs, () => send(call, () => step(index + 1)));
-      else onEnd?.();
+      if (ended.size === calls.length) onEnd?.();
+      for (const [index, call] of unstarted) {
+        if (!awaitedBy(call, index).every((earlier) => ended.has(earlier))) continue;
+        unstarted.delete(index);
+        const end = (): void => {
+          ended.add(index);
+          step();
+        };
+        this.clock.after(call.afterMs, () => send(call, end));
+      }
     };
     this.workStart = this.clock.now();
-    step(0);
+    step();
   }
 
-  /** The agent's part: `write` gets the size of each reply in its envelope, when it is due. */
-  serve(call: Call, write: (size: number, last: boolean) => void, marks: string[] = []): void {
+  /** The agent's part: `write` gets each reply when it is due. */
+  serve(call: Call, write: (reply: Message, last: boolean) => void, marks: string[] = []): void {
     const { peer, capability, size } = call;
     const answers = answersTo(call);
-    const envelope = answers.length > 1 ? OVERHEAD.envelope.event : OVERHEAD.envelope.reply;
     const at = this.clock.now() + DISPATCH_MS;
     let endAt = at;
     for (const [index, reply] of answers.entries()) {
       endAt += reply.afterMs;
-      this.clock.at(endAt, () => write(reply.size + envelope, index === answers.length - 1));
+      this.clock.at(endAt, () => write(reply, index === answers.length - 1));
     }
     this.calls.push({ marks, at, endAt, peer, size, ...(capability && { capability }) });
   }

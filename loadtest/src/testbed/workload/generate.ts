@@ -13,6 +13,7 @@ export function generateWorkflows(population: Population, perClass: number, rand
       id: `w${round * population.classes.length + label}`,
       label: `class-${label}`,
       client: `client-${round % CLIENTS}`,
+      content: 'prose',
       calls: stages
         .filter((_, position) => !optional.includes(position) || random() < OPTIONAL_STAGE_RUNS)
         .flatMap((capability) => stage(population, capability, random)),
