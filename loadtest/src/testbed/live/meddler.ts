@@ -2,9 +2,11 @@ import { createServer } from 'node:https';
 import type { Socket } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { GATEWAY_PATH, MediaType } from '@tacet/shared/http';
+import { CELLS_FIELD, CELLS_PROTOCOL, GATEWAY_PATH, MediaType } from '@tacet/shared/http';
+import { decodeTrunkCell, encodeTrunkReply, RELAY_STATUS } from '@tacet/shared/trunk';
 import { Pool } from 'undici';
 import type { PemCertificate } from '../../rig/certificate.ts';
+import { WebSocketServer } from 'ws';
 import { listenOnLoopback } from '../../rig/loopback.ts';
 import { MEDDLING } from '../model.ts';
 import type { Random } from '../random.ts';
@@ -17,10 +19,21 @@ export interface MeddlerOptions {
   onReplay(client: Socket, size: number): (size: number, status: number) => void;
 }
 
-/** A hostile relay: it drops, delays and replays cells, to see whether a client or the gateway reacts. Resolves to its URL. */
+interface Answer {
+  readonly status: number;
+  readonly type: string;
+  readonly body: Buffer;
+}
+
+const DROPPED: Answer = { status: 502, type: 'text/plain', body: Buffer.alloc(0) };
+
+/**
+ * A hostile relay: it drops, delays and replays cells, posted or on a WebSocket, to see whether a client or the gateway
+ * reacts. Resolves to its URL.
+ */
 export async function startMeddler({ gatewayUrl, certificate, random, onReplay }: MeddlerOptions): Promise<string> {
   const gateway = new Pool(new URL(gatewayUrl).origin);
-  const forward = async (cell?: Buffer): Promise<{ status: number; type: string; body: Buffer }> => {
+  const forward = async (cell?: Buffer): Promise<Answer> => {
     const request = cell
       ? { method: 'POST', headers: { 'content-type': MediaType.request }, body: cell }
       : { method: 'GET', headers: { accept: MediaType.directory } };
@@ -34,22 +47,31 @@ export async function startMeddler({ gatewayUrl, certificate, random, onReplay }
     answered(body.length, status);
   };
 
+  const meddle = async (client: Socket, cell: Buffer): Promise<Answer> => {
+    // A replay that gets no answer shows in the trace as just that.
+    if (random() < MEDDLING.replay) replay(client, cell).catch(() => {});
+    if (random() < MEDDLING.drop) return DROPPED;
+    if (random() < MEDDLING.delay) await sleep(MEDDLING.delayMs);
+    return forward(cell);
+  };
+
   const server = createServer(certificate, async (request, response) => {
     try {
-      const cell = request.method === 'POST' ? await buffer(request) : undefined;
-      const happens = (share: number): boolean => cell !== undefined && random() < share;
-      // A replay that gets no answer shows in the trace as just that.
-      if (cell && happens(MEDDLING.replay)) replay(request.socket, cell).catch(() => {});
-      if (happens(MEDDLING.drop)) {
-        response.writeHead(502, { 'content-length': 0 }).end();
-        return;
-      }
-      if (happens(MEDDLING.delay)) await sleep(MEDDLING.delayMs);
-      const { status, type, body } = await forward(cell);
-      response.writeHead(status, { 'content-type': type, 'content-length': body.length }).end(body);
+      const { status, type, body } =
+        request.method === 'POST' ? await meddle(request.socket, await buffer(request)) : await forward();
+      const headers = { 'content-type': type, 'content-length': body.length, [CELLS_FIELD]: CELLS_PROTOCOL };
+      response.writeHead(status, headers).end(body);
     } catch {
       response.destroy();
     }
+  });
+  new WebSocketServer({ server }).on('connection', (ws, { socket }) => {
+    ws.on('error', () => ws.terminate());
+    ws.on('message', async (message: Buffer) => {
+      const { id, bytes } = decodeTrunkCell(message);
+      const answer = await meddle(socket, Buffer.from(bytes)).catch(() => DROPPED);
+      ws.send(encodeTrunkReply(id, answer.status + (answer === DROPPED ? RELAY_STATUS : 0), answer.body));
+    });
   });
   return `https://${await listenOnLoopback(server)}/ohttp`;
 }

@@ -15,6 +15,9 @@ import { serveThread } from '../../rig/threads.ts';
 import type { SeenCall, Workflow } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
 
+/** Cells a tick on the one lane through which all tokens are drawn. */
+const STOCKING_RATE = 200;
+
 export interface OperatorOptions {
   readonly folder: string;
   readonly certificate: PemCertificate;
@@ -63,7 +66,7 @@ export class Operator {
     const state = this.#cleanup.own(await openState({ data }, silentLogger));
 
     const { gatewayKey } = parseAddress(gateway.address(agents[0] as string));
-    const link = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive' });
+    const link = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive', rate: STOCKING_RATE });
     this.#cleanup.defer(() => link.destroy());
     this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };

@@ -1,6 +1,8 @@
 import { subscribe } from 'node:diagnostics_channel';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
+import { decodeTrunkCell, decodeTrunkReply } from '@tacet/shared/trunk';
+import { type WebSocket, WebSocketServer } from 'ws';
 import { tapClock } from '../../tap/index.ts';
 import type { TraceEvent } from '../model.ts';
 
@@ -8,7 +10,8 @@ type Answered = (size: number, status: number) => void;
 
 /**
  * What a curious relay could write down about each client: the size and time of every request and of every piece of
- * a response, and each status. It listens to the HTTP servers of its thread, so the real relay runs unchanged.
+ * a response, and each status. It listens to the HTTP and WebSocket servers of its thread, so
+ * the real relay runs unchanged.
  */
 export class RelayLog {
   readonly #byPorts = new Map<string, TraceEvent[]>();
@@ -20,6 +23,15 @@ export class RelayLog {
       const { request, response } = message as { request: IncomingMessage; response: ServerResponse };
       this.#watch(request, response);
     });
+    // `ws` has no channel to subscribe to.
+    const { handleUpgrade } = WebSocketServer.prototype;
+    const watch = this.#watchSocket.bind(this);
+    WebSocketServer.prototype.handleUpgrade = function (request, socket, head, accept): void {
+      handleUpgrade.call(this, request, socket, head, (ws) => {
+        watch(request.socket, ws);
+        accept(ws, request);
+      });
+    };
   }
 
   /** From now on, exchanges between these ports are added to `events`. One port may be connected to several servers. */
@@ -34,6 +46,23 @@ export class RelayLog {
     events?.push({ at: tapClock(), connection, direction: 'up', size });
     return (bytes, status) =>
       void events?.push({ at: tapClock(), connection, direction: 'down', size: bytes, endpoint: `status ${status}` });
+  }
+
+  #watchSocket(client: Socket, ws: WebSocket): void {
+    const waiting = new Map<number, Answered>();
+    ws.on('message', (message: Buffer) => {
+      const { id, bytes } = decodeTrunkCell(message);
+      waiting.set(id, this.note(client, bytes.length));
+    });
+    const send = ws.send.bind(ws);
+    ws.send = (message: Uint8Array | string): void => {
+      if (typeof message !== 'string') {
+        const { id, bytes, status } = decodeTrunkReply(message);
+        waiting.get(id)?.(bytes.length, status);
+        waiting.delete(id);
+      }
+      send(message);
+    };
   }
 
   #watch(request: IncomingMessage, response: ServerResponse): void {

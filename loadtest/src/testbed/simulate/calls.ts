@@ -10,9 +10,8 @@ import {
   RUN_BURST,
   RUN_CAPACITY,
 } from '@tacet/shared/call';
-import { nextBeat } from '@tacet/shared/pacing';
 import type { Call } from '../model.ts';
-import { OVERHEAD } from './overheads.ts';
+import { codingBytes, compressedBytes, OVERHEAD } from './overheads.ts';
 import type { World } from './world.ts';
 
 interface Served {
@@ -38,8 +37,8 @@ export class ScriptedCalls {
     this.#scripts.set(nameOf(callId), script);
   }
 
-  /** Answers at the engine's deadline. */
-  ask({ frame: bytes, cell, until }: CellFrame, answer: Answer): void {
+  /** Answers at the engine's deadline, or if `early`, as soon as there is something to fetch. */
+  ask({ frame: bytes, cell, until }: CellFrame, answer: Answer, early = false): void {
     const frame = decodeFrame(bytes);
     if (!frame) return;
     const capacity = cellCapacity('down', cell.down);
@@ -48,35 +47,41 @@ export class ScriptedCalls {
       answer(encodeReplyFrame(served?.buffers.status() ?? { kind: 'retry' }, capacity));
       return;
     }
-    this.#world.clock.at(until, () =>
-      answer(encodeReplyFrame(served.buffers.fetch(capacity, frame.gap?.offset, frame.gap?.length), capacity)),
-    );
+    const { buffers, watchers } = served;
+    const reply = (): void => {
+      cancel();
+      watchers.delete(hurry);
+      answer(encodeReplyFrame(buffers.fetch(capacity, frame.gap?.offset, frame.gap?.length), capacity));
+    };
+    const hurry = (): void => {
+      if (!buffers.requestComplete || buffers.canFetch(1, frame.gap?.offset)) reply();
+    };
+    const cancel = this.#world.clock.at(until, reply);
+    if (!early) return;
+    watchers.add(hurry);
+    hurry();
   }
 
   /** Answers a run with bursts of frames, each burst padded to `chunks`. */
   run(frames: readonly Frame[], burst: (frames: ReplyFrame[], chunks: number, last: boolean) => void): void {
-    const { clock } = this.#world;
+    const [first] = frames;
     const served = frames.map((frame) => this.#receive(frame)).at(-1);
-    if (!served?.buffers.requestComplete) {
+    if (!served || !first?.gap) {
       burst([served?.buffers.status() ?? { kind: 'retry' }], 1, true);
       return;
     }
-    let offset = frames[0]?.gap?.offset ?? 0;
-    let ended = false;
-    const flush = (): void => {
+    // A run asks only for bytes that wait.
+    const until = first.gap.offset + first.gap.length;
+    for (let { offset } = first.gap, ended = false; !ended; ) {
       const fetched: ReplyFrame[] = [];
-      while (!ended && fetched.length < RUN_BURST.down && served.buffers.canFetch(1, offset)) {
+      while (!ended && fetched.length < RUN_BURST.down) {
         const frame = served.buffers.fetch(RUN_CAPACITY, offset);
         fetched.push(frame);
         if (frame.kind === 'data') offset += frame.data.length;
-        ended = frame.kind !== 'data' || frame.end;
+        ended = frame.kind !== 'data' || frame.end || frame.data.length === 0 || offset >= until;
       }
-      if (fetched.length === 0) return;
       burst(fetched, paddedBurst(fetched.length), ended);
-      clock.at(nextBeat(clock.now() + 1), flush);
-    };
-    served.watchers.add(() => clock.at(nextBeat(clock.now()), flush));
-    flush();
+    }
   }
 
   #receive(frame: Frame): Served | undefined {
@@ -91,10 +96,11 @@ export class ScriptedCalls {
     };
     served.buffers.receive(frame);
     if (served.buffers.takeRequest()) {
-      let head: number = OVERHEAD.innerHead.down;
-      this.#world.serve(this.#scripts.get(name) as Call, (size, last) => {
-        served.buffers.write(new Uint8Array(head + size));
-        head = 0;
+      let first = true;
+      this.#world.serve(this.#scripts.get(name) as Call, (reply, last) => {
+        const head = first ? OVERHEAD.innerHead.down + codingBytes(reply) : 0;
+        served.buffers.write(new Uint8Array(head + OVERHEAD.innerChunk + compressedBytes(reply)));
+        first = false;
         if (last) served.buffers.end();
         notify();
       });

@@ -12,11 +12,11 @@ import {
 } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
 import type { OpenedRequest } from '@tacet/shared/ohttp';
-import { Pacer } from '@tacet/shared/pacing';
+import { Pacer, replyDelay } from '@tacet/shared/pacing';
 import { type Call, LEAD_IN_MS, MEDDLING, type Workflow } from '../model.ts';
-import { seededRandom } from '../random.ts';
+import { type Random, seededRandom } from '../random.ts';
 import { ScriptedCalls } from './calls.ts';
-import { OVERHEAD } from './overheads.ts';
+import { codingBytes, compressedBytes, OVERHEAD, REFRESH_MS } from './overheads.ts';
 import type { World } from './world.ts';
 
 const RUN_CHUNK_ON_WIRE = RUN_CHUNK_BYTES + OVERHEAD.ohttp.chunk;
@@ -49,8 +49,6 @@ export class PacedClient {
   readonly #options: PacedOptions;
   readonly #calls: ScriptedCalls;
   readonly #engine: CellEngine;
-  /** Holds every reply for the shortest time. */
-  readonly #hurried: CellEngine;
   readonly #pacer: Pacer;
   #wakeAt: number | undefined;
   #exchanges = 0;
@@ -64,22 +62,18 @@ export class PacedClient {
     this.#world = world;
     this.#options = options;
     const calls = new ScriptedCalls(world);
-    const ask = calls.ask.bind(calls);
     this.#calls = calls;
-    const engine = (random: () => number): CellEngine =>
-      new CellEngine({
-        clock: world.clock,
-        random,
-        minProfile: 'interactive',
-        stats: emptyStats(),
-        keyOf: () => ({ cell, key: { open } }),
-        sheds: () => false,
-        askHeld: ask,
-      });
-    this.#engine = engine(world.random);
-    this.#hurried = engine(() => 0);
+    this.#engine = new CellEngine({
+      clock: world.clock,
+      random: world.random,
+      minProfile: 'interactive',
+      stats: emptyStats(),
+      keyOf: () => ({ cell, key: { open } }),
+      sheds: () => false,
+      askHeld: (frame, answer) => calls.ask(frame, answer),
+    });
     const sleeps = profile === 'interactive';
-    this.#pacer = new Pacer({ now: world.clock.now(), shapeAt, epochMs, schedule, sleeps });
+    this.#pacer = new Pacer({ now: world.clock.now(), shapeAt, epochMs, schedule, sleeps, runsAllowed: () => true });
   }
 
   start(workflow: Workflow): void {
@@ -88,12 +82,25 @@ export class PacedClient {
       this.#halted = this.#options.fault === 'stops with the work';
       this.#pacer.close(clock.now());
     };
-    const leadIn = this.#options.profile === 'cover' ? LEAD_IN_MS + random() * this.#options.cell.tickMs : 0;
-    clock.after(leadIn, () => this.#world.work(workflow, (call, onEnd) => this.#open(call, onEnd), close));
+    const bulk = this.#options.profile === 'interactive' || workflow.bulk === true;
+    const leadIn = LEAD_IN_MS + random() * this.#options.cell.tickMs;
+    clock.after(leadIn, () => this.#world.work(workflow, (call, onEnd) => this.#open(call, bulk, onEnd), close));
+    this.#refreshLater(seededRandom(random()));
     this.#schedule();
   }
 
-  #open(script: Call, onEnd: () => void): void {
+  #refreshLater(random: Random): void {
+    const { clock, wire } = this.#world;
+    const { up, down } = OVERHEAD.refresh;
+    clock.after((1 + random()) * REFRESH_MS, () => {
+      if (this.#halted || this.#pacer.stopped) return;
+      if (!this.#pacer.asleep) wire.request(up, (exchange) => exchange.respond(down, true));
+      this.#refreshLater(random);
+    });
+  }
+
+  #open(script: Call, bulk: boolean, onEnd: () => void): void {
+    const head = OVERHEAD.innerHead.up + OVERHEAD.coding.accept + codingBytes(script);
     const id = Buffer.alloc(CALL_ID_BYTES);
     id.writeUInt32BE(this.#opened++);
     const streams = script.replies.length > 1;
@@ -103,7 +110,8 @@ export class PacedClient {
       operation: streams ? 'SendStreamingMessage' : 'SendMessage',
       expect: streams ? 'stream' : 'reply',
       credential: new Uint8Array(OVERHEAD.token),
-      request: new Uint8Array(OVERHEAD.innerHead.up + OVERHEAD.envelope.request + script.size),
+      request: new Uint8Array(head + compressedBytes(script)),
+      bulk,
     });
     call.onProgress = () => {
       call.read();
@@ -137,31 +145,35 @@ export class PacedClient {
     const { clock } = world;
     const { cell, meddle, fault } = this.#options;
     const id = this.#exchanges++;
-    const frame = flight?.frames[0];
-    const sealed = seal(id, encodeFrame(frame), cell.up);
-    const engine = frame && fault === 'early replies' ? this.#hurried : this.#engine;
+    const frame = encodeFrame(flight?.frames[0]);
+    const sealed = seal(id, frame, cell.up);
     const ended = (): void => {
       flight?.end(clock.now());
       this.#schedule();
     };
-    world.wire.request(OVERHEAD.cellHead.up + cell.up, (exchange) => {
+    world.wire.cell(cell.up, (respond) => {
       world.atRelay(id, 'up', cell.up);
-      const forward = (): void =>
-        void engine.serve(sealed, ({ body }) => {
-          const reply = decodeReplyFrame(decodeCell('down', body));
-          world.atRelay(id, 'down', cell.down);
-          exchange.respond(OVERHEAD.cellHead.down + cell.down, true, () => {
-            if (reply) flight?.deliver(reply, clock.now());
-            ended();
-          });
+      const answer = (bytes: Uint8Array): void => {
+        const reply = decodeReplyFrame(bytes);
+        world.atRelay(id, 'down', cell.down);
+        respond(cell.down, () => {
+          if (reply) flight?.deliver(reply, clock.now());
+          ended();
         });
+      };
+      const forward = (): void => {
+        if (flight && fault === 'early replies') {
+          // The engine has no way to do this, so the frame goes round it.
+          this.#calls.ask({ frame, cell, until: clock.now() + replyDelay(cell.tickMs, world.random) }, answer, true);
+        } else this.#engine.serve(sealed, ({ body }) => answer(decodeCell('down', body)));
+      };
       const replay = (): void => {
         const copy = this.#exchanges++;
         world.atRelay(copy, 'up', cell.up);
         this.#engine.serve(sealed, () => world.atRelay(copy, 'down', cell.down));
       };
       const happens = (share: number): boolean => meddle === true && world.random() < share;
-      if (happens(MEDDLING.drop)) exchange.respond(OVERHEAD.cellHead.down, true, ended);
+      if (happens(MEDDLING.drop)) respond(0, ended);
       else clock.after(happens(MEDDLING.delay) ? MEDDLING.delayMs : 0, forward);
       if (happens(MEDDLING.replay)) clock.after(MEDDLING.delayMs, replay);
     });

@@ -10,7 +10,7 @@ export interface SweepPoint extends CellShape {
 }
 
 const GRIDS = {
-  coarse: { ticks: [100, 150, 200, 250], ups: [768, 1024, 1536], downs: [1024, 1536, 2048] },
+  coarse: { ticks: [100, 150, 200, 250], ups: [640, 896, 1280], downs: [768, 1024, 1536] },
   fine: {
     ticks: [50, 100, 125, 150, 175, 200, 225, 250, 300],
     ups: [640, 768, 896, 1024, 1280, 1536],

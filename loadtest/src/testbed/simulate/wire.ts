@@ -17,15 +17,16 @@ interface Connection {
   readonly endpoint: string | undefined;
   busy: boolean;
   /** TCP keeps order, so nothing arrives before what was sent earlier. */
-  arrivesAt: number;
+  arrivesAt: Record<TraceEvent['direction'], number>;
 }
 
-/** A client's HTTP/1.1 connections over TLS, as the tap would record them. The first to each endpoint is open already. */
+/** A client's HTTP/1.1 connections and WebSocket over TLS, as the tap would record them. The first to each endpoint is open already. */
 export class Wire {
   readonly events: TraceEvent[] = [];
   readonly #connections: Connection[] = [];
   readonly #clock: VirtualClock;
   readonly #transit: (size: number) => number;
+  #socket: { connection: Connection; open: boolean } | undefined;
 
   constructor(clock: VirtualClock, { rttMs, loss }: Network, random: Random) {
     this.#clock = clock;
@@ -35,8 +36,7 @@ export class Wire {
   request(size: number, onArrival: (exchange: Exchange) => void, endpoint?: string): void {
     const known = this.#connections.filter((other) => other.endpoint === endpoint);
     const free = known.find(({ busy }) => !busy);
-    const connection = free ?? { id: this.#connections.length, endpoint, busy: true, arrivesAt: 0 };
-    if (!free) this.#connections.push(connection);
+    const connection = free ?? this.#connect(endpoint);
     connection.busy = true;
     const respond: Exchange['respond'] = (bytes, last, onResponse) =>
       this.#down(connection, bytes, () => {
@@ -48,6 +48,39 @@ export class Wire {
     else this.#shakeHands(connection, send);
   }
 
+  /** Sends a cell on the WebSocket. The first cell sets about opening that, and cells are posted until it is open. */
+  cell(size: number, onArrival: (respond: (size: number, onResponse: () => void) => void) => void): void {
+    const { socketCell, cellHead } = OVERHEAD;
+    if (this.#socket?.open) {
+      const { connection } = this.#socket;
+      this.#up(connection, socketCell.up + size, () =>
+        onArrival((bytes, onResponse) => this.#down(connection, socketCell.down + bytes, onResponse)),
+      );
+      return;
+    }
+    this.request(cellHead.up + size, (exchange) =>
+      onArrival((bytes, onResponse) => exchange.respond(cellHead.down + bytes, true, onResponse)),
+    );
+    if (!this.#socket) this.#openSocket();
+  }
+
+  #openSocket(): void {
+    const socket = { connection: this.#connect(undefined), open: false };
+    const { connection } = socket;
+    const opened = (): void => {
+      socket.open = true;
+    };
+    this.#socket = socket;
+    const { up, down } = OVERHEAD.upgrade;
+    this.#shakeHands(connection, () => this.#up(connection, up, () => this.#down(connection, down, opened)));
+  }
+
+  #connect(endpoint: string | undefined): Connection {
+    const connection = { id: this.#connections.length, endpoint, busy: true, arrivesAt: { up: 0, down: 0 } };
+    this.#connections.push(connection);
+    return connection;
+  }
+
   /** TCP's round trip, then that of TLS 1.3. */
   #shakeHands(connection: Connection, then: () => void): void {
     const { up, down } = OVERHEAD.tlsHandshake;
@@ -56,15 +89,19 @@ export class Wire {
 
   #up(connection: Connection, size: number, onArrival: () => void): void {
     this.#record(connection, 'up', size);
-    this.#clock.after(this.#transit(size), onArrival);
+    this.#clock.at(this.#arrival(connection, 'up', size), onArrival);
   }
 
   #down(connection: Connection, size: number, onArrival: () => void): void {
-    connection.arrivesAt = Math.max(connection.arrivesAt, this.#clock.now() + this.#transit(size));
-    this.#clock.at(connection.arrivesAt, () => {
+    this.#clock.at(this.#arrival(connection, 'down', size), () => {
       this.#record(connection, 'down', size);
       onArrival();
     });
+  }
+
+  #arrival({ arrivesAt }: Connection, direction: TraceEvent['direction'], size: number): number {
+    arrivesAt[direction] = Math.max(arrivesAt[direction], this.#clock.now() + this.#transit(size));
+    return arrivesAt[direction];
   }
 
   #record({ id, endpoint }: Connection, direction: TraceEvent['direction'], bytes: number): void {
