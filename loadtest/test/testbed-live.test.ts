@@ -4,7 +4,7 @@ import { DEFAULT_CELL } from '@tacet/shared/directory';
 import { expect, test } from 'vitest';
 import { runTacet } from '../../test/support/cli.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
-import { timetable } from '../src/testbed/live/timetable.ts';
+import { AT_ONCE, fitted, timetable } from '../src/testbed/live/timetable.ts';
 import { mean } from '../src/testbed/numbers.ts';
 import { planOf } from '../src/testbed/plan.ts';
 
@@ -44,18 +44,30 @@ test('a live run carries a trace file through every profile, and is too small to
     .split('\n')
     .map((line) => JSON.parse(line));
   expect(traces.map(({ profile, group }) => `${profile} ${group}`).sort()).toEqual(
-    ['bare busy', 'cover busy', 'cover idle', 'cover meddled', 'direct busy', 'interactive busy'].flatMap((one) => [
-      one,
-      one,
-    ]),
+    [
+      'bare busy',
+      'cover busy',
+      'cover idle',
+      'cover meddled',
+      'direct busy',
+      'interactive busy',
+      'interactive idle',
+    ].flatMap((one) => [one, one]),
   );
   for (const { profile, group, link, relay } of traces) {
+    if (profile === 'interactive' && group === 'idle') {
+      expect(link).toEqual([]);
+      continue;
+    }
     expect(link.length).toBeGreaterThan(1);
-    if (profile !== 'cover' || group === 'meddled') continue;
+    if (profile === 'direct' || profile === 'bare') continue;
     // The smaller requests fetch the directory, which a client does again every few seconds.
     const cells = relay.filter(([, , direction, size]: any[]) => direction === 'up' && size >= DEFAULT_CELL.up);
     const exchanges = new Set(cells.map(([, exchange]: number[]) => exchange));
     const replies = relay.filter(([, exchange, direction]: any[]) => direction === 'down' && exchanges.has(exchange));
+    // A posted cell is counted with its head, so these came on the WebSocket.
+    if (profile === 'cover') expect(cells.map(([, , , size]: number[]) => size)).toContain(DEFAULT_CELL.up);
+    if (group === 'meddled') continue;
     expect(new Set(replies.map(([, , , size]: number[]) => size))).toEqual(new Set([DEFAULT_CELL.down]));
   }
 });
@@ -63,11 +75,20 @@ test('a live run carries a trace file through every profile, and is too small to
 test('a client’s start says nothing of its class or of its being idle', () => {
   const starts = new Map<string, number[]>();
   for (let seed = 0; seed < 40; seed++) {
-    const covered = timetable(planOf({ out: '', perClass: 4, seed })).filter(({ profile }) => profile === 'cover');
-    for (const { workflow, startMs } of covered) {
-      starts.set(workflow.label, [...(starts.get(workflow.label) ?? []), startMs / covered.at(-1)!.startMs]);
+    const { crowd } = timetable(planOf({ out: '', perClass: 4, seed }));
+    for (const [place, { profile, workflow, priceOnly }] of crowd.entries()) {
+      if (profile !== 'cover' || priceOnly) continue;
+      starts.set(workflow.label, [...(starts.get(workflow.label) ?? []), place / crowd.length]);
     }
   }
   expect(starts.size).toBe(9);
   for (const own of starts.values()) expect(Math.abs(mean(own) - 0.5)).toBeLessThan(0.06);
+});
+
+test('the number of clients at once follows whichever is fuller, the cores or the clients’ thread', () => {
+  expect(fitted({ clients: 100, cores: 1, thread: 0.3 })).toBe(55);
+  expect(fitted({ clients: 100, cores: 0.3, thread: 0.9 })).toBe(50);
+  expect(fitted({ clients: 100, cores: 0.275, thread: 0.1 })).toBe(200);
+  expect(fitted({ clients: 0, cores: 0, thread: 0 })).toBe(AT_ONCE.least);
+  expect(fitted({ clients: 100, cores: 0.01, thread: 0.01 })).toBe(AT_ONCE.most);
 });

@@ -48,11 +48,12 @@ beforeAll(async () => {
   });
 });
 
-test('observers read every profile but cover, and the controls pass', () => {
+test('observers read direct and bare calls but no lane, and the controls pass', () => {
   const { direct, bare, interactive, cover } = results.profiles;
-  for (const open of [direct, bare, interactive, results.shapers[0]]) {
+  for (const open of [direct, bare, results.shapers[0]]) {
     expect(aboveChance(open!.observers)).toEqual(expect.arrayContaining(['link', MARKUP]));
   }
+  expect(aboveChance(interactive!.observers)).toEqual(['idle or busy']);
   expect(aboveChance(direct!.observers)).toContain('registry');
   expect(Object.keys(cover!.observers)).toEqual([
     'link',

@@ -6,7 +6,6 @@ import type { Observer, ProfileName, Sample, Shaper, Workflow } from './model.ts
 import { seededRandom, shuffled } from './random.ts';
 import type { Mode, Results, RunSettings } from './results.ts';
 import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/generate.ts';
-import { weighed } from './workload/messages.ts';
 import { otherWorkloads, type Workload } from './workload/others.ts';
 import { PUBLISHED_POPULATION, pickPopulation } from './workload/population.ts';
 
@@ -65,7 +64,7 @@ const DIRECT_FACTOR = 2.5;
 const MIN_IDLE = 10;
 const MIN_MEDDLED = 64;
 
-export async function planOf(options: TestbedOptions): Promise<Plan> {
+export function planOf(options: TestbedOptions): Plan {
   const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, workflows, cell } = options;
   const published = !workflows && population === undefined;
   const whole = mode === 'live' && published;
@@ -73,14 +72,6 @@ export async function planOf(options: TestbedOptions): Promise<Plan> {
   if (mode !== 'live' && parts.some((part) => part !== 'traffic')) {
     throw new TacetError('CONFIG_ERROR', 'The gateway and the relay observe only live runs. Drop --mode simulated.');
   }
-  const weighAll = async (own: readonly Workflow[]): Promise<Workflow[]> => {
-    const done: Workflow[] = [];
-    for (const workflow of own) {
-      const needed = parts.includes('traffic') && !options.signal?.aborted;
-      done.push(needed ? await weighed(workflow) : workflow);
-    }
-    return done;
-  };
   const scale = SCALES[options.quick ? 'quick' : 'full'];
   const labels = new Set(workflows?.map(({ label }) => label)).size || PUBLISHED_POPULATION.classes.length;
   // With fewer classes than the paper's, a quick run takes more of each, or it would have too few to score.
@@ -91,17 +82,13 @@ export async function planOf(options: TestbedOptions): Promise<Plan> {
   const random = seededRandom(seed, 'workload');
   // A file is often in order of client or of time, so its first workflows are no fair sample.
   const given = workflows ? shuffled(random, workflows) : generateWorkflows(classes, directPerClass, random);
-  const all = await weighAll(firstOfEachClass(given, directPerClass));
+  const all = firstOfEachClass(given, directPerClass);
   const busy = firstOfEachClass(all, perClass);
   const idle = idleTwins(busy, Math.max(MIN_IDLE, Math.ceil(busy.length / 4)), seededRandom(seed, 'idle'));
   // Only a live run has to save on clients.
   const meddled =
     mode === 'simulated' ? busy : firstOfEachClass(busy, Math.ceil(Math.max(perClass / 2, MIN_MEDDLED / labels)));
   const generated = population === undefined ? 'the published one' : `population ${population}`;
-  const workloads: Workload[] = [];
-  for (const workload of published ? otherWorkloads(busy, seededRandom(seed, 'others')) : []) {
-    workloads.push({ ...workload, workflows: await weighAll(workload.workflows) });
-  }
   return {
     parts,
     settings: {
@@ -125,7 +112,7 @@ export async function planOf(options: TestbedOptions): Promise<Plan> {
       cover: { busy, idle, meddled },
     },
     others: { busy, idle, meddled: [] },
-    workloads,
+    workloads: published ? otherWorkloads(busy, seededRandom(seed, 'others')) : [],
   };
 }
 

@@ -23,6 +23,7 @@ import { aboveChance, belowChance, type Control, type Evaluation, type Results }
 import { type Simulation, simulate } from './simulate/simulate.ts';
 import { sweepPoint, sweepShapes } from './simulate/sweep.ts';
 import { firstOfEachClass, generateWorkflows } from './workload/generate.ts';
+import { weighed } from './workload/messages.ts';
 import { PUBLISHED_POPULATION } from './workload/population.ts';
 
 const PAPER_PER_CLASS = 400;
@@ -37,7 +38,7 @@ const SWEEP_WORKFLOWS = { coarse: 64, fine: 160 };
  */
 export async function runTestbed(options: TestbedOptions): Promise<Results> {
   if (options.workflows?.length === 0) throw new TacetError('CONFIG_ERROR', 'There are no workflows to run.');
-  return new Experiment(options, await planOf(options)).run();
+  return new Experiment(options).run();
 }
 
 class Experiment {
@@ -49,10 +50,11 @@ class Experiment {
   readonly #results: Results;
   /** Simulated `direct`: what all simulated prices are set against. */
   #direct: Recording[] = [];
+  readonly #weighed = new Map<Workflow, Workflow>();
 
-  constructor(options: TestbedOptions, plan: Plan) {
+  constructor(options: TestbedOptions) {
     this.#options = options;
-    this.#plan = plan;
+    this.#plan = planOf(options);
     this.#judging = { settings: this.#plan.settings, observers: checkedObservers(options.observers ?? []) };
     this.#shapers = checkedShapers(options.shapers ?? []);
     this.#output = new Output(options.out);
@@ -132,10 +134,16 @@ class Experiment {
         await breathe();
         this.#options.signal?.throwIfAborted();
         const random = seededRandom(this.#plan.settings.seed, name, group, workflow.id);
-        sample[group].push(one(workflow, random, group === 'meddled'));
+        sample[group].push(one(await this.#weigh(workflow), random, group === 'meddled'));
       }
     }
     return sample;
+  }
+
+  async #weigh(workflow: Workflow): Promise<Workflow> {
+    const result = this.#weighed.get(workflow) ?? (await weighed(workflow));
+    this.#weighed.set(workflow, result);
+    return result;
   }
 
   #simulate(work: Assignment, variant: Pick<Simulation, 'profile' | 'fault'>): Promise<Sample> {
@@ -267,7 +275,8 @@ class Experiment {
     const { settings, others } = this.#plan;
     const grid = this.#options.sweep ? 'fine' : 'coarse';
     const classes = Math.round(1 / this.#results.chance);
-    const workflows = firstOfEachClass(others.busy, Math.ceil(SWEEP_WORKFLOWS[grid] / classes));
+    const some = firstOfEachClass(others.busy, Math.ceil(SWEEP_WORKFLOWS[grid] / classes));
+    const workflows = await Promise.all(some.map((workflow) => this.#weigh(workflow)));
     await this.#each('Sweeping cell shapes', sweepShapes(grid), (cell) => {
       this.#results.sweep.push(sweepPoint(workflows, this.#direct, { ...settings, cell }, settings.seed));
     });

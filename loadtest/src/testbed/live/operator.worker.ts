@@ -66,7 +66,12 @@ export class Operator {
     const state = this.#cleanup.own(await openState({ data }, silentLogger));
 
     const { gatewayKey } = parseAddress(gateway.address(agents[0] as string));
-    const link = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive', rate: STOCKING_RATE });
+    const link = await openLocalLink({
+      relays: [gateway.url],
+      gatewayKey,
+      profile: 'interactive',
+      rate: STOCKING_RATE,
+    });
     this.#cleanup.defer(() => link.destroy());
     this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };

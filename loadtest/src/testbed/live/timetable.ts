@@ -31,7 +31,9 @@ export function timetable({ settings, profiles, workloads }: Plan): Timetable {
         workflows
           .slice(0, live)
           .map((workflow) =>
-            (['direct', ...own] as const).map((profile): Start => ({ profile, group: 'busy', workflow, priceOnly: true })),
+            (['direct', ...own] as const).map(
+              (profile): Start => ({ profile, group: 'busy', workflow, priceOnly: true }),
+            ),
           ),
       );
   const crowd = shuffled(seededRandom(settings.seed, 'timetable'), [...observed, ...priced(false).flat()]);

@@ -1,7 +1,15 @@
 /** The results in sentences, for the page and for Markdown alike. */
 import { isScored } from '../observe/score.ts';
 import { TARGET } from '../price.ts';
-import { aboveChance, belowChance, type Evaluation, farAboveChance, type Mode, type Results, type WorkloadPrice } from '../results.ts';
+import {
+  aboveChance,
+  belowChance,
+  type Evaluation,
+  farAboveChance,
+  type Mode,
+  type Results,
+  type WorkloadPrice,
+} from '../results.ts';
 import { evaluations, times } from './tables.ts';
 
 export function describeRun({ settings, machine, load }: Results): string {
@@ -81,7 +89,8 @@ function onWorkload({ workload, profile, target, live, simulated, link, outlasti
     return [`Under cover, “${workload}” takes ${value.toFixed(2)}${unit}${live ? '' : ' in simulation'}, ${verdict}.`];
   });
   if (link && aboveChance({ link }).length > 0) {
-    const cause = outlasting > 0 ? ` ${Math.round(100 * outlasting)}% of its workflows outlast an epoch, which shows.` : '';
+    const cause =
+      outlasting > 0 ? ` ${Math.round(100 * outlasting)}% of its workflows outlast an epoch, which shows.` : '';
     lines.push(`Under ${profile}, the link observer is above chance on “${workload}”.${cause}`);
   }
   return lines;

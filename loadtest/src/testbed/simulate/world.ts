@@ -1,4 +1,13 @@
-import { answersTo, awaitedBy, type Call, type Message, type Network, type SeenCall, type TraceEvent, type Workflow } from '../model.ts';
+import {
+  answersTo,
+  awaitedBy,
+  type Call,
+  type Message,
+  type Network,
+  type SeenCall,
+  type TraceEvent,
+  type Workflow,
+} from '../model.ts';
 import type { Random } from '../random.ts';
 import { VirtualClock } from './clock.ts';
 import { DISPATCH_MS } from './overheads.ts';
