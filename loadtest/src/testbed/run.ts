@@ -216,13 +216,14 @@ class Experiment {
       const hasClasses = new Set(workflows.map(({ label }) => label)).size > 1;
       for (const profile of profiles) {
         const sample = await this.#simulate(work, { profile });
-        const judged = hasClasses && (await evaluate(sample, direct, { settings, observers: [], brief: true }));
+        const judging = { settings, observers: [], brief: true };
+        const link = hasClasses ? (await evaluate(sample, direct, judging)).observers.link : undefined;
         this.#results.workloads.push({
           workload: name,
           profile,
           simulated: priceOf(sample, direct),
           outlasting: mean(sample.busy.map(({ workStart, workEnd }) => Number(workEnd - workStart > settings.epochMs))),
-          ...(judged && judged.observers.link && { link: judged.observers.link }),
+          ...(link && { link }),
           ...(profile === 'cover' && target && { target }),
         });
       }
