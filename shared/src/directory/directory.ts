@@ -55,4 +55,4 @@ export function periodAt<P extends Pick<KeyPeriod, 'start' | 'end'>>(
 export const CELL_LIMITS = { bytes: { min: 640, max: 16_384 }, tickMs: { min: 10, max: 5000 } } as const;
 
 /** The best point that the testbed found for time against bytes. */
-export const DEFAULT_CELL: CellShape = { up: 1024, down: 1792, tickMs: 175 };
+export const DEFAULT_CELL: CellShape = { up: 1024, down: 1152, tickMs: 175 };
