@@ -75,7 +75,7 @@ test('a live run carries a trace file through every profile, and is too small to
 test('a client’s start says nothing of its class or of its being idle', () => {
   const starts = new Map<string, number[]>();
   for (let seed = 0; seed < 40; seed++) {
-    const { crowd } = timetable(planOf({ out: '', perClass: 4, seed }));
+    const { crowd } = timetable(planOf({ out: '', perClass: 4, population: 1, seed }));
     for (const [place, { profile, workflow, priceOnly }] of crowd.entries()) {
       if (profile !== 'cover' || priceOnly) continue;
       starts.set(workflow.label, [...(starts.get(workflow.label) ?? []), place / crowd.length]);

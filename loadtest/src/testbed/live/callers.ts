@@ -3,11 +3,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { JsonRpcTransportFactory, type Transport } from '@a2a-js/sdk/client';
 import { openLocalLink } from '@tacet/client/link';
 import { openSessionWith } from '@tacet/client/sdk';
-import { formatAddress, type KeyPeriod, periodAt } from '@tacet/shared/directory';
-import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { formatAddress } from '@tacet/shared/directory';
 import { Agent, fetch as undiciFetch } from 'undici';
 import { LEAD_IN_MS, type ProfileName, type Workflow } from '../model.ts';
-import { bareFetch } from './bare-fetch.ts';
+import { bareFetch, currentKey } from './bare-fetch.ts';
 import { cardAt } from './card.ts';
 import type { LiveDeployment } from './deployment.ts';
 
@@ -72,8 +71,7 @@ async function bare(setting: Setting): Promise<LiveCaller> {
   await warm(relayUrl);
   const agents = workflow.calls.map(({ peer }) => deployment.agentOf(peer));
   const tokens = await deployment.operator.call('tokens', setting.data, agents);
-  const { keyConfig } = periodAt(deployment.directory.periods, Date.now()) as KeyPeriod;
-  const key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
+  const key = currentKey(deployment.directory);
   const factory = new JsonRpcTransportFactory({
     fetchImpl: bareFetch({ relayUrl, dispatcher, key, token: () => tokens.pop() }),
   });

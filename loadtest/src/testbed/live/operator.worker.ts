@@ -14,9 +14,8 @@ import { Cleanup } from '../../rig/index.ts';
 import { serveThread } from '../../rig/threads.ts';
 import type { SeenCall, Workflow } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
-
-/** Cells a tick on the one lane through which all tokens are drawn. */
-const STOCKING_RATE = 200;
+import { currentKey } from './bare-fetch.ts';
+import { unpacedCall } from './unpaced-call.ts';
 
 export interface OperatorOptions {
   readonly folder: string;
@@ -66,13 +65,10 @@ export class Operator {
     const state = this.#cleanup.own(await openState({ data }, silentLogger));
 
     const { gatewayKey } = parseAddress(gateway.address(agents[0] as string));
-    const link = await openLocalLink({
-      relays: [gateway.url],
-      gatewayKey,
-      profile: 'interactive',
-      rate: STOCKING_RATE,
-    });
-    this.#cleanup.defer(() => link.destroy());
+    const asleep = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive' });
+    this.#cleanup.defer(() => asleep.destroy());
+    const key = currentKey(asleep.directory);
+    const link: Link = { ...asleep, wake: async () => {}, call: (request) => unpacedCall(gateway.url, key, request) };
     this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
   }
