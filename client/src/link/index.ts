@@ -13,6 +13,8 @@ import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { compressRequest } from './compress.ts';
 import { type HostEvents, type HostOptions, hostLink, type LinkHost } from './host.ts';
 
+export { compressRequest };
+
 /** Where a transfer too large for the lane goes. Runs are fast, and show when it moved and roughly how large it was. */
 export type Bulk = 'lane' | 'runs';
 
