@@ -27,7 +27,7 @@ test('a live run carries a trace file through every profile, and is too small to
     "export default { name: 'mine', features: (events) => ({ n: events.length }) };",
   );
   const files = ['--traces', join(out, 'in.csv'), '--observer', join(out, 'mine.mjs')];
-  const { code, stdout, stderr } = await runTacet(['testbed', 'run', '--out', out, '--epoch', '1s', ...files]);
+  const { code, stdout, stderr } = await runTacet(['testbed', 'run', '--out', out, '--epoch', '3s', ...files]);
   expect(code, stderr).toBe(0);
   expect(stderr).toContain('100% Recording live traffic');
   expect(stdout).toMatch(/\| mine +\|.*not scored/);
@@ -54,6 +54,9 @@ test('a live run carries a trace file through every profile, and is too small to
       'interactive idle',
     ].flatMap((one) => [one, one]),
   );
+  // A posted cell is counted with its head, so those of the exact size came on a WebSocket, to either relay.
+  const onSocket = traces.filter(({ relay }) => relay?.some(([, , , size]: number[]) => size === DEFAULT_CELL.up));
+  expect(onSocket.map(({ group }) => group)).toEqual(expect.arrayContaining(['idle', 'meddled']));
   for (const { profile, group, link, relay } of traces) {
     if (profile === 'interactive' && group === 'idle') {
       expect(link).toEqual([]);
@@ -65,8 +68,6 @@ test('a live run carries a trace file through every profile, and is too small to
     const cells = relay.filter(([, , direction, size]: any[]) => direction === 'up' && size >= DEFAULT_CELL.up);
     const exchanges = new Set(cells.map(([, exchange]: number[]) => exchange));
     const replies = relay.filter(([, exchange, direction]: any[]) => direction === 'down' && exchanges.has(exchange));
-    // A posted cell is counted with its head, so these came on the WebSocket.
-    if (profile === 'cover') expect(cells.map(([, , , size]: number[]) => size)).toContain(DEFAULT_CELL.up);
     if (group === 'meddled') continue;
     expect(new Set(replies.map(([, , , size]: number[]) => size))).toEqual(new Set([DEFAULT_CELL.down]));
   }

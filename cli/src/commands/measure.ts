@@ -9,7 +9,7 @@ export const measureCommands: readonly Command[] = [
     example: 'tacet testbed run --out report --quick',
     flags: [
       { spec: '--out <dir>', help: 'where report.html, results.json, traces.jsonl and labels.csv go' },
-      { spec: '--quick', help: 'fewer workflows, trials and trees: under five minutes for each part' },
+      { spec: '--quick', help: 'fewer workflows, trials and trees: some minutes for each part' },
       { spec: '--only <part>', help: 'run just the observers of traffic, gateway or relay; repeatable', repeat: true },
       { spec: '--mode <mode>', help: 'live (default): real sockets; simulated: the same pacer in virtual time' },
       { spec: '--traces <file>', help: "your own workflows, as CSV or JSON Lines, in place of the paper's" },

@@ -51,7 +51,7 @@ export const operatorCommands: readonly Command[] = [
       { spec: '--tokens <mode>', help: 'required or off (default: required)' },
       { spec: '--tick <ms>', help: 'the time between cells under cover (default: 175)' },
       { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1024)' },
-      { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1792)' },
+      { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1152)' },
       { spec: '--key-period <duration>', help: 'how long each set of keys is in use (default: 6h)' },
       { spec: '--voucher-period <duration>', help: 'how long vouchers last, in whole key periods (default: 24h)' },
       { spec: '--relay-secret-file <file>', help: 'require this bearer secret of the relay' },
