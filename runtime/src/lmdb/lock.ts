@@ -2,7 +2,7 @@ import { mkdirSync, realpathSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { damageOf } from './damage.ts';
-import { hasOtherUsers, openEnvironment } from './file.ts';
+import { hasOtherUsers, openEnvironment } from './environment.ts';
 
 const heldHere = new Set<string>();
 
