@@ -4,6 +4,7 @@ import { DEFAULT_BINDING } from '@tacet/shared/directory';
 import type { JWK } from 'jose';
 import { z } from 'zod';
 import { delegationSchema } from './delegation/settings.ts';
+import type { TransferProgress } from './link/progress.ts';
 
 const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string', 'must be a JSON Web Key');
 
@@ -45,6 +46,9 @@ export const sessionShape = {
   remoteWebhooks: flag.default(false).describe('Under cover: deliver to webhooks beyond loopback too.'),
   urlParts: z.enum(['warn', 'refuse']).default('warn').describe('What to do with a part that the agent gives by URL.'),
   binding: z.string().default(DEFAULT_BINDING).describe('The protocolBinding that marks the private interface.'),
+  onProgress: z
+    .custom<(progress: TransferProgress) => void>((value) => typeof value === 'function', 'must be a function')
+    .optional(),
   onWarning: z
     .custom<(message: string) => void>((value) => typeof value === 'function', 'must be a function')
     .optional(),

@@ -22,6 +22,7 @@ import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { printable } from '../output.ts';
+import { progressPrinter } from './progress.ts';
 
 /** Where the library takes a value, the command line takes the place that holds it. */
 const places = {
@@ -30,7 +31,13 @@ const places = {
   accountFile: z.string().optional().describe('A file that holds the account secret.'),
   accountEnv: z.string().optional().describe('An environment variable that holds the account secret.'),
 };
-const { onWarning: _onWarning, stayForMs: _stayForMs, epochMs: _epochMs, ...fileShape } = sessionShape;
+const {
+  onWarning: _onWarning,
+  onProgress: _onProgress,
+  stayForMs: _stayForMs,
+  epochMs: _epochMs,
+  ...fileShape
+} = sessionShape;
 const agentEntry = agentSchema.extend(places);
 
 export const clientSchema = z.strictObject({
@@ -138,7 +145,7 @@ export async function calling<T>(
   work: (calling: Calling) => Promise<T>,
 ): Promise<T> {
   const target = await targetOf(text, settings);
-  const session = sessionOf(settings, 'auto');
+  const session = { ...sessionOf(settings, 'auto'), onProgress: progressPrinter() };
   const wallet = {
     account: target.agent.account ?? session.account ?? process.env.TACET_ACCOUNT,
     quotaShare: target.agent.quotaShare ?? session.quotaShare,

@@ -11,6 +11,7 @@ import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { printable, printJson } from '../output.ts';
 import { callSchema, sessionOf, sidecarSecret, targetOf } from './calling.ts';
+import { transferLine } from './progress.ts';
 
 const schema = callSchema.extend({ sidecar: z.string().optional() });
 type Settings = z.output<typeof schema>;
@@ -48,11 +49,21 @@ export const status: Run = async ({ args: [target], settings: read }) => {
   for (const lane of lanes) console.log(printable(laneLines(lane).join('\n')));
 };
 
-function laneLines({ pid, profile, relay, openCalls, epochEndsAt, drawAt, warnings }: BackgroundStatus): string[] {
+function laneLines({
+  pid,
+  profile,
+  relay,
+  openCalls,
+  transfers = [],
+  epochEndsAt,
+  drawAt,
+  warnings,
+}: BackgroundStatus): string[] {
   const state = epochEndsAt ? `${openCalls} calls open, epoch ends at ${time(epochEndsAt)}` : 'silent';
   return [
     `lane     process ${pid}, ${profile}, through ${relay}`,
     `         ${state}${drawAt ? `, draws at ${time(drawAt)}` : ''}`,
+    ...transfers.map(transferLine),
     ...warnings.map((warning) => `warning  ${warning}`),
   ];
 }
@@ -120,6 +131,7 @@ async function ofSidecar(where: string, secret: string | undefined): Promise<Rep
       `relay    ${facts.relay}`,
       `link     ${facts.profile}, up for ${formatDuration(Date.now() - facts.startedAt)}, ${facts.openCalls} calls open`,
       `cells    ${facts.cellsSent} sent, ${facts.cellsLost} lost`,
+      ...(facts.transfers ?? []).map(transferLine),
     ],
   }));
 }

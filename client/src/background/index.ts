@@ -197,7 +197,7 @@ async function joinLane(
   { onWarning, bulk }: Pick<LinkOptions, 'onWarning' | 'bulk'>,
 ): Promise<Link> {
   const listeners = new Set<(directory: Directory) => void>();
-  const watchers = new Map<number, (progress: never) => void>();
+  const watchers = new Map<number, CallRequest['onProgress']>();
   let latest: Directory | undefined;
   let handles = 0;
   const events: LaneEvents = {
@@ -206,7 +206,7 @@ async function joinLane(
       latest = next;
       for (const listener of listeners) listener(next);
     },
-    progress: (handle, progress) => watchers.get(handle)?.(progress as never),
+    progress: (handle, progress) => watchers.get(handle)?.(progress),
   };
   const lane = rpcOver<LaneRequests>(socket, events);
   const closed = new Promise<void>((done) => socket.on('close', () => done()));
@@ -214,11 +214,16 @@ async function joinLane(
   const { profile, directory } = await lane.join(settings);
 
   /** The head, and then the content. */
-  async function* reply({ signal, ...request }: CallRequest): AsyncGenerator<Omit<CallReply, 'body'> | Uint8Array> {
+  async function* reply({
+    signal,
+    onProgress,
+    ...request
+  }: CallRequest): AsyncGenerator<Omit<CallReply, 'body'> | Uint8Array> {
     signal?.throwIfAborted();
     if (!socket.writable)
       throw new TacetError('LINK_CLOSED', 'The background lane has ended, so this call was not made.');
     const handle = handles++;
+    watchers.set(handle, onProgress);
     const abort = (): void => void lane.abort(handle).catch(() => {});
     signal?.addEventListener('abort', abort);
     try {

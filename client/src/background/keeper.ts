@@ -7,7 +7,7 @@ import type { Directory } from '@tacet/shared/directory';
 import { messageOf } from '@tacet/shared/errors';
 import { EPOCH_MS, secureRandom } from '@tacet/shared/pacing';
 import { linkClosed } from '../destination/destination.ts';
-import { type Link, openLink } from '../link/index.ts';
+import { type CallRequest, type Link, openLink } from '../link/index.ts';
 import type { Wallet } from '../tokens/index.ts';
 import { type BackgroundStatus, type LaneEvents, type LaneRequests, type LaneSettings, rpcOver } from './socket.ts';
 
@@ -93,7 +93,8 @@ export class LaneKeeper {
         if (socket.destroyed) throw linkClosed();
         const aborter = new AbortController();
         calls.set(handle, { aborter });
-        const { body, ...head } = await (await link()).call({ ...request, signal: aborter.signal });
+        const onProgress: CallRequest['onProgress'] = (progress) => tell(command.progress(handle, progress));
+        const { body, ...head } = await (await link()).call({ ...request, onProgress, signal: aborter.signal });
         if (calls.has(handle)) calls.set(handle, { aborter, body: body[Symbol.asyncIterator]() });
         return head;
       },
@@ -141,6 +142,7 @@ export class LaneKeeper {
       profile: this.#last?.profile ?? profile,
       commands: this.#commands.size,
       openCalls: lane?.openCalls ?? 0,
+      transfers: lane?.transfers,
       epochEndsAt: lane?.epochEndsAt,
       drawAt: this.#staysToDraw ? this.#drawAt : undefined,
       warnings: this.#unheard,

@@ -9,8 +9,8 @@ import { connectRpc, type Remote } from '@tacet/runtime/threads';
 import type { Directory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
-import type { LaneStatus } from '../lane/lane.ts';
-import type { CallReply, CallRequest, Link, LinkOptions } from '../link/index.ts';
+import type { CallReply, CallRequest, Link, LinkOptions, LinkStatus } from '../link/index.ts';
+import type { TransferProgress } from '../link/progress.ts';
 import type { WalletOptions } from '../tokens/wallet.ts';
 
 /** macOS allows a socket's path 103 bytes, and Node cuts a longer one short without a word. */
@@ -34,6 +34,7 @@ export interface BackgroundStatus {
   /** How many are using it now. */
   readonly commands: number;
   readonly openCalls: number;
+  readonly transfers?: readonly TransferProgress[] | undefined;
   /** When its epoch ends, unless it is silent. Times are Unix milliseconds. */
   readonly epochEndsAt?: number | undefined;
   /** When it will draw, if it is staying on for that. */
@@ -54,14 +55,14 @@ export interface LaneRequests {
   /** The next piece of the reply's body, or nothing at its end. */
   read(handle: number): Promise<Uint8Array | undefined>;
   abort(handle: number): Promise<void>;
-  status(): Promise<LaneStatus>;
+  status(): Promise<LinkStatus>;
 }
 
 /** What a lane tells a command. */
 export interface LaneEvents {
   directory(directory: Directory): void;
   warning(message: string): void;
-  progress(handle: number, progress: unknown): void;
+  progress(handle: number, progress: TransferProgress): void;
 }
 
 /**

@@ -53,7 +53,8 @@ export interface CallOptions {
   onHead?(status: number, headers: Fields): void;
 }
 
-export interface AgentPolicy extends Pick<SessionSettings, 'binding' | 'keepMessageIds' | 'urlParts' | 'bulk'> {
+export interface AgentPolicy
+  extends Pick<SessionSettings, 'binding' | 'keepMessageIds' | 'urlParts' | 'bulk' | 'onProgress'> {
   readonly cardKeys?: readonly JWK[] | undefined;
   readonly forwardHeaders?: readonly string[] | undefined;
   readonly delegation?: DelegatingCaller | undefined;
@@ -241,6 +242,7 @@ export class PrivateAgent {
         ),
         expect: isStreaming(method) ? 'stream' : 'reply',
         bulk,
+        onProgress: this.#policy.onProgress,
       };
     });
   }

@@ -12,6 +12,7 @@ import type { LaneStatus } from '../lane/lane.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { compressRequest } from './compress.ts';
 import { type HostEvents, type HostOptions, hostLink, type LinkHost } from './host.ts';
+import { PROGRESS_EVERY_MS, ProgressMeter, type TransferProgress } from './progress.ts';
 
 export { compressRequest };
 
@@ -41,7 +42,11 @@ export interface CallRequest {
   /** In place of the link's. */
   readonly bulk?: Bulk | undefined;
   readonly signal?: AbortSignal;
+  /** Called each second of a long transfer. */
+  readonly onProgress?: ((progress: TransferProgress) => void) | undefined;
 }
+
+export type LinkStatus = LaneStatus & { readonly transfers: readonly TransferProgress[] };
 
 export interface CallReply {
   readonly status: number;
@@ -60,7 +65,7 @@ export interface Link extends Lifecycle {
   /** Wakes a lane that sleeps, and resolves once `directory` is current. A call wakes it too. */
   wake(): Promise<void>;
   call(request: CallRequest): Promise<CallReply>;
-  status(): Promise<LaneStatus>;
+  status(): Promise<LinkStatus>;
 }
 
 /**
@@ -153,6 +158,29 @@ async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: Sta
   let status = await host.status();
   const usual = bulk ?? (started.profile === 'cover' ? 'lane' : 'runs');
 
+  const meter = new ProgressMeter();
+  let sampler: NodeJS.Timeout | undefined;
+  // It stops with the last call, so that a link that sleeps does nothing.
+  const sample = async (): Promise<void> => {
+    if (!meter.idle)
+      await host.transfers().then(
+        (open) => meter.sample(open, performance.now()),
+        () => {},
+      );
+    sampler = meter.idle || stopped ? undefined : sampler?.refresh();
+  };
+  async function call(request: CallRequest): Promise<CallReply> {
+    if (stopped) throw linkClosed();
+    const [handle, { agent, onProgress, bulk = usual }] = [handles++, request];
+    const couldUseRuns = bulk === 'lane' && options.runs !== false && directory.minProfile !== 'cover';
+    const ended = meter.watch(handle, { agent, onProgress, couldUseRuns });
+    sampler ??= setTimeout(sample, PROGRESS_EVERY_MS).unref();
+    return makeCall(host, handle, { ...request, bulk }, directory.codings, ended).catch((error: unknown) => {
+      ended(false);
+      throw error;
+    });
+  }
+
   return {
     ...lifecycle,
     profile: started.profile,
@@ -165,13 +193,10 @@ async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: Sta
     },
     // A link that has stopped says so at the call.
     wake: async () => (started.profile === 'cover' ? undefined : host.wake().catch(() => {})),
-    call: (request) =>
-      stopped
-        ? Promise.reject(linkClosed())
-        : makeCall(host, handles++, { ...request, bulk: request.bulk ?? usual }, directory.codings),
+    call,
     status: async () => {
       status = await host.status().catch(() => ({ ...status, openCalls: 0 }));
-      return status;
+      return { ...status, transfers: meter.transfers };
     },
   };
 }
@@ -185,6 +210,7 @@ export async function makeCall(
   handle: number,
   call: CallRequest,
   codings: readonly string[] = [],
+  ended: (whole: boolean) => void = () => {},
 ): Promise<CallReply> {
   const { agent, operation, credential = NO_BYTES, method, path, headers = [], body = NO_BYTES, expect, signal } = call;
   signal?.throwIfAborted();
@@ -220,7 +246,7 @@ export async function makeCall(
     bulk: call.bulk === 'runs',
   });
 
-  const parts = inflated(readResponse(host, handle, signal), signal);
+  const parts = inflated(readResponse(host, handle, ended, signal), signal);
   const head = (await parts.next()).value as ResponseHead;
   // The generator has started, so leaving it early, even unread, runs its clean-up.
   return { status: head.status, headers: head.headers, body: parts as AsyncIterable<Uint8Array> };
@@ -251,10 +277,14 @@ async function* inflated(
 async function* readResponse(
   host: LinkHost,
   handle: number,
+  ended: (whole: boolean) => void,
   signal?: AbortSignal,
 ): AsyncGenerator<ResponseHead | Uint8Array> {
   // A link that has stopped has no call left to abort.
-  const abort = (): void => void host.abort(handle).catch(() => {});
+  const abort = (): void => {
+    ended(false);
+    host.abort(handle).catch(() => {});
+  };
   signal?.addEventListener('abort', abort);
   const decoder = new ResponseDecoder();
   let done = false;
@@ -264,6 +294,7 @@ async function* readResponse(
       const progress = await host.read(handle).catch(throwUnknown);
       signal?.throwIfAborted();
       done = progress.done;
+      if (done) ended(!progress.error);
       for (const event of decode(decoder, progress)) {
         if (event.type === 'head') yield event.head;
         else if (event.type === 'content') yield event.bytes;

@@ -5,10 +5,9 @@ import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { GatewayClient, type GatewayClientOptions } from '../calls/gateway.ts';
 import { documentOf } from '../calls/reply.ts';
 import { openDelegation } from '../delegation/index.ts';
-import type { LaneStatus } from '../lane/lane.ts';
 import { LazyLedger } from '../ledger/lazy.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
-import { type Link, type LinkOptions, openLink } from '../link/index.ts';
+import { type Link, type LinkOptions, type LinkStatus, openLink } from '../link/index.ts';
 import { Inbox } from '../push/inbox.ts';
 import { CallerMailboxes } from '../push/mailboxes.ts';
 import { type AgentSettings, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
@@ -17,10 +16,11 @@ import { accountFor, checkProfile, type GatewayPlan, planGateways } from './plan
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
+export { describeProgress, FASTER, type TransferProgress } from '../link/progress.ts';
 export { readUndelivered } from '../push/deliver.ts';
 export { addresses, agentSchema, sessionSchema, sessionShape } from '../settings.ts';
 
-export type GatewayStatus = LaneStatus & {
+export type GatewayStatus = LinkStatus & {
   readonly gatewayKey: string;
   readonly tokens: Balance;
   /** Why the gateway cannot be called for now. It is being tried again. */
@@ -238,7 +238,7 @@ export class JsonSession implements Lifecycle {
           cellsLost: 0,
           openCalls: 0,
         } as const;
-        return { gatewayKey, ...idle, tokens: [], fault: messageOf(client.fault) };
+        return { gatewayKey, ...idle, transfers: [], tokens: [], fault: messageOf(client.fault) };
       }),
     );
   }
@@ -263,9 +263,9 @@ export class JsonSession implements Lifecycle {
 }
 
 async function policyOf(settings: SessionSettings): Promise<AgentPolicy> {
-  const { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk } = settings;
+  const { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, onProgress } = settings;
   const delegation = settings.delegation && (await openDelegation(settings.delegation));
-  return { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, delegation };
+  return { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, onProgress, delegation };
 }
 
 function linkOptions({ key, relays, own }: GatewayPlan, settings: SessionSettings, until: number): LinkOptions {
