@@ -70,9 +70,14 @@ it('a run whose end the relay garbles is resumed, and not reported as refused', 
     const type = request.headers['content-type'];
     const body = await readBody(request, Infinity);
     if (type?.includes('chunked') && runs++ === 0) body[body.length - 1]! ^= 1;
-    const reply = await (type ? post(stack.relayUrl, body, type) : fetch(stack.relayUrl));
-    const content = Buffer.from(await reply.arrayBuffer());
-    response.writeHead(reply.status, { 'content-type': reply.headers.get('content-type')! }).end(content);
+    try {
+      const reply = await (type ? post(stack.relayUrl, body, type) : fetch(stack.relayUrl));
+      const content = Buffer.from(await reply.arrayBuffer());
+      response.writeHead(reply.status, { 'content-type': reply.headers.get('content-type')! }).end(content);
+    } catch {
+      // Cells may still be under way when the stack closes.
+      response.destroy();
+    }
   });
   onTestFinished(relay.close);
   const link = await openLink({ ...stack.link, relays: [relay.url], ...INTERACTIVE });

@@ -1,5 +1,6 @@
 /** One of the processes that serve clients under `workers`. Its settings and documents come from its parent. */
 import { createLogger } from '@tacet/runtime/log';
+import { keepHeapSmall } from '@tacet/runtime/threads';
 import { messageOf } from '@tacet/shared/errors';
 import type { Document, GetDocument } from './documents.ts';
 import type { RelayPlan } from './plan.ts';
@@ -75,4 +76,5 @@ process.on('message', async (message: ToWorker) => {
 // A terminal or a service manager signals the whole group. The parent decides what follows.
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'])
   process.on(signal, () => {});
+keepHeapSmall();
 send({ type: 'loaded' });

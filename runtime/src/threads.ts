@@ -1,4 +1,5 @@
 import { extname } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
 import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { type BirpcReturn, createBirpc } from 'birpc';
@@ -51,4 +52,12 @@ export function connectRpc<Theirs extends object>(channel: Channel, ours: object
     deserialize: (message: RpcMessage) =>
       message.e ? { ...message, e: TacetError.passOn(...(message.e as [string, string])) } : message,
   });
+}
+
+/**
+ * For a process of our own whose garbage is mostly buffers. Under load V8 would enlarge its young generation, and then
+ * collect so seldom that dead buffers pile up outside the heap.
+ */
+export function keepHeapSmall(): void {
+  setFlagsFromString('--semi-space-growth-factor=1');
 }

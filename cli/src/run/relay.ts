@@ -1,6 +1,7 @@
 import { type RelayOptions, relaySchema, startRelay } from '@tacet/relay';
 import { createLogger, logLevel } from '@tacet/runtime/log';
 import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
+import { keepHeapSmall } from '@tacet/runtime/threads';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
@@ -13,6 +14,7 @@ export const relayFileSchema = relaySchema.extend({ ...telemetrySchema.shape, lo
 export const relayCommandSchema = relayFileSchema.extend({ gatewayFlags: z.array(z.string()).optional() });
 
 export const relay: Run = async (invocation) => {
+  keepHeapSmall();
   const settings = await invocation.settings(relayCommandSchema);
   const logger = createLogger(settings.logLevel);
   let ready = false;
