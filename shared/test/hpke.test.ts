@@ -6,6 +6,7 @@ import { describe, expect, it } from 'vitest';
 import { describeWith, readVector } from '../../test/support/needs.ts';
 import { concat, utf8 } from '../src/bytes/index.ts';
 import { AeadId, aeadFor, expand, extract, KemId, KeySchedule, kemFor } from '../src/hpke/index.ts';
+import { libsodium, openssl } from '../src/hpke/primitives.ts';
 import { codeOf, fromHex, toHex } from './support/bytes.ts';
 
 describeWith(['vectors'], 'RFC 9180 Appendix A', () => {
@@ -89,4 +90,35 @@ it.each([
   const kem = kemFor(kemId);
   expect(codeOf(() => kem.decap(fromHex(hex), kem.generateKeyPair()))).toBe('OHTTP_DECRYPT');
   expect(codeOf(() => kem.encap(kem.importPublicKey(fromHex(hex)), kem.generateKeyPair()))).toBe('OHTTP_KEY');
+});
+
+describe.each([
+  ['libsodium', libsodium],
+  ['OpenSSL, which serves where libsodium has no binary,', openssl],
+])('%s', (_, library) => {
+  const bytes = (length: number) => fc.uint8Array({ minLength: length, maxLength: length });
+
+  it('agrees on keys with the other library', () => {
+    fc.assert(
+      fc.property(bytes(32), bytes(32), (a, b) => {
+        const [ours, theirs] = [library!.x25519(a), (library === openssl ? libsodium! : openssl).x25519(b)];
+        expect(toHex(ours.agree(theirs.publicKey))).toBe(toHex(theirs.agree(ours.publicKey)));
+      }),
+      { numRuns: 20 },
+    );
+    expect(() => library!.x25519(new Uint8Array(32).fill(1)).agree(new Uint8Array(32))).toThrow();
+  });
+
+  it('opens what the other seals, and nothing altered', () => {
+    const [ours, theirs] = [library!.chaCha20Poly1305, (library === openssl ? libsodium! : openssl).chaCha20Poly1305];
+    const aads = fc.option(fc.uint8Array(), { nil: undefined });
+    fc.assert(
+      fc.property(bytes(32), bytes(12), fc.uint8Array(), aads, fc.nat(), (key, nonce, plaintext, aad, at) => {
+        const sealed = Buffer.concat(theirs.seal(key, nonce, plaintext, aad));
+        expect(ours.open(key, nonce, sealed, aad)).toEqual(plaintext);
+        sealed[at % sealed.length]! ^= 1;
+        expect(() => ours.open(key, nonce, sealed, aad)).toThrow();
+      }),
+    );
+  });
 });

@@ -25,7 +25,7 @@ describeWith(['vectors'], 'RFC 9458 Appendix A', () => {
     const key = new GatewayKey(vector.key_id, fromHex(vector.gateway_secret_key), () => fromHex(vector.response_nonce));
     expect(toHex(encodeKeyList([key.config]))).toBe(`002d${vector.key_config}`);
 
-    const client = new ClientKey(decodeKeyConfig(fromHex(vector.key_config)), undefined, () =>
+    const client = new ClientKey(decodeKeyConfig(fromHex(vector.key_config)), AeadId.aes128Gcm, () =>
       fromHex(vector.ephemeral_secret_key),
     );
     const sealed = client.seal(fromHex(vector.request));
@@ -133,7 +133,11 @@ describe('a key list', () => {
     );
   });
 
-  it("sets the AEAD by the gateway's order, unless the client names one that is offered", () => {
+  it('is used with ChaCha20-Poly1305 where it offers that, unless the client names another that is offered', () => {
+    expect(new ClientKey(gateway.config).aeadId).toBe(AeadId.chaCha20Poly1305);
+    expect(new ClientKey({ ...gateway.config, suites: gateway.config.suites.slice(0, 1) }).aeadId).toBe(
+      AeadId.aes128Gcm,
+    );
     const config = { ...gateway.config, suites: [aes256, { kdfId: 1, aeadId: AeadId.chaCha20Poly1305 }] };
     expect(new ClientKey(config).aeadId).toBe(AeadId.chaCha20Poly1305);
     for (const aeadId of [AeadId.aes128Gcm, 2]) expect(codeOf(() => new ClientKey(config, aeadId))).toBe('OHTTP_KEY');

@@ -1,5 +1,5 @@
 /**
- * The Node back end: HPKE in base mode (RFC 9180) on `node:crypto`, synchronous, with HKDF-SHA256.
+ * The Node back end: HPKE in base mode (RFC 9180), synchronous, with HKDF-SHA256.
  * Whatever depends only on the suite and `info` is worked out once, in `KeySchedule`.
  */
 import { concat } from '../bytes/index.ts';

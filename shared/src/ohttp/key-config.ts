@@ -54,9 +54,15 @@ export function decodeKeyList(bytes: Uint8Array): [KeyConfig, ...KeyConfig[]] {
   return [first, ...others];
 }
 
-/** The AEAD to seal with: the one asked for, or else the first of the gateway's that is supported. */
+/**
+ * `wanted`, or else ChaCha20-Poly1305 if it is offered, since it costs a gateway least. The choice shows in every
+ * request, so it must not depend on the client's processor or libraries.
+ */
 export function chooseAead(config: KeyConfig, wanted?: number): number {
-  const suite = config.suites.find((offered) => isSupported(offered) && offered.aeadId === (wanted ?? offered.aeadId));
+  const usable = config.suites.filter(
+    (offered) => isSupported(offered) && offered.aeadId === (wanted ?? offered.aeadId),
+  );
+  const suite = usable.find(({ aeadId }) => aeadId === AeadId.chaCha20Poly1305) ?? usable[0];
   if (config.kemId === KemId.x25519 && suite) return suite.aeadId;
   if (suite || wanted === undefined) throw noUsableKey();
   throw new TacetError('OHTTP_KEY', `This key cannot be used with AEAD ${wanted}. Leave the choice to the library.`);
