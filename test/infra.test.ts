@@ -98,7 +98,7 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
       SendMessageRequest.fromJSON({
         message: { messageId: crypto.randomUUID(), role: 'ROLE_USER', parts: [{ text }] },
       });
-    const large = 'x'.repeat(300_000);
+    const large = Array.from({ length: 8000 }, () => crypto.randomUUID()).join(' ');
     expect(JSON.stringify(await client.sendMessage(request(large)))).toContain(large);
     // This task never ends, so its first event arrives only if nginx does not buffer.
     const stream = client.sendMessageStream(request('hold'));

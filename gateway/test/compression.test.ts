@@ -67,3 +67,22 @@ test.each([
   }, 10_000);
   expect(handle).not.toHaveBeenCalled();
 });
+
+test('a stream that compresses well waits for its reader, who need not acknowledge the last byte', async () => {
+  let taken = 0;
+  async function* events() {
+    for (; taken < 5; taken++) yield new Uint8Array(9 * 2 ** 20);
+  }
+  const node = startNode({ handle: async () => ({ status: 200, headers: [], body: events() }) });
+  const call = node.call(requestOf(new Uint8Array(), [['accept-encoding', 'gzip']]));
+  await call.open();
+  let fetched = 0;
+  await vi.waitFor(async () => {
+    const { offset, data } = await call.send({}, 16_000);
+    fetched = offset + data.length;
+    expect(fetched).toBeGreaterThan(5000);
+  }, 10_000);
+  expect(taken).toBe(0);
+  await call.send({ ack: fetched - 100 });
+  await vi.waitFor(() => expect(taken).toBe(1), 10_000);
+});

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Artifact, Message, Part, Task, TaskState } from '@a2a-js/sdk';
 import { AgentEvent, type AgentExecutor, type ExecutionEventBus, type RequestContext } from '@a2a-js/sdk/server';
@@ -72,7 +72,9 @@ async function work(
       emit([Part.fromJSON({ text: String(index) })], index > 0, index === count - 1);
     }
   } else if (command === 'bytes') {
-    emit([Part.fromJSON({ text: 'x'.repeat(count) })]);
+    // Like a file's content. One letter repeated would be compressed to nothing, and so measure nothing.
+    const text = randomBytes(Math.ceil(0.75 * count)).toString('base64url');
+    emit([Part.fromJSON({ text: text.slice(0, count) })]);
   } else {
     if (command) await sleep(command === 'hold' ? AN_HOUR : count, undefined, { signal });
     emit(userMessage.parts);

@@ -59,7 +59,7 @@ const RECORDED = 1000;
  * - `reply TEXT`: answers with a message and no task
  * - `stream N [GAP_MS]`: sends N artifact chunks
  * - `delay MS`: works that long first
- * - `bytes N`: answers with N characters
+ * - `bytes N`: answers with N random characters
  * - `ask`: waits for input, `hold`: works until cancelled, `fail`: fails
  */
 export async function startDemoAgent(

@@ -1,6 +1,6 @@
 // The drill's agent, run as a process: `agent.worker PORT JOURNAL`. It speaks A2A by hand, since it must know which of
 // its push notifications were acknowledged, and it notes each call before acting on it, so that a kill hides none.
-import { randomUUID } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { appendFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -10,7 +10,8 @@ import { type Instruction, type JournalEntry, STREAM_CHUNKS } from './tally.ts';
 const CHUNK_GAP_MS = 40;
 const PUSH_TRIES = 100;
 const FILL = '<fill>';
-const FILLER = Buffer.alloc(256 * 1024, 'x');
+/** Random, or a large answer would be compressed to a small one. */
+const FILLER = Buffer.from(randomBytes(192 * 1024).toString('base64url'));
 
 const [port = '', journal = ''] = process.argv.slice(2);
 const note = (entry: JournalEntry): void => appendFileSync(journal, `${JSON.stringify(entry)}\n`);

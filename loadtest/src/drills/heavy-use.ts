@@ -113,7 +113,13 @@ export class HeavyCaller {
         name: 'an upload in the same lane',
         small: (credential) => timed(resultOf(this.#call({}, { credential, profile: 'cover' }))),
         everyMs: 700,
-        begin: () => this.#leaveOpen(1, {}, { profile: 'cover', part: `{"text":"${'x'.repeat(MB)}"}` }, false),
+        begin: () =>
+          this.#leaveOpen(
+            1,
+            {},
+            { profile: 'cover', part: `{"text":"${randomBytes(MB).toString('base64url')}"}` },
+            false,
+          ),
       },
     ];
   }

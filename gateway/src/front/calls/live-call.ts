@@ -41,6 +41,9 @@ const MAX_WAITING = 128;
 /** A handler's faults that may have struck before its work was done, or after. */
 const DOUBTFUL = ['STORE_UNAVAILABLE', 'INTERNAL'] as const;
 
+/** How far a stream may be ahead of its reader before it is compressed. The window alone could hide gigabytes. */
+const INFLATED_WINDOW = 4 * REPLY_WINDOW;
+
 const NO_ROOM: ReplyFrame = {
   kind: 'retry',
   cause: { code: 'OVERLOADED', message: 'The gateway has no room for a request this large now.' },
@@ -200,11 +203,12 @@ export class LiveCall {
       const [opening, openedAt, signal] = [this.opening, this.#openedAt, this.#stop.signal];
       const reserve = (bytes: number, expected?: number): Promise<void> => this.#reserve(bytes, expected);
       const plain = await this.#handle({ opening, openedAt, method, path, headers, body, signal, reserve });
-      const reply = acceptsGzip(headers) ? await compressed(plain) : plain;
+      const lead = new StreamLead();
+      const reply = acceptsGzip(headers) ? await compressed(plain, lead) : plain;
       const head = { status: reply.status, headers: reply.headers };
       if (reply.body instanceof Uint8Array) this.#write(...encodeResponseParts(head, reply.body));
       else if (this.#knownLength) this.#write(...encodeResponseParts(head, await this.#collect(reply.body)));
-      else await this.#writeStream(encodeResponseHead(head), reply.body);
+      else await this.#writeStream(encodeResponseHead(head), reply.body, lead);
       this.#end();
     } catch (error) {
       if (this.#ended) return;
@@ -244,15 +248,18 @@ export class LiveCall {
     });
   }
 
-  async #writeStream(head: Uint8Array, body: AsyncIterable<Uint8Array>): Promise<void> {
+  async #writeStream(head: Uint8Array, body: AsyncIterable<Uint8Array>, lead: StreamLead): Promise<void> {
     const buffers = this.#buffers;
     const hasRoom = (): boolean =>
       this.#ended ||
-      buffers.unacknowledged < SMALL_BYTES ||
-      (buffers.unacknowledged < REPLY_WINDOW && this.#host.budget.fits(this, this.#held));
+      (lead.inflated(buffers.unacknowledged) < INFLATED_WINDOW &&
+        (buffers.unacknowledged < SMALL_BYTES ||
+          (buffers.unacknowledged < REPLY_WINDOW && this.#host.budget.fits(this, this.#held))));
     this.#write(head);
     for await (const piece of body) {
-      this.#write(encodeContentPiece(piece));
+      const bytes = encodeContentPiece(piece);
+      this.#write(bytes);
+      lead.wrote(bytes.length);
       // The node's budget can free up with no event on this call, so the wait looks again now and then.
       while (!hasRoom()) await this.#until(hasRoom, this.#clock.now() + 1000, true);
       if (this.#ended) return;
@@ -316,8 +323,38 @@ export class LiveCall {
   }
 }
 
+/** Tells how many bytes of a stream's events lie behind its last compressed bytes, to within a small event or two. */
+class StreamLead {
+  #taken = 0;
+  #written = 0;
+  /** The two counts at some earlier events. The first is the latest that the caller has acknowledged. */
+  readonly #marks = [{ taken: 0, written: 0 }];
+
+  async *count(events: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+    for await (const event of events) {
+      this.#taken += event.length;
+      yield event;
+    }
+  }
+
+  wrote(bytes: number): void {
+    this.#written += bytes;
+    const unmarked = this.#taken - (this.#marks.at(-1)?.taken ?? 0);
+    if (unmarked >= SMALL_BYTES) this.#marks.push({ taken: this.#taken, written: this.#written });
+  }
+
+  inflated(lastBytes: number): number {
+    const at = Math.max(0, this.#written - lastBytes);
+    while ((this.#marks[1]?.written ?? Number.POSITIVE_INFINITY) <= at) this.#marks.shift();
+    const [from = { taken: 0, written: 0 }, to] = this.#marks;
+    // A large event counts in part, since a tunnel's reader leaves its last bytes unacknowledged.
+    const part = to ? ((to.taken - from.taken) * (at - from.written)) / (to.written - from.written) : 0;
+    return this.#taken - from.taken - part;
+  }
+}
+
 /** Only the body: headers hold claims, which no guess at them may be able to shorten. */
-async function compressed(reply: Reply): Promise<Reply> {
-  const body = reply.body instanceof Uint8Array ? await gzipBody(reply.body) : gzipStream(reply.body);
+async function compressed(reply: Reply, lead: StreamLead): Promise<Reply> {
+  const body = reply.body instanceof Uint8Array ? await gzipBody(reply.body) : gzipStream(lead.count(reply.body));
   return body ? { status: reply.status, headers: [...reply.headers, CONTENT_GZIP], body } : reply;
 }
