@@ -47,7 +47,7 @@ export const clientSchema = z.strictObject({
   secretFile: z.string().optional().describe("A file that holds the sidecar's secret."),
   profile: z.enum(['cover', 'interactive']).optional().describe('How traffic is shaped.'),
   stayFor: duration('s', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
-  epoch: duration('s', 1).optional().describe('Under cover: the unit of lifetime. Any but the usual 60s marks you.'),
+  epoch: duration('s', 1).optional().describe("The unit of a lane's time awake. Any but the usual 60s marks you."),
   address: addresses.optional().describe('The agent that a sidecar serves at its root.'),
   agents: z
     .record(agentName, z.union([addresses, agentEntry]))

@@ -8,7 +8,7 @@ import type { CallReply, CallRequest, Link } from '../link/index.ts';
 import type { Wallet } from '../tokens/index.ts';
 
 /** A first request that is reset fails at once, and the next may well work. */
-const QUICK = { tries: 3, withinMs: 2000, pauseMs: 200 };
+const QUICK = { tries: 3, withinMs: 4000, pauseMs: 200 };
 const RETRY = { firstMs: 1000, maxMs: 15_000 };
 
 type PaidRequest = Omit<CallRequest, 'agent' | 'operation' | 'credential' | 'signal'>;
