@@ -63,13 +63,14 @@ test('a lane is shared whatever --bulk says, but not with another account or pro
   expect(await lanes()).toHaveLength(3);
 });
 
-test('a lane whose draw is due falls silent, draws at least ten epochs after the call, and ends', async () => {
-  const { env, lanes, send } = user({ TACET_EPOCH: '150ms' });
+test('a lane whose draw is due stays on, draws for the next period, and ends', async () => {
+  const { env, lanes, send } = user({
+    TACET_EPOCH: '150ms',
+    TACET_ACCOUNT: await stack.addAccount('small', { quota: 8 }),
+  });
   const periods = async () => (await readBalance(env.TACET_DATA, stack.link.gatewayKey)).length;
-  const startedAt = Date.now();
   expect((await send('reply first').exited).code).toBe(0);
   await eventually(async () => expect(await lanes()).toEqual([]));
-  expect(Date.now() - startedAt).toBeGreaterThan(1500);
   expect(await periods()).toBe(2);
   expect(readdirSync(socketFolder(env)!)).toEqual(['salt']);
 });
@@ -85,7 +86,7 @@ test('under cover a lane ends by itself, and not before its epoch does', async (
   expect(Date.now()).toBeGreaterThan(first - 100);
 });
 
-test('a lane that waits for its draw ends when its data folder is deleted', async () => {
+test('a lane is silent until a draw 10 to 60 epochs away, and ends if its data folder is deleted', async () => {
   const { env, lanes, send } = user({ TACET_EPOCH: '2s' });
   const startedAt = Date.now();
   await send('reply brief').exited;
