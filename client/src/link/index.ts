@@ -127,7 +127,7 @@ const inThread: StartHost = (events) => {
   const host = new Proxy(remote, {
     get: (_, name: keyof LinkHost) => held((name === 'open' ? open : remote[name]) as () => Promise<unknown>),
   });
-  return { host, release: () => worker.terminate() };
+  return { host, release: held(() => worker.terminate()) };
 };
 
 async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: StartHost): Promise<Link> {
