@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { openLink } from '@tacet/client/link';
+import { startTap } from '@tacet/loadtest/tap';
 import { encodeRequest } from '@tacet/shared/bhttp';
 import { encodeFrame, NO_BYTES } from '@tacet/shared/call';
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
@@ -87,6 +88,33 @@ it('an idle client and a busy one put the same exchanges on the wire', async () 
   }
   expect(new Set([...idle.exchanges.slice(1), ...busy.exchanges.slice(1)].map(outside)).size).toBe(1);
   expect(busy.exchanges[1]).toMatchObject({ status: 200, request: { length: 1024 }, response: { length: 2048 } });
+});
+
+it('over a WebSocket too, an idle client and a busy one send whole cells and nothing else', async () => {
+  const watch = async (busy: boolean) => {
+    const tap = await startTap({ target: stack.relayUrl });
+    onTestFinished(() => tap.close());
+    const link = await openLink({ ...stack.link, relays: [tap.url], profile: 'cover' });
+    onTestFinished(() => link.destroy());
+    const socket = await vi.waitFor(
+      () => tap.events.find(({ size, direction }) => direction === 'up' && size % 1036 === 0)!.connection,
+      20_000,
+    );
+    const sizes = (way: string) =>
+      tap.events
+        .filter(({ connection, direction }) => connection === socket && direction === way)
+        .map(({ size }) => size);
+    if (busy)
+      expect(await textOf(link.call(send(randomBytes(1500).toString('hex'))))).toContain('TASK_STATE_COMPLETED');
+    await vi.waitFor(() => expect(sizes('down').length).toBeGreaterThan(10), 20_000);
+    // After the handshake, a read may hold several messages.
+    return [sizes('up').map((size) => size % 1036), sizes('down').map((size) => size % 2058)].map((all) => [
+      ...new Set(all),
+    ]);
+  };
+  const [idle, busy] = await Promise.all([watch(false), watch(true)]);
+  expect(busy).toEqual(idle);
+  expect(idle.map((sizes) => sizes.slice(1))).toEqual([[0], [0]]);
 });
 
 it('whatever a cell holds once it decrypts, the answer is an ordinary cell that was held', async () => {
