@@ -165,6 +165,10 @@ test('a byte-order mark, 64 levels and a request of 500 kB all pass', async () =
 });
 
 test('an agent’s error keeps its details, and its challenge keeps its status', async () => {
+  // Without the short keep-alive, which could fix a stream's status before the error has come.
+  const started = await startSidecar({ address: agents.mock, ...usual() });
+  onTestFinished(started.destroy);
+  const mocked = started.url;
   const data = [{ '@type': 'type.googleapis.com/google.rpc.BadRequest', fieldViolations: [{ field: 'parts' }] }];
   const error = { code: -32005, message: 'Text only.', data };
   answer = (response, id) =>
