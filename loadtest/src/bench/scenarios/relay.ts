@@ -30,11 +30,17 @@ export const relay: Scenario = async (bench) => {
       ? await startRelayProcess(bench, { port: 0, gateway: gatewayUrl, ...tls })
       : { url: relayUrl, pid: pids.relay };
     const nginx = await startNginx(rig, gatewayUrl, secure ? tls : undefined);
-    const pair = await withFewerIfShed(CLIENTS, async (clients) => {
-      const theirs = nginx && (await microsOf(nginx, clients));
-      return { clients, theirs, micros: await microsOf(ours, clients) };
-    });
-    const { clients, theirs, micros } = pair;
+    const full = await withFewerIfShed(CLIENTS, async (clients) => ({
+      clients,
+      micros: await microsOf(ours, clients),
+    }));
+    const memory = residentBytes(ours.pid) / MiB;
+    // Posted cells cost the gateway more, so it may carry fewer of them. The two relays are compared at one load.
+    const { clients, theirs, micros } = await withFewerIfShed(full.clients, async (clients) => ({
+      clients,
+      theirs: nginx && (await microsOf(nginx, clients)),
+      micros: clients === full.clients ? full.micros : await microsOf(ours, clients),
+    }));
     const beside = theirs ? `nginx ${figure(theirs)} µs, with ${clients} clients` : 'install nginx';
     rows.push(
       row(id, `relay CPU per cell${how}`, theirs ? micros / theirs : null, '× nginx', {
@@ -43,10 +49,10 @@ export const relay: Scenario = async (bench) => {
       }),
       row(
         `${id}-memory`,
-        `relay memory with ${clients} covered clients${how}`,
-        residentBytes(ours.pid) / MiB,
+        `relay memory with ${full.clients} covered clients${how}`,
+        memory,
         'MiB',
-        clients === CLIENTS ? { target: atMost(150) } : { note: `this machine could not carry ${CLIENTS}` },
+        full.clients === CLIENTS ? { target: atMost(150) } : { note: `this machine could not carry ${CLIENTS}` },
       ),
     );
   }
