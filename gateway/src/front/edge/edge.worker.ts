@@ -1,3 +1,4 @@
+import { constants, getPriority, setPriority } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parentPort } from 'node:worker_threads';
 import { Budget } from '@tacet/runtime/limits';
@@ -5,15 +6,24 @@ import { listen } from '@tacet/runtime/net';
 import { type Channel, channelOf, connectRpc, type Remote } from '@tacet/runtime/threads';
 import { FrameSender } from './crossing.ts';
 import { Keys } from './keys.ts';
-import { type Edge, type EdgeCore, emptyStats } from './protocol.ts';
+import { type Core, type Edge, emptyStats } from './protocol.ts';
 import { EdgeServer } from './server.ts';
 
 const READING_BYTES = 72 * 1024 * 1024;
 
+// Real frames make the core work. Where the two must share a processor, that work would delay replies unless the edge
+// goes first. Only Linux gives a thread a priority of its own.
+try {
+  if (!parentPort || process.platform === 'linux')
+    setPriority(Math.min(getPriority(), constants.priority.PRIORITY_HIGH));
+} catch {
+  // It takes a privilege: see docs/performance.md.
+}
+
 const keys = new Keys();
 const reading = new Budget(READING_BYTES);
 const stats = emptyStats();
-const frames = new FrameSender((batch) => void core.frames.asEvent(batch), setImmediate);
+const frames = new FrameSender((batch) => channel.post(batch), setImmediate);
 let server: EdgeServer | undefined;
 
 const edge: Edge = {
@@ -22,7 +32,6 @@ const edge: Edge = {
     server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading }, settings, frames);
     return at ? (await listen(server.http, at)).port : 0;
   },
-  answers: (batch) => frames.hear(batch),
   setKeys: (next) => keys.set(next),
   stats: () => stats,
   drain: () => server?.drain(),
@@ -49,4 +58,12 @@ function parentProcess(): Channel {
   };
 }
 
-const core: Remote<EdgeCore> = connectRpc<EdgeCore>(parentPort ? channelOf(parentPort) : parentProcess(), edge);
+const channel: Channel = parentPort ? channelOf(parentPort) : parentProcess();
+const core: Remote<Core> = connectRpc<Core>(
+  {
+    post: channel.post,
+    listen: (listener) =>
+      channel.listen((message) => (message instanceof Uint8Array ? frames.hear(message) : listener(message))),
+  },
+  edge,
+);

@@ -7,9 +7,14 @@ import { type Channel, connectRpc, type Remote, workerArguments, workerUrl } fro
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { FrameReceiver } from './crossing.ts';
 import type { EdgeKeys } from './keys.ts';
-import type { Core, Edge, EdgeCore, EdgeSettings, EdgeStats } from './protocol.ts';
+import type { Core, Edge, EdgeSettings, EdgeStats } from './protocol.ts';
 
 const ENTRY = workerUrl('./edge.worker', import.meta.url);
+/**
+ * A third of the edge's young generation. A cell's buffers are freed only when that is collected, so V8's default of 16
+ * keeps more of them, and pauses for longer.
+ */
+const SEMI_SPACE_MIB = 8;
 
 interface EdgeWorker {
   readonly edge: Remote<Edge>;
@@ -84,9 +89,12 @@ export class Edges {
   }
 
   #thread(core: Core): EdgeWorker {
-    const worker = new Worker(ENTRY, { execArgv: workerArguments(ENTRY) });
+    const worker = new Worker(ENTRY, {
+      execArgv: workerArguments(ENTRY),
+      resourceLimits: { maxYoungGenerationSizeMb: 3 * SEMI_SPACE_MIB },
+    });
     const edge = connectEdge(
-      { post: (message) => worker.postMessage(message), listen: (on) => worker.on('message', on) },
+      { post: (message, giveUp) => worker.postMessage(message, giveUp), listen: (on) => worker.on('message', on) },
       core,
     );
     worker.on('error', (error) => this.#ended(edge, messageOf(error))).on('exit', () => this.#ended(edge, 'it exited'));
@@ -94,7 +102,10 @@ export class Edges {
   }
 
   #process(core: Core): EdgeWorker {
-    const child = fork(ENTRY, { execArgv: workerArguments(ENTRY), serialization: 'advanced' });
+    const child = fork(ENTRY, {
+      execArgv: [...workerArguments(ENTRY), `--max-semi-space-size=${SEMI_SPACE_MIB}`],
+      serialization: 'advanced',
+    });
     const post = (message: unknown): unknown => child.send(message as object, () => {});
     const edge = connectEdge({ post, listen: (on) => child.on('message', on) }, core);
     const exited = new Promise((resolve) => child.on('error', resolve).on('exit', resolve));
@@ -109,15 +120,26 @@ export class Edges {
   }
 }
 
-function connectEdge(channel: Channel, core: Core): Remote<Edge> {
+/** `post` may move the buffers in `giveUp` to the edge, where a thread can. */
+interface EdgeChannel extends Channel {
+  post(message: unknown, giveUp?: ArrayBuffer[]): void;
+}
+
+/** Batches of frames and answers travel as bare bytes, beside the calls that the two sides make of each other. */
+function connectEdge(channel: EdgeChannel, core: Core): Remote<Edge> {
+  // With only cover to serve this thread seldom collects garbage, so it hands every batch on to the edge, which does.
+  const spent: ArrayBuffer[] = [];
   const frames = new FrameReceiver(
     timerClock(steadyNow),
     (frame, capacity, waitMs, answer) =>
       void core.answer({ frame, capacity, until: Date.now() + Math.floor(waitMs), mode: 'held' }).then(answer),
-    // An edge that is gone has nobody left to answer.
-    (batch) => void edge.answers.asEvent(batch).catch(() => {}),
+    (batch) => channel.post(batch, [batch.buffer as ArrayBuffer, ...spent.splice(0)]),
   );
-  const served: EdgeCore = { ...core, frames: (batch) => frames.hear(batch) };
-  const edge: Remote<Edge> = connectRpc<Edge>(channel, served);
-  return edge;
+  const listen: Channel['listen'] = (listener) =>
+    channel.listen((message) => {
+      if (!(message instanceof Uint8Array)) return listener(message);
+      frames.hear(message);
+      spent.push(message.buffer as ArrayBuffer);
+    });
+  return connectRpc<Edge>({ post: channel.post, listen }, core);
 }

@@ -79,15 +79,7 @@ export interface Core {
   closeBare(callId: Uint8Array): Promise<void>;
 }
 
-/** The core as one edge calls it. */
-export interface EdgeCore extends Core {
-  /** Takes a batch from a `FrameSender`. */
-  frames(batch: Uint8Array): void;
-}
-
 export interface Edge {
-  /** Takes a batch from a `FrameReceiver`. */
-  answers(batch: Uint8Array): void;
   /** Without `at`, the parent process hands over a socket that is listening. */
   start(settings: EdgeSettings, keys: EdgeKeys, at?: { host: string; port: number }): Promise<number>;
   setKeys(keys: EdgeKeys): void;

@@ -11,6 +11,8 @@ const ENC_BYTES = 32;
  */
 export class Repeats {
   readonly #marks = new Int32Array(2 ** INDEX_BITS);
+  /** A view of each `enc` itself would make V8 allocate memory for it. */
+  readonly #words = new DataView(new ArrayBuffer(ENC_BYTES));
   /** Secret and odd, so that a sender cannot choose which cell its own displaces. */
   readonly #multiplier: number;
 
@@ -20,7 +22,8 @@ export class Repeats {
 
   /** `enc` is the sender's ephemeral public key, which is new for every cell. */
   isRepeat(enc: Uint8Array): boolean {
-    const words = new DataView(enc.buffer, enc.byteOffset, ENC_BYTES);
+    const words = this.#words;
+    for (let at = 0; at < ENC_BYTES; at++) words.setUint8(at, enc[at] as number);
     let hash = 0;
     for (let at = 0; at < ENC_BYTES; at += 4) hash = Math.imul(hash + words.getInt32(at), this.#multiplier);
     const index = hash >>> (32 - INDEX_BITS);
