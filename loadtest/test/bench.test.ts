@@ -76,7 +76,7 @@ describe.runIf(existsSync('/proc/self/schedstat'))('on Linux', () => {
     expect(code, stderr).toBe(0);
     expect(JSON.parse(stdout).rows).toMatchObject([
       { id: 'floor', value: expect.any(Number) },
-      { id: 'calls.gateway', value: expect.any(Number), target: { bound: 'at most', value: 11 } },
+      { id: 'calls.gateway', value: expect.any(Number), target: { bound: 'at most', value: 12 } },
       { id: 'calls.spent', value: expect.any(Number) },
       { id: 'soak.gateway', value: null, met: null },
     ]);

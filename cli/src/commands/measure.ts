@@ -39,7 +39,7 @@ export const measureCommands: readonly Command[] = [
       { spec: '--quick', help: 'short rounds with rough figures' },
       {
         spec: '--only <name>',
-        help: 'run one scenario; repeatable: cover, relay, peer, capacity, calls, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, call-overload, soak',
+        help: 'run one scenario; repeatable: cover, relay, peer, tls, workers, capacity, calls, redis, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, call-overload, soak',
         repeat: true,
       },
       { spec: '--soak <minutes>', help: 'also watch memory under 500 covered clients for this long' },

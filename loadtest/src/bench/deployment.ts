@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { workerUrl } from '@tacet/runtime/threads';
 import { type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
+import type { PemCertificate } from '../rig/certificate.ts';
 import { freePorts } from '../rig/loopback.ts';
 import { outputOf, workerCommand } from '../rig/processes.ts';
 import { TICK_MS } from './load.ts';
@@ -27,22 +28,34 @@ export interface Deployment {
   metrics(): Promise<Map<string, number>>;
 }
 
+/** Departures from the plainest deployment, which has one worker, the embedded store and no TLS. */
+export interface Setup {
+  readonly workers?: number;
+  readonly redis?: string;
+  /** For TLS between the relay and the gateway. */
+  readonly certificate?: PemCertificate;
+}
+
 export async function deploy(
   { rig, tacet }: Bench,
   tokens: 'required' | 'off',
   agent: 'agent' | 'quick-agent' = 'agent',
+  { workers = 1, redis, certificate }: Setup = {},
 ): Promise<Deployment> {
   const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
-  const gatewayUrl = `http://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
+  const gatewayUrl = `${certificate ? 'https' : 'http'}://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
   const metricsUrl = `http://127.0.0.1:${gatewayMetrics}`;
   const relayUrl = `http://127.0.0.1:${relayPort}/ohttp`;
   const data = join(rig.dir, 'gateway');
+  const state = [`--data=${data}`, ...(redis ? [`--redis=${redis}`] : [])];
+  const ca = certificate && rig.file('gateway-cert.pem', certificate.cert);
 
   const agentCommand = workerCommand(workerUrl('./agent.worker', import.meta.url), agent);
   const { output } = await rig.start(agentCommand, (printed) => /^http.*\n/m.test(printed));
   const agentUrl = output.match(/^http.*/m)?.[0] ?? '';
   const gatewayFlags = {
-    data,
+    workers,
+    ...(certificate && { 'tls-cert': ca, 'tls-key': rig.file('gateway-key.pem', certificate.key) }),
     port: gatewayPort,
     'metrics-port': gatewayMetrics,
     'relay-url': relayUrl,
@@ -53,6 +66,7 @@ export async function deploy(
     [
       ...tacet,
       'gateway',
+      ...state,
       `--agent=${AGENT}=${agentUrl}`,
       ...Object.entries(gatewayFlags).map(([name, value]) => `--${name}=${value}`),
     ],
@@ -60,8 +74,8 @@ export async function deploy(
   );
 
   const [relay, address] = await Promise.all([
-    startRelayProcess({ rig, tacet }, { port: relayPort, gateway: gatewayUrl }),
-    outputOf([...tacet, 'address', AGENT, '--data', data]),
+    startRelayProcess({ rig, tacet }, { port: relayPort, gateway: gatewayUrl, ca }),
+    outputOf([...tacet, 'address', AGENT, ...state]),
   ]);
 
   const directory = verifyDirectory(await (await fetch(relayUrl)).text(), parseAddress(address).gatewayKey);
@@ -75,7 +89,7 @@ export async function deploy(
     data,
     period,
     pids: { gateway: gateway.pid, relay: relay.pid },
-    addAccount: () => outputOf([...tacet, 'account', 'add', 'bench', '--data', data, '--quota', '1000000']),
+    addAccount: () => outputOf([...tacet, 'account', 'add', 'bench', ...state, '--quota', '1000000']),
     async metrics(): Promise<Map<string, number>> {
       const page = await (await fetch(`${metricsUrl}/metrics`)).text();
       return new Map([...page.matchAll(/^([^#].*) (\S+)$/gm)].map(([, name = '', value]) => [name, Number(value)]));

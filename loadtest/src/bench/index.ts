@@ -9,11 +9,11 @@ import { x25519Floor } from './floor.ts';
 import { cpuMicros } from './proc.ts';
 import { type Row, row } from './rows.ts';
 import { type BenchOptions, checkRunning, type Scenario } from './scenario.ts';
-import { calls } from './scenarios/calls.ts';
+import { calls, redis } from './scenarios/calls.ts';
 import { capacity } from './scenarios/capacity.ts';
 import { chain, tokens } from './scenarios/checks.ts';
 import { clientCpu, latency } from './scenarios/client.ts';
-import { cover } from './scenarios/cover.ts';
+import { cover, tls, workers } from './scenarios/cover.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
 import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
@@ -28,8 +28,11 @@ const SCENARIOS = new Map<string, Scenario>(
     cover,
     relay,
     peer,
+    tls,
+    workers,
     capacity,
     calls,
+    redis,
     client: clientCpu,
     latency,
     streams,

@@ -73,7 +73,7 @@ export async function withFewerIfShed<T>(clients: number, measure: (clients: num
 
 /** The target for memory holds at the full load only. */
 export function memoryTarget(clients: number): { target: Target } | { note: string } {
-  return clients === CLIENTS ? { target: under(200) } : { note: `this machine could not carry ${CLIENTS}` };
+  return clients === CLIENTS ? { target: under(150) } : { note: `this machine could not carry ${CLIENTS}` };
 }
 
 /** For a row's note: the rate, and what was lost if anything was. */

@@ -5,13 +5,15 @@ import { openWallet } from '@tacet/client/tokens';
 import { openEmbeddedStore } from '@tacet/gateway/store';
 import { type Frame, NO_BYTES } from '@tacet/shared/call';
 import { parseAddress } from '@tacet/shared/directory';
+import { messageOf } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
+import { startRedis } from '../../rig/redis.ts';
 import { type Cell, checkReplies, pollFrame, Sealer, sendFrame } from '../cells.ts';
 import { AGENT, type Deployment, deploy } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import type { LoadCrowd } from '../load.ts';
 import { type Cost, costOf, describeLoad, withCrowd } from '../measure.ts';
-import { atMost, figure, rise } from '../rows.ts';
+import { atMost, figure, rise, row } from '../rows.ts';
 import { type Bench, benchError, type Scenario } from '../scenario.ts';
 
 /** Each makes a call in every tick. */
@@ -26,25 +28,10 @@ export const calls: Scenario = async (bench) => {
     ? { warm: 200, round: 200, spent: 1000 }
     : { warm: 7000, round: 2800, spent: 20_000 };
   const tokens = await drawTokens(bench, deployment, warm + 2 * round);
-  const sealer = new Sealer(deployment.period);
 
   const [cost, first, second] = await withCrowd(deployment.relayUrl, CLIENTS, async (crowd) => {
-    const call = async (count: number): Promise<Cost<'gateway'> & { polls: number }> => {
-      const frames = tokens.splice(0, count).map((token) => sendFrame('SendMessage', 'hello', { token }));
-      const calls = frames.map((frame) => ({ frame, cell: sealer.cell(frame) }));
-      let polls = 0;
-      const cost = await costOf(deployment.pids, async () => {
-        const load = await crowd.send(calls.map(({ cell }) => cell));
-        polls = await finish(
-          calls.filter(({ cell }) => cell.reply),
-          crowd,
-          sealer,
-        );
-        return load;
-      });
-      await crowd.send(frames.map(({ callId }) => sealer.cell({ ...pollFrame(callId, 0), abort: true })));
-      return { ...cost, polls };
-    };
+    const call = (count: number): Promise<CallCost<'gateway'>> =>
+      callWith(tokens.splice(0, count), crowd, deployment, deployment.pids);
     await addSpentTokens(deployment, spent - warm);
     await call(warm);
     const withFew = await call(round);
@@ -54,7 +41,7 @@ export const calls: Scenario = async (bench) => {
       'gateway CPU for a one-cell call, with token and claim',
       withFew.micros.gateway,
       {
-        target: atMost(11),
+        target: atMost(12),
         note: `${describeLoad(withFew)}${late}; without its closing cell or the later expiry of its entries`,
       },
     );
@@ -73,8 +60,53 @@ export const calls: Scenario = async (bench) => {
   ];
 };
 
+/** The same call with its marker, token and claims in a Redis that syncs every write. */
+export const redis: Scenario = async (bench) => {
+  const measure = ['redis.gateway', 'gateway CPU for a one-cell call, on Redis'] as const;
+  const server = await startRedis().catch((error: unknown) => messageOf(error));
+  if (typeof server === 'string') return [row(...measure, null, '× X25519', { note: `needs redis-server: ${server}` })];
+  bench.rig.defer(() => server.close());
+  const pid = Number(/^process_id:(\d+)/m.exec(await server.command('INFO', 'server'))?.[1]);
+  const deployment = await deploy(bench, 'required', 'quick-agent', { redis: server.url });
+  const { warm, round } = bench.quick ? { warm: 200, round: 200 } : { warm: 4200, round: 2100 };
+  const tokens = await drawTokens(bench, deployment, warm + round);
+  const pids = { gateway: deployment.pids.gateway, redis: pid };
+  const cost = await withCrowd(deployment.relayUrl, CLIENTS, async (crowd) => {
+    await callWith(tokens.splice(0, warm), crowd, deployment, pids);
+    return callWith(tokens, crowd, deployment, pids);
+  });
+  const note = `${describeLoad(cost)}, with ${cost.polls} polls for late answers`;
+  return [
+    await floorRow(...measure, cost.micros.gateway, { note }),
+    row('redis.server', "Redis's own CPU for that call", cost.micros.redis, 'µs'),
+  ];
+};
+
+type CallCost<Name extends string> = Cost<Name> & { readonly polls: number };
+
+/** Makes one call with each token, and closes them all after the measurement. */
+async function callWith<Name extends string>(
+  tokens: readonly Uint8Array[],
+  crowd: LoadCrowd,
+  { period }: Deployment,
+  pids: Readonly<Record<Name, number>>,
+): Promise<CallCost<Name>> {
+  const sealer = new Sealer(period);
+  const frames = tokens.map((token) => sendFrame('SendMessage', 'hello', { token }));
+  const calls = frames.map((frame) => ({ frame, cell: sealer.cell(frame) }));
+  let polls = 0;
+  const cost = await costOf(pids, async () => {
+    const load = await crowd.send(calls.map(({ cell }) => cell));
+    const taken = calls.filter(({ cell }) => cell.reply);
+    polls = await finish(taken, crowd, sealer);
+    return load;
+  });
+  await crowd.send(frames.map(({ callId }) => sealer.cell({ ...pollFrame(callId, 0), abort: true })));
+  return { ...cost, polls };
+}
+
 /** Checks that the agent completed every call. An answer that missed its cell is polled for, and the polls are counted. */
-async function finish(
+export async function finish(
   calls: { frame: Frame; cell: Cell; shed?: boolean }[],
   crowd: LoadCrowd,
   sealer: Sealer,

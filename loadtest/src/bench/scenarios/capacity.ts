@@ -23,7 +23,7 @@ export const capacity: Scenario = async (bench) => {
   const onTime = (trial: Trial): boolean => Math.max(trial.leftLate, trial.cameLate) <= 0.01;
   const first = await tryClients(bench, deployment, shots, CLIENTS, bench.warmSeconds);
   let best = onTime(first) ? first : undefined;
-  const steps = best ? [750, 1000, 1500] : [350, 200, 100];
+  const steps = best ? [800, 1100, 1500] : [350, 200, 100];
   for (const clients of bench.quick ? steps.slice(-1) : steps) {
     const trial = await tryClients(bench, deployment, shots, clients, 1);
     if (onTime(trial)) best = trial;
@@ -36,7 +36,7 @@ export const capacity: Scenario = async (bench) => {
       best ? best.clients / Math.max(1, best.cores) : 0,
       'clients',
       {
-        target: atLeast(CLIENTS),
+        target: atLeast(800),
         note: best ? `${best.clients} clients kept ${figure(best.cores)} cores busy` : 'late at every load tried',
       },
     ),

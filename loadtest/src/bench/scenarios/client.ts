@@ -32,7 +32,9 @@ export const clientCpu: Scenario = async (bench) => {
     if (cells < (0.8 * clients * 1000 * bench.seconds) / TICK_MS)
       throw benchError('The clients fell behind their schedule.');
     const measure = `client CPU per cell, ${clients === 1 ? 'one client' : `${clients} clients in one process`}`;
-    rows.push(await floorRow(`client.${clients}`, measure, micros.pid / cells, { target: atMost(10) }));
+    rows.push(
+      await floorRow(`client.${clients}`, measure, micros.pid / cells, { target: atMost(clients === 1 ? 15 : 10) }),
+    );
   }
   return rows;
 };

@@ -1,12 +1,13 @@
+import { loopbackCertificate } from '../../rig/certificate.ts';
 import { startNginx } from '../../rig/nginx.ts';
 import { checkReplies, Sealer } from '../cells.ts';
-import { deploy } from '../deployment.ts';
+import { deploy, type Setup } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
 import { type Cost, describeLoad, memoryTarget, steadyCost, withFewerIfShed } from '../measure.ts';
 import { MiB, residentBytes } from '../proc.ts';
-import { atMost, rise, row } from '../rows.ts';
-import type { Scenario } from '../scenario.ts';
+import { atMost, figure, type Row, rise, row } from '../rows.ts';
+import type { Bench, Scenario } from '../scenario.ts';
 
 const POSTED = ['cover.posted', 'gateway CPU per cover cell, posted by nginx'] as const;
 
@@ -47,11 +48,34 @@ export const cover: Scenario = async (bench) => {
   const posted = nginx && (await withFewerIfShed(clients, (count) => costAt(nginx.url, count)));
   const postedRow = posted && (await floorRow(...POSTED, posted.micros.gateway, { note: describeLoad(posted) }));
   const few = await costAt(relayUrl, CLIENTS / 10);
+  const light = await floorRow(
+    'cover.light',
+    `gateway CPU per cover cell, ${CLIENTS / 10} clients`,
+    few.micros.gateway,
+    {
+      note: describeLoad(few),
+    },
+  );
 
   return [
     trunked,
+    light,
     postedRow ?? row(...POSTED, null, '× X25519', { note: 'install nginx' }),
     memory,
     rise('cover.clients', `from ${CLIENTS / 10} to ${clients} clients`, few.micros.gateway, ours.micros.gateway),
   ];
 };
+
+export const tls: Scenario = async (bench) =>
+  coverWith(bench, 'tls.gateway', 'TLS from the relay', { certificate: await loopbackCertificate() });
+
+export const workers: Scenario = (bench) => coverWith(bench, 'workers.gateway', 'two workers', { workers: 2 });
+
+async function coverWith(bench: Bench, id: string, what: string, setup: Setup): Promise<Row[]> {
+  const { relayUrl: url, pids, period } = await deploy(bench, 'required', 'agent', setup);
+  const shots = new Sealer(period).cover();
+  const cost = await withFewerIfShed(CLIENTS, (clients) => steadyCost(bench, { url, clients, shots }, pids));
+  checkReplies(shots);
+  const note = `${describeLoad(cost)}, in ${figure(residentBytes(pids.gateway) / MiB)} MiB`;
+  return [await floorRow(id, `gateway CPU per cover cell, with ${what}`, cost.micros.gateway, { note })];
+}

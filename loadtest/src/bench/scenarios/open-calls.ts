@@ -8,10 +8,13 @@ import { costOf, withCrowd } from '../measure.ts';
 import { residentBytes } from '../proc.ts';
 import { type Row, rise, row, under } from '../rows.ts';
 import { type Bench, benchError, type Scenario } from '../scenario.ts';
+import { finish } from './calls.ts';
 
 const OPENING_CLIENTS = 30;
 const POLLING_CLIENTS = 100;
+const MAX_TRIES = 50;
 
+/** Makes calls, and waits until the agent has completed them. */
 type Send = (frames: readonly Frame[]) => Promise<void>;
 
 export const openCalls: Scenario = (bench) =>
@@ -38,18 +41,30 @@ async function pollTenTimesAsMany(
 ): Promise<Row[]> {
   const { relayUrl, pids, period } = await deploy(bench, 'off');
   const sealer = new Sealer(period);
-  const send: Send = async (frames) => {
-    const cells = frames.map((frame) => sealer.cell(frame));
-    const { sent, answered } = await withCrowd(relayUrl, OPENING_CLIENTS, (crowd) => crowd.send(cells));
-    if (answered < sent) throw benchError(`Only ${answered} of ${sent} calls were opened.`);
-    checkReplies(cells);
-  };
+  let polls = 1;
+  // A gateway decides only so many first frames at once. The rest are sent again, as a client would send them.
+  const openAll = (frames: readonly Frame[]): Promise<void> =>
+    withCrowd(relayUrl, OPENING_CLIENTS, async (crowd) => {
+      let waiting = frames;
+      for (let tries = 0; waiting.length > 0; tries++) {
+        if (tries === MAX_TRIES) throw benchError(`${waiting.length} of ${frames.length} calls were not opened.`);
+        const cells = waiting.map((frame) => sealer.cell({ ...frame, poll: polls++ }));
+        await crowd.send(cells);
+        const replies = cells.map((cell) => checkReplies([cell], { firstFrames: true })[0]);
+        waiting = waiting.filter((_, index) => !replies[index] || replies[index].kind === 'retry');
+      }
+    });
+  const complete: Send = (frames) =>
+    withCrowd(relayUrl, OPENING_CLIENTS, async (crowd) => {
+      const calls = frames.map((frame) => ({ frame, cell: sealer.cell(frame) }));
+      await crowd.send(calls.map(({ cell }) => cell));
+      await finish(calls, crowd, sealer);
+    });
 
   const open: Frame[] = [];
-  let polls = 1;
   const costWith = async (count: number): Promise<number> => {
-    const added = await firstFrames(count - open.length, send);
-    await send(added);
+    const added = await firstFrames(count - open.length, complete);
+    await openAll(added);
     open.push(...added);
     return withCrowd(relayUrl, POLLING_CLIENTS, async (crowd) => {
       const poll = async (seconds: number): Promise<number> => {

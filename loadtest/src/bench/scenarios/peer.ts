@@ -4,11 +4,13 @@ import { equalBytes } from '@tacet/shared/bytes';
 import { MediaType } from '@tacet/shared/http';
 import { ClientKey, decodeKeyList, type KeyConfig } from '@tacet/shared/ohttp';
 import { listenOnLoopback } from '../../rig/loopback.ts';
-import type { Cell } from '../cells.ts';
+import { type Cell, checkReplies, Sealer } from '../cells.ts';
+import { deploy } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
-import { describeLoad, steadyCost } from '../measure.ts';
+import { describeLoad, steadyCost, withFewerIfShed } from '../measure.ts';
 import { residentBytes } from '../proc.ts';
+import { atMost, figure, type Row, row } from '../rows.ts';
 import { benchError, type Scenario } from '../scenario.ts';
 
 /** In X25519 operations. Another library's may be quicker than Node's, but not by this much. */
@@ -40,14 +42,28 @@ export const peer: Scenario = async (bench) => {
   });
   const shots: Cell[] = Array.from({ length: 1024 }, () => key.seal(request));
 
-  const cost = await steadyCost(bench, { url, clients: CLIENTS, shots }, { peer: pid });
-  for (const { reply, open } of shots) if (reply) checkAnswer(open(reply), request);
-  const measure = `outside gateway CPU per 1 KiB request, ${forwarded ? 'forwarded' : 'answered itself'}`;
-  const result = await floorRow('peer.gateway', measure, cost.micros.peer, { note: describeLoad(cost) });
-  if ((result.value ?? 0) < LEAST_COST) {
-    throw benchError(`Process ${pid} did too little work to have opened these requests. Check --peer-pid.`);
-  }
-  return [result];
+  const ours = await deploy(bench, 'required');
+  const cover = new Sealer(ours.period).cover();
+  // In turn and at one load, since a shared machine's speed drifts.
+  const compare = async (id: string, clients: number): Promise<Row[]> => {
+    const cost = await steadyCost(bench, { url, clients, shots }, { peer: pid });
+    for (const { reply, open } of shots) if (reply) checkAnswer(open(reply), request);
+    const measure = `outside gateway CPU per 1 KiB request, ${forwarded ? 'forwarded' : 'answered itself'}, ${clients} clients`;
+    const theirs = await floorRow(`${id}.gateway`, measure, cost.micros.peer, { note: describeLoad(cost) });
+    if ((theirs.value ?? 0) < LEAST_COST) {
+      throw benchError(`Process ${pid} did too little work to have opened these requests. Check --peer-pid.`);
+    }
+    const { micros } = await steadyCost(bench, { url: ours.relayUrl, clients, shots: cover }, ours.pids);
+    checkReplies(cover);
+    const ratio = micros.gateway / cost.micros.peer;
+    const terms = { target: atMost(1), note: `${figure(micros.gateway)} µs` };
+    return [
+      theirs,
+      row(`${id}.ratio`, 'our gateway beside it, per cover cell through our relay', ratio, '× peer', terms),
+    ];
+  };
+  const heavy = await withFewerIfShed(CLIENTS, (clients) => compare('peer', clients));
+  return [...heavy, ...(await compare('peer.light', CLIENTS / 10))];
 };
 
 /** An echo gives the request back as it is. Anything else must be a success, since a refusal is a cheap way to answer. */
