@@ -87,9 +87,9 @@ test('a client’s start says nothing of its class or of its being idle', () => 
 });
 
 test('the number of clients at once follows whichever is fuller, the cores or the clients’ thread', () => {
-  expect(fitted({ clients: 100, cores: 1, thread: 0.3 })).toBe(55);
-  expect(fitted({ clients: 100, cores: 0.3, thread: 0.9 })).toBe(50);
-  expect(fitted({ clients: 100, cores: 0.275, thread: 0.1 })).toBe(200);
+  expect(fitted({ clients: 100, cores: 1, thread: 0.3 })).toBe(60);
+  expect(fitted({ clients: 100, cores: 0.3, thread: 1 })).toBe(55);
+  expect(fitted({ clients: 100, cores: 0.3, thread: 0.1 })).toBe(200);
   expect(fitted({ clients: 0, cores: 0, thread: 0 })).toBe(AT_ONCE.least);
   expect(fitted({ clients: 100, cores: 0.01, thread: 0.01 })).toBe(AT_ONCE.most);
 });

@@ -1,5 +1,8 @@
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { workerUrl } from '@tacet/runtime/threads';
+import { keyTimes } from '@tacet/shared/consistency';
+import { MediaType } from '@tacet/shared/http';
+import { Agent, request } from 'undici';
 import { loopbackCertificate } from '../../rig/certificate.ts';
 import { Rig } from '../../rig/index.ts';
 import type { Thread } from '../../rig/threads.ts';
@@ -20,6 +23,8 @@ export interface LiveDeployment extends Operated {
   readonly ca: string;
   /** Trusts it. Making one for each connection would cost as much as the handshake. */
   readonly trust: SecureContext;
+  /** Until then the relay is too new to vouch for the directory, and sends all of it at every refresh. */
+  readonly settledAt: number;
   /** The gateway's name for a workflow's peer. */
   agentOf(peer: string): string;
   close(): Promise<void>;
@@ -40,7 +45,13 @@ export async function deploy(settings: RunSettings, peers: readonly string[]): P
     const relays = await paths.call('start', { ...settings, folder, certificate, gatewayUrl: operated.gatewayUrl });
     const ca = certificate.cert;
     const agentOf = (peer: string): string => names.get(peer) as string;
-    return { ...operated, ...relays, operator, paths, ca, trust: createSecureContext({ ca }), agentOf, close };
+    const trust = createSecureContext({ ca });
+    // The relay's age counts from its first fetch.
+    const dispatcher = new Agent({ connect: { secureContext: trust } });
+    rig.defer(() => dispatcher.destroy());
+    await (await request(relays.relayUrl, { dispatcher, headers: { accept: MediaType.directory } })).body.dump();
+    const settledAt = Date.now() + keyTimes(operated.directory).delayMs;
+    return { ...operated, ...relays, operator, paths, ca, trust, settledAt, agentOf, close };
   } catch (error) {
     await close();
     throw error;

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { PROFILE_NAMES, type ProfileName, type Recording, type Sample } from '../model.ts';
 import { range } from '../numbers.ts';
+import { MIN_WORKFLOWS } from '../observe/score.ts';
 import type { Plan } from '../plan.ts';
 import { seededRandom } from '../random.ts';
 import type { LiveLoad } from '../results.ts';
@@ -74,9 +75,11 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     }
     step();
   };
+  const pause = (ms: number): Promise<void> => sleep(ms, undefined, { signal }).catch(() => {});
+  // A run too small to score is only a trial, and need not wait.
+  if (crowd.length >= MIN_WORKFLOWS) await pause(Math.max(0, deployment.settledAt - Date.now()));
   const lateness = watchLateness();
   const capacity = new Capacity(() => running);
-  const pause = (ms: number): Promise<void> => sleep(ms, undefined, { signal }).catch(() => {});
   const random = seededRandom(settings.seed, 'starts');
   const stayMs = meanStayMs(crowd, settings.epochMs);
   const runs: Promise<void>[] = [];

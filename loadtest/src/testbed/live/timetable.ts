@@ -60,7 +60,7 @@ export interface Load {
 }
 
 /** Above these shares, cells begin to wait for one another. */
-const HEADROOM = { cores: 0.55, thread: 0.45 };
+const HEADROOM = { cores: 0.6, thread: 0.55 };
 /** The least lets a run end on any machine. */
 export const AT_ONCE = { least: 24, first: 64, most: 400 };
 
