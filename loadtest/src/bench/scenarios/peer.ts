@@ -40,12 +40,12 @@ export const peer: Scenario = async (bench) => {
     headers: [],
     content: new Uint8Array(930),
   });
-  const shots: Cell[] = Array.from({ length: 1024 }, () => key.seal(request));
 
   const ours = await deploy(bench, 'required');
-  const cover = new Sealer(ours.period).cover();
   // In turn and at one load, since a shared machine's speed drifts.
   const compare = async (id: string, clients: number): Promise<Row[]> => {
+    const shots: Cell[] = Array.from({ length: 1024 }, () => key.seal(request));
+    const cover = new Sealer(ours.period).cover();
     const cost = await steadyCost(bench, { url, clients, shots }, { peer: pid });
     for (const { reply, open } of shots) if (reply) checkAnswer(open(reply), request);
     const measure = `outside gateway CPU per 1 KiB request, ${forwarded ? 'forwarded' : 'answered itself'}, ${clients} clients`;
