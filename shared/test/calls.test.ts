@@ -239,7 +239,7 @@ describe('the lane that sleeps', () => {
     expect(cellsOf([]).sentAt).toEqual([]);
     const { sentAt } = cellsOf([small(5000, 70_000), small(500_000)]);
     const [first, second] = [sentAt.filter((at) => at < START + 500_000), sentAt.filter((at) => at >= START + 500_000)];
-    expect([first[0], second[0]]).toEqual([START + 5000, START + 500_000]);
+    expect([first[0], second[0]]).toEqual([5000, 500_000].map((at) => START + at + SHAPE.tickMs / 4));
     for (const leftMs of [START + 125_000 - first.at(-1)!, START + 560_000 - second.at(-1)!])
       expect(leftMs).toSatisfy((ms: number) => ms > 0 && ms < 1.5 * SHAPE.tickMs);
   });

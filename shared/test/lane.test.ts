@@ -136,6 +136,42 @@ it('a draw never leaves in the heap of cells that follows a stall', () => {
   expect(draws.stalled).toBeLessThanOrEqual(2);
 });
 
+it('a draw keeps most of its speed on a machine that is late for two cells in three', () => {
+  const pacer = new Pacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(1), rate: 0.01 });
+  const [late, forTicks] = [seeded(2), 400 * DRAW_GAP_TICKS];
+  let cells = 0;
+  for (let now = START; now < START + forTicks * SHAPE.tickMs; now = pacer.nextAt(Infinity)!) {
+    cells += pacer.fire(now + (late() < 2 / 3 ? 20 : 0)).length;
+  }
+  expect(cells - 0.01 * forTicks).toSatisfy((draws: number) => draws > 280 && draws < 400);
+});
+
+it('a draw that misses the time after a retirement is still quick, and the stream then thins again', () => {
+  const drawsOnly = (now: number) => now < START + 5000;
+  const took = (at: number) =>
+    play([{ at, up: 8000, down: 8000, operation: 'IssueTokens' }], { drawsOnly, forMs: 200_000 }).plays[0]!.tookMs;
+  expect(took(5000)).toBeLessThan(12_000);
+  expect(took(80_000)).toBeGreaterThan(30_000);
+});
+
+it('a call that takes its token after it woke the lane still leaves in the first cell', () => {
+  const pacer = new Pacer({ now: START, shapeAt: () => SHAPE, schedule: seeded(1), sleeps: true });
+  pacer.wake(START);
+  expect(pacer.fire(START)).toEqual([]);
+  expect(play([{ at: 30, up: 400, down: 400 }], { sleeps: true, forMs: 1000 }).plays[0]!.tookMs).toBeLessThan(80 + 15);
+});
+
+it('a small call takes one cell, and the closing of the call before never goes ahead of it', () => {
+  for (let seed = 1; seed <= 20; seed++) {
+    const small = { up: 400, down: 400 };
+    const at = play([small], { seed, forMs: 2000 }).plays[0]!.tookMs + 1;
+    const { plays } = play([small, { ...small, at }], { seed, forMs: 2000 });
+    const { frames, tookMs } = plays[1]!;
+    expect(plays[0]!.frames.filter((frame) => frame.at >= START + at && frame.at < frames[0]!.at)).toEqual([]);
+    expect(START + at + tookMs).toBeCloseTo(frames[0]!.at + 80, 1);
+  }
+});
+
 it('an urgent draw uses the cells that no call wants, and only those', () => {
   const draw = { up: 5000, operation: 'IssueTokens', urgent: true } as const;
   expect(play([draw]).plays[0]!.tookMs).toBeLessThan(12 * SHAPE.tickMs);

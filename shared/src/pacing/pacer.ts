@@ -8,6 +8,10 @@ export const EPOCH_MS = 60_000;
 export const DRAW_GAP_TICKS = 16;
 /** After a retirement, the time in which every client draws and none calls. */
 export const REDRAW_TICKS = 96;
+/** In that time and for a while after it the draws' stream is quicker, since calls wait for a draw that is not done by then. */
+const AFTER_REDRAW = { gapTicks: 4, forTicks: 4 * REDRAW_TICKS };
+/** Lets the call that woke the lane take its token and still catch the first cell. Fixed, or it would show how long that took. */
+const FIRST_CELL_TICKS = 1 / 4;
 
 /** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */
 const CATCH_UP_MS = 1000;
@@ -43,8 +47,8 @@ export interface PacerOptions {
 }
 
 interface Stream {
-  readonly meanGapTicks: number;
-  /** A cell that is later than this is skipped. */
+  meanGapTicks(now: number): number;
+  /** A cell that is later than this is put off, by up to a quarter of the mean gap. */
   readonly maxLateMs: number;
   /** When its next cell leaves. */
   at: number;
@@ -69,6 +73,7 @@ export class Pacer {
   /** When a call was last open, or expected. */
   #busyAt = 0;
   #end = Number.POSITIVE_INFINITY;
+  #redrawSeenAt = Number.NEGATIVE_INFINITY;
 
   constructor(options: PacerOptions) {
     const { now, sleeps, stayForMs, epochMs = EPOCH_MS } = options;
@@ -105,17 +110,18 @@ export class Pacer {
     this.#wokeAt = now;
     this.#streams = [
       {
-        meanGapTicks: 1 / rate,
+        meanGapTicks: () => 1 / rate,
         maxLateMs: Number.POSITIVE_INFINITY,
-        // A waking shows anyway, so the call that caused it need not wait.
-        at: sleeps ? now : now + (schedule() * tickMs) / rate,
+        // A waking shows anyway, so the call that caused it need not wait for a whole gap.
+        at: now + ((sleeps ? FIRST_CELL_TICKS : schedule()) * tickMs) / rate,
         choose: (at) =>
           drawsOnly?.(at)
             ? this.#draws.next(at)
             : (this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
       },
       {
-        meanGapTicks: DRAW_GAP_TICKS,
+        meanGapTicks: (at) =>
+          Math.abs(at - this.#redrawSeenAt) < AFTER_REDRAW.forTicks * tickMs ? AFTER_REDRAW.gapTicks : DRAW_GAP_TICKS,
         maxLateMs: DRAW_LATE_MS,
         at: now + schedule() * DRAW_GAP_TICKS * tickMs,
         choose: (at) => this.#draws.next(at),
@@ -149,17 +155,21 @@ export class Pacer {
     const shape = shapeAt(now);
     const calling = mayCall?.(now) ?? true;
     if (sleeps && this.#sleepIfIdle(now, calling)) return [];
+    if (drawsOnly?.(now)) this.#redrawSeenAt = now;
     const stalledMs = now - this.#next.at;
     if (stalledMs > CATCH_UP_MS) for (const stream of this.#streams) stream.at += stalledMs;
     const runs = calling && !this.stopped && !drawsOnly?.(now) && runsAllowed?.() ? this.#startRuns(now) : [];
     const cells: Emission[] = [];
     for (let stream = this.#next; !this.stopped && stream.at <= now; stream = this.#next) {
-      if (now - stream.at <= stream.maxLateMs) {
-        const call = calling ? stream.choose(now) : undefined;
-        cells.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
+      const meanGapMs = stream.meanGapTicks(now) * shape.tickMs;
+      if (now - stream.at > stream.maxLateMs) {
+        stream.at = now + stream.maxLateMs + (schedule() * meanGapMs) / 4;
+        continue;
       }
+      const call = calling ? stream.choose(now) : undefined;
+      cells.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
       // Each gap is picked afresh: instants tied to the wall clock would show the gateway this client's latency.
-      stream.at += (0.5 + schedule()) * stream.meanGapTicks * shape.tickMs;
+      stream.at += (0.5 + schedule()) * meanGapMs;
     }
     return [...cells, ...runs];
   }
