@@ -343,6 +343,30 @@ describe('the wallet', () => {
     expect(desk.calls).toHaveLength(requests);
   });
 
+  it('makes change on a lane that sleeps only in an epoch that a call has begun', async () => {
+    const { timing, runTo } = virtualTime(Math.floor(Date.now() / HOUR) * HOUR + 60_000);
+    const { desk, open } = await setUp();
+    await (await open()).wallet.refill();
+    let leftMs: number | undefined;
+    Object.assign(desk.link, {
+      profile: 'interactive',
+      status: async () => ({ epochEndsAt: leftMs && Date.now() + leftMs }),
+    });
+    const { take } = await open({ oneShot: false, timing });
+    const requests = desk.calls.length;
+    for (let call = 0; call < 20; call++) await take();
+    // Asleep, then awake for something else, then too near the end of a call's epoch.
+    for (leftMs of [undefined, 60_000]) await runTo(Date.now() + 60_000);
+    leftMs = 1;
+    await take();
+    await runTo(Date.now() + 60_000);
+    expect(desk.calls).toHaveLength(requests);
+    leftMs = 60_000;
+    await take();
+    await runTo(Date.now() + 60_000);
+    expect(desk.calls.length).toBeGreaterThan(requests);
+  });
+
   it('draws again when the keys are retired under a draw', async () => {
     const { desk, open } = await setUp();
     desk.tamper = async (_request, reply) => {

@@ -92,6 +92,7 @@ export async function openDesk(settings: object = {}, periodMs = 3_600_000) {
   };
   const link = {
     profile: 'interactive',
+    status: async () => ({ epochEndsAt: Date.now() + 60_000 }),
     onDirectory: onChange,
     wake: async () => {},
     closed: new Promise(() => {}),

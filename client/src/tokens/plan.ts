@@ -178,6 +178,16 @@ export class ChangeSchedule<Stock> {
     return due;
   }
 
+  /** Puts off all changes until a token is next spent. Those that are due stay so. */
+  hold(): void {
+    this.#pausedUntil = Number.POSITIVE_INFINITY;
+  }
+
+  spent(now: number, tickMs: number): void {
+    if (this.#pausedUntil === Number.POSITIVE_INFINITY)
+      this.#pausedUntil = now + this.#random() * WINDOW_TICKS * tickMs;
+  }
+
   failed(now: number, tickMs: number): void {
     this.#pausedUntil = now + (0.5 + this.#random()) * WINDOW_TICKS * tickMs;
   }

@@ -7,6 +7,9 @@ import { ChangeSchedule, DrawSchedule, MAX_TOKEN_RESERVE, type PlannedDraw, TOKE
 import type { Stock } from './stock.ts';
 import { voucherSets, type WalletStore, walletFault } from './store.ts';
 
+/** Time enough for a change or two on a lane that is otherwise idle. */
+const CHANGE_TICKS = 32;
+
 /** All that decides when a wallet acts. Draws have randomness of their own, so that no change can shift one. */
 export interface Timing {
   now(): number;
@@ -79,6 +82,7 @@ export class Upkeep {
     if (waited && this.#options.link.profile !== 'cover') {
       this.#reserves.set(stock, Math.min(MAX_TOKEN_RESERVE, this.#reserveOf(stock) + 1));
     }
+    this.#changes.spent(this.#options.timing.now(), this.#tickMs);
     this.#plan([stock]);
   }
 
@@ -122,12 +126,20 @@ export class Upkeep {
   async #onTime(): Promise<void> {
     const now = this.#options.timing.now();
     if (this.#draws.looks(now)) void this.#options.link.wake();
-    const work = [
-      ...this.#draws.due(now).map((draw) => this.run(() => this.#draw(draw))),
-      ...this.#changes.due(now).map(({ stock, value }) => this.run(() => this.#change(stock, value))),
-    ];
+    const draws = this.#draws.due(now).map((draw) => this.run(() => this.#draw(draw)));
+    if (this.#changes.nextAt <= now && !(await this.#staysAwake(now))) this.#changes.hold();
+    const due = this.#stopped ? [] : this.#changes.due(now);
+    const changes = due.map(({ stock, value }) => this.run(() => this.#change(stock, value)));
     this.#plan([]);
-    await Promise.all(work);
+    await Promise.all([...draws, ...changes]);
+  }
+
+  /** Whether a change fits in an epoch that runs anyway. A waking or an epoch for its sake would show that tokens were spent. */
+  async #staysAwake(now: number): Promise<boolean> {
+    const { link } = this.#options;
+    if (link.profile === 'cover') return true;
+    const { epochEndsAt = 0 } = await link.status();
+    return epochEndsAt - now > CHANGE_TICKS * this.#tickMs;
   }
 
   async #draw(draw: PlannedDraw): Promise<void> {
