@@ -14,6 +14,8 @@ import { type BackgroundStatus, type LaneEvents, type LaneRequests, type LaneSet
 /** A draw comes this many epochs after the process started, or after its last time for one. */
 const DRAW_AFTER = { least: 10, most: 60 };
 const DRAW_TRIES = 3;
+/** Among more lanes than this, none stays on for a draw. A script that gave each command a new data folder would fill the memory. */
+const MAX_STAYING = 16;
 /** A link is closed this long before its epoch ends. Were the timer later than that, the lane would run one epoch more. */
 const CLOSE_AHEAD_MS = 250;
 /** How long the process waits for the command that started it. */
@@ -33,6 +35,8 @@ interface Waking {
 export interface KeeperOptions {
   /** Whether commands can still find this process. */
   reachable(): boolean;
+  /** How many lanes this user has running, with this one. */
+  lanes(): Promise<number>;
   /** Called when there is nothing left to stay for. */
   end(): void;
 }
@@ -51,6 +55,8 @@ export class LaneKeeper {
   #drawAt = 0;
   #drawsLeft = 0;
   #drawDue = false;
+  /** Whether it has drawn since the last command joined. Short voucher periods would otherwise keep it for ever. */
+  #drew = false;
 
   constructor(options: KeeperOptions) {
     this.#options = options;
@@ -80,6 +86,7 @@ export class LaneKeeper {
       join: async (settings) => {
         if (socket.destroyed) throw linkClosed();
         this.#settings ??= settings;
+        this.#drew = false;
         if (!this.#drawTimer) this.#planDraw(DRAW_TRIES);
         waking ??= this.#use();
         for (const message of [...waking.warnings, ...this.#unheard.splice(0)]) tell(command.warning(message));
@@ -192,7 +199,12 @@ export class LaneKeeper {
     void this.#closeWhenUnused(waking, link);
     await link.closed;
     this.#retire(waking);
-    this.#drawDue = (await this.#withWallet(link, (wallet) => wallet.drawIsDue()).catch(() => false)) ?? false;
+    this.#drawDue = await this.#shouldStay(link).catch(() => false);
+  }
+
+  async #shouldStay(link: Link): Promise<boolean> {
+    if (this.#drew || !(await this.#withWallet(link, (wallet) => wallet.drawIsDue()))) return false;
+    return (await this.#options.lanes()) <= MAX_STAYING;
   }
 
   /** A closing link takes no calls, so it is closed as late as can be: once it sleeps, or just before its epoch ends. */
@@ -244,6 +256,7 @@ export class LaneKeeper {
       const link = await waking.link;
       await link.wake();
       await this.#withWallet(link, (wallet) => wallet.drawAhead());
+      this.#drew = true;
     } finally {
       waking.users--;
     }

@@ -5,7 +5,7 @@ import { createServer } from 'node:net';
 import { dirname } from 'node:path';
 import { messageOf } from '@tacet/shared/errors';
 import { LaneKeeper } from './keeper.ts';
-import { dial } from './socket.ts';
+import { countLanes, dial } from './socket.ts';
 
 const path = process.argv[2] as string;
 const identity = (): string | undefined => {
@@ -13,7 +13,11 @@ const identity = (): string | undefined => {
   return found && `${found.ino} ${found.mtimeMs}`;
 };
 let mine: string | undefined;
-const keeper = new LaneKeeper({ reachable: () => identity() === mine, end: () => process.exit() });
+const keeper = new LaneKeeper({
+  reachable: () => identity() === mine,
+  lanes: () => countLanes(dirname(path)),
+  end: () => process.exit(),
+});
 const server = createServer((socket) => keeper.serve(socket));
 
 async function bind(): Promise<boolean> {

@@ -1,6 +1,6 @@
 /** Where background lanes listen, and what passes between one and a command. */
 import { once } from 'node:events';
-import { lstatSync, mkdirSync, type Stats, statSync } from 'node:fs';
+import { lstatSync, mkdirSync, readdirSync, type Stats, statSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -100,6 +100,17 @@ export async function dial(path: string): Promise<Socket | undefined> {
     if (['ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'ENOTSOCK'].includes(code)) return undefined;
     throw new TacetError('LANE_UNAVAILABLE', `Cannot reach the background lane at ${path} (${code}).`);
   }
+}
+
+/** How many lanes listen in a folder of sockets. Those that crashed do not count. */
+export async function countLanes(folder: string): Promise<number> {
+  let count = 0;
+  for (const entry of readdirSync(folder, { withFileTypes: true })) {
+    const socket = entry.isSocket() ? await dial(join(folder, entry.name)) : undefined;
+    if (socket) count++;
+    socket?.destroy();
+  }
+  return count;
 }
 
 /** What a request rejects with when the other end has gone. */
