@@ -110,6 +110,7 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     env: { ACME_ACCOUNT: account, GLOBEX_ACCOUNT: account },
     declared: `import { ClientFactory } from '@a2a-js/sdk/client';
       const [billing, billingThroughAnotherRelay, search] = ${JSON.stringify([billing, billing, search])};
+      const [address, archive] = [billing, search];
       const clientConfig = {};
       const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'pushed' }] };`,
     // A real epoch lasts a minute, and the loop over notifications lasts for ever.
