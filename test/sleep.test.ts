@@ -89,5 +89,5 @@ it("one agent's profile is refused where it would show another's calls", async (
   expect(await alone.status()).toMatchObject([{ profile: 'interactive', asleep: true }]);
   expect(() => alone.agent(other)).toThrow(/share one lane/);
   const stronger = await open([{ address: demo, profile: 'cover' }, { address: other }], { profile: 'interactive' });
-  expect(stronger.underCover).toBe(true);
+  expect(await stronger.status()).toMatchObject([{ profile: 'cover' }]);
 });

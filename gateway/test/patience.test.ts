@@ -67,8 +67,6 @@ it.each([2800, 35_000])('a call that gets a cell in %i ms gives up after 16, and
 it('time in which a call is held back, and cells refused for their key, do not count against it', async () => {
   const { ask } = startNode();
   const call = newCall();
-  // A pacer may ask this long before it sends anything.
-  call.fits(CELL, Date.now());
   vi.advanceTimersByTime(20 * 60_000);
   await give(call, 20, 100);
   await give(call, 300, 100, undefined, new TacetError('STALE_KEY', 'Retired.'));

@@ -15,6 +15,7 @@ import {
   RUN_END,
 } from '../src/call/index.ts';
 import { type Directory, formatAddress, parseAddress, signDirectory, verifyDirectory } from '../src/directory/index.ts';
+import { AeadId } from '../src/hpke/algorithms.ts';
 import { ClientKey, encodeKeyConfig, GatewayKey } from '../src/ohttp/index.ts';
 import { bytesOf } from './support/world.ts';
 
@@ -86,7 +87,7 @@ const runChunks = {
 };
 
 it('specs/binding-vectors.json is what the code produces (`npx vitest run -u` writes it)', async () => {
-  const sealed = new ClientKey(key.config, undefined, () => ephemeral).seal(
+  const sealed = new ClientKey(key.config, AeadId.aes128Gcm, () => ephemeral).seal(
     encodeCell('up', encodeFrame(frames.first), 640 - 55),
   );
   const opened = key.open(sealed.bytes);
