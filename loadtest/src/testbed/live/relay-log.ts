@@ -1,8 +1,9 @@
 import { subscribe } from 'node:diagnostics_channel';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
+import { Server, type Socket } from 'node:net';
+import type { Writable } from 'node:stream';
 import { decodeTrunkCell, decodeTrunkReply } from '@tacet/shared/trunk';
-import { type WebSocket, WebSocketServer } from 'ws';
+import * as ws from 'ws';
 import { tapClock } from '../../tap/index.ts';
 import type { TraceEvent } from '../model.ts';
 
@@ -23,14 +24,12 @@ export class RelayLog {
       const { request, response } = message as { request: IncomingMessage; response: ServerResponse };
       this.#watch(request, response);
     });
-    // `ws` has no channel to subscribe to.
-    const { handleUpgrade } = WebSocketServer.prototype;
+    // An upgrade has no channel to subscribe to.
     const watch = this.#watchSocket.bind(this);
-    WebSocketServer.prototype.handleUpgrade = function (request, socket, head, accept): void {
-      handleUpgrade.call(this, request, socket, head, (ws) => {
-        watch(request.socket, ws);
-        accept(ws, request);
-      });
+    const { emit } = Server.prototype;
+    Server.prototype.emit = function (this: Server, event: string, ...args: unknown[]): boolean {
+      if (event === 'upgrade') watch(args[1] as Socket);
+      return Reflect.apply(emit, this, [event, ...args]);
     };
   }
 
@@ -48,20 +47,23 @@ export class RelayLog {
       void events?.push({ at: tapClock(), connection, direction: 'down', size: bytes, endpoint: `status ${status}` });
   }
 
-  #watchSocket(client: Socket, ws: WebSocket): void {
+  #watchSocket(client: Socket): void {
     const waiting = new Map<number, Answered>();
-    ws.on('message', (message: Buffer) => {
+    const up = messagesOf('client', (message) => {
       const { id, bytes } = decodeTrunkCell(message);
       waiting.set(id, this.note(client, bytes.length));
     });
-    const send = ws.send.bind(ws);
-    ws.send = (message: Uint8Array | string): void => {
-      if (typeof message !== 'string') {
-        const { id, bytes, status } = decodeTrunkReply(message);
-        waiting.get(id)?.(bytes.length, status);
-        waiting.delete(id);
-      }
-      send(message);
+    const down = messagesOf('server', (message) => {
+      const { id, bytes, status } = decodeTrunkReply(message);
+      waiting.get(id)?.(bytes.length, status);
+      waiting.delete(id);
+    });
+    client.prependListener('data', up);
+    const write = client.write.bind(client) as (...args: unknown[]) => boolean;
+    client.write = (...args: unknown[]): boolean => {
+      // The handshake's answer is text.
+      if (args[0] instanceof Uint8Array) down(args[0]);
+      return write(...args);
     };
   }
 
@@ -86,4 +88,13 @@ export class RelayLog {
       };
     }
   }
+}
+
+/** Reads the binary messages in one direction of a WebSocket, from copies of its bytes, since unmasking changes them. */
+function messagesOf(sender: 'client' | 'server', onMessage: (message: Buffer) => void): (bytes: Uint8Array) => void {
+  // Exported by `ws`, and missing from its types.
+  const { Receiver } = ws as unknown as { Receiver: new (options: { isServer: boolean }) => Writable };
+  const receiver = new Receiver({ isServer: sender === 'client' });
+  receiver.on('message', (message: Buffer, binary: boolean) => binary && onMessage(message));
+  return (bytes) => void receiver.write(Buffer.from(bytes));
 }
