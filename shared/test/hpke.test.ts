@@ -1,4 +1,4 @@
-import { hkdfSync } from 'node:crypto';
+import { hkdfSync, randomFillSync } from 'node:crypto';
 import { Aes128Gcm, CipherSuite, HkdfSha256 } from '@hpke/core';
 import { DhkemX25519HkdfSha256 } from '@hpke/dhkem-x25519';
 import fc from 'fast-check';
@@ -107,6 +107,19 @@ describe.each([
       { numRuns: 20 },
     );
     expect(() => library!.x25519(new Uint8Array(32).fill(1)).agree(new Uint8Array(32))).toThrow();
+  });
+
+  it('makes each new key afresh, and later keys do not disturb it', () => {
+    const [first, second] = [library!.newX25519(), library!.newX25519()];
+    expect(toHex(first.publicKey)).not.toBe(toHex(second.publicKey));
+    expect(toHex(first.agree(second.publicKey))).toBe(toHex(second.agree(first.publicKey)));
+  });
+
+  it("leaves no secret key in Node's pool, which goes whole with any view that is sent to a thread", () => {
+    const secret = randomFillSync(new Uint8Array(32));
+    const before = Buffer.allocUnsafe(1).buffer;
+    library!.x25519(secret).agree(openssl.x25519(new Uint8Array(32).fill(1)).publicKey);
+    for (const pool of [before, Buffer.allocUnsafe(1).buffer]) expect(Buffer.from(pool).includes(secret)).toBe(false);
   });
 
   it('opens what the other seals, and nothing altered', () => {

@@ -1,4 +1,3 @@
-import { randomFillSync } from 'node:crypto';
 import { concat, utf8 } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { KemId, kemSizes, u16, unsupportedKem } from './algorithms.ts';
@@ -11,8 +10,6 @@ export interface PublicKey {
 }
 
 export type KeyPair = X25519Key;
-
-const newSecret = new Uint8Array(X25519_BYTES);
 
 /** DHKEM (RFC 9180 §4.1) on X25519. */
 export class Kem {
@@ -28,7 +25,7 @@ export class Kem {
   }
 
   generateKeyPair(): KeyPair {
-    return primitives.x25519(randomFillSync(newSecret));
+    return primitives.newX25519();
   }
 
   importSecretKey(secretKey: Uint8Array): KeyPair {

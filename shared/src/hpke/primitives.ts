@@ -2,8 +2,19 @@
  * X25519 and the AEADs, on raw bytes. libsodium does them where it can: `node:crypto` makes a native object for every
  * key and message, and collecting those costs more than the cryptography and stops the thread for milliseconds.
  */
-import { createCipheriv, createDecipheriv, createPrivateKey, createPublicKey, diffieHellman } from 'node:crypto';
+import {
+  createCipheriv,
+  createDecipheriv,
+  createPrivateKey,
+  createPublicKey,
+  diffieHellman,
+  generateKeyPairSync,
+  type JsonWebKey,
+  type KeyObject,
+  randomFillSync,
+} from 'node:crypto';
 import { createRequire } from 'node:module';
+import { concat } from '../bytes/index.ts';
 import { NONCE_BYTES, TAG_BYTES } from './algorithms.ts';
 
 export const X25519_BYTES = 32;
@@ -24,6 +35,7 @@ export interface Cipher {
 
 export interface Primitives {
   x25519(secretKey: Uint8Array): X25519Key;
+  newX25519(): X25519Key;
   readonly aes128Gcm: Cipher;
   readonly chaCha20Poly1305: Cipher;
 }
@@ -51,23 +63,36 @@ function opensslCipher(name: 'aes-128-gcm' | 'chacha20-poly1305'): Cipher {
   };
 }
 
-/** Node imports a JWK ten times as fast as DER. */
-const JWK = { kty: 'OKP', crv: 'X25519' };
-const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url');
+/** RFC 8410 §7. */
+const X25519_PKCS8_PREFIX = Buffer.from('302e020100300506032b656e04220420', 'hex');
+
+/** Node's typings lack the form that encodes only the public half. */
+const generateWithJwk = generateKeyPairSync as unknown as (
+  type: 'x25519',
+  options: { publicKeyEncoding: { format: 'jwk' } },
+) => { publicKey: JsonWebKey; privateKey: KeyObject };
+
+function opensslKey(privateKey: KeyObject, { x = '' }: JsonWebKey): X25519Key {
+  return {
+    publicKey: Uint8Array.from(Buffer.from(x, 'base64url')),
+    agree(peer): Uint8Array {
+      // Node imports a JWK ten times as fast as DER.
+      const key = { kty: 'OKP', crv: 'X25519', x: Buffer.from(peer).toString('base64url') };
+      return diffieHellman({ privateKey, publicKey: createPublicKey({ key, format: 'jwk' }) });
+    },
+  };
+}
 
 export const openssl: Primitives = {
   x25519(secretKey): X25519Key {
-    // Node wants an `x`, but works the public key out from `d`.
-    const privateKey = createPrivateKey({ key: { ...JWK, d: base64url(secretKey), x: '' }, format: 'jwk' });
-    const { x = '' } = createPublicKey(privateKey).export({ format: 'jwk' });
-    return {
-      publicKey: Uint8Array.from(Buffer.from(x, 'base64url')),
-      agree: (peer) =>
-        diffieHellman({
-          privateKey,
-          publicKey: createPublicKey({ key: { ...JWK, x: base64url(peer) }, format: 'jwk' }),
-        }),
-    };
+    // Not a JWK: that needs the public key, and Node would decode the secret into its shared pool.
+    const key = Buffer.from(concat([X25519_PKCS8_PREFIX, secretKey]).buffer);
+    const privateKey = createPrivateKey({ key, format: 'der', type: 'pkcs8' });
+    return opensslKey(privateKey, createPublicKey(privateKey).export({ format: 'jwk' }));
+  },
+  newX25519(): X25519Key {
+    const { privateKey, publicKey } = generateWithJwk('x25519', { publicKeyEncoding: { format: 'jwk' } });
+    return opensslKey(privateKey, publicKey);
   },
   aes128Gcm: opensslCipher('aes-128-gcm'),
   chaCha20Poly1305: opensslCipher('chacha20-poly1305'),
@@ -97,18 +122,21 @@ function onSodium(sodium: Sodium): Primitives {
   const [scalar, point] = [argument(X25519_BYTES), argument(X25519_BYTES)];
   const [keyOf, nonceOf] = [argument(32), argument(NONCE_BYTES)];
   const product = new Uint8Array(X25519_BYTES);
+  const picked = new Uint8Array(X25519_BYTES);
+  const x25519 = (secretKey: Uint8Array): X25519Key => {
+    const secret = new Uint8Array(secretKey);
+    sodium.crypto_scalarmult_base(product, scalar(secret));
+    return {
+      publicKey: product.slice(),
+      agree(peer): Uint8Array {
+        sodium.crypto_scalarmult(product, scalar(secret), point(peer));
+        return product;
+      },
+    };
+  };
   return {
-    x25519(secretKey): X25519Key {
-      const secret = new Uint8Array(secretKey);
-      sodium.crypto_scalarmult_base(product, scalar(secret));
-      return {
-        publicKey: product.slice(),
-        agree(peer): Uint8Array {
-          sodium.crypto_scalarmult(product, scalar(secret), point(peer));
-          return product;
-        },
-      };
-    },
+    x25519,
+    newX25519: () => x25519(randomFillSync(picked)),
     // sodium-native has no AES.
     aes128Gcm: openssl.aes128Gcm,
     chaCha20Poly1305: {
