@@ -10,6 +10,7 @@ import { parseSettings } from '@tacet/runtime/settings';
 import { expect, it, onTestFinished } from 'vitest';
 import { parse } from 'yaml';
 import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
+import { hubFileSchema } from '../cli/src/run/hub.ts';
 import { relayFileSchema } from '../cli/src/run/relay.ts';
 import { freePorts } from '../loadtest/src/rig/loopback.ts';
 import { Program } from '../loadtest/src/rig/processes.ts';
@@ -29,6 +30,10 @@ it.each([
   ]) {
     expect(() => parseSettings(schema, config)).not.toThrow();
   }
+});
+
+it("the example settings for a hub fit today's schema", () => {
+  expect(() => parseSettings(hubFileSchema, parse(infra('helm/hub.values.yaml')).config)).not.toThrow();
 });
 
 it('the Compose file gives the relay no network or volume of the other operator', () => {

@@ -11,6 +11,7 @@ export const DATA_KEY: Flag = {
   spec: '--data-key-file <file>',
   help: 'the key that encrypts it (default: data.key in --data)',
 };
+export const VIA: Flag = { spec: '--via <hub-address>', help: 'reach gateways through this hub, over one lane' };
 export const LOG_LEVEL: Flag = { spec: '--log-level <level>', help: 'debug, info, warn, error or silent' };
 export const INSECURE_HTTP: Flag = { spec: '--insecure-http', help: 'allow plain HTTP beyond loopback' };
 

@@ -8,9 +8,13 @@ import type { TransferProgress } from './link/progress.ts';
 
 const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string', 'must be a JSON Web Key');
 
+/** One address, or several that differ only in their relay, best first. */
+export const addresses = z.union([z.string(), z.array(z.string()).min(1)]);
+
 /** What belongs to a gateway, and so must agree between its agents. */
 export const gatewayShape = {
   profile: z.enum(['cover', 'interactive']).optional().describe("How traffic to the agent's gateway is shaped."),
+  via: addresses.optional().describe("A hub's address. All gateways that are reached through it share one lane."),
   account: z.string().trim().min(1).optional().describe('The account secret with which tokens are drawn.'),
   quotaShare: integer(1, 100).optional().describe("The percentage of the account's quota that this wallet draws."),
   directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
@@ -53,9 +57,6 @@ export const sessionShape = {
     .custom<(message: string) => void>((value) => typeof value === 'function', 'must be a function')
     .optional(),
 };
-
-/** One address, or several that differ only in their relay, best first. */
-export const addresses = z.union([z.string(), z.array(z.string()).min(1)]);
 
 export const agentSchema = z.strictObject({ address: addresses, ...gatewayShape, ...agentShape });
 export const sessionSchema = z.strictObject(sessionShape);

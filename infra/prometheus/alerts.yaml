@@ -1,9 +1,9 @@
-# Scrape each process's --metrics-port, as the job tacet-relay or tacet-gateway.
+# Scrape each process's --metrics-port, as the job tacet-relay, tacet-hub or tacet-gateway.
 groups:
   - name: tacet
     rules:
       - alert: TacetDown
-        expr: up{job=~"tacet-(relay|gateway)"} == 0
+        expr: up{job=~"tacet-(relay|hub|gateway)"} == 0
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -78,3 +78,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The relay's limits keep refusing requests for the gateway {{ $labels.gateway }}."
+
+      - alert: TacetHubLinkFailing
+        expr: tacet_hub_link_up == 0 or rate(tacet_hub_link_cells_total{kind=~"dropped|late"}[5m]) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The hub cannot serve the gateway {{ $labels.gateway }}, or keeps losing its cells."

@@ -1,12 +1,18 @@
 import { hash } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
+import {
+  type ClientAnswer,
+  describeFault,
+  type Exchange,
+  Faults,
+  type RelayFault,
+} from '@tacet/runtime/forwarding/answer';
+import { FrameReader, FrameType, frame, replyFrame } from '@tacet/runtime/forwarding/frames';
 import { CELLS_PROTOCOL, Limits } from '@tacet/shared/http';
 import { decodeTrunkCell, RELAY_STATUS, TRUNK_CELL_HEADER, TRUNK_DRAIN } from '@tacet/shared/trunk';
-import { type ClientAnswer, describeFault, type Exchange, Faults, type RelayFault } from './answer.ts';
 import type { Arrival } from './clients.ts';
 import type { Front } from './forward.ts';
-import { FrameReader, FrameType, frame, replyFrame } from './frames.ts';
 import type { Tenant, Tenants } from './tenants.ts';
 import { refuseUpgrade } from './tunnel.ts';
 

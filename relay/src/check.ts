@@ -1,7 +1,7 @@
 import { type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
+import { Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
 import { silentLogger } from '@tacet/runtime/log';
 import { MediaType } from '@tacet/shared/http';
-import { Faults, type RelayFault } from './answer.ts';
 import type { RelayOptions } from './config.ts';
 import { Documents } from './documents.ts';
 import { checkRelay } from './relay.ts';

@@ -1,7 +1,13 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
+import {
+  type AddressRange,
+  clientKey,
+  forwardedClient,
+  inRanges,
+  parseRange,
+} from '@tacet/runtime/forwarding/addresses';
 import { RateLimiter } from '@tacet/runtime/limits';
-import { type AddressRange, clientKey, forwardedClient, inRanges, parseRange } from './addresses.ts';
 import { OpenCounts } from './counters.ts';
 import type { ClientPlan } from './plan.ts';
 

@@ -1,8 +1,8 @@
+import { isRange } from '@tacet/runtime/forwarding/addresses';
 import { listenerSettings } from '@tacet/runtime/net';
 import { duration, flag, integer } from '@tacet/runtime/settings';
 import { Limits } from '@tacet/shared/http';
 import { z } from 'zod';
-import { isRange } from './addresses.ts';
 
 /** Keeps its unit when parsed, so that checked settings are valid options again. */
 const time = (minMs: number, maxMs?: number): z.ZodType<string, string | number> =>

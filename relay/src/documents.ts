@@ -1,16 +1,14 @@
 import { hash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { SpanStatusCode, trace } from '@opentelemetry/api';
+import { Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
+import { documentPool, fetchDocument } from '@tacet/runtime/forwarding/fetch';
 import type { Logger } from '@tacet/runtime/log';
 import { RelayRule } from '@tacet/shared/consistency';
-import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
-import { Pool } from 'undici';
-import { Faults, gatewayFault, type RelayFault } from './answer.ts';
-import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
+import { MediaType } from '@tacet/shared/http';
+import type { Pool } from 'undici';
 import type { TenantPlan } from './plan.ts';
-import { isErrorStatus } from './post.ts';
 
-const FETCH_TIMEOUT_MS = 10_000;
 /** How long past its time a copy is served while the gateway is down. */
 const STALE_MS = 5 * 60_000;
 const RETRY_MS = 1000;
@@ -107,34 +105,18 @@ export class Documents {
 }
 
 function openSource(plan: TenantPlan, directory: ServedDirectory): Source {
-  const pool = new Pool(new URL(plan.url).origin, {
-    connect: { ...connectOptions(plan), timeout: CONNECT_TIMEOUT_MS },
-    maxResponseSize: Limits.directoryBytes,
-  });
+  const pool = documentPool(plan);
   const copyOf = (type: DocumentType): SharedCopy =>
     new SharedCopy(async () => {
       const attributes = { 'tacet.gateway': plan.name, 'tacet.document': type };
       const span = trace.getTracer('tacet').startSpan('relay.fetch_document', { root: true, attributes });
-      const document = await fetchDocument(pool, plan, type).catch((error) => ({ fault: gatewayFault(error) }));
+      const document = await fetchDocument(pool, plan, type, type === MediaType.keys ? plan.keysPath : undefined);
       span.setStatus({ code: 'body' in document ? SpanStatusCode.OK : SpanStatusCode.ERROR }).end();
       if (type === MediaType.directory && 'body' in document) directory.offer(document.body);
       return document;
     }, plan.cacheFloorMs);
   const copies = { [MediaType.directory]: copyOf(MediaType.directory), [MediaType.keys]: copyOf(MediaType.keys) };
   return { plan, pool, directory, copies };
-}
-
-async function fetchDocument(pool: Pool, plan: TenantPlan, type: DocumentType): Promise<Document> {
-  const url = new URL(plan.url);
-  const { statusCode, headers, body } = await pool.request({
-    method: 'GET',
-    path: (type === MediaType.keys ? plan.keysPath : undefined) ?? url.pathname + url.search,
-    headers: { accept: type, ...credentials(plan) },
-    signal: AbortSignal.timeout(FETCH_TIMEOUT_MS),
-  });
-  if (statusCode === 200 && mediaTypeOf(headers['content-type']) === type) return { body: await body.bytes() };
-  await body.dump();
-  return isErrorStatus(statusCode) ? { status: statusCode } : { fault: Faults.badAnswer };
 }
 
 const WARNINGS = {

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Readable } from 'node:stream';
+import { Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
-import { Faults, type RelayFault } from './answer.ts';
 import type { Clients } from './clients.ts';
 import type { Deadlines } from './counters.ts';
 import { HttpAnswer, refuse } from './respond.ts';

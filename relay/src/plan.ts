@@ -1,26 +1,17 @@
-import { isIP } from 'node:net';
-import { readAuthorities, readSecret } from '@tacet/runtime/files';
-import { checkUrl, isLoopback, loadTls, readKeyPair } from '@tacet/runtime/net';
+import { readUpstream, type Upstream } from '@tacet/runtime/forwarding/upstream';
+import { loadTls } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
-import { isPrivateAddress } from './addresses.ts';
 import { GATEWAY_DEFAULTS, type RelayConfig, type TenantConfig } from './config.ts';
 
-export interface TenantPlan {
+export interface TenantPlan extends Upstream {
   /** For logs and metrics. */
   readonly name: string;
   /** Where clients find it on the relay. */
   readonly path: string;
-  readonly url: string;
   readonly keysPath: string | undefined;
-  readonly secret: string | undefined;
-  readonly tls: { readonly ca?: string; readonly cert?: string; readonly key?: string };
-  readonly publicOnly: boolean;
-  /** Zero for no trunk. */
-  readonly trunkSockets: number;
   readonly chunked: boolean;
   readonly cacheFloorMs: number;
-  readonly timeoutMs: number;
   /** These three are each worker's share. */
   readonly rate: number;
   readonly maxInFlight: number;
@@ -83,24 +74,11 @@ function planGateway(name: string, own: TenantConfig, config: RelayConfig): Tena
     (own[key] ?? config[key] ?? GATEWAY_DEFAULTS[key]) as (typeof GATEWAY_DEFAULTS)[K];
   const share = (limit: number): number => Math.ceil(limit / config.workers);
 
-  const url = checkUrl(own.url, `The URL of ${where}`, config.insecureHttp);
-  url.hash = '';
-  const publicOnly = !(own.allowPrivate ?? config.allowPrivate ?? isLoopback(config.host));
-  const host = url.hostname.replace(/^\[|\]$/g, '');
-  if (publicOnly && (isLoopback(host) || (isIP(host) && isPrivateAddress(host)))) {
-    throw configError(
-      `${where} is at the private address ${host}, which a public relay refuses. ` +
-        'If that is meant, set allowPrivate for it, or pass --allow-private.',
-    );
-  }
   return {
     name,
     path: name === UNNAMED ? '/ohttp' : `/ohttp/${name}`,
-    url: url.href,
+    ...readUpstream('relay', where, own, config),
     keysPath: own.keysPath,
-    secret: bearerSecret(where, own, config),
-    tls: gatewayTls(where, own, config),
-    publicOnly,
     trunkSockets: setting('trunk') ? setting('trunkSockets') : 0,
     chunked: setting('chunked'),
     cacheFloorMs: ms(setting('cacheFloor')),
@@ -109,27 +87,6 @@ function planGateway(name: string, own: TenantConfig, config: RelayConfig): Tena
     maxInFlight: share(setting('maxInFlight')),
     maxStreams: share(setting('maxStreams')),
     maxBodyBytes: setting('maxBodyBytes'),
-  };
-}
-
-function bearerSecret(where: string, own: TenantConfig, config: RelayConfig): string | undefined {
-  const [text, file] =
-    own.secret || own.secretFile ? [own.secret, own.secretFile] : [config.gatewaySecret, config.gatewaySecretFile];
-  if (text && file) throw configError(`${where} has both a secret and a secret file. Keep one.`);
-  const secret = file ? readSecret(file, `secret file of ${where}`) : text;
-  if (secret !== undefined && !/^[\x21-\x7e]{1,1024}$/.test(secret)) {
-    throw configError(`The secret of ${where} must be one word of up to 1,024 ASCII characters.`);
-  }
-  return secret;
-}
-
-function gatewayTls(where: string, own: TenantConfig, config: RelayConfig): TenantPlan['tls'] {
-  const ca = own.ca ?? config.ca;
-  const { clientCert, clientKey } = own.clientCert || own.clientKey ? own : config;
-  if (!clientCert !== !clientKey) throw configError(`${where} needs clientCert and clientKey together.`);
-  return {
-    ...(ca && { ca: readAuthorities(ca, `CA file of ${where}`) }),
-    ...(clientCert && clientKey && readKeyPair(clientCert, clientKey)),
   };
 }
 

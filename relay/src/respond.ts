@@ -1,6 +1,12 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import {
+  type ClientAnswer,
+  describeFault,
+  type Exchange,
+  Faults,
+  type RelayFault,
+} from '@tacet/runtime/forwarding/answer';
 import { Limits, MediaType } from '@tacet/shared/http';
-import { type ClientAnswer, describeFault, type Exchange, Faults, type RelayFault } from './answer.ts';
 import type { Tenant } from './tenants.ts';
 
 /** Longer than a document may take to fetch. */

@@ -1,11 +1,11 @@
 import type { RequestListener } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
+import { describeFault, Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
 import { faultOf, type Logger } from '@tacet/runtime/log';
 import { CELLS_FIELD, CELLS_PROTOCOL, KEYS_WAIT_FIELD, MediaType } from '@tacet/shared/http';
 import { type Context, Hono } from 'hono';
 import { accepts } from 'hono/accepts';
 import { cors } from 'hono/cors';
-import { describeFault, Faults, type RelayFault } from './answer.ts';
 import type { DocumentType, GetDocument } from './documents.ts';
 import { CORS_FIELDS, cutIfUnread } from './respond.ts';
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
 import type { Logger } from '@tacet/runtime/log';
 import { CELLS_PROTOCOL } from '@tacet/shared/http';
-import { Faults, type RelayFault } from './answer.ts';
 import { CellSockets } from './cell-sockets.ts';
 import { Clients } from './clients.ts';
 import { Deadlines } from './counters.ts';

@@ -1,12 +1,12 @@
 import { randomInt } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import { type ClientAnswer, type Exchange, Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
+import { Poster, RESPONSE_BYTES, type StreamedBody } from '@tacet/runtime/forwarding/post';
+import { Trunk } from '@tacet/runtime/forwarding/trunk';
+import type { WaitingCell } from '@tacet/runtime/forwarding/trunk-socket';
 import { Budget, RateLimiter, type Share } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
-import { type ClientAnswer, type Exchange, Faults, type RelayFault } from './answer.ts';
 import type { TenantPlan } from './plan.ts';
-import { Poster, RESPONSE_BYTES, type StreamedBody } from './post.ts';
-import { Trunk } from './trunk.ts';
-import type { WaitingCell } from './trunk-socket.ts';
 import { samplesOf, Usage, type UsageSample } from './usage.ts';
 
 /** No one tenant can leave the others without room for the largest reply. */

@@ -1,8 +1,14 @@
 import { type IncomingMessage, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
+import {
+  type ClientAnswer,
+  describeFault,
+  type Exchange,
+  Faults,
+  type RelayFault,
+} from '@tacet/runtime/forwarding/answer';
 import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { type WebSocket, WebSocketServer } from 'ws';
-import { type ClientAnswer, describeFault, type Exchange, Faults, type RelayFault } from './answer.ts';
 import { admitStream, type Front, UploadBody } from './forward.ts';
 import type { Tenant } from './tenants.ts';
 

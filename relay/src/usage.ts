@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { metrics, type Observable } from '@opentelemetry/api';
-import type { RelayFault } from './answer.ts';
+import type { RelayFault } from '@tacet/runtime/forwarding/answer';
 
 /** One tenant's counts. Plain numbers, since an instrument call for each cell would cost more than routing it. */
 export class Usage {

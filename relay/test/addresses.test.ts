@@ -1,7 +1,7 @@
 import dns from 'node:dns';
+import { clientKey, forwardedClient, isPrivateAddress, parseRange } from '@tacet/runtime/forwarding/addresses';
 import fc from 'fast-check';
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { clientKey, forwardedClient, isPrivateAddress, parseRange } from '../src/addresses.ts';
 import { checkRelay } from '../src/index.ts';
 import { mockGateway, outcome, post, relayFor } from './support.ts';
 

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
+import { FrameReader, FrameType } from '@tacet/runtime/forwarding/frames';
 import { CELLS_PROTOCOL, Limits, MediaType } from '@tacet/shared/http';
 import { decodeTrunkReply, encodeTrunkCell, encodeTrunkReply, TRUNK_DRAIN } from '@tacet/shared/trunk';
 import fc from 'fast-check';
 import { expect, it, onTestFinished } from 'vitest';
 import { Sender, WebSocket } from 'ws';
-import { FrameReader, FrameType } from '../src/frames.ts';
 import { echoCell, mockGateway, mockTrunkGateway, outcome, post, relayFor, until } from './support.ts';
 
 async function openSocket(url: string, headers = {}) {

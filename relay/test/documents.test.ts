@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
+import { Faults } from '@tacet/runtime/forwarding/answer';
 import { DEFAULT_CELL, signDirectory } from '@tacet/shared/directory';
 import { KEYS_WAIT_FIELD, Limits, MediaType } from '@tacet/shared/http';
 import { expect, it } from 'vitest';
-import { Faults } from '../src/answer.ts';
 import { type Document, SharedCopy } from '../src/documents.ts';
 import { mockGateway, outcome, relayFor } from './support.ts';
 

@@ -1,6 +1,6 @@
 /** The commands of those who call agents. */
 import type { Command, Flag } from '../command.ts';
-import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER, STATE } from '../flags.ts';
+import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER, STATE, VIA } from '../flags.ts';
 
 /** The caller's side of cA2A, for `proxy` and `send`. The keys are those of the client's `delegationSchema`. */
 const DELEGATION_FLAGS: readonly Flag[] = [
@@ -19,6 +19,7 @@ const LINK: readonly Flag[] = [
   CONFIG,
   DATA,
   DATA_KEY,
+  VIA,
   { spec: '--account-file <file>', help: 'the account secret, in place of TACET_ACCOUNT' },
   { spec: '--quota-share <percent>', help: "how much of the account's quota this wallet draws" },
   { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
@@ -219,6 +220,7 @@ export const clientCommands: readonly Command[] = [
         help: 'default: interactive, unless the gateway requires cover',
       },
       EPOCH,
+      VIA,
       { spec: '--directory <url|file>', help: "where to get the gateway's directory, in place of the relay" },
       { spec: '--ca <file>', help: "PEM certificates to trust for the relay, in place of the system's" },
       INSECURE_HTTP,

@@ -1,4 +1,4 @@
-/** The commands of those who run a gateway or a relay. */
+/** The commands of those who run a gateway, a relay or a hub. */
 import type { Command, Flag } from '../command.ts';
 import {
   CONFIG,
@@ -11,6 +11,7 @@ import {
   namedUrls,
   STATE,
   TELEMETRY,
+  VIA,
   withUrls,
 } from '../flags.ts';
 
@@ -18,6 +19,15 @@ const RELAY_URL: Flag = {
   spec: '--relay-url <url>',
   help: "the relay's URL for this gateway, which starts every address",
 };
+
+/** How a relay or a hub reaches its gateways. */
+const TO_GATEWAYS: readonly Flag[] = [
+  { spec: '--ca <file>', help: "trust these PEM authorities for gateways, in place of the system's" },
+  { spec: '--gateway-secret-file <file>', help: 'the bearer secret to show a single gateway' },
+  { spec: '--client-cert <file>', help: 'the PEM certificate to show gateways' },
+  { spec: '--client-key <file>', help: "that certificate's PEM key" },
+  { spec: '--allow-private', help: 'allow gateways at private addresses while listening publicly' },
+];
 
 const scope = (usual: string): Flag => ({
   spec: '--scope <name>',
@@ -75,8 +85,8 @@ export const operatorCommands: readonly Command[] = [
   },
   {
     name: 'address',
-    args: '<name>',
-    summary: "print an agent's address",
+    args: '[name]',
+    summary: "print an agent's address, or in a hub's folder the hub's",
     example: 'tacet address billing --data ./data',
     flags: [...STATE, RELAY_URL],
     load: async () => (await import('../run/state.ts')).address,
@@ -156,11 +166,7 @@ export const operatorCommands: readonly Command[] = [
         key: 'trustedProxies',
         repeat: true,
       },
-      { spec: '--ca <file>', help: "trust these PEM authorities for gateways, in place of the system's" },
-      { spec: '--gateway-secret-file <file>', help: 'the bearer secret to show a single gateway' },
-      { spec: '--client-cert <file>', help: 'the PEM certificate to show gateways' },
-      { spec: '--client-key <file>', help: "that certificate's PEM key" },
-      { spec: '--allow-private', help: 'allow gateways at private addresses while listening publicly' },
+      ...TO_GATEWAYS,
       { spec: '--cache-floor <duration>', help: 'how long all clients get the same directory (default: 30s)' },
       { spec: '--no-trunk', help: 'post every cell, even to a gateway that offers a trunk' },
       { spec: '--workers <n>', help: 'how many processes serve clients (default: 1)' },
@@ -169,6 +175,40 @@ export const operatorCommands: readonly Command[] = [
       LOG_LEVEL,
     ],
     load: async () => (await import('../run/relay.ts')).relay,
+  },
+  {
+    name: 'hub',
+    summary: 'run a hub, through which one lane reaches many gateways',
+    example:
+      "tacet hub --data ./hub --port 8082 --relay-url https://relay.example/ohttp/hub --gateway 'https://gateway.acme.example/.well-known/ohttp-gateway#gateway=KEY'",
+    flags: [
+      ...STATE,
+      {
+        spec: '--gateway <url#gateway=key...>',
+        help: 'a gateway to forward to, by its own URL and its key; repeatable',
+        key: 'gateways',
+        repeat: true,
+        over: (given, inFile) => [inFile ?? [], given].flat(),
+      },
+      { spec: '--relay-url <url>', help: "the relay's URL for this hub, which starts its address" },
+      ...LISTENER,
+      { spec: '--tick <ms>', help: "the time between a client's cells (default: 175)" },
+      { spec: '--hold <ms>', help: "how long a reply waits for the gateway's answer (default: a tick and 35 ms)" },
+      { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1152)' },
+      { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1856)' },
+      { spec: '--link-rate <n>', help: 'cells per tick to each gateway when idle (default: 8)' },
+      { spec: '--max-link-rate <n>', help: 'the most cells per tick to each gateway (default: 512)' },
+      { spec: '--key-period <duration>', help: 'how long each key is in use (default: 6h)' },
+      { spec: '--relay-secret-file <file>', help: 'require this bearer secret of the relay' },
+      { spec: '--relay-ca <file>', help: 'require a client certificate from this PEM authority' },
+      ...TO_GATEWAYS,
+      { spec: '--no-trunk', help: 'post every cell, even to a gateway that offers a trunk' },
+      { spec: '--workers <n>', help: 'how many processes open and seal cells (default: 1)' },
+      ...TELEMETRY,
+      LOG_LEVEL,
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/hub.ts')).hub,
   },
   {
     name: 'probe',
@@ -182,6 +222,7 @@ export const operatorCommands: readonly Command[] = [
         spec: '--account-file <file>',
         help: "an account secret, in place of TACET_ACCOUNT: also fetch the agent's card",
       },
+      VIA,
       DATA,
       DATA_KEY,
       INSECURE_HTTP,
@@ -195,14 +236,14 @@ export const operatorCommands: readonly Command[] = [
     example: 'tacet check --config gateway.yaml',
     flags: [
       CONFIG,
-      { spec: '--for <command>', help: 'gateway, relay or proxy (default: judged by the keys in the file)' },
+      { spec: '--for <command>', help: 'gateway, relay, hub or proxy (default: judged by the keys in the file)' },
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/check.ts')).check,
   },
   {
     name: 'schema',
-    args: '<gateway|relay|proxy>',
+    args: '<gateway|relay|hub|proxy>',
     summary: "print a configuration file's JSON Schema",
     example: 'tacet schema gateway > gateway.schema.json',
     flags: [],

@@ -6,7 +6,7 @@ import { z } from 'zod';
 import type { Invocation, Run } from '../command.ts';
 import { printFindings } from '../output.ts';
 
-const own = z.looseObject({ for: z.enum(['gateway', 'relay', 'proxy']).optional(), json: flag.default(false) });
+const own = z.looseObject({ for: z.enum(['gateway', 'relay', 'hub', 'proxy']).optional(), json: flag.default(false) });
 
 export const check: Run = async (invocation) => {
   const { for: named, json, ...keys } = await invocation.settings(own);
@@ -22,6 +22,7 @@ export const check: Run = async (invocation) => {
 };
 
 function commandOf(keys: Record<string, unknown>): keyof typeof CHECKS {
+  if ('gateways' in keys && (Array.isArray(keys.gateways) || 'relayUrl' in keys)) return 'hub';
   if ('gateway' in keys || 'gateways' in keys) return 'relay';
   // A sidecar's agents are addresses, which carry a gateway's key.
   return 'address' in keys || /gateway(=|%3D)/i.test(JSON.stringify(keys.agents ?? '')) ? 'proxy' : 'gateway';
@@ -67,6 +68,15 @@ const CHECKS = {
     return invocation.applying(async () => {
       const ports = await checkListeners({ port: settings, metricsPort: metricsOf(settings) });
       return [...(await tryGateways(relayOptions(settings))), ...ports];
+    });
+  },
+
+  async hub(invocation: Invocation): Promise<Finding[]> {
+    const { checkHub } = await import('@tacet/gateway/hub');
+    const config = await invocation.settings((await import('./hub.ts')).hubCommandSchema);
+    return invocation.applying(async () => {
+      const ports = await checkListeners({ port: config, metricsPort: metricsOf(config) });
+      return [...(await checkHub(config)), ...ports];
     });
   },
 

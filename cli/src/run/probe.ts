@@ -1,4 +1,5 @@
-import { probe as probeDeployment } from '@tacet/client/probe';
+import { probe as probeDeployment, probeThroughHub } from '@tacet/client/probe';
+import { parseVia } from '@tacet/client/session';
 import { type Finding, finding } from '@tacet/runtime/checks';
 import { parseAddress } from '@tacet/shared/directory';
 import type { Run } from '../command.ts';
@@ -8,14 +9,18 @@ import { calling, callSchema, sessionOf } from './calling.ts';
 
 export const probe: Run = async ({ args: [address = ''], settings: read }) => {
   const settings = await read(callSchema);
-  const { ca, directory, insecureHttp, account = process.env.TACET_ACCOUNT } = sessionOf(settings, 'auto');
+  const { ca, directory, insecureHttp, via, account = process.env.TACET_ACCOUNT } = sessionOf(settings, 'auto');
   const { relay, gatewayKey, agent } = parseAddress(address);
-  const findings = await probeDeployment({ relays: [relay], gatewayKey, ca, directory, insecureHttp });
+  const hub = via && parseVia(via);
+  const common = { ca, directory, insecureHttp };
+  const findings = hub
+    ? await probeThroughHub({ ...common, relays: hub.relays, gatewayKey: hub.key }, gatewayKey)
+    : await probeDeployment({ ...common, relays: [relay], gatewayKey });
 
   const card = (): Promise<Finding> =>
     finding('card', async () => {
       if (!agent) return { result: 'skipped', detail: 'The address names no agent.' };
-      if (findings.some(({ check, result }) => check === 'cover cell' && result !== 'ok')) {
+      if (findings.some(({ check, result }) => ['cover cell', 'gateway'].includes(check) && result !== 'ok')) {
         return { result: 'skipped', detail: 'An earlier check failed.' };
       }
       const { name, version } = await calling(address, settings, (call) => call.agent().card());

@@ -32,7 +32,12 @@ export const address: Run = async (invocation) => {
   );
   const { published, gatewayKey } = await read;
   if (!published) throw new TacetError('CONFIG_ERROR', 'No gateway has run on this store yet. Start one first.');
-  if (!published.agents.includes(agent)) {
+  if (published.hub && agent)
+    throw new TacetError('UNKNOWN_AGENT', 'This is a hub, which has no agents. Leave the name out.');
+  if (!published.hub && !agent) {
+    throw new TacetError('CONFIG_ERROR', `Name one of the gateway's agents: ${published.agents.join(', ')}.`);
+  }
+  if (!published.hub && !published.agents.includes(agent)) {
     throw new TacetError(
       'UNKNOWN_AGENT',
       `The gateway has no agent named ${agent}. It has: ${published.agents.join(', ')}.`,

@@ -1,4 +1,5 @@
 import { openBackgroundLink } from '@tacet/client/background';
+import { addresses, parseVia } from '@tacet/client/session';
 import { fetchFromIssuer, openWallet, readBalance } from '@tacet/client/tokens';
 import { defaultDataDir, readAuthorities, readSecret } from '@tacet/runtime/files';
 import { duration, flag, integer } from '@tacet/runtime/settings';
@@ -15,6 +16,7 @@ const schema = z.object({
   account: z.string().optional(),
   accountFile: z.string().optional(),
   issuer: z.string().optional(),
+  via: addresses.optional(),
   profile: z.enum(['cover', 'interactive', 'auto']).default('auto'),
   epoch: duration('s', 1).optional(),
   directory: z.string().optional(),
@@ -35,11 +37,15 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
   const onWarning = (message: string): void => console.error(printable(message));
   const ca = settings.ca && readAuthorities(settings.ca);
 
-  const link = await openBackgroundLink(
-    { relays: [relay], gatewayKey, profile, epochMs: settings.epoch, directory, ca, data, insecureHttp, onWarning },
+  const hub = settings.via && parseVia(settings.via);
+  const farEnd = hub ? { relays: hub.relays, gatewayKey: hub.key, hub: true } : { relays: [relay], gatewayKey };
+  const lane = await openBackgroundLink(
+    { ...farEnd, profile, epochMs: settings.epoch, directory, ca, data, insecureHttp, onWarning },
     { account, quotaShare, dataKeyFile },
   );
+  let link = lane;
   try {
+    if (hub) link = await lane.through(gatewayKey);
     if (link.directory.tokens === 'off') {
       console.error('This gateway takes no tokens, so there are none to draw.');
     } else if (issuer) {
@@ -62,7 +68,7 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
     }
     await printBalance(gatewayKey, settings);
   } finally {
-    await link.close();
+    await Promise.all([link.close(), lane.close()]);
   }
 }
 

@@ -71,7 +71,7 @@ export async function openBackgroundLink(
   for (let tries = 0; tries < TRIES; tries++) {
     const socket = (await dial(path)) ?? (await startLane(path, settings).then(() => dial(path)));
     try {
-      if (socket) return await joinLane(socket, settings, { onWarning, bulk });
+      if (socket) return await joinLane(socket, path, settings, { onWarning, bulk });
     } catch (error) {
       socket?.destroy();
       if (!(error instanceof Disconnected)) throw error;
@@ -193,6 +193,7 @@ function startLane(path: string, { wallet: { account } }: LaneSettings): Promise
 
 async function joinLane(
   socket: Socket,
+  path: string,
   settings: LaneSettings,
   { onWarning, bulk }: Pick<LinkOptions, 'onWarning' | 'bulk'>,
 ): Promise<Link> {
@@ -262,5 +263,14 @@ async function joinLane(
     // A lane that has ended says so at the call.
     wake: () => lane.wake().catch(() => {}),
     status: () => lane.status(),
+    async through(behind): Promise<Link> {
+      const next = await dial(path);
+      const ended = new TacetError('LANE_UNAVAILABLE', 'The background lane has ended. No call was made.');
+      if (!next) throw ended;
+      return joinLane(next, path, { ...settings, behind }, { onWarning, bulk }).catch((error: unknown) => {
+        next.destroy();
+        throw error instanceof Disconnected ? ended : error;
+      });
+    },
   };
 }

@@ -3,7 +3,6 @@ import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Remote } from '@tacet/runtime/threads';
 import { outcomeUnknown } from '@tacet/shared/call';
-import type { Directory } from '@tacet/shared/directory';
 import { messageOf } from '@tacet/shared/errors';
 import { EPOCH_MS, secureRandom } from '@tacet/shared/pacing';
 import { linkClosed } from '../destination/destination.ts';
@@ -30,6 +29,8 @@ interface Waking {
   users: number;
   /** Given as the link opened. They would have met any command that opened one. */
   readonly warnings: string[];
+  /** If the link is to a hub: those to the gateways behind it, by their keys. */
+  readonly behind: Map<string, Promise<Link>>;
 }
 
 export interface KeeperOptions {
@@ -50,6 +51,8 @@ export class LaneKeeper {
   #current: Waking | undefined;
   #settings: LaneSettings | undefined;
   #last: Link | undefined;
+  /** Behind a hub: the last gateway that wanted tokens, which is the one that the account is for. */
+  #paid: { readonly gatewayKey: string; readonly link: Link } | undefined;
   #unheard: string[] = [];
   #drawTimer: NodeJS.Timeout | undefined;
   #drawAt = 0;
@@ -73,7 +76,8 @@ export class LaneKeeper {
   serve(socket: Socket): void {
     const calls = new Map<number, { readonly aborter: AbortController; body?: AsyncIterator<Uint8Array> }>();
     let waking: Waking | undefined;
-    const link = (): Promise<Link> => waking?.link ?? Promise.reject(linkClosed());
+    let joined: Promise<Link> | undefined;
+    const link = (): Promise<Link> => joined ?? Promise.reject(linkClosed());
     const abort = async (handle: number): Promise<void> => {
       const call = calls.get(handle);
       calls.delete(handle);
@@ -91,7 +95,12 @@ export class LaneKeeper {
         waking ??= this.#use();
         for (const message of [...waking.warnings, ...this.#unheard.splice(0)]) tell(command.warning(message));
         this.#commands.set(socket, command);
-        const { profile, directory, closed } = await waking.link;
+        joined ??= this.#linkOf(waking, settings.behind);
+        const { profile, directory, closed, onDirectory } = await joined;
+        socket.on(
+          'close',
+          onDirectory((next) => tell(command.directory(next))),
+        );
         // A turn later, so that its calls' own errors go first.
         void closed.then(() => setTimeout(() => socket.end()));
         return { profile, directory };
@@ -175,7 +184,7 @@ export class LaneKeeper {
       this.#warn(message);
     };
     const link = openLink({ ...(this.#settings as LaneSettings).link, onWarning });
-    const waking: Waking = { link, users: 0, warnings: [] };
+    const waking: Waking = { link, users: 0, warnings: [], behind: new Map() };
     this.#wakings.add(waking);
     void link
       .then((open) => {
@@ -191,11 +200,22 @@ export class LaneKeeper {
     return waking;
   }
 
+  /** The waking's own link, or the one through it to the gateway with this key. */
+  async #linkOf(waking: Waking, gatewayKey: string | undefined): Promise<Link> {
+    const own = await waking.link;
+    if (!gatewayKey) return own;
+    const opening = waking.behind.get(gatewayKey) ?? own.through(gatewayKey);
+    waking.behind.set(gatewayKey, opening);
+    const link = await opening.catch((error: unknown) => {
+      waking.behind.delete(gatewayKey);
+      throw error;
+    });
+    if (link.directory.tokens === 'required') this.#paid = { gatewayKey, link };
+    return link;
+  }
+
   async #run(waking: Waking, link: Link): Promise<void> {
     this.#last = link;
-    link.onDirectory((directory: Directory) => {
-      for (const command of this.#commands.values()) tell(command.directory(directory));
-    });
     void this.#closeWhenUnused(waking, link);
     await link.closed;
     this.#retire(waking);
@@ -253,7 +273,7 @@ export class LaneKeeper {
     if (!this.#drawTimer || (!last && !this.#drawDue)) return;
     const waking = this.#use();
     try {
-      const link = await waking.link;
+      const link = await this.#linkOf(waking, this.#paid?.gatewayKey);
       await link.wake();
       await this.#withWallet(link, (wallet) => wallet.drawAhead());
       this.#drew = true;
@@ -263,11 +283,10 @@ export class LaneKeeper {
   }
 
   /** Nothing without an account, or for a wallet that has been deleted or was never stocked. */
-  async #withWallet<T>(link: Link, work: (wallet: Wallet) => Promise<T>): Promise<T | undefined> {
-    const {
-      link: { data, gatewayKey },
-      wallet: settings,
-    } = this.#settings as LaneSettings;
+  async #withWallet<T>(own: Link, work: (wallet: Wallet) => Promise<T>): Promise<T | undefined> {
+    const { link: options, wallet: settings } = this.#settings as LaneSettings;
+    const { data } = options;
+    const { link, gatewayKey } = this.#paid ?? { link: own, gatewayKey: options.gatewayKey };
     if (!settings.account || link.directory.tokens === 'off' || this.#drawsLeft <= 0) return undefined;
     const { listWallets, openWallet } = await import('../tokens/index.ts');
     if (!(await listWallets(data)).includes(gatewayKey)) return undefined;

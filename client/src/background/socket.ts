@@ -23,6 +23,8 @@ const MAX_MESSAGE_BYTES = 4 * Limits.requestBytes;
 export interface LaneSettings {
   readonly link: Omit<LinkOptions, 'onWarning'> & { readonly data: string };
   readonly wallet: Pick<WalletOptions, 'account' | 'quotaShare' | 'dataKeyFile'>;
+  /** The gateway that a command calls through a lane to a hub. Commands need not agree on this one. */
+  readonly behind?: string;
 }
 
 export interface BackgroundStatus {

@@ -4,8 +4,7 @@ import { CALL_ID_BYTES, ClientCall, type ClientCallOptions, outcomeUnknown, type
 import type { Directory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { Lane } from '../lane/lane.ts';
-import type { Relays } from '../lane/relay.ts';
-import { DirectoryKeeper, type DirectoryOptions } from './directory-keeper.ts';
+import { DirectoryKeeper, type DirectoryOptions, type DirectorySources } from './directory-keeper.ts';
 
 /** Pieces of a reply, each from one frame, that one read hands over. Copying many more at once would delay a cell. */
 const READ_PIECES = 64;
@@ -23,6 +22,8 @@ export type OpenTransfer = Transfer & { readonly handle: number; readonly bytesP
 export interface DestinationEvents {
   directory(directory: Directory): void;
   warning(message: string): void;
+  /** Its calls have been failed, since its keys have long allowed none. */
+  stalled?(error: TacetError): void;
 }
 
 /** One gateway's keys and open calls. It hands each call to a lane, and has no say in when a cell leaves. */
@@ -34,15 +35,18 @@ export class Destination {
   #lane: Lane | undefined;
   #refusal: TacetError | undefined;
 
-  constructor(options: DirectoryOptions, relays: Relays, events: DestinationEvents) {
-    this.keys = new DirectoryKeeper(options, relays, {
+  constructor(options: DirectoryOptions, sources: DirectorySources, events: DestinationEvents) {
+    this.keys = new DirectoryKeeper(options, sources, {
       changed: (directory) => {
         if (!this.#lane) return;
         if (directory.minProfile === 'cover' && this.#lane.profile !== 'cover') this.#refuse(needsCover());
         events.directory(directory);
       },
       warn: events.warning,
-      stalled: (error) => this.#failCalls(error),
+      stalled: (error) => {
+        this.failCalls(error);
+        events.stalled?.(error);
+      },
     });
   }
 
@@ -53,9 +57,25 @@ export class Destination {
     lane.stopping.addEventListener('abort', () => this.keys.close());
   }
 
+  /** Sends calls by a lane to a hub from now on, until `close`. */
+  useThroughHub(lane: Lane): void {
+    this.#lane = lane;
+  }
+
+  close(): void {
+    this.#refuse(linkClosed());
+    this.keys.close();
+  }
+
+  /** Whether a call is waiting for the directory. */
+  heldBack(now: number): boolean {
+    return this.#calls.size > 0 && !this.keys.mayCall(now);
+  }
+
   open(handle: number, options: Omit<ClientCallOptions, 'id'>): void {
     const lane = this.#lane;
     if (this.#refusal || !lane) throw this.#refusal ?? linkClosed();
+    if (lane.hub && (options.bulk || options.expect === 'tunnel')) throw new TacetError('RUNS_REFUSED', NO_RUNS_AT_HUB);
     if (lane.profile === 'cover' && options.expect === 'tunnel') {
       throw new TacetError(
         'PROFILE_REFUSED',
@@ -69,7 +89,7 @@ export class Destination {
     const bulk = options.bulk && this.keys.directory.minProfile !== 'cover';
     const call = new ClientCall({ ...options, bulk, id: randomBytes(CALL_ID_BYTES) });
     this.#calls.set(handle, call);
-    lane.add(call);
+    lane.add(call, lane.hub && this.keys);
   }
 
   /** Waits until the call has bytes or an outcome. */
@@ -109,13 +129,15 @@ export class Destination {
   /** Fails the open calls, and any that follow. Cover goes on. */
   #refuse(error: TacetError): void {
     this.#refusal ??= error;
-    this.#failCalls(error);
+    this.failCalls(error);
   }
 
-  #failCalls(error: TacetError): void {
+  failCalls(error: TacetError): void {
     for (const call of this.#calls.values()) call.abort(call.started ? outcomeUnknown(error.message) : error);
   }
 }
+
+export const NO_RUNS_AT_HUB = 'Runs and tunnels do not cross a hub. Drop --bulk runs and --tunnel, or else --via.';
 
 const aborted = (): TacetError => new TacetError('CALL_ABORTED', 'The call was aborted.');
 export const needsCover = (): TacetError =>

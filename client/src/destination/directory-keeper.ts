@@ -15,8 +15,8 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
 import { REDRAW_TICKS } from '@tacet/shared/pacing';
 import { z } from 'zod';
-import type { LaneKeys } from '../lane/carrier.ts';
-import { Relay, type RelayOptions, type Relays, type SignedDirectory } from '../lane/relay.ts';
+import type { GatewayKeys } from '../lane/hub.ts';
+import { Relay, type RelayOptions, type SignedDirectory } from '../lane/relay.ts';
 
 /** Before the one refresh that a key error earns, so that every node of a fleet has the new keys by then. */
 const SETTLE_MS = 1000;
@@ -50,6 +50,11 @@ export interface DirectoryOptions extends Omit<RelayOptions, 'relays'> {
   readonly data?: string;
 }
 
+/** Those who serve the directory: relays, or a hub. `first` resolves with the first attempt that works. */
+export interface DirectorySources {
+  first<T>(attempt: (source: { directory(): Promise<SignedDirectory> }) => Promise<T>): Promise<T>;
+}
+
 export interface KeeperEvents {
   /** Calls are now made under this directory. */
   changed(directory: Directory): void;
@@ -63,9 +68,10 @@ export interface KeeperEvents {
  * error, and never because of a call. While its lane sleeps it fetches nothing: its lease runs out, and it is judged
  * on waking as after a restart.
  */
-export class DirectoryKeeper implements LaneKeys {
+export class DirectoryKeeper implements GatewayKeys {
+  readonly gatewayKey: string;
   readonly #options: DirectoryOptions;
-  readonly #relays: Relays;
+  readonly #sources: DirectorySources;
   readonly #events: KeeperEvents;
   readonly #file: string | undefined;
   readonly #keys = new WeakMap<KeyPeriod, ClientKey>();
@@ -85,9 +91,10 @@ export class DirectoryKeeper implements LaneKeys {
   #redraw = { from: 0, forMs: 0 };
   #closed = false;
 
-  constructor(options: DirectoryOptions, relays: Relays, events: KeeperEvents) {
+  constructor(options: DirectoryOptions, sources: DirectorySources, events: KeeperEvents) {
     this.#options = options;
-    this.#relays = relays;
+    this.gatewayKey = options.gatewayKey;
+    this.#sources = sources;
     this.#events = events;
     // In hex, since a file system may not tell upper case from lower.
     const name = `${Buffer.from(options.gatewayKey, 'base64url').toString('hex')}.json`;
@@ -195,7 +202,8 @@ export class DirectoryKeeper implements LaneKeys {
       .then((fault) => {
         this.#refreshing = undefined;
         if (this.#closed) return;
-        if (fault) this.#failed(fault);
+        // A fetch through a hub is cut off when the lane falls asleep, which is no failure.
+        if (fault && !this.#paused) this.#failed(fault);
         else [this.#failingSince, this.#waking] = [undefined, false];
         this.#schedule(this.#waking ? WAKING.retryMs : fault ? this.#interval / 2 : this.#interval);
       });
@@ -284,7 +292,7 @@ export class DirectoryKeeper implements LaneKeys {
       return { ...answer, directory, askedAt };
     };
     const source = this.#options.directory;
-    if (!source) return this.#relays.first((relay) => ask(() => relay.directory()));
+    if (!source) return this.#sources.first((server) => ask(() => server.directory()));
     if (this.#fromFile) return ask(async () => ({ signed: readText(source, 'directory'), waitMs: undefined }));
     const server = new Relay(source, this.#options, 'The directory URL');
     return ask(() => server.directory()).finally(() => server.destroy());

@@ -14,6 +14,7 @@ import type { CellShape } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { ClientKey } from '@tacet/shared/ohttp';
 import type { Emission } from '@tacet/shared/pacing';
+import type { GatewayKeys, HubCells } from './hub.ts';
 import { explainError } from './outer-errors.ts';
 import type { Relay, Relays } from './relay.ts';
 
@@ -32,6 +33,15 @@ export interface LaneKeys {
   report(key: ClientKey, fault: TacetError | undefined): void;
 }
 
+/** What one cell holds, and who hears of its reply. */
+export interface CellContent {
+  readonly bytes: Uint8Array;
+  /** Takes what the reply cell held. It throws only for what the lane's far end did wrong. */
+  deliver(reply: Uint8Array): void;
+  /** Called last, with the exchange's fault if it had one. */
+  end(fault: TacetError | undefined): void;
+}
+
 /** Turns what a pacer emits into sealed exchanges with the relay, and their replies back into frames. */
 export class Carrier {
   cellsSent = 0;
@@ -42,10 +52,12 @@ export class Carrier {
   readonly #keys: LaneKeys;
   readonly #now: () => number;
   readonly #onReply: () => void;
+  readonly #hub: HubCells | undefined;
   #cellsOut = 0;
   readonly #runs = new Set<AbortController>();
 
-  constructor(relays: Relays, keys: LaneKeys, now: () => number, onReply: () => void) {
+  constructor(relays: Relays, keys: LaneKeys, now: () => number, onReply: () => void, hub?: HubCells) {
+    this.#hub = hub;
     this.#relays = relays;
     this.#keys = keys;
     this.#now = now;
@@ -58,10 +70,11 @@ export class Carrier {
   }
 
   /** Does the work that depends on the frame now. The function returned sends, at a cost that does not. */
-  prepare({ carrier, flight }: Emission, at: number): () => void {
+  prepare(emission: Emission<GatewayKeys>, at: number): () => void {
     const { key, cell } = this.#keys.at(at);
-    if (carrier !== 'cell') return () => void this.#run(key, flight, carrier);
-    const sealed = key.seal(encodeCell('up', encodeFrame(flight?.frames[0]), cell.up - key.requestOverhead));
+    if (emission.carrier !== 'cell') return () => void this.#run(key, emission.flight, emission.carrier);
+    const content = this.#contentOf(emission.flight, emission.keys, at);
+    const sealed = key.seal(encodeCell('up', content.bytes, cell.up - key.requestOverhead));
     return () => {
       const relay = this.#relays.current;
       this.cellsSent++;
@@ -72,19 +85,31 @@ export class Carrier {
         try {
           if (response instanceof TacetError) throw response;
           // Opened even for cover, so that a relay that tampers with a reply sees the same reaction either way.
-          const reply = decodeReplyFrame(decodeCell('down', sealed.open(response)));
-          if (reply) flight?.deliver(reply, this.#now());
+          content.deliver(decodeCell('down', sealed.open(response)));
         } catch (error) {
           fault = explainError(relay.url.href, error);
           this.cellsLost++;
         }
-        this.#finish(relay, key, flight, fault);
+        this.#finish(relay, key, content.end, fault);
       });
     };
   }
 
   cutRuns(): void {
     for (const run of this.#runs) run.abort();
+  }
+
+  #contentOf(flight: Flight | undefined, keys: GatewayKeys | undefined, at: number): CellContent {
+    if (this.#hub && flight && keys) return this.#hub.wrap(flight, keys, this.#keys, at);
+    if (this.#hub && !flight) return this.#hub.spare(this.#keys.mayCall(at));
+    return {
+      bytes: encodeFrame(flight?.frames[0]),
+      deliver: (bytes) => {
+        const reply = decodeReplyFrame(bytes);
+        if (reply) flight?.deliver(reply, this.#now());
+      },
+      end: (fault) => flight?.end(this.#now(), fault),
+    };
   }
 
   async #run(key: ClientKey, flight: Flight, carrier: 'run' | 'tunnel'): Promise<void> {
@@ -112,13 +137,13 @@ export class Carrier {
     }
     this.#runs.delete(cut);
     if (fault?.code === 'RUNS_REFUSED') this.runsRefused = true;
-    this.#finish(relay, key, flight, fault);
+    this.#finish(relay, key, () => flight.end(this.#now(), fault), fault);
   }
 
-  #finish(relay: Relay, key: ClientKey, flight: Flight | undefined, fault: TacetError | undefined): void {
+  #finish(relay: Relay, key: ClientKey, end: CellContent['end'], fault: TacetError | undefined): void {
     this.#keys.report(key, fault);
     this.#relays.report(relay, fault);
-    flight?.end(this.#now(), fault);
+    end(fault);
     this.#onReply();
   }
 }

@@ -4,6 +4,7 @@ import type { CellShape } from '@tacet/shared/directory';
 import { capacityOf, Pacer, secureRandom } from '@tacet/shared/pacing';
 import type { Lifecycle } from '../lifecycle.ts';
 import { Carrier, type LaneKeys } from './carrier.ts';
+import { type GatewayKeys, HubCells } from './hub.ts';
 import type { Relays } from './relay.ts';
 
 const MAX_CALLS = 256;
@@ -29,6 +30,8 @@ export interface LaneOptions {
   readonly epochMs?: number;
   /** False keeps to cells, for a relay that cannot pass chunked messages on. */
   readonly runs?: boolean;
+  /** Whether the far end is a hub, which passes cells on to the calls' own gateways. */
+  readonly hub?: boolean;
 }
 
 export interface LaneStatus {
@@ -50,12 +53,16 @@ export class Lane implements Lifecycle {
   readonly closed: Promise<void>;
   /** Called when it wakes, and when it has fallen asleep. */
   onSleep: (asleep: boolean) => void = () => {};
+  /** While true it does not fall asleep, as if a call were open. */
+  staysAwake: () => boolean = () => false;
+  /** Set if the far end is a hub. */
+  readonly hub: HubCells | undefined;
   readonly #relays: Relays;
   readonly #keys: LaneKeys;
   readonly #rate: number;
   readonly #ownThread: boolean;
   readonly #carrier: Carrier;
-  readonly #pacer: Pacer;
+  readonly #pacer: Pacer<GatewayKeys>;
   readonly #startedAt = Date.now();
   readonly #closing = new AbortController();
   readonly #stopping = new AbortController();
@@ -72,11 +79,12 @@ export class Lane implements Lifecycle {
     this.#keys = keys;
     this.#rate = rate ?? 1;
     this.#ownThread = ownThread;
-    this.#carrier = new Carrier(relays, keys, now, () => this.#rest());
+    this.hub = options.hub ? new HubCells(now) : undefined;
+    this.#carrier = new Carrier(relays, keys, now, () => this.#rest(), this.hub);
     const shapeAt = (at: number): CellShape => keys.at(at).cell;
     const mayCall = (at: number): boolean => keys.mayCall(at);
     const drawsOnly = (at: number): boolean => keys.isRedrawing(at);
-    const runsAllowed = (): boolean => runs !== false && !this.#carrier.runsRefused;
+    const runsAllowed = (): boolean => runs !== false && !this.hub && !this.#carrier.runsRefused;
     const sleeps = profile === 'interactive';
     const settings = { sleeps, rate, epochMs, stayForMs };
     this.#pacer = new Pacer({
@@ -86,6 +94,7 @@ export class Lane implements Lifecycle {
       mayCall,
       drawsOnly,
       runsAllowed,
+      reserved: () => this.hub?.claimsCell() ?? false,
       ...settings,
     });
     this.closed = new Promise((resolve) => this.stopping.addEventListener('abort', resolve)).then(() => {
@@ -117,8 +126,9 @@ export class Lane implements Lifecycle {
     return { up: up * cells, down: down * cells };
   }
 
-  add(call: ClientCall): void {
-    this.#pacer.add(call);
+  /** `keys` are those of the call's gateway, if that is behind a hub. */
+  add(call: ClientCall, keys?: GatewayKeys): void {
+    this.#pacer.add(call, keys);
     void this.wake();
   }
 
@@ -206,6 +216,7 @@ export class Lane implements Lifecycle {
 
   #fire(at: number): void {
     const time = Math.max(at, now());
+    if (this.staysAwake()) this.#pacer.wake(time);
     const sends = this.#pacer.fire(time).map((emission) => this.#carrier.prepare(emission, time));
     if (this.#ownThread) block(Math.min(at - now(), 4 * TIMER_SLACK_MS));
     for (const send of sends) send();

@@ -66,6 +66,8 @@ export interface Link extends Lifecycle {
   wake(): Promise<void>;
   call(request: CallRequest): Promise<CallReply>;
   status(): Promise<LinkStatus>;
+  /** Of a link opened with `hub`: a link to a gateway behind it, on the same lane. Closing that one leaves the lane as it is. */
+  through(gatewayKey: string): Promise<Link>;
 }
 
 /**
@@ -114,10 +116,10 @@ const inThread: StartHost = (events) => {
     },
   );
   // Handed over whole: copying a large request on the lane's thread would delay a cell.
-  const open: LinkHost['open'] = (handle, call) => {
+  const open: LinkHost['open'] = (handle, call, id) => {
     const request = new Uint8Array(call.request);
     handedOver.push(request.buffer);
-    return remote.open(handle, { ...call, request });
+    return remote.open(handle, { ...call, request }, id);
   };
   worker.on('error', (error) => events.warning(`The pacer failed: ${messageOf(error)}`));
   worker.on('exit', () => {
@@ -132,72 +134,129 @@ const inThread: StartHost = (events) => {
 
 async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: StartHost): Promise<Link> {
   if (options.relays.length === 0) throw new TacetError('CONFIG_ERROR', 'A link needs at least one relay.');
-  const listeners = new Set<(directory: Directory) => void>();
-  let directory: Directory;
-  let stopped = false;
-  let handles = 0;
+  const own: LinkState = { listeners: new Set(), stopped: false };
+  const behind = new Map<number | undefined, LinkState>();
+  let ids = 0;
   const { host, release } = startHost({
-    directory: (next) => {
-      directory = next;
-      for (const listener of listeners) listener(next);
+    directory: (next, id) => {
+      const state = id === undefined ? own : behind.get(id);
+      if (state) state.directory = next;
+      for (const listener of state?.listeners ?? []) listener(next);
     },
     warning: (message) => onWarning?.(message),
     stopped: () => {
-      stopped = true;
+      own.stopped = true;
       void lifecycle.close();
     },
   });
   // The thread may end before it answers, which is what was asked of it.
   const lane = { close: host.close, destroy: () => host.destroy().catch(() => {}) };
-  const lifecycle = lifecycleOf({ parts: () => (stopped ? [] : [lane]), after: release });
-  const started = await host.start(options).catch(async (error: unknown) => {
+  const lifecycle = lifecycleOf({ parts: () => (own.stopped ? [] : [lane]), after: release });
+  const { profile, directory } = await host.start(options).catch(async (error: unknown) => {
     await release();
     throw error;
   });
-  directory = started.directory;
-  let status = await host.status();
-  const usual = bulk ?? (started.profile === 'cover' ? 'lane' : 'runs');
+  own.directory = directory;
+  const runs = options.runs !== false && !options.hub;
+  const usual = bulk ?? (profile === 'cover' || options.hub ? 'lane' : 'runs');
+  const shared = { host, profile, runs, usual, status: await host.status(), through };
 
+  async function through(gatewayKey: string): Promise<Link> {
+    const id = ids++;
+    const state: LinkState = { listeners: new Set(), stopped: false };
+    behind.set(id, state);
+    const detach = async (): Promise<void> => {
+      state.stopped = true;
+      if (behind.delete(id) && !own.stopped) await host.detach(id).catch(() => {});
+    };
+    const first = await host.attach(id, gatewayKey).catch((error: unknown) => {
+      behind.delete(id);
+      throw error;
+    });
+    state.directory ??= first;
+    const attached = lifecycleOf({ parts: () => [], after: detach });
+    void lifecycle.closed.then(attached.close);
+    return {
+      ...attached,
+      ...callsOver(shared, state, id),
+      get directory(): Directory {
+        return state.directory as Directory;
+      },
+    };
+  }
+  return {
+    ...lifecycle,
+    ...callsOver(shared, own),
+    get directory(): Directory {
+      return own.directory as Directory;
+    },
+  };
+}
+
+/** What the host's events change of one link. */
+interface LinkState {
+  directory?: Directory;
+  readonly listeners: Set<(directory: Directory) => void>;
+  stopped: boolean;
+}
+
+/** What the links on one lane have in common. */
+interface SharedLane extends Pick<Link, 'profile' | 'through'> {
+  readonly host: LinkHost;
+  readonly runs: boolean;
+  readonly usual: Bulk;
+  status: LaneStatus;
+}
+
+type CallHost = Pick<LinkHost, 'open' | 'read' | 'abort'>;
+
+/** The calls to one destination: the lane's far end, or with `id` a gateway behind that. */
+function callsOver(lane: SharedLane, state: LinkState, id?: number): Omit<Link, keyof Lifecycle | 'directory'> {
+  const { host, profile, runs, usual, through } = lane;
+  const calls: CallHost = {
+    open: (handle, call) => host.open(handle, call, id),
+    read: (handle) => host.read(handle, id),
+    abort: (handle) => host.abort(handle, id),
+  };
+  let handles = 0;
   const meter = new ProgressMeter();
   let sampler: NodeJS.Timeout | undefined;
   // It stops with the last call, so that a link that sleeps does nothing.
   const sample = async (): Promise<void> => {
     if (!meter.idle)
-      await host.transfers().then(
+      await host.transfers(id).then(
         (open) => meter.sample(open, performance.now()),
         () => {},
       );
-    sampler = meter.idle || stopped ? undefined : sampler?.refresh();
+    sampler = meter.idle || state.stopped ? undefined : sampler?.refresh();
   };
   async function call(request: CallRequest): Promise<CallReply> {
-    if (stopped) throw linkClosed();
+    if (state.stopped) throw linkClosed();
+    const directory = state.directory as Directory;
     const [handle, { agent, onProgress, bulk = usual }] = [handles++, request];
-    const couldUseRuns = bulk === 'lane' && options.runs !== false && directory.minProfile !== 'cover';
+    const couldUseRuns = bulk === 'lane' && runs && directory.minProfile !== 'cover';
     const ended = meter.watch(handle, { agent, onProgress, couldUseRuns });
     sampler ??= setTimeout(sample, PROGRESS_EVERY_MS).unref();
-    return makeCall(host, handle, { ...request, bulk }, directory.codings, ended).catch((error: unknown) => {
+    return makeCall(calls, handle, { ...request, bulk }, directory.codings, ended).catch((error: unknown) => {
       ended(false);
       throw error;
     });
   }
 
   return {
-    ...lifecycle,
-    profile: started.profile,
-    get directory(): Directory {
-      return directory;
-    },
+    profile,
     onDirectory: (listener) => {
-      listeners.add(listener);
-      return () => listeners.delete(listener);
+      state.listeners.add(listener);
+      return () => state.listeners.delete(listener);
     },
     // A link that has stopped says so at the call.
-    wake: async () => (started.profile === 'cover' ? undefined : host.wake().catch(() => {})),
+    wake: async () => (profile === 'cover' ? undefined : host.wake(id).catch(() => {})),
     call,
     status: async () => {
-      status = await host.status().catch(() => ({ ...status, openCalls: 0 }));
-      return { ...status, transfers: meter.transfers };
+      lane.status = await host.status().catch(() => ({ ...lane.status, openCalls: 0 }));
+      return { ...lane.status, transfers: meter.transfers };
     },
+    through,
   };
 }
 
@@ -206,7 +265,7 @@ const UNCOMPRESSED: readonly Operation[] = ['IssueTokens', 'ChangeVoucher', 'Ack
 
 /** Makes one call: encodes the request as Binary HTTP, and decodes the reply as its bytes arrive. */
 export async function makeCall(
-  host: LinkHost,
+  host: CallHost,
   handle: number,
   call: CallRequest,
   codings: readonly string[] = [],
@@ -275,7 +334,7 @@ async function* inflated(
 
 /** The head, and then the content. */
 async function* readResponse(
-  host: LinkHost,
+  host: CallHost,
   handle: number,
   ended: (whole: boolean) => void,
   signal?: AbortSignal,

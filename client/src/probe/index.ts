@@ -1,12 +1,13 @@
 /** Checks a deployment from outside, as a client with no account would meet it. */
 import { type Finding, finding } from '@tacet/runtime/checks';
+import { decodeUtf8 } from '@tacet/shared/bytes';
 import { decodeCell, encodeCell, NO_BYTES } from '@tacet/shared/call';
 import { periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { DirectoryKeeper } from '../destination/directory-keeper.ts';
 import { Carrier } from '../lane/carrier.ts';
 import { Relays } from '../lane/relay.ts';
-import type { LinkOptions } from '../link/index.ts';
+import { type LinkOptions, openLocalLink } from '../link/index.ts';
 import { type ProbeAnswer, probeCall, unbuffered } from './call.ts';
 
 export { checkSidecar } from './sidecar.ts';
@@ -14,6 +15,7 @@ export { checkSidecar } from './sidecar.ts';
 const CHECKS = ['directory', 'signature', 'cover cell', 'clock', 'runs', 'tunnel'] as const;
 /** Well inside the five minutes after which a gateway refuses calls. */
 const MAX_SKEW_MS = 60_000;
+const CALL_MS = 20_000;
 
 export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Finding[]> {
   const settings = { ...options, profile: 'interactive' } as const;
@@ -43,7 +45,8 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
         return `Signed by the key in the address. Profile ${minProfile} or stronger, tokens ${tokens}. The next keys ${ahead}.`;
       })) &&
       (await check('cover cell', () => coverCell(relays, keeper)));
-    if (usable) {
+    if (usable && keeper.directory.hub) skipped = 'This is a hub. Give it as --via to try a gateway behind it.';
+    else if (usable) {
       await check('clock', async () => clock(await probeCall(carrier, keeper, 'cell')));
       if (keeper.directory.minProfile === 'cover') skipped = 'The gateway requires cover, which uses only cells.';
       else {
@@ -56,6 +59,34 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
     await relays.destroy();
   }
   return CHECKS.map((name) => findings.get(name) ?? { check: name, result: 'skipped', detail: skipped });
+}
+
+/** Probes a hub, and then makes the `Probe` call to the gateway with this key through it. */
+export async function probeThroughHub(hub: Omit<LinkOptions, 'profile'>, gatewayKey: string): Promise<Finding[]> {
+  const outer = (await probe(hub)).slice(0, CHECKS.indexOf('cover cell') + 1);
+  if (outer.some(({ result }) => result !== 'ok')) {
+    return [...outer, { check: 'gateway', result: 'skipped', detail: 'An earlier check failed.' }];
+  }
+  const inner = await finding('gateway', async () => {
+    const lane = await openLocalLink({ ...hub, hub: true, profile: 'cover' });
+    try {
+      const link = await lane.through(gatewayKey);
+      const sentAt = Date.now();
+      const signal = AbortSignal.timeout(CALL_MS);
+      const reply = await link.call({ agent: '', operation: 'Probe', method: 'GET', path: '/probe', signal });
+      let text = '';
+      const arrivals: number[] = [];
+      for await (const bytes of reply.body) {
+        arrivals.push(Date.now());
+        text += decodeUtf8(bytes);
+      }
+      const answered = `It answers through the hub, with tokens ${link.directory.tokens}.`;
+      return `${answered} ${clock({ sentAt, arrivals, gatewayTime: Number.parseInt(text, 10) })}`;
+    } finally {
+      await lane.destroy();
+    }
+  });
+  return [...outer, inner];
 }
 
 async function coverCell(relays: Relays, keeper: DirectoryKeeper): Promise<string> {

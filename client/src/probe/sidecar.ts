@@ -37,7 +37,7 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
     const tried = agents.map(([prefix, agent]) => finding(`agent ${prefix}/`, () => tryAgent(open, agent, settings)));
     return [...(await Promise.all(tried)), ...ports];
   } catch (error) {
-    if (!(error instanceof TacetError && /RELAY|GATEWAY|DIRECTORY|OVERLOADED/.test(error.code))) throw error;
+    if (!(error instanceof TacetError && /RELAY|GATEWAY|HUB|DIRECTORY|OVERLOADED/.test(error.code))) throw error;
     const examples = agents.every(([, { address }]) => isPlaceholder(parseAddress([address].flat()[0] ?? '').relay));
     return [{ check: 'link', result: examples ? 'skipped' : 'failed', detail: error.message }];
   } finally {

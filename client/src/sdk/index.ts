@@ -6,7 +6,13 @@ import { TacetError } from '@tacet/shared/errors';
 import { addressesIn, checkSignature, privateInterfaces, withInterfaces } from '../calls/card.ts';
 import { plain } from '../calls/reply.ts';
 import type { Lifecycle } from '../lifecycle.ts';
-import { type GatewayStatus, JsonSession, type ListedAgent, type SessionMode } from '../session/index.ts';
+import {
+  type GatewayStatus,
+  JsonSession,
+  type ListedAgent,
+  type PrivateAgent,
+  type SessionMode,
+} from '../session/index.ts';
 import { type AgentOptions, agentSchema, type ClientOptions, sessionSchema, warnOnce } from '../settings.ts';
 import { transportTo } from './transport.ts';
 
@@ -19,7 +25,7 @@ export type Notification = { readonly address: string; readonly taskId: string |
   | { readonly event?: undefined; readonly gap: true }
 );
 
-/** Links to a fixed set of gateways, and the SDK's means to call their agents. */
+/** Links to a fixed set of gateways, or with `via` to any behind that hub, and the SDK's means to call their agents. */
 export interface Session extends Lifecycle {
   /** For a `ClientFactory` of your own. Give it no other transport, or the SDK may pick a direct one. */
   readonly transport: TransportFactory;
@@ -68,9 +74,10 @@ export async function openSessionWith(
   }
   const core = await JsonSession.open(agents, settings, mode);
 
+  const agentAt = (address: string): Promise<PrivateAgent> => core.reach({ address }).then(() => core.agent(address));
   const transport: TransportFactory = {
     protocolName: binding,
-    create: async (address) => transportTo(core.agent(address), binding),
+    create: async (address) => transportTo(await agentAt(address), binding),
   };
   // The address in hand wins over the one in the served card, which may name another relay.
   const cardAt = (address: string, card: JsonObject): AgentCard => {
@@ -79,7 +86,7 @@ export async function openSessionWith(
     return AgentCard.fromJSON(plain(withInterfaces(card, [only])));
   };
   const cardResolver: AgentCardResolver = {
-    resolve: async (address) => cardAt(address, await core.agent(address).card().catch(asTacetError)),
+    resolve: async (address) => cardAt(address, await (await agentAt(address)).card().catch(asTacetError)),
   };
   const factory = new ClientFactory({ transports: [transport], cardResolver });
 
@@ -87,11 +94,14 @@ export async function openSessionWith(
     transport,
     cardResolver,
     async clientFor(target): Promise<Client> {
-      if (!isCard(target))
-        return factory.createFromUrl([typeof target === 'string' ? target : target.address].flat()[0] ?? '');
+      if (!isCard(target)) {
+        const agent = parseSettings(agentSchema, typeof target === 'string' ? { address: target } : target);
+        await core.reach(agent);
+        return factory.createFromUrl([agent.address].flat()[0] ?? '');
+      }
       const card = jsonOf(target);
       const [address] = addressesIn(card, binding);
-      return factory.createFromAgentCard(cardAt(address, await core.agent(address).checked(card)));
+      return factory.createFromAgentCard(cardAt(address, await (await agentAt(address)).checked(card)));
     },
     async agents(address, skill): Promise<ListedAgent<AgentCard>[]> {
       const listed = await core.agents(address, skill).catch(asTacetError);
@@ -125,7 +135,8 @@ export async function connect(
   target: Target,
   { allowDirect = false, ...options }: ClientOptions & { readonly allowDirect?: boolean } = {},
 ): Promise<Connection> {
-  const { binding, cardKeys, onWarning } = parseSettings(sessionSchema, options);
+  const { binding, cardKeys, onWarning, via } = parseSettings(sessionSchema, options);
+  if (allowDirect && via) throw new TacetError('CONFIG_ERROR', 'allowDirect would leave the hub out. Drop it, or via.');
   if (allowDirect && isCard(target) && privateInterfaces(jsonOf(target), binding).length === 0) {
     if (cardKeys) await checkSignature(jsonOf(target), cardKeys);
     warnOnce(onWarning)(
@@ -138,7 +149,9 @@ export async function connect(
   try {
     return { ...session, client: await session.clientFor(target) };
   } catch (error) {
-    await session.destroy();
+    // Cutting a lane to a hub short would show its relay that the gateway had failed.
+    if (via ?? (isObject(target) && target.via)) void session.close();
+    else await session.destroy();
     throw error;
   }
 }

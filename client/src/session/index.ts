@@ -2,23 +2,25 @@ import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
 import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
-import { GatewayClient, type GatewayClientOptions } from '../calls/gateway.ts';
+import { GatewayClient } from '../calls/gateway.ts';
 import { documentOf } from '../calls/reply.ts';
 import { openDelegation } from '../delegation/index.ts';
+import { linkClosed } from '../destination/destination.ts';
 import { LazyLedger } from '../ledger/lazy.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type Link, type LinkOptions, type LinkStatus, openLink } from '../link/index.ts';
 import { Inbox } from '../push/inbox.ts';
 import { CallerMailboxes } from '../push/mailboxes.ts';
 import { type AgentSettings, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
-import { type Balance, openWallet, type Wallet } from '../tokens/index.ts';
-import { accountFor, checkProfile, type GatewayPlan, planGateways } from './plan.ts';
+import { type Balance, openWallet } from '../tokens/index.ts';
+import { accountFor, checkProfile, checkSameLane, type GatewayPlan, parseVia, planGateways, planHubs } from './plan.ts';
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
 export { describeProgress, FASTER, type TransferProgress } from '../link/progress.ts';
 export { readUndelivered } from '../push/deliver.ts';
 export { addresses, agentSchema, sessionSchema, sessionShape } from '../settings.ts';
+export { parseVia } from './plan.ts';
 
 export type GatewayStatus = LinkStatus & {
   readonly gatewayKey: string;
@@ -41,6 +43,8 @@ const REMOTE_FAULTS: ErrorCode[] = [
   'DIRECTORY_CONTRADICTION',
   'TOO_MANY_RETIREMENTS',
   'PROFILE_REFUSED',
+  'NOT_AT_HUB',
+  'HUB_MISFIT',
 ];
 
 export interface ListedAgent<Card> {
@@ -67,7 +71,8 @@ interface SessionGateway {
 
 /**
  * A session in ProtoJSON, on which the library, the sidecar and the commands are built. It makes every part and hands
- * each what it needs. Its gateways are fixed at its start: a link opened on first use would show when that was.
+ * each what it needs. Its lanes are fixed at its start: one opened on first use would show when that was. Behind a hub
+ * a gateway needs no lane of its own, and can be added at any time.
  */
 export class JsonSession implements Lifecycle {
   readonly inbox = new Inbox();
@@ -78,70 +83,56 @@ export class JsonSession implements Lifecycle {
   readonly #warn: Warn;
   readonly #ledger: LazyLedger;
   readonly #gateways = new Map<string, SessionGateway>();
+  readonly #hubs = new Map<string, { readonly plan: GatewayPlan; readonly client: GatewayClient }>();
+  readonly #reaching = new Map<string, Promise<void>>();
+  readonly #mode: SessionMode;
+  /** For an agent that has no settings of its own. */
+  readonly #policy: AgentPolicy;
+  readonly #until: number;
+  #closing = false;
 
   static async open(
     agents: readonly AgentSettings[],
     settings: SessionSettings,
     mode: SessionMode = {},
   ): Promise<JsonSession> {
-    const session = new JsonSession(settings);
-    const onWarning = session.#warn;
     const plans = planGateways(agents, settings);
+    const hubs = planHubs(plans, settings, !mode.oneShot);
+    const session = new JsonSession(settings, mode, await policyOf(settings));
     if (settings.profile === 'interactive' && settings.stayForMs !== undefined) {
-      onWarning('--stay-for has no effect under interactive.');
-    }
-    const common = await policyOf(settings);
-    const policies = new Map<string, AgentPolicy>();
-    for (const { key, agents: listed } of plans) {
-      for (const [name, own] of listed) policies.set(`${key} ${name}`, await policyOf({ ...settings, ...own }));
+      session.#warn('--stay-for has no effect under interactive.');
     }
     const secret = settings.account ?? (process.env.TACET_ACCOUNT?.trim() || undefined);
     const needsTokens = new Map<string, boolean>();
-    const until = Date.now() + (settings.profile === 'interactive' ? Infinity : (settings.stayForMs ?? Infinity));
+    for (const plan of hubs) session.#addHub(plan);
     for (const plan of plans) {
-      const { key } = plan;
-      const policyFor = (name: string): AgentPolicy => {
-        checkProfile(name, plan.agents.get(name), plan.own, settings);
-        return policies.get(`${key} ${name}`) ?? common;
-      };
-      session.#add(key, policyFor, {
-        async openLink(): Promise<Link> {
-          const link = await (mode.openLink ?? openLink)({ ...linkOptions(plan, settings, until), onWarning });
-          needsTokens.set(key, link.directory.tokens === 'required');
-          return link;
-        },
-        openWallet(link): Promise<Wallet> {
-          const account = accountFor(plan, plans, secret, needsTokens);
-          return openWallet(link, {
-            ...settings,
-            ...plan.own,
-            gatewayKey: key,
-            account,
-            onWarning,
-            oneShot: mode.oneShot,
-          });
-        },
-      });
+      const opened = (link: Link): unknown => needsTokens.set(plan.key, link.directory.tokens === 'required');
+      const account = (): string | undefined => accountFor(plan, plans, secret, needsTokens);
+      session.#gateways.set(plan.key, await session.#gatewayFor(plan, account, opened));
     }
-    await session.#start(mode, until).catch(async (error) => {
+    await session.#start().catch(async (error) => {
       await session.destroy();
       throw error;
     });
     return session;
   }
 
-  private constructor(settings: SessionSettings) {
+  private constructor(settings: SessionSettings, mode: SessionMode, policy: AgentPolicy) {
+    this.#mode = mode;
+    this.#policy = policy;
+    this.#until = Date.now() + (settings.profile === 'interactive' ? Infinity : (settings.stayForMs ?? Infinity));
     this.#settings = settings;
     this.#warn = warnOnce(settings.onWarning);
     this.#ledger = new LazyLedger(settings.data, { dataKeyFile: settings.dataKeyFile, warn: this.#warn });
     const { close, destroy, closed } = lifecycleOf({
       before: () => {
+        this.#closing = true;
         this.inbox.close();
         const stops = [...this.#gateways.values()].flatMap(({ mailboxes, client }) => [
           mailboxes.stop(),
           client.stop(),
         ]);
-        return Promise.allSettled(stops);
+        return Promise.allSettled([...stops, ...this.#hubClients.map((client) => client.stop())]);
       },
       parts: () => this.#links,
       after: () => this.#ledger.close(),
@@ -149,13 +140,50 @@ export class JsonSession implements Lifecycle {
     [this.close, this.destroy, this.closed] = [close, destroy, closed];
   }
 
-  #add(
-    key: string,
-    policyFor: (agent: string) => AgentPolicy,
-    openers: Pick<GatewayClientOptions, 'openLink' | 'openWallet'>,
-  ): void {
-    const [ledger, warn, { tunnel, remoteWebhooks }] = [this.#ledger, this.#warn, this.#settings];
-    const client = new GatewayClient(key, { ...openers, warn, restored: () => mailboxes.resume() });
+  /** A hub is kept open as a gateway is, on a schedule of its own: tries for each gateway behind it would show their number. */
+  #addHub(plan: GatewayPlan): void {
+    const [settings, onWarning] = [this.#settings, this.#warn];
+    const client = new GatewayClient(plan.key, {
+      openLink: () => this.#openLink(plan, true),
+      openWallet: (link) => openWallet(link, { data: settings.data, gatewayKey: plan.key, onWarning }),
+      restored: async () => {},
+      warn: onWarning,
+    });
+    this.#hubs.set(plan.key, { plan, client });
+  }
+
+  #openLink(plan: GatewayPlan, hub?: true): Promise<Link> {
+    const options = { ...linkOptions(plan, this.#settings, this.#until), hub, onWarning: this.#warn };
+    return (this.#mode.openLink ?? openLink)(options);
+  }
+
+  async #gatewayFor(
+    plan: GatewayPlan,
+    account: () => string | undefined,
+    opened?: (link: Link) => unknown,
+  ): Promise<SessionGateway> {
+    const [ledger, warn, settings] = [this.#ledger, this.#warn, this.#settings];
+    const { tunnel, remoteWebhooks } = settings;
+    const policies = new Map<string, AgentPolicy>();
+    for (const [name, own] of plan.agents) policies.set(name, await policyOf({ ...settings, ...own }));
+    const policyFor = (name: string): AgentPolicy => {
+      checkProfile(name, plan.agents.get(name), plan.own, settings);
+      return policies.get(name) ?? this.#policy;
+    };
+    const via = plan.own.via ?? settings.via;
+    const client = new GatewayClient(plan.key, {
+      openLink: async () => {
+        const link = await (via ? this.#hubAt(via).client.link.through(plan.key) : this.#openLink(plan));
+        opened?.(link);
+        return link;
+      },
+      openWallet: (link) => {
+        const own = { gatewayKey: plan.key, account: account(), onWarning: warn, oneShot: this.#mode.oneShot };
+        return openWallet(link, { ...settings, ...plan.own, ...own });
+      },
+      warn,
+      restored: () => mailboxes.resume(),
+    });
     const agent = (name: string): PrivateAgent =>
       new PrivateAgent(name, policyFor(name), client, ledger, mailboxes, warn);
     const mailboxes: CallerMailboxes = new CallerMailboxes(client, {
@@ -166,14 +194,58 @@ export class JsonSession implements Lifecycle {
       warn,
       agent,
     });
-    this.#gateways.set(key, { client, mailboxes, agent });
+    return { client, mailboxes, agent };
+  }
+
+  #hubAt(via: string | string[]): { plan: GatewayPlan; client: GatewayClient } {
+    const hub = this.#hubs.get(parseVia(via).key);
+    if (hub) return hub;
+    throw new TacetError(
+      'GATEWAY_NOT_IN_SESSION',
+      'This session has no lane to that hub. Give it as via when you open the session.',
+    );
+  }
+
+  /**
+   * Adds an agent's gateway, if it is new and behind one of the session's hubs. Nothing changes outside the encryption.
+   * It is never shown the session's account, which another operator gave: only one that comes with the agent.
+   */
+  async reach(agent: AgentSettings): Promise<void> {
+    const via = agent.via ?? this.#settings.via;
+    const { gatewayKey: key } = parseAddress([agent.address].flat()[0] ?? '');
+    if (!via || this.#gateways.has(key)) return;
+    const add = async (): Promise<void> => {
+      const [plan] = planGateways([agent], this.#settings) as [GatewayPlan];
+      checkSameLane(this.#hubAt(via).plan, plan.own, this.#settings);
+      const gateway = await this.#gatewayFor(plan, () => plan.own.account);
+      const { client, mailboxes } = gateway;
+      try {
+        await client.openLink();
+        await client.openWallet();
+        if (this.#closing) throw linkClosed();
+      } catch (error) {
+        await Promise.allSettled([client.stop(), client.open?.close()]);
+        throw error;
+      }
+      this.#gateways.set(key, gateway);
+      if (this.#mode.oneShot) return;
+      void client.keepOpen(this.#until);
+      await mailboxes.resume();
+    };
+    const reaching = this.#reaching.get(key) ?? add().finally(() => this.#reaching.delete(key));
+    this.#reaching.set(key, reaching);
+    return reaching;
   }
 
   /** Rejects for a fault of this machine's, or one that leaves nothing to call or wait for. One that is down does not stop the rest. */
-  async #start({ oneShot, outlastsOutage }: SessionMode, until: number): Promise<void> {
-    const clients = [...this.#gateways.values()].map(({ client }) => client);
-    await Promise.allSettled(clients.map((client) => client.openLink()));
-    await Promise.allSettled(clients.map((client) => client.openWallet()));
+  async #start(): Promise<void> {
+    const { oneShot, outlastsOutage } = this.#mode;
+    const groups = [this.#hubClients, [...this.#gateways.values()].map(({ client }) => client)];
+    for (const group of groups) {
+      await Promise.allSettled(group.map((client) => client.openLink()));
+      await Promise.allSettled(group.map((client) => client.openWallet()));
+    }
+    const clients = groups.flat();
     const goesOn =
       this.#links.length > 0 || (outlastsOutage && clients.some(({ fault }) => hasCode(fault, ...OUTAGES)));
     for (const { fault } of clients) {
@@ -182,7 +254,7 @@ export class JsonSession implements Lifecycle {
     const end = (): void => void this.close();
     if (oneShot) return void Promise.race(this.#links.map((link) => link.closed)).then(end);
     for (const gateway of this.#reachable) await gateway.mailboxes.resume();
-    for (const client of clients) void client.keepOpen(until).then(end);
+    for (const client of clients) void client.keepOpen(this.#until).then(end);
   }
 
   directory(gatewayKey: string): Directory | undefined {
@@ -196,6 +268,7 @@ export class JsonSession implements Lifecycle {
   }
 
   async agents(address: string, skill?: string): Promise<ListedAgent<JsonObject>[]> {
+    await this.reach({ address });
     const { gateway, relay } = this.#find(address);
     const path = skill ? `/agents?${new URLSearchParams({ skill })}` : '/agents';
     const reply = await gateway.client.paid('', 'ListAgents', undefined, async () => ({ method: 'GET', path }));
@@ -244,7 +317,11 @@ export class JsonSession implements Lifecycle {
   }
 
   get #links(): Link[] {
-    return [...this.#gateways.values()].flatMap(({ client }) => client.open ?? []);
+    return [...this.#gateways.values(), ...this.#hubs.values()].flatMap(({ client }) => client.open ?? []);
+  }
+
+  get #hubClients(): GatewayClient[] {
+    return [...this.#hubs.values()].map(({ client }) => client);
   }
 
   get #reachable(): SessionGateway[] {
@@ -257,7 +334,7 @@ export class JsonSession implements Lifecycle {
     if (gateway) return { gateway, relay, agent };
     throw new TacetError(
       'GATEWAY_NOT_IN_SESSION',
-      "This session has no link to that address's gateway. List the address when you open the session.",
+      "This session has no link to that address's gateway. List the address when you open the session, or give it a hub as via.",
     );
   }
 }

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
+import { NO_RUNS_AT_HUB } from '../destination/destination.ts';
 import { type AgentSettings, agentShape, gatewayShape, type SessionSettings, TUNNEL_UNDER_COVER } from '../settings.ts';
 
 type GatewaySettings = Pick<AgentSettings, keyof typeof gatewayShape>;
@@ -29,7 +30,8 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
       const plan: GatewayPlan = plans.get(key) ?? { key, relays: [], own: {}, agents: new Map() };
       plans.set(key, plan);
       if (!plan.relays.includes(relay)) plan.relays.push(relay);
-      const [clash] = own.find(([name, value]) => (plan.own[name as keyof GatewaySettings] ?? value) !== value) ?? [];
+      const [clash] =
+        own.find(([name, value]) => !isDeepStrictEqual(plan.own[name as keyof GatewaySettings] ?? value, value)) ?? [];
       if (clash) {
         throw new TacetError('CONFIG_ERROR', `Agents of one gateway share one link, so they must agree on "${clash}".`);
       }
@@ -53,7 +55,50 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
   return [...plans.values()];
 }
 
+/** What shapes a lane, and so must agree between the gateways behind one hub. `directory` and `ca` are then the hub's. */
+const LANE_KEYS = ['profile', 'directory', 'ca', 'rate'] as const;
+
+/** Reads a `via`: one hub, by one relay or several. */
+export function parseVia(via: string | readonly string[]): Pick<GatewayPlan, 'key' | 'relays'> {
+  const addresses = [via].flat().map(parseAddress);
+  const [key = '', ...others] = new Set(addresses.map(({ gatewayKey }) => gatewayKey));
+  if (others.length > 0) throw new TacetError('CONFIG_ERROR', "A hub's addresses may differ only in their relay.");
+  if (addresses.some(({ agent }) => agent)) {
+    throw new TacetError(
+      'BAD_ADDRESS',
+      "The address given as via is an agent's. Give the hub's, which has no &agent=.",
+    );
+  }
+  return { key, relays: [...new Set(addresses.map(({ relay }) => relay))] };
+}
+
+/** One plan for each hub that these gateways are behind. With `always`, the session's own hub has one even if none is. */
+export function planHubs(plans: readonly GatewayPlan[], settings: SessionSettings, always: boolean): GatewayPlan[] {
+  const hubs = new Map<string, GatewayPlan>();
+  const add = (via: string | string[], own: GatewaySettings): void => {
+    const { key, relays } = parseVia(via);
+    const hub: GatewayPlan = hubs.get(key) ?? { key, relays: [], own, agents: new Map() };
+    hubs.set(key, hub);
+    hub.relays.push(...relays.filter((relay) => !hub.relays.includes(relay)));
+    checkSameLane(hub, own, settings);
+  };
+  for (const { own } of plans) {
+    const via = own.via ?? settings.via;
+    if (via) add(via, own);
+  }
+  if (always && settings.via && !hubs.has(parseVia(settings.via).key)) add(settings.via, {});
+  return [...hubs.values()];
+}
+
+export function checkSameLane(hub: GatewayPlan, own: GatewaySettings, settings: SessionSettings): void {
+  const clash = LANE_KEYS.find((name) => (hub.own[name] ?? settings[name]) !== (own[name] ?? settings[name]));
+  if (!clash) return;
+  throw new TacetError('CONFIG_ERROR', `Gateways behind one hub share one lane, so they must agree on "${clash}".`);
+}
+
 function checkShaping({ own, agents }: GatewayPlan, settings: SessionSettings): void {
+  const wantsRuns = settings.tunnel || [...agents.values()].some((agent) => (agent.bulk ?? settings.bulk) === 'runs');
+  if ((own.via ?? settings.via) && wantsRuns) throw new TacetError('CONFIG_ERROR', NO_RUNS_AT_HUB);
   if (settings.tunnel && (own.profile ?? settings.profile) === 'cover') {
     throw new TacetError('CONFIG_ERROR', `${TUNNEL_UNDER_COVER} Add --profile interactive, or drop --tunnel.`);
   }

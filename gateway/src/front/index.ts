@@ -81,7 +81,7 @@ export function startFront({ config, listener, state, ring, service, logger }: F
     });
     const edges = own(new Edges(core, config.workers));
     const origin = await edges.start(listener, edgeKeys(), { host: config.host, port: config.port });
-    own({ close: observe(edges, table) });
+    own({ close: observe(edges, 'gateway', table) });
     own({ close: ring.onChange(() => edges.setKeys(edgeKeys())) });
     ring.follow();
 

@@ -34,11 +34,15 @@ export class CallTelemetry {
   }
 }
 
-/** Reports the edge's counts and the table's size whenever metrics are read. Returns a function that stops it. */
-export function observe(edges: Edges, table: { size: number; heldBytes: number }): () => void {
+/** Reports the edge's counts and a gateway's table's size whenever metrics are read. Returns a function that stops it. */
+export function observe(
+  edges: Edges,
+  server: 'gateway' | 'hub',
+  table?: { size: number; heldBytes: number },
+): () => void {
   const meter = metrics.getMeter('tacet');
   const counter = (name: string, description: string): ReturnType<typeof meter.createObservableCounter> =>
-    meter.createObservableCounter(`tacet_gateway_${name}`, { description });
+    meter.createObservableCounter(`tacet_${server}_${name}`, { description });
   const instruments = {
     replies: counter('replies', 'Held replies that have left.'),
     late: counter('late_replies', 'Held replies that left more than over_ms after their instant.'),
@@ -62,6 +66,7 @@ export function observe(edges: Edges, table: { size: number; heldBytes: number }
       const count = sum(({ late }) => late[index] ?? 0);
       result.observe(instruments.late, count, { over_ms: ms });
     }
+    if (!table) return;
     result.observe(instruments.open, table.size);
     result.observe(instruments.held, table.heldBytes);
   };

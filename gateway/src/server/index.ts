@@ -7,7 +7,7 @@ import { assemble } from '../assemble.ts';
 import { backSchema, startBack } from '../back/index.ts';
 import { type Front, startFront } from '../front/index.ts';
 import { edgeSettingsOf, frontSchema, openRing } from '../front/settings.ts';
-import { openState, readPublished, stateSchema, writePublished } from '../state/index.ts';
+import { checkRole, openState, readPublished, stateSchema, writePublished } from '../state/index.ts';
 
 const { agents, ...back } = backSchema.shape;
 const { workers, drainTimeout, ...front } = frontSchema.shape;
@@ -39,8 +39,10 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
     const address = (agent: string): string => formatAddress({ relay, gatewayKey, agent });
     const publish = (): Promise<void> => writePublished(store, { relayUrl: relay, agents: Object.keys(config.agents) });
+    const published = await readPublished(store);
+    checkRole(published, 'gateway');
     // A first start has its addresses at once. A later one may yet fail beside a gateway that is running.
-    if (!(await readPublished(store))) await publish();
+    if (!published) await publish();
 
     const ring = own(await openRing(config, state, logger));
     const service = own(await startBack({ config, store, redis, identity, ring, address, logger }));

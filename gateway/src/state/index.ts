@@ -157,6 +157,17 @@ function mismatch(file: string): TacetError {
 export interface Published {
   readonly relayUrl: string;
   readonly agents: readonly string[];
+  readonly hub?: true;
+}
+
+/** A hub and a gateway with one identity key would be one party, and would overwrite each other's keys. */
+export function checkRole(published: Published | undefined, role: 'gateway' | 'hub'): void {
+  const owner = published?.hub ? 'hub' : 'gateway';
+  if (!published || owner === role) return;
+  throw new TacetError(
+    'CONFIG_ERROR',
+    `This store is a ${owner}'s. Give the ${role} its own --data, and its own Redis.`,
+  );
 }
 
 export function writePublished(store: Store, published: Published): Promise<void> {

@@ -1,4 +1,4 @@
-# `relay` or `gateway`. A release is one or the other: they must have different operators.
+# `relay`, `hub` or `gateway`. A release is one of them: they must have different operators.
 role: ""
 
 image:
@@ -17,7 +17,7 @@ config: {}
 tlsSecret: ""
 
 # A Secret that is mounted at /run/tacet, for the files that `config` names.
-# A gateway's must hold `identity.pem`, and `redis-url` with the URL of its Redis.
+# A gateway's or hub's must hold `identity.pem`, and `redis-url` with the URL of its Redis.
 secret: ""
 
 service:

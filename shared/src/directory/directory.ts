@@ -33,6 +33,8 @@ export interface Directory {
   readonly version: 1;
   readonly minProfile: Profile;
   readonly tokens: 'required' | 'off';
+  /** Set by a hub, whose cells hold other gateways' cells. */
+  readonly hub?: true | undefined;
   /** The content codings that a request's body may be in. Absent if there are none. */
   readonly codings?: readonly string[] | undefined;
   /** How long after its period a key still works, in milliseconds. */

@@ -19,6 +19,7 @@ const directorySchema: z.ZodType<Directory> = z.object({
   version: z.literal(1),
   minProfile: z.enum(PROFILES),
   tokens: z.enum(['required', 'off']),
+  hub: z.literal(true).optional(),
   codings: z.array(z.string()).optional(),
   overlapMs: z.int().nonnegative(),
   periods: z

@@ -23,6 +23,8 @@ export const ERROR_CODES = {
   RELAY_REFUSED: 'final',
   BAD_RELAY: 'final',
   RUNS_REFUSED: 'final',
+  NOT_AT_HUB: 'final',
+  HUB_MISFIT: 'final',
   PRIVATE_ADDRESS: 'final',
   OVERLOADED: 'final',
   GATEWAY_STOPPING: 'final',

@@ -21,9 +21,16 @@ const DRAW_LATE_MS = 5;
 const SET_BACK_MS = 2 * CELL_LIMITS.tickMs.max;
 
 /** One exchange to start now. A cell without a flight is cover. */
-export type Emission =
-  | { readonly carrier: 'cell'; readonly flight: Flight | undefined }
+export type Emission<Keys = unknown> =
+  | { readonly carrier: 'cell'; readonly flight: Flight | undefined; readonly keys?: Keys | undefined }
   | { readonly carrier: 'run' | 'tunnel'; readonly flight: Flight };
+
+/** On a lane to a hub, the keys of a call's own gateway. They hold back and size that gateway's calls alone. */
+export interface CallKeys {
+  at(now: number): { readonly cell: CellShape };
+  mayCall(now: number): boolean;
+  isRedrawing(now: number): boolean;
+}
 
 export interface PacerOptions {
   readonly now: number;
@@ -37,6 +44,8 @@ export interface PacerOptions {
    * that they leave would show, by its speed, whether its account has one open.
    */
   readonly drawsOnly?: ((now: number) => boolean) | undefined;
+  /** Asked before a call is chosen for a lane cell. If true, the cell is emitted without one, for the carrier's own use. */
+  readonly reserved?: (() => boolean) | undefined;
   /** Starts with a call, and sleeps after the epoch in which the last one ended. */
   readonly sleeps?: boolean | undefined;
   /** While true, the calls that may use runs do so. Otherwise everything stays in the lane. */
@@ -62,11 +71,13 @@ interface Stream {
  * Draws, which name an account, travel in a thin stream with a schedule of its own, so they leave no holes in the
  * account's calls. It falls asleep or stops only a whole number of epochs after it woke.
  */
-export class Pacer {
+export class Pacer<Keys extends CallKeys = CallKeys> {
   readonly #options: PacerOptions;
   readonly #epochMs: number;
   readonly #calls = new Turns();
   readonly #draws = new Turns();
+  readonly #keys = new WeakMap<ClientCall, Keys>();
+  #laneCells = 0;
   /** None while it sleeps. */
   #streams: readonly Stream[] = [];
   #wokeAt = 0;
@@ -85,7 +96,8 @@ export class Pacer {
   }
 
   /** A pacer that sleeps wakes for it at the next `nextAt`. */
-  add(call: ClientCall): void {
+  add(call: ClientCall, keys?: Keys): void {
+    if (keys) this.#keys.set(call, keys);
     (call.named ? this.#draws : this.#calls).add(call);
   }
 
@@ -114,17 +126,14 @@ export class Pacer {
         maxLateMs: Number.POSITIVE_INFINITY,
         // A waking shows anyway, so the call that caused it need not wait for a whole gap.
         at: now + ((sleeps ? FIRST_CELL_TICKS : schedule()) * tickMs) / rate,
-        choose: (at) =>
-          drawsOnly?.(at)
-            ? this.#draws.next(at)
-            : (this.#calls.next(at) ?? this.#draws.next(at, (draw) => draw.urgent)),
+        choose: (at) => (drawsOnly?.(at) ? this.#draws.next(at) : this.#chooseInLane(at)),
       },
       {
         meanGapTicks: (at) =>
           Math.abs(at - this.#redrawSeenAt) < AFTER_REDRAW.forTicks * tickMs ? AFTER_REDRAW.gapTicks : DRAW_GAP_TICKS,
         maxLateMs: DRAW_LATE_MS,
         at: now + schedule() * DRAW_GAP_TICKS * tickMs,
-        choose: (at) => this.#draws.next(at),
+        choose: (at) => this.#draws.next(at, (draw) => this.#mayCall(draw, at)),
       },
     ];
   }
@@ -149,7 +158,7 @@ export class Pacer {
     if (!Number.isFinite(this.#end)) this.#end = this.asleep ? now : this.endOfEpoch(now);
   }
 
-  fire(now: number): Emission[] {
+  fire(now: number): Emission<Keys>[] {
     if (this.asleep) return [];
     const { shapeAt, schedule, mayCall, drawsOnly, runsAllowed, sleeps } = this.#options;
     const shape = shapeAt(now);
@@ -159,7 +168,7 @@ export class Pacer {
     const stalledMs = now - this.#next.at;
     if (stalledMs > CATCH_UP_MS) for (const stream of this.#streams) stream.at += stalledMs;
     const runs = calling && !this.stopped && !drawsOnly?.(now) && runsAllowed?.() ? this.#startRuns(now) : [];
-    const cells: Emission[] = [];
+    const cells: Emission<Keys>[] = [];
     for (let stream = this.#next; !this.stopped && stream.at <= now; stream = this.#next) {
       const meanGapMs = stream.meanGapTicks(now) * shape.tickMs;
       if (now - stream.at > stream.maxLateMs) {
@@ -167,16 +176,37 @@ export class Pacer {
         continue;
       }
       const call = calling ? stream.choose(now) : undefined;
-      cells.push({ carrier: 'cell', flight: call?.cell(capacityOf(shape), now) });
+      const keys = call && this.#keys.get(call);
+      cells.push({ carrier: 'cell', flight: call?.cell(capacityOf(keys?.at(now).cell ?? shape), now), keys });
       // Each gap is picked afresh: instants tied to the wall clock would show the gateway this client's latency.
       stream.at += (0.5 + schedule()) * meanGapMs;
     }
     return [...cells, ...runs];
   }
 
+  /**
+   * Behind a hub, a gateway that has replaced its keys must not stop the calls to others. So its draws get every other
+   * cell, whatever those calls want, and only its own calls wait.
+   */
+  #chooseInLane(now: number): ClientCall | undefined {
+    const redraws = (call: ClientCall): boolean => this.#keys.get(call)?.isRedrawing(now) ?? false;
+    const ordinary = (call: ClientCall): boolean => this.#mayCall(call, now) && !redraws(call);
+    const redraw =
+      this.#laneCells++ % 2 === 0 && this.#draws.next(now, (draw) => this.#mayCall(draw, now) && redraws(draw));
+    if (redraw) return redraw;
+    if (this.#options.reserved?.()) return undefined;
+    return this.#calls.next(now, ordinary) ?? this.#draws.next(now, (draw) => draw.urgent && ordinary(draw));
+  }
+
+  #mayCall(call: ClientCall, now: number): boolean {
+    return this.#keys.get(call)?.mayCall(now) ?? true;
+  }
+
   /** A call lasts until the gateway has been told that it is over, unless calls are held back. */
   #sleepIfIdle(now: number, calling: boolean): boolean {
-    if (calling ? this.#calls.busy || this.#draws.busy : this.openCalls > 0) this.#busyAt = now;
+    const lasts = (call: ClientCall): boolean =>
+      calling && this.#mayCall(call, now) ? call.need !== 'done' : !call.outcome;
+    if (this.#calls.calls.some(lasts) || this.#draws.calls.some(lasts)) this.#busyAt = now;
     if (now < this.endOfEpoch(this.#busyAt)) return false;
     this.#streams = [];
     // Sent at the next waking, a closing frame would join its call to the one that caused the waking.
@@ -185,7 +215,7 @@ export class Pacer {
     return true;
   }
 
-  #startRuns(now: number): Emission[] {
+  #startRuns(now: number): Emission<Keys>[] {
     return this.#calls.calls
       .filter((call) => call.wantsRun(now))
       .map((call) => ({ carrier: call.expect === 'tunnel' ? 'tunnel' : 'run', flight: call.run(now) }));

@@ -33,9 +33,9 @@ export function capacityOf(shape: CellShape & { readonly kemId?: number }): Capa
   return { up: cellCapacity('up', shape.up, shape.kemId), down: cellCapacity('down', shape.down) };
 }
 
-/** How long a gateway holds the reply to a cell. It is picked before the cell is opened. */
-export function replyDelay(tickMs: number, random: Random): number {
-  return (tickMs / 4) * (1 + random());
+/** How long a gateway, or with `holdMs` a hub, holds the reply to a cell. It is picked before the cell is opened. */
+export function replyDelay(tickMs: number, random: Random, holdMs?: number): number {
+  return holdMs === undefined ? (tickMs / 4) * (1 + random()) : holdMs + (tickMs / 16) * random();
 }
 
 /** How long before a held reply leaves the gateway fetches its bytes. */

@@ -34,11 +34,6 @@ export class Turns {
     return this.calls.filter((call) => !call.outcome).length;
   }
 
-  /** Whether any call is open, or has ended without the gateway being told. */
-  get busy(): boolean {
-    return this.calls.some((call) => call.need !== 'done');
-  }
-
   get calls(): ClientCall[] {
     return [...this.#entries].map(({ call }) => call);
   }

@@ -12,13 +12,14 @@ export class Cells {
   readonly #engine: CellEngine;
 
   constructor(context: EdgeContext, frames: FrameSender) {
-    const { keys, minProfile, stats } = context;
+    const { keys, minProfile, holdMs, stats } = context;
     const backlog = new Backlog();
     this.#context = context;
     this.#engine = new CellEngine({
       clock: preciseClock,
       random: secureRandom,
       minProfile,
+      holdMs,
       stats,
       keyOf: (keyId) => keys.find(keyId),
       sheds: (bytes) => backlog.sheds(bytes),

@@ -29,7 +29,8 @@ let server: EdgeServer | undefined;
 const edge: Edge = {
   async start(settings, first, at): Promise<number> {
     keys.set(first);
-    server = new EdgeServer({ minProfile: settings.minProfile, keys, core, stats, reading }, settings, frames);
+    const { minProfile, holdMs } = settings;
+    server = new EdgeServer({ minProfile, holdMs, keys, core, stats, reading }, settings, frames);
     return at ? (await listen(server.http, at)).port : 0;
   },
   setKeys: (next) => keys.set(next),

@@ -31,6 +31,8 @@ export interface CellEngineOptions {
   /** Picked from once for each cell that is opened. */
   readonly random: Random;
   readonly minProfile: Profile;
+  /** For a hub, which must hold a reply for longer than the gateways behind it do. */
+  readonly holdMs?: number | undefined;
   readonly stats: EdgeStats;
   keyOf(keyId: number | undefined): { cell: CellShape; key: { open(request: Uint8Array): OpenedRequest } } | undefined;
   /** Asked of each cell before it is opened. */
@@ -63,7 +65,7 @@ export class CellEngine {
 
   /** Calls `reply` once. But a standard request, where the gateway takes those, is returned for the host to answer. */
   serve(request: Uint8Array, reply: Reply): OpenedRequest | undefined {
-    const { clock, random, minProfile, stats, keyOf, sheds } = this.#options;
+    const { clock, random, minProfile, holdMs, stats, keyOf, sheds } = this.#options;
     const arrivedAt = clock.now();
     this.#wheel.turn(arrivedAt);
     const period = keyOf(request[0]);
@@ -76,7 +78,7 @@ export class CellEngine {
     if (!sized && minProfile !== 'bare') return refuse('refused', OuterRefusal.size);
     if (sheds(request.length) || this.held >= MAX_HELD) return refuse('shed', OuterRefusal.overloaded);
     // Picked before the cell is opened, so the delay cannot depend on what it holds.
-    const releaseAt = Wheel.instant(arrivedAt + replyDelay(period.cell.tickMs, random));
+    const releaseAt = Wheel.instant(arrivedAt + replyDelay(period.cell.tickMs, random, holdMs));
     let opened: OpenedRequest;
     try {
       opened = period.key.open(request);

@@ -12,6 +12,8 @@ export interface EdgeSettings {
   /** What a relay must show, if anything. */
   readonly relaySecret: string | undefined;
   readonly relayCa: string | undefined;
+  /** A hub's: the least time for which it holds a reply. */
+  readonly holdMs?: number;
 }
 
 /** A reply counts under each of these that its lateness passes. */
@@ -91,8 +93,7 @@ export interface Edge {
 }
 
 /** What the edge's handlers share. */
-export interface EdgeContext {
-  readonly minProfile: Profile;
+export interface EdgeContext extends Pick<EdgeSettings, 'minProfile' | 'holdMs'> {
   readonly keys: Keys;
   readonly core: Core;
   readonly stats: EdgeStats;

@@ -224,7 +224,7 @@ const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('ba
 /** The signed directory for the ring's current and next period. Every node of a fleet signs the same bytes. */
 export function publishDirectory(
   ring: KeyRing,
-  policy: Pick<Directory, 'minProfile' | 'tokens'>,
+  policy: Pick<Directory, 'minProfile' | 'tokens' | 'hub'>,
   identity: Identity,
 ): string {
   const periods = ring.periods.slice(-2).map(({ start, end, generation, cell, keyId, secretKey, tokenKeys }) => ({
@@ -243,8 +243,9 @@ export function publishDirectory(
       .map((scope) => tokenKeys.filter((key) => key.scope === scope).map(({ publicKey }) => base64url(publicKey)))
       .sort(),
   }));
-  const { minProfile, tokens } = policy;
-  const directory = { version: 1 as const, minProfile, tokens, codings: ['gzip'], overlapMs: ring.overlapMs, periods };
+  const { minProfile, tokens, hub } = policy;
+  const offers = hub ? { hub } : { codings: ['gzip'] };
+  const directory = { version: 1 as const, minProfile, tokens, ...offers, overlapMs: ring.overlapMs, periods };
   return signDirectory(voucherPeriods.length > 0 ? { ...directory, voucherPeriods } : directory, (text) =>
     identity.sign(text),
   );

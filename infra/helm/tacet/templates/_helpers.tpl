@@ -1,5 +1,5 @@
 {{- define "tacet.role" -}}
-{{- if not (has .Values.role (list "relay" "gateway")) }}{{ fail "Set role to relay or gateway." }}{{ end -}}
+{{- if not (has .Values.role (list "relay" "hub" "gateway")) }}{{ fail "Set role to relay, hub or gateway." }}{{ end -}}
 {{- .Values.role -}}
 {{- end }}
 
@@ -32,6 +32,9 @@ labels:
 {{- $url := printf "http://%s-mailbox.%s.svc:8444" (include "tacet.name" .) .Release.Namespace -}}
 {{- $mailbox := dict "host" "0.0.0.0" "port" 8444 "url" (dig "mailbox" "url" $url .Values.config) -}}
 {{- $own = merge $own (dict "identityFile" "/run/tacet/identity.pem" "mailbox" $mailbox) -}}
+{{- end -}}
+{{- if eq .Values.role "hub" -}}
+{{- $own = merge $own (dict "identityFile" "/run/tacet/identity.pem") -}}
 {{- end -}}
 {{- mergeOverwrite (deepCopy .Values.config) $own | toYaml -}}
 {{- end }}

@@ -1,4 +1,5 @@
 {{- $gateway := eq .Values.role "gateway" -}}
+{{- $keys := ne .Values.role "relay" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -42,7 +43,7 @@ spec:
           image: "{{ required "Set image.repository." .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           args: [{{ .Values.role }}, --config, /etc/tacet/config.yaml]
           env:
-          {{- if $gateway }}
+          {{- if $keys }}
             - name: TACET_REDIS
               valueFrom:
                 secretKeyRef:
@@ -80,7 +81,7 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/tacet, readOnly: true }
-            {{- if $gateway }}
+            {{- if $keys }}
             - { name: data, mountPath: /var/lib/tacet }
             {{- end }}
             {{- if .Values.secret }}
@@ -92,7 +93,7 @@ spec:
       volumes:
         - name: config
           configMap: { name: {{ include "tacet.name" . }} }
-        {{- if $gateway }}
+        {{- if $keys }}
         # What a node keeps beside Redis across a restart of its container. None of it needs a backup.
         - name: data
           emptyDir: { medium: Memory, sizeLimit: 8Mi }

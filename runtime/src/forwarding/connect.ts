@@ -3,24 +3,24 @@ import type { LookupFunction } from 'node:net';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { TacetError } from '@tacet/shared/errors';
 import { isPrivateAddress } from './addresses.ts';
-import type { TenantPlan } from './plan.ts';
+import type { Upstream } from './upstream.ts';
 
 export const CONNECT_TIMEOUT_MS = 5000;
 
 /** How every connection to a gateway is made, whether for posts, for the trunk or for documents. */
-export function connectOptions(plan: TenantPlan): { secureContext?: SecureContext; lookup: LookupFunction } {
+export function connectOptions(plan: Upstream): { secureContext?: SecureContext; lookup: LookupFunction } {
   return {
     ...(plan.url.startsWith('https:') && { secureContext: createSecureContext(plan.tls) }),
     lookup: lookupFor(plan),
   };
 }
 
-export function credentials(plan: TenantPlan): Record<string, string> {
+export function credentials(plan: Upstream): Record<string, string> {
   return plan.secret === undefined ? {} : { authorization: `Bearer ${plan.secret}` };
 }
 
 /** Refuses private answers as each connection is made, so that DNS cannot move a gateway inside. */
-function lookupFor({ publicOnly }: TenantPlan): LookupFunction {
+function lookupFor({ publicOnly }: Upstream): LookupFunction {
   return (hostname, { all }, done) => {
     resolve(hostname).then(
       (found) => {

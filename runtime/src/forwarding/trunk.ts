@@ -1,23 +1,28 @@
-import { backoffMs, type Share } from '@tacet/runtime/limits';
 import type { ClientOptions } from 'ws';
+import { backoffMs, type Share } from '../limits.ts';
 import { Faults } from './answer.ts';
 import { connectOptions, credentials } from './connect.ts';
-import type { TenantPlan } from './plan.ts';
 import { TrunkSocket, type WaitingCell } from './trunk-socket.ts';
-import type { Usage } from './usage.ts';
+import type { Upstream } from './upstream.ts';
 
 /** A socket is replaced after one to two of these, so that a fleet's new nodes get their share. */
 const RENEW_MS = 60_000;
 const CELLS_PER_WRITE = 64;
 const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
 
+export interface TrunkCounts {
+  trunkCells: number;
+  /** Open now. */
+  trunkSockets: number;
+}
+
 /**
  * The WebSockets that carry one gateway's cells. They open, renew and reconnect by the clock alone,
  * so they tell the gateway nothing about clients.
  */
 export class Trunk {
-  readonly #plan: TenantPlan;
-  readonly #usage: Usage;
+  readonly #plan: Upstream;
+  readonly #usage: TrunkCounts;
   readonly #room: Share;
   readonly #options: ClientOptions;
   readonly #all = new Set<TrunkSocket>();
@@ -28,7 +33,7 @@ export class Trunk {
   #retryAt = 0;
   #closed = false;
 
-  constructor(plan: TenantPlan, usage: Usage, room: Share) {
+  constructor(plan: Upstream, usage: TrunkCounts, room: Share) {
     this.#plan = plan;
     this.#usage = usage;
     this.#room = room;

@@ -4,7 +4,7 @@ import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import { type Dispatcher, Pool } from 'undici';
 import { type ClientAnswer, type Exchange, Faults, gatewayFault, type RelayFault } from './answer.ts';
 import { CONNECT_TIMEOUT_MS, connectOptions, credentials } from './connect.ts';
-import type { TenantPlan } from './plan.ts';
+import type { Upstream } from './upstream.ts';
 
 /** The largest unchunked response: an agent's largest answer, with room for its headers and padding. */
 export const RESPONSE_BYTES = Limits.replyBytes + 1024 * 1024;
@@ -24,7 +24,7 @@ export class Poster {
   readonly #plain: Record<string, string>;
   readonly #chunked: Record<string, string>;
 
-  constructor(plan: TenantPlan) {
+  constructor(plan: Upstream) {
     const url = new URL(plan.url);
     const options: Pool.Options = {
       connect: { ...connectOptions(plan), timeout: CONNECT_TIMEOUT_MS },

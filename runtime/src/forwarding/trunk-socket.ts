@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
-import type { Share } from '@tacet/runtime/limits';
 import { Limits, MediaType, TRUNK_PROTOCOL } from '@tacet/shared/http';
 import { decodeTrunkReply, TRUNK_DRAIN, TRUNK_REPLY_HEADER } from '@tacet/shared/trunk';
 import { type ClientOptions, WebSocket } from 'ws';
+import type { Share } from '../limits.ts';
 import { type ClientAnswer, Faults } from './answer.ts';
 import { CONNECT_TIMEOUT_MS } from './connect.ts';
 import { cellFrames } from './frames.ts';

@@ -1,0 +1,114 @@
+/**
+ * The hub: a gateway's edge and keys in front of a relay's forwarding. Cover ends here, and a real cell goes on to a
+ * configured gateway in a slot of that gateway's link. It holds no calls, tokens or accounts, and nothing that a
+ * gateway does changes what the hub's relay sees.
+ */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Logger, silentLogger } from '@tacet/runtime/log';
+import { parseSettings } from '@tacet/runtime/settings';
+import { NO_BYTES } from '@tacet/shared/call';
+import { formatAddress } from '@tacet/shared/directory';
+import { GATEWAY_PATH } from '@tacet/shared/http';
+import { assemble } from '../assemble.ts';
+import { Edges } from '../front/edge/host.ts';
+import type { EdgeKeys } from '../front/edge/keys.ts';
+import type { Core } from '../front/edge/protocol.ts';
+import { publishDirectory } from '../front/keys/index.ts';
+import { edgeSettingsOf, openRing } from '../front/settings.ts';
+import { observe } from '../front/telemetry.ts';
+import { checkRole, openState, readPublished, writePublished } from '../state/index.ts';
+import type { HubShape } from './fit.ts';
+import { route } from './link.ts';
+import { Links } from './links.ts';
+import { frontOf, type HubConfig, type HubOptions, holdOf, hubSchema, planLinks } from './settings.ts';
+
+export { checkHub } from './check.ts';
+export { GatewayLink, type GatewayWire, route } from './link.ts';
+export { type HubConfig, type HubOptions, hubSchema };
+
+/** A start waits this long for the gateways' directories. One that is slower is served once it has answered. */
+const START_WAIT_MS = 2000;
+
+export interface Hub {
+  /** What a relay forwards to. */
+  readonly url: string;
+  /** What clients give as `via`. */
+  readonly address: string;
+  /** Whether it has a key for now. No gateway's state counts, since a balancer's reaction would show to the relay. */
+  ready(): boolean;
+  /** Applies the gateways in these settings, from `hubSchema`, or throws and changes nothing. Other settings need a restart. */
+  reload(config: HubConfig): void;
+  /** Asks relays to move to other nodes, sends the replies that it holds, and closes. */
+  drain(): Promise<void>;
+  close(): Promise<void>;
+  /** Rejects if the hub breaks and cannot go on. */
+  readonly failed: Promise<never>;
+}
+
+/** Starts a hub. The options are the keys of its configuration file. */
+export async function startHub(options: HubOptions, { logger = silentLogger }: { logger?: Logger } = {}): Promise<Hub> {
+  return serveHub(parseSettings(hubSchema, options), logger);
+}
+
+export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
+  return assemble(async (own, close) => {
+    const front = frontOf(config);
+    const holdMs = holdOf(config);
+    const listener = { ...edgeSettingsOf(front), holdMs };
+    const plans = planLinks(config);
+    const state = own(await openState(config, logger, { serve: true }));
+    const { store, identity } = state;
+    const relay = new URL(config.relayUrl).href;
+    const publish = (): Promise<void> => writePublished(store, { relayUrl: relay, agents: [], hub: true });
+    const published = await readPublished(store);
+    checkRole(published, 'hub');
+    if (!published) await publish();
+
+    const ring = own(await openRing(front, state, logger));
+    const configured = { up: config.cellUp, down: config.cellDown, tickMs: config.tick };
+    const shape = (): HubShape => ({ cell: ring.current?.cell ?? configured, holdMs });
+    const links = own(new Links(shape, logger));
+    links.configure(plans);
+    await Promise.race([links.started, sleep(START_WAIT_MS, undefined, { ref: false })]);
+
+    const edgeKeys = (): EdgeKeys => ({
+      directory: publishDirectory(ring, { minProfile: 'interactive', tokens: 'off', hub: true }, identity),
+      overlapMs: ring.overlapMs,
+      periods: ring.periods,
+    });
+    const edges = own(new Edges(coreOf(links), config.workers));
+    const origin = await edges.start(listener, edgeKeys(), { host: config.host, port: config.port });
+    own({ close: observe(edges, 'hub') });
+    own({ close: ring.onChange(() => edges.setKeys(edgeKeys())) });
+    ring.follow();
+    await publish();
+
+    let draining = false;
+    return {
+      url: origin + GATEWAY_PATH,
+      address: formatAddress({ relay, gatewayKey: identity.publicKey, agent: '' }),
+      ready: () => !draining && ring.current !== undefined,
+      reload: (next) => links.configure(planLinks({ ...next, host: config.host, hold: holdMs })),
+      async drain(): Promise<void> {
+        draining = true;
+        // An edge that is gone, as after `close`, has nothing left to send.
+        await edges.drain().catch(() => {});
+        await edges.settle().catch(() => {});
+        await close();
+      },
+      close,
+      failed: edges.failed,
+    };
+  });
+}
+
+/** An edge that takes only cells asks for nothing but `answer`. */
+function coreOf(links: Links): Core {
+  return {
+    answer: ({ frame, capacity, until }) =>
+      new Promise((resolve) => route(links, frame, capacity, until - Date.now(), resolve)),
+    fetch: async () => NO_BYTES,
+    openBare: async () => ({ response: NO_BYTES }),
+    closeBare: async () => {},
+  };
+}
