@@ -18,7 +18,7 @@ export async function startHubStack(each: Partial<GatewayOptions>[] = [{}], hubC
   const relayUrl = `http://127.0.0.1:${await freePort()}/ohttp`;
   const gateways = await Promise.all(
     each.map(async (changes) => {
-      const usual = { data: scratchDir(), agents: { demo: agent.url }, relayUrl, tokens: 'off', tick: 40 } as const;
+      const usual = { data: scratchDir(), agents: { demo: agent.url }, relayUrl, tokens: 'off', tick: 96 } as const;
       const options = { ...usual, ...changes };
       const gateway = await startGateway(options);
       const address = gateway.address('demo');
@@ -45,7 +45,7 @@ export async function startHubStack(each: Partial<GatewayOptions>[] = [{}], hubC
     gateways: gateways.map(({ entry }) => entry),
     tick: 40,
     // Long, so that a loaded machine's answers are in time.
-    hold: 200,
+    hold: 320,
     linkRate: 2,
     ...hubChanges,
   } satisfies HubOptions;

@@ -1,7 +1,7 @@
 /** Writes the references for commands and configuration from the declarations and the schemas. */
 import type { Command } from '../../cli/src/command.ts';
 
-export const CONFIGURED = ['gateway', 'relay', 'proxy'];
+export const CONFIGURED = ['gateway', 'relay', 'hub', 'proxy'];
 
 const GENERATED = '<!-- Generated. Change the source, then run: npx vitest run test/surface.test.ts -u -->';
 

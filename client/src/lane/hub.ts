@@ -5,8 +5,8 @@ import type { CellContent, LaneKeys } from './carrier.ts';
 
 /** While calls want every cell, requests for directories get one in this many. */
 const SHARE = { routine: 8, urgent: 2 };
-/** Cells that one request may lose. */
-const TRIES = 16;
+/** A request is given up once it has lost this many cells, over at least this long. */
+const PATIENCE = { cells: 16, ms: 10_000 };
 
 /** The keys of a gateway behind the lane's hub. */
 export interface GatewayKeys extends LaneKeys {
@@ -18,6 +18,7 @@ interface SliceRequest {
   readonly offset: number;
   /** Whether a caller is waiting for it. */
   urgent(): boolean;
+  readonly since: number;
   tries: number;
   resolve(reply: HubReply): void;
   reject(error: TacetError): void;
@@ -41,7 +42,7 @@ export class HubCells {
 
   /** Resolves with the hub's answer, which may be a refusal. */
   askSlice(gatewayKey: string, offset: number, urgent: () => boolean): Promise<HubReply> {
-    return new Promise((resolve, reject) => this.#queue({ gatewayKey, offset, urgent, tries: 0, resolve, reject }));
+    return new Promise((resolve, reject) => this.#queue({ gatewayKey, offset, urgent, since: this.#now(), tries: 0, resolve, reject }));
   }
 
   failWaiting(error: TacetError): void {
@@ -72,7 +73,7 @@ export class HubCells {
       },
       end: (fault) => {
         if (reply) request.resolve(reply);
-        else if (++request.tries < TRIES) this.#queue(request);
+        else if (++request.tries < PATIENCE.cells || this.#now() - request.since < PATIENCE.ms) this.#queue(request);
         else request.reject(fault ?? new TacetError('GATEWAY_UNREACHABLE', 'The hub does not answer in time.'));
       },
     };

@@ -14,7 +14,7 @@ const ROUNDING_MS = 4;
 
 /** What the hub's hold leaves once the gateway has had its own. Half is for the queue, and half for the round trip. */
 export function allowanceMs({ cell, holdMs }: HubShape, gateway: CellShape): number {
-  return (holdMs - fetchAheadMs(cell.tickMs) - ROUNDING_MS - gateway.tickMs / 2) / 2;
+  return (holdMs - fetchAheadMs(cell.tickMs, holdMs) - ROUNDING_MS - gateway.tickMs / 2) / 2;
 }
 
 /** Why a gateway with these cells cannot be served, if so. `rate` is the least of its link, and `tripMs` is measured. */
@@ -29,9 +29,10 @@ export function misfit(hub: HubShape, gateway: CellShape, rate: number, tripMs =
   const longestGapMs = (1.5 * hub.cell.tickMs) / rate;
   const shortMs = Math.max(longestGapMs, tripMs) - allowanceMs(hub, gateway);
   if (shortMs <= 0) return undefined;
+  // An eighth of any further hold goes to fetching ahead.
   return (
     `Its answers would come too late: it holds a reply for up to ${Math.ceil(gateway.tickMs / 2)} ms, a cell waits up to ` +
     `${Math.ceil(longestGapMs)} ms for its slot${tripMs ? `, and the round trip takes ${Math.ceil(tripMs)} ms` : ''}. ` +
-    `The hub needs a --hold of at least ${Math.ceil(hub.holdMs + 2 * shortMs)} ms, or the gateway a shorter --tick.`
+    `The hub needs a --hold of at least ${Math.ceil(hub.holdMs + (2 * shortMs * 8) / 7) + 1} ms, or the gateway a shorter --tick.`
   );
 }

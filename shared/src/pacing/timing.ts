@@ -38,9 +38,9 @@ export function replyDelay(tickMs: number, random: Random, holdMs?: number): num
   return holdMs === undefined ? (tickMs / 4) * (1 + random()) : holdMs + (tickMs / 16) * random();
 }
 
-/** How long before a held reply leaves the gateway fetches its bytes. */
-export function fetchAheadMs(tickMs: number): number {
-  return Math.min(12, Math.max(6, Math.floor(tickMs / 8)));
+/** How long before a held reply leaves the gateway, or with `holdMs` a hub, fetches its bytes. */
+export function fetchAheadMs(tickMs: number, holdMs = 0): number {
+  return Math.max(Math.floor(holdMs / 8), Math.min(12, Math.max(6, Math.floor(tickMs / 8))));
 }
 
 /** A mailbox with nothing moving. Just after bytes moved, more are likely. */

@@ -100,7 +100,7 @@ export class CellEngine {
       body: opened.respond(encodeCell('down', answer, cell.down - opened.responseOverhead)),
     });
     let ready = NO_BYTES;
-    askHeld({ frame, cell, until: releaseAt - fetchAheadMs(cell.tickMs) }, (answer) => {
+    askHeld({ frame, cell, until: releaseAt - fetchAheadMs(cell.tickMs, holdMs) }, (answer) => {
       ready = answer;
     });
     this.#wheel.hold(releaseAt, () => {
