@@ -1,9 +1,11 @@
 import { INBOX, openSession } from '@tacet/client';
+import { backgroundLanes } from '@tacet/client/background';
 import { startGateway } from '@tacet/gateway';
 import { checkHub, hubSchema, startHub } from '@tacet/gateway/hub';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { collect, eventually, say } from './support/a2a.ts';
+import { runTacet } from './support/cli.ts';
 import { startHubStack } from './support/hub.ts';
 import { scratchDir } from './support/scratch.ts';
 
@@ -24,7 +26,7 @@ test('calls and streams to several gateways share one lane to the hub', async ()
   const [a, b] = stack.gateways;
   const session = await open([a.address, b.address]);
   const [first, second] = await Promise.all([session.clientFor(a.address), session.clientFor(b.address)]);
-  const long = crypto.getRandomValues(Buffer.alloc(6000)).toString('base64');
+  const long = crypto.getRandomValues(Buffer.alloc(3000)).toString('base64');
   expect(texts(await first.sendMessage(say(long)))).toContain(long);
   expect(texts(await collect(second.sendMessageStream(say('streamed'))))).toContain('streamed');
   const [one, two] = await session.status();
@@ -67,7 +69,7 @@ test('the hub refuses a gateway that is not configured or does not fit, and the 
   const stranger = formatAddress({ relay: a.url, gatewayKey: 'A'.repeat(43), agent: 'demo' });
   const session = await open([stranger]);
   await expect(session.clientFor(stranger)).rejects.toMatchObject({ code: 'NOT_AT_HUB' });
-  await expect(session.clientFor(large.address)).rejects.toMatchObject({ code: 'HUB_MISFIT', message: /--cell-down/ });
+  await expect(session.clientFor(large.address)).rejects.toThrow(/do not fit .* --cell-down/);
   await session.clientFor(a.address);
 });
 
@@ -105,6 +107,18 @@ test('check fails for a gateway that is too slow for the hold, too large for the
   expect(await failure({ gateways: [a.entry], hold: 30 })).toMatch(/^failed .*--hold of at least/);
   expect(await failure({ gateways: [large.entry] })).toMatch(/^failed .*do not fit/);
   expect(await failure({ gateways: [`${a.url}#gateway=${b.gatewayKey}`] })).toMatch(/^failed .*signature/);
+});
+
+test("commands print the hub's address, and call two gateways through one background lane", async () => {
+  const [a, b] = stack.gateways;
+  const env = { XDG_RUNTIME_DIR: scratchDir(), TACET_DATA: scratchDir() };
+  const [printed, ...sent] = await Promise.all([
+    runTacet(['address', '--data', stack.hubOptions.data]),
+    ...[a, b].map(({ address }) => runTacet(['send', address, 'hello', '--via', stack.via], env)),
+  ]);
+  expect(printed.stdout).toBe(`${stack.via}\n`);
+  for (const each of sent) expect(each).toMatchObject({ code: 0, stdout: expect.stringContaining('hello') });
+  expect(await backgroundLanes(undefined, env)).toHaveLength(1);
 });
 
 test('a hub and a gateway never share a store', async () => {

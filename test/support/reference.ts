@@ -102,12 +102,12 @@ export function configurationReference(schemas: Record<string, object>) {
 
 # Configuration
 
-\`--config FILE\` takes YAML or JSON in UTF-8, for a [gateway](#tacet-gateway), a [relay](#tacet-relay) or a
+\`--config FILE\` takes YAML or JSON in UTF-8, for a [gateway](#tacet-gateway), a [relay](#tacet-relay), a [hub](#tacet-hub) or a
 [sidecar](#tacet-proxy). A gateway's file also serves the commands that act on its store, and a sidecar's serves \`send\`,
 \`card\`, \`agents\`, \`task\` and \`status\`. \`tacet check --config FILE\` validates one.
 
 - [Flags and variables](commands.md) win over the file. An unknown key, an empty value and an empty file are errors.
-- \`--agent\` and \`--gateway\` change the URL of the file's entry of that name, and leave its other keys in force.
+- \`--agent\` and \`--gateway\` change the URL of the file's entry of that name, and leave its other keys in force. A hub's \`--gateway\` adds to the file's list.
 - What could be read in two ways is refused with its line: \`$NAME\`, \`20.000\`, curly quotes. A file for a secret holds that alone.
 - Paths are relative to the working folder, not to the file. Neither \`~\` nor a variable is expanded.
 - YAML anchors and \`<<\` merges work. Tags such as \`!env\` do not.

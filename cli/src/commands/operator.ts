@@ -195,7 +195,7 @@ export const operatorCommands: readonly Command[] = [
       { spec: '--tick <ms>', help: "the time between a client's cells (default: 175)" },
       { spec: '--hold <ms>', help: "how long a reply waits for the gateway's answer (default: a tick and 35 ms)" },
       { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1152)' },
-      { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1856)' },
+      { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1216)' },
       { spec: '--link-rate <n>', help: 'cells per tick to each gateway when idle (default: 8)' },
       { spec: '--max-link-rate <n>', help: 'the most cells per tick to each gateway (default: 512)' },
       { spec: '--key-period <duration>', help: 'how long each key is in use (default: 6h)' },

@@ -92,7 +92,7 @@ export class CellEngine {
 
   /** From here on every outcome is one reply cell, which leaves at `releaseAt` with whatever is ready. */
   #answer(opened: OpenedRequest, cell: CellShape, releaseAt: number, reply: Reply): void {
-    const { stats, askHeld } = this.#options;
+    const { holdMs, stats, askHeld } = this.#options;
     // A repeat counts as cover, or a relay could multiply the work that a frame causes until it can be timed.
     const { frame, fault } = this.#repeats.isRepeat(opened.enc) ? { frame: NO_BYTES } : unpack(opened.plaintext);
     const seal = (answer: Uint8Array): Outer => ({
