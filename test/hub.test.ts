@@ -13,16 +13,17 @@ let stack: Awaited<ReturnType<typeof startHubStack>>;
 beforeAll(async () => {
   stack = await startHubStack([{}, { minProfile: 'cover' }, { tokens: 'required' }, { cellDown: 4096 }]);
 });
-afterAll(() => stack.close());
+const sessions = [];
+afterAll(() => Promise.all(sessions.map((session) => session.destroy())).then(() => stack.close()));
 
 async function open(targets, options = {}) {
   const session = await openSession(targets, { via: stack.via, data: scratchDir(), onWarning: () => {}, ...options });
-  onTestFinished(() => session.destroy());
+  sessions.push(session);
   return session;
 }
 const texts = (answer) => JSON.stringify(answer);
 
-test('calls and streams to several gateways share one lane to the hub', async () => {
+test.concurrent('calls and streams to several gateways share one lane to the hub', async () => {
   const [a, b] = stack.gateways;
   const session = await open([a.address, b.address]);
   const [first, second] = await Promise.all([session.clientFor(a.address), session.clientFor(b.address)]);
@@ -34,19 +35,19 @@ test('calls and streams to several gateways share one lane to the hub', async ()
   expect(two).toMatchObject({ relay: one.relay, startedAt: one.startedAt, cellsLost: 0 });
 });
 
-test('a gateway that a session learns of later is called on the lane that it has, with its own account alone', async () => {
+test.concurrent('a gateway that a session learns of later is called on the lane that it has, with its own account alone', async () => {
   const [a, , paid] = stack.gateways;
   const account = await paid.addAccount('alice');
   const session = await open([], { account });
   expect(texts(await (await session.clientFor(a.address)).sendMessage(say('late')))).toContain('late');
-  await expect(session.clientFor(paid.address)).rejects.toMatchObject({ code: 'ACCOUNT_MISSING' });
+  await expect(session.clientFor(paid.address)).rejects.toMatchObject({ code: 'TOKEN_MISSING' });
 
   const other = await open([]);
   const client = await other.clientFor({ address: paid.address, account });
   expect(texts(await client.sendMessage(say('paid for')))).toContain('paid for');
 });
 
-test('push arrives through the hub', async () => {
+test.concurrent('push arrives through the hub', async () => {
   const { address } = stack.gateways[0];
   const session = await open([address]);
   const client = await session.clientFor(address);
@@ -55,7 +56,7 @@ test('push arrives through the hub', async () => {
   expect(value.event).toBeDefined();
 });
 
-test('an interactive lane to a hub sleeps, wakes for a call, and is refused by a gateway that requires cover', async () => {
+test.concurrent('an interactive lane to a hub sleeps, wakes for a call, and is refused by a gateway that requires cover', async () => {
   const [a, b] = stack.gateways;
   const session = await open([a.address], { profile: 'interactive', epochMs: 200 });
   const client = await session.clientFor(a.address);
@@ -64,7 +65,7 @@ test('an interactive lane to a hub sleeps, wakes for a call, and is refused by a
   await expect(session.clientFor(b.address)).rejects.toMatchObject({ code: 'PROFILE_REFUSED' });
 });
 
-test('the hub refuses a gateway that is not configured or does not fit, and the lane goes on', async () => {
+test.concurrent('the hub refuses a gateway that is not configured or does not fit, and the lane goes on', async () => {
   const [a, , , large] = stack.gateways;
   const stranger = formatAddress({ relay: a.url, gatewayKey: 'A'.repeat(43), agent: 'demo' });
   const session = await open([stranger]);

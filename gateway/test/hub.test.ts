@@ -8,8 +8,8 @@ import { DEFAULT_HUB_CELL, decodeHubReply, encodeHubRequest } from '@tacet/share
 import { ClientKey, encodeKeyConfig, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { VirtualClock } from '../../loadtest/src/testbed/simulate/clock.ts';
 import { seededRandom } from '../../loadtest/src/testbed/random.ts';
+import { VirtualClock } from '../../loadtest/src/testbed/simulate/clock.ts';
 import { LinkSchedule } from '../src/hub/schedule.ts';
 
 const { tickMs } = DEFAULT_CELL;

@@ -171,7 +171,7 @@ export const clientCommands: readonly Command[] = [
   {
     name: 'status',
     args: '[address]',
-    summary: "show your tokens, your background lanes, a gateway or a sidecar",
+    summary: 'show your tokens, your background lanes, a gateway or a sidecar',
     example: 'tacet status --sidecar http://127.0.0.1:8080',
     flags: [
       { spec: '--sidecar <url|socket>', help: 'ask a running sidecar' },

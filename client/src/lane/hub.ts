@@ -42,7 +42,9 @@ export class HubCells {
 
   /** Resolves with the hub's answer, which may be a refusal. */
   askSlice(gatewayKey: string, offset: number, urgent: () => boolean): Promise<HubReply> {
-    return new Promise((resolve, reject) => this.#queue({ gatewayKey, offset, urgent, since: this.#now(), tries: 0, resolve, reject }));
+    return new Promise((resolve, reject) =>
+      this.#queue({ gatewayKey, offset, urgent, since: this.#now(), tries: 0, resolve, reject }),
+    );
   }
 
   failWaiting(error: TacetError): void {
