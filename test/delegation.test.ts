@@ -2,13 +2,13 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { EXTENSION_URI } from '@tacet/ca2a';
-import { Key, recordIn } from '@tacet/ca2a/extension';
+import { decodeHandle, Key, recordIn } from '@tacet/ca2a/extension';
 import { startSidecar } from '@tacet/client';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { proveHolder } from '../ca2a/src/proof.ts';
 import { ChannelKey } from '../ca2a/src/sealing.ts';
 import { startGuardedAgent } from '../ca2a/test/support/guarded-agent.ts';
-import { alice, callee, chain, root, saved } from '../ca2a/test/support/parties.ts';
+import { alice, bob, callee, chain, root, saved } from '../ca2a/test/support/parties.ts';
 import { runDelegationDemo } from '../cli/src/demo/delegation.ts';
 import { runTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -18,8 +18,8 @@ const policy = { trustedRoots: [root.publicKey], allow: ['read', 'write'] };
 const authority = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read' };
 
 /** A sidecar until the test ends, and a plain A2A caller of it. */
-async function sidecarFor(address: string, delegation?: object) {
-  const sidecar = await startSidecar({ address, data: scratchDir(), ...INTERACTIVE, delegation });
+async function sidecarFor(address: string, delegation?: object, more?: object) {
+  const sidecar = await startSidecar({ address, data: scratchDir(), ...INTERACTIVE, delegation, ...more });
   onTestFinished(() => sidecar.destroy());
   const post = (method: string, text: string, { headers = {}, message = {}, configuration }: any = {}) =>
     fetch(sidecar.url, {
@@ -66,6 +66,22 @@ describe('a verifier in the gateway', () => {
     expect(headers).toMatchObject({ 'tacet-capability': 'read', 'tacet-delegation': expect.stringMatching(/^v1\./) });
     expect(JSON.stringify(body)).not.toContain(Key.chain);
     expect(JSON.stringify(body)).not.toContain('urn:tacet:ca2a');
+  });
+
+  it('a header narrows what one call delegates, never widens it, and stays in the client', async () => {
+    const delegating = { ...authority, delegate: ['read', 'write'], delegateTo: bob.publicKey };
+    const { send } = await sidecarFor(stack.address, delegating, { forwardHeaders: ['tacet-delegate'] });
+    const granted = async (value?: string) => {
+      const text = randomUUID();
+      const { error } = await send(text, { headers: value === undefined ? {} : { 'tacet-delegate': value } });
+      if (error) return [error.data[0].reason, heard(text).length];
+      const [{ headers }] = heard(text) as any;
+      expect(headers).not.toHaveProperty('tacet-delegate');
+      return decodeHandle(headers['tacet-delegation']).grant?.scope;
+    };
+    const asked = ['%77rite', undefined, 'none', '', 'read, admin'];
+    const expected = [['write'], ['read', 'write'], undefined, undefined, ['NOT_DELEGATED', 0]];
+    expect(await Promise.all(asked.map(granted))).toEqual(expected);
   });
 
   it('guards streams, and returns the record with the first event', async () => {

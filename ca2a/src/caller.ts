@@ -20,7 +20,7 @@ import {
   publicKeySchema,
   type SigningKey,
 } from './credentials/index.ts';
-import { nowSeconds, parseAs } from './encoding.ts';
+import { nowSeconds, parseAs, quote } from './encoding.ts';
 import { audienceOf, decodeHandle, EXTENSION_URI, Key, OwnKey, withMessageMetadata } from './extension.ts';
 import { bindRecordId, holderChannelKey, looksLikeChallenge, proveHolder, type SendMethod } from './proof.ts';
 import { grantId, recordHash, type SignedRecord } from './records/index.ts';
@@ -67,6 +67,8 @@ export interface DelegatedSend {
   /** In ProtoJSON, and final: any later change breaks the proof. */
   readonly params: JsonObject;
   readonly capability?: string;
+  /** Hands on only these of the caller's `delegate` capabilities. Any other is refused. */
+  readonly delegate?: readonly string[];
   /** The handle of the call that this one is made for. */
   readonly handle?: string;
   /** The address or URL of the agent that is being called. It cannot then pass the send on to another. */
@@ -113,12 +115,13 @@ export class Caller {
     const { chain, records } = this.#authority(send.handle);
     const leaf = leafOf(chain);
     const capability = send.capability ?? this.#options.capability ?? onlyCapability(leaf);
+    const delegate = narrowed(this.#options.delegate ?? [], send.delegate);
     const original = normaliseParams(method, send.params);
     const message = original.message as JsonObject;
 
     const callee = await meetCallee(getOffer, this.#calleePolicy);
     const callerOffer = await this.#attester?.offer(holderChannelKey(leaf), callee.challenge);
-    const grant = this.#grant(leaf, callee);
+    const grant = this.#grant(leaf, callee, delegate);
     const extensions = [...new Set([...((message.extensions ?? []) as string[]), EXTENSION_URI])];
     const params = withMessageMetadata(
       { ...original, message: { ...message, extensions, ...(seal && { parts: [PLACEHOLDER] }) } },
@@ -163,8 +166,8 @@ export class Caller {
     throw new TacetError('NOT_DELEGATED', message);
   }
 
-  #grant(leaf: Credential, { tacet }: Callee): Credential | undefined {
-    const { key, delegate = [], delegateTo, delegateForSeconds = DEFAULT_GRANT_SECONDS } = this.#options;
+  #grant(leaf: Credential, { tacet }: Callee, delegate: readonly string[]): Credential | undefined {
+    const { key, delegateTo, delegateForSeconds = DEFAULT_GRANT_SECONDS } = this.#options;
     const scope = delegate.filter((capability) => leaf.scope.includes(capability));
     if (scope.length === 0) return undefined;
     const subject = delegateTo ?? tacet?.agent_key;
@@ -174,6 +177,12 @@ export class Caller {
     const notAfter = nowSeconds() + delegateForSeconds;
     return issueCredential(key, { parent: leaf, id: grantId(tacet.signer), subject, scope, notAfter });
   }
+}
+
+function narrowed(allowed: readonly string[], asked: readonly string[] = allowed): readonly string[] {
+  const wider = asked.find((capability) => !allowed.includes(capability));
+  if (wider === undefined) return asked;
+  throw new TacetError('NOT_DELEGATED', `A call cannot delegate ${quote(wider)}, which --delegate does not list.`);
 }
 
 function onlyCapability({ scope: [only, ...others] }: Credential): string {

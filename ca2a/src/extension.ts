@@ -14,6 +14,8 @@ export const CHANNEL_PATH = '/.well-known/ca2a/channel';
 /** Toward the agent, and from the agent to its sidecar. A capability is percent-encoded. */
 export const CAPABILITY_HEADER = 'tacet-capability';
 export const HANDLE_HEADER = 'tacet-delegation';
+/** From a caller to its own client, and no further: the part of `delegate` that one call hands on. */
+export const DELEGATE_HEADER = 'tacet-delegate';
 
 export const Key = {
   chain: `${EXTENSION_URI}/delegation_chain`,

@@ -2,7 +2,7 @@ import { readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { issueCredential } from '@tacet/ca2a';
 import { describe, expect, it, vi } from 'vitest';
-import { bob, callee, root, saved } from '../../ca2a/test/support/parties.ts';
+import { alice, bob, callee, root, saved } from '../../ca2a/test/support/parties.ts';
 import { runTacet } from '../../test/support/cli.ts';
 import { describeWith, readVector, vectorPath } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
@@ -143,6 +143,21 @@ describe('the ca2a commands', () => {
     expect(all).toMatchObject({ leaf_scope: ['admin', 'read', 'write'], workflows: 1, denied: 1, unproven: 1 });
     expect(all).not.toHaveProperty('outcome');
     expect(Object.keys(await summary(b.kept.slice(1))).join()).not.toMatch(/leaf_scope|cross_checked/);
+  });
+
+  it('verify-dag gives an agent one name, as caller and as callee', async () => {
+    const [b, c] = [await callee({ agentKey: bob.publicKey }), await callee()];
+    await c.call({ key: bob }, { handle: (await b.call({ delegate: ['read'] })).handle });
+    const [signerB, signerC, dag] = [b.verifier.signer, c.verifier.signer, saved(await c.exported())];
+    const tree = async (names: string, ...flags: string[]) =>
+      (await tacet('verify-dag', '--dag', dag, '--names', saved(names), ...flags)).stdout;
+    const named = /^allowed {2}A → Bö .*\n└─ allowed {2}Bö → C /;
+    const others = `\uFEFFA: ${alice.publicKey.toUpperCase()}\r\nC: ${signerC}\r\n`;
+    expect(await tree(`${others}Bö: [${bob.publicKey}, ${signerB}]`)).toMatch(named);
+    const pinned = ['--trusted-signer', `${signerB}=${bob.publicKey}`, '--trusted-signer', signerC];
+    expect(await tree(`${others}Bö: ${bob.publicKey}`, ...pinned)).toMatch(named);
+    await expect(tree(`${others}B: ${signerC}`)).rejects.toThrow('"C" and "B" have the same key');
+    await expect(tree(`${signerB}: B`)).rejects.toThrow('64 hex digits');
   });
 
   it('records export refuses a folder in which no gateway has run', async () => {

@@ -84,6 +84,7 @@ export const ca2aCommands: readonly Command[] = [
       },
       { spec: '--require-signed', help: 'refuse unsigned records (implied by --trusted-signer)' },
       { spec: '--tree', help: 'draw the calls for a person, in place of JSON' },
+      { spec: '--names <file>', help: "draw them with agents' names, from YAML or JSON with NAME: [KEY, KEY]" },
       { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },
     ],
     load: async () => (await import('../run/verify.ts')).verifyDagFiles,

@@ -24,6 +24,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { ExitCode, printable } from '../output.ts';
+import { readNames } from './names.ts';
 
 const rulesShape = {
   maxDepth: integer(Number.MIN_SAFE_INTEGER).optional(),
@@ -122,6 +123,7 @@ const dagSchema = z.strictObject({
   chain: z.array(z.string()).optional(),
   trustedSigner: z.array(z.string()).optional(),
   tree: flag.optional(),
+  names: z.string().optional(),
 });
 
 const UNTRUSTED = 'The records agree with each other, but anyone could have written them. Give --trusted-signer.';
@@ -133,6 +135,7 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     requireSigned: flags.requireSigned,
     trustedSigners: flags.trustedSigner?.map(parseSigner),
   };
+  const names = flags.names === undefined ? undefined : readNames(flags.names, rules.trustedSigners);
   return reportingFaults(() => {
     const documents = flags.dag.map((file) => readJsonFile(file, 'PROVENANCE_LINK_BROKEN'));
     const report = auditRecords(documents, { ...rules, chains: readChains(flags.chain, documents, rules) });
@@ -141,8 +144,8 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     const trusted = rules.trustedSigners !== undefined;
     // The verdict on the reference's own files, which have no signatures, is the reference's.
     const passed = trusted || format === 'reference';
-    if (flags.tree)
-      console.log(`${formatTree(roots)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
+    if (flags.tree || names)
+      console.log(`${formatTree(roots, names)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
     else if (passed) {
       printVerified(summarise(report), notChecked, flags.json || format !== 'reference');
     } else {

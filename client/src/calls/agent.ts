@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { CHANNEL_PATH } from '@tacet/ca2a/extension';
+import { CHANNEL_PATH, DELEGATE_HEADER } from '@tacet/ca2a/extension';
 import {
   a2aError,
   CLAIM_HEADER,
@@ -150,7 +150,8 @@ export class PrivateAgent {
 
   /** Those of the caller's headers that may reach the agent. */
   allowed({ headers = [] }: CallOptions): [string, string][] {
-    const allowed = pickHeaders(headers, [...REQUEST_HEADERS, ...(this.#policy.forwardHeaders ?? [])]);
+    const forwarded = (this.#policy.forwardHeaders ?? []).filter((name) => name !== DELEGATE_HEADER);
+    const allowed = pickHeaders(headers, [...REQUEST_HEADERS, ...forwarded]);
     for (const [name] of allowed.filter(([each]) => each !== 'a2a-extensions')) {
       this.#warn(`The ${name} header names you to the agent and its gateway, and joins all calls that carry it.`);
     }

@@ -2,7 +2,14 @@
 import { attestationPolicySchema, attesterSchema } from '@tacet/ca2a/attestation';
 import { Caller } from '@tacet/ca2a/caller';
 import { readChain, SigningKey } from '@tacet/ca2a/credentials';
-import { audienceAt, CAPABILITY_HEADER, EXTENSION_URI, HANDLE_HEADER, isDelegated } from '@tacet/ca2a/extension';
+import {
+  audienceAt,
+  CAPABILITY_HEADER,
+  DELEGATE_HEADER,
+  EXTENSION_URI,
+  HANDLE_HEADER,
+  isDelegated,
+} from '@tacet/ca2a/extension';
 import { parseSettings } from '@tacet/runtime/settings';
 import { isSend, type JsonObject } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
@@ -49,7 +56,10 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
       const extensions = new Set([...asked.map((uri) => uri.trim()).filter(Boolean), EXTENSION_URI]);
       const [capability, audience] = [capabilityIn(headers), audienceAt(gatewayKey, agent)];
       return {
-        params: await caller.prepare({ method, params, handle, capability, audience }, getOffer),
+        params: await caller.prepare(
+          { method, params, handle, capability, delegate: delegateIn(headers), audience },
+          getOffer,
+        ),
         headers: [['a2a-extensions', [...extensions].join(',')]],
       };
     },
@@ -58,7 +68,7 @@ export async function openDelegation(options: DelegationOptions = {}): Promise<D
 
 /** For a client without a key: a call that was meant to be delegated must not leave as a plain one. */
 export function refuseStrayHandle(headers: Fields): void {
-  if (valuesOf(headers, HANDLE_HEADER, CAPABILITY_HEADER).length === 0) return;
+  if (valuesOf(headers, HANDLE_HEADER, CAPABILITY_HEADER, DELEGATE_HEADER).length === 0) return;
   throw new TacetError('NOT_DELEGATED', 'The request asks for delegation, but this client has no key. Give it --key.');
 }
 
@@ -68,10 +78,22 @@ function valuesOf(headers: Fields, ...names: string[]): string[] {
 
 function capabilityIn(headers: Fields): string | undefined {
   const [value] = valuesOf(headers, CAPABILITY_HEADER);
+  return value && decoded(value, CAPABILITY_HEADER);
+}
+
+/** Many HTTP clients drop a header that is empty, which would delegate everything. Hence the word `none`. */
+function delegateIn(headers: Fields): string[] | undefined {
+  const values = valuesOf(headers, DELEGATE_HEADER);
+  if (values.length === 0) return undefined;
+  const items = values.flatMap((value) => value.split(',')).map((item) => item.trim());
+  return items.filter((item) => item !== '' && item !== 'none').map((item) => decoded(item, DELEGATE_HEADER));
+}
+
+function decoded(value: string, header: string): string {
   try {
-    return value && decodeURIComponent(value);
+    return decodeURIComponent(value);
   } catch {
-    throw new TacetError('TRANSPORT_ERROR', `The ${CAPABILITY_HEADER} header must be percent-encoded UTF-8.`);
+    throw new TacetError('TRANSPORT_ERROR', `The ${header} header must be percent-encoded UTF-8.`);
   }
 }
 
