@@ -13,7 +13,7 @@ import { CELLS_PROTOCOL, Limits } from '@tacet/shared/http';
 import { decodeTrunkCell, RELAY_STATUS, TRUNK_CELL_HEADER, TRUNK_DRAIN } from '@tacet/shared/trunk';
 import type { Arrival } from './clients.ts';
 import type { Front } from './forward.ts';
-import type { Tenant, Tenants } from './tenants.ts';
+import type { HostedGateway, HostedGateways } from './hosted.ts';
 import { refuseUpgrade } from './tunnel.ts';
 
 /** A client that leaves this much unread, beyond what the kernel holds for it, loses its socket. */
@@ -25,13 +25,13 @@ const HANDSHAKE = { key: /^[A-Za-z0-9+/]{22}==$/, suffix: '258EAFA5-E914-47DA-95
 
 /** The WebSockets on which clients send cells. Each cell is admitted, counted and passed on as a POST of it would be. */
 export class CellSockets {
-  readonly #tenants: Tenants;
+  readonly #gateways: HostedGateways;
   readonly #front: Front;
   readonly #open = new Set<CellSocket>();
   #draining = false;
 
-  constructor(tenants: Tenants, front: Front) {
-    this.#tenants = tenants;
+  constructor(gateways: HostedGateways, front: Front) {
+    this.#gateways = gateways;
     this.#front = front;
   }
 
@@ -39,11 +39,11 @@ export class CellSockets {
     return this.#open.size;
   }
 
-  accept(request: IncomingMessage, head: Buffer, tenant: Tenant): void {
+  accept(request: IncomingMessage, head: Buffer, hosted: HostedGateway): void {
     const { socket, headers } = request;
     const fault = this.#refusal(request);
     if (fault) {
-      tenant.noteFault(fault);
+      hosted.noteFault(fault);
       refuseUpgrade(socket, fault);
       return;
     }
@@ -53,7 +53,7 @@ export class CellSockets {
       'HTTP/1.1 101 Switching Protocols\r\nupgrade: websocket\r\nconnection: upgrade\r\n' +
         `sec-websocket-accept: ${accept}\r\nsec-websocket-protocol: ${CELLS_PROTOCOL}\r\n\r\n`,
     );
-    this.#serve({ socket, headers: { 'x-forwarded-for': headers['x-forwarded-for'] } }, head, tenant);
+    this.#serve({ socket, headers: { 'x-forwarded-for': headers['x-forwarded-for'] } }, head, hosted);
   }
 
   /** A client's cells are its sign of life, so nothing is pinged. This also ends one that never finishes a message. */
@@ -78,7 +78,7 @@ export class CellSockets {
     return this.#front.clients.admitForwardedConnection(request) ? undefined : Faults.clientConnections;
   }
 
-  #serve(from: Arrival, head: Buffer, { usage, plan: { path } }: Tenant): void {
+  #serve(from: Arrival, head: Buffer, { usage, plan: { path } }: HostedGateway): void {
     const { socket } = from;
     const client = new CellSocket(socket);
     const reader = new FrameReader((type, payload) => {
@@ -107,18 +107,18 @@ export class CellSockets {
     client.heardAt = performance.now();
     const { id, bytes } = decodeTrunkCell(message);
     // Looked up for each cell, so that a reload applies at once and costs no client its socket.
-    const tenant = this.#tenants.find(path);
-    if (!tenant) {
-      this.#tenants.usage('').countFault(Faults.notFound);
+    const hosted = this.#gateways.find(path);
+    if (!hosted) {
+      this.#gateways.usage('').countFault(Faults.notFound);
       client.refuse(id, Faults.notFound);
       return;
     }
-    const fault = this.#front.clients.admitRequest(from) ? tenant.refusal(false, bytes.length) : Faults.clientRate;
-    if (!fault && tenant.admitCell()) {
-      tenant.sendCell(bytes, new SocketAnswer(client, id, tenant));
+    const fault = this.#front.clients.admitRequest(from) ? hosted.refusal(false, bytes.length) : Faults.clientRate;
+    if (!fault && hosted.admitCell()) {
+      hosted.sendCell(bytes, new SocketAnswer(client, id, hosted));
       return;
     }
-    tenant.noteFault(fault ?? Faults.overloaded);
+    hosted.noteFault(fault ?? Faults.overloaded);
     client.refuse(id, fault ?? Faults.overloaded);
   }
 }
@@ -146,15 +146,15 @@ class CellSocket {
 class SocketAnswer implements ClientAnswer {
   readonly #client: CellSocket;
   readonly #id: number;
-  readonly #tenant: Tenant;
+  readonly #hosted: HostedGateway;
   #status = 0;
   #parts: Uint8Array[] | undefined;
   #length = 0;
 
-  constructor(client: CellSocket, id: number, tenant: Tenant) {
+  constructor(client: CellSocket, id: number, hosted: HostedGateway) {
     this.#client = client;
     this.#id = id;
-    this.#tenant = tenant;
+    this.#hosted = hosted;
     client.waiting++;
   }
 
@@ -163,8 +163,8 @@ class SocketAnswer implements ClientAnswer {
       this.fail(Faults.answerTooLarge);
       return;
     }
-    this.#tenant.noteStatus(status);
-    this.#tenant.usage.bytesDown += body.length;
+    this.#hosted.noteStatus(status);
+    this.#hosted.usage.bytesDown += body.length;
     this.#client.write(replyFrame(this.#id, status, body));
     this.#finish();
   }
@@ -186,13 +186,13 @@ class SocketAnswer implements ClientAnswer {
   }
 
   fail(fault: RelayFault): void {
-    this.#tenant.noteFault(fault);
+    this.#hosted.noteFault(fault);
     this.#client.refuse(this.#id, fault);
     this.#finish();
   }
 
   #finish(): void {
     this.#client.waiting--;
-    this.#tenant.usage.cellsInFlight--;
+    this.#hosted.usage.cellsInFlight--;
   }
 }

@@ -88,4 +88,4 @@ export const relaySchema = z.strictObject({
 
 export type RelayOptions = z.input<typeof relaySchema>;
 export type RelayConfig = z.output<typeof relaySchema>;
-export type TenantConfig = z.output<typeof gatewayObject>;
+export type HostedConfig = z.output<typeof gatewayObject>;

@@ -7,7 +7,7 @@ import type { Logger } from '@tacet/runtime/log';
 import { RelayRule } from '@tacet/shared/consistency';
 import { MediaType } from '@tacet/shared/http';
 import type { Pool } from 'undici';
-import type { TenantPlan } from './plan.ts';
+import type { HostedPlan } from './plan.ts';
 
 /** How long past its time a copy is served while the gateway is down. */
 const STALE_MS = 5 * 60_000;
@@ -60,7 +60,7 @@ export class SharedCopy {
 }
 
 interface Source {
-  readonly plan: TenantPlan;
+  readonly plan: HostedPlan;
   readonly pool: Pool;
   readonly directory: ServedDirectory;
   readonly copies: Readonly<Record<DocumentType, SharedCopy>>;
@@ -76,7 +76,7 @@ export class Documents {
   }
 
   /** Clients keep their keys through a reload, so what was served at a path is remembered while the path stays. */
-  configure(gateways: readonly TenantPlan[]): void {
+  configure(gateways: readonly HostedPlan[]): void {
     const earlier = new Map(this.#sources);
     for (const [path, { plan, pool }] of this.#sources) {
       if (gateways.some((wanted) => isDeepStrictEqual(wanted, plan))) continue;
@@ -104,7 +104,7 @@ export class Documents {
   }
 }
 
-function openSource(plan: TenantPlan, directory: ServedDirectory): Source {
+function openSource(plan: HostedPlan, directory: ServedDirectory): Source {
   const pool = documentPool(plan);
   const copyOf = (type: DocumentType): SharedCopy =>
     new SharedCopy(async () => {

@@ -4,10 +4,10 @@ import { Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
 import type { Clients } from './clients.ts';
 import type { Deadlines } from './counters.ts';
+import type { HostedGateway } from './hosted.ts';
 import { HttpAnswer, refuse } from './respond.ts';
-import type { Tenant } from './tenants.ts';
 
-/** The limits on clients, which all tenants share. */
+/** The limits on clients, which all gateways share. */
 export interface Front {
   readonly clients: Clients;
   /** Bodies that are still arriving and must be whole within `readTimeoutMs`. */
@@ -16,7 +16,7 @@ export interface Front {
 }
 
 /** Passes a POST to its gateway. This is the cell path: no framework, no promise and no timer. */
-export function forward(request: IncomingMessage, response: ServerResponse, tenant: Tenant, front: Front): void {
+export function forward(request: IncomingMessage, response: ServerResponse, hosted: HostedGateway, front: Front): void {
   const { 'content-type': contentType, 'content-length': declared } = request.headers;
   const type = contentType === MediaType.request ? contentType : mediaTypeOf(contentType);
   const chunked = type === MediaType.chunkedRequest;
@@ -25,19 +25,19 @@ export function forward(request: IncomingMessage, response: ServerResponse, tena
   let fault: RelayFault | undefined;
   if (!front.clients.admitRequest(request)) fault = Faults.clientRate;
   else if (!chunked && type !== MediaType.request) fault = Faults.mediaType;
-  else fault = tenant.refusal(chunked, length);
+  else fault = hosted.refusal(chunked, length);
 
-  if (fault) turnAway(request, response, tenant, front, fault);
+  if (fault) turnAway(request, response, hosted, front, fault);
   else if (!chunked && length !== undefined && length <= Limits.cellBytes) {
-    forwardCell(request, response, tenant, front, length);
-  } else forwardStream(request, response, tenant, front, { chunked, length });
+    forwardCell(request, response, hosted, front, length);
+  } else forwardStream(request, response, hosted, front, { chunked, length });
 }
 
 /** A cell is read whole first, so that a slow sender holds no place at the gateway and shows it no timing. */
 function forwardCell(
   request: IncomingMessage,
   response: ServerResponse,
-  tenant: Tenant,
+  hosted: HostedGateway,
   front: Front,
   length: number,
 ): void {
@@ -45,7 +45,7 @@ function forwardCell(
   let received = 0;
   const expire = (): void => {
     request.off('data', receive);
-    tenant.noteFault(Faults.slowSender);
+    hosted.noteFault(Faults.slowSender);
     response.shouldKeepAlive = false;
     refuse(response, Faults.slowSender);
   };
@@ -58,9 +58,9 @@ function forwardCell(
     received += chunk.length;
     if (received !== length) return;
     front.arriving.delete(expire);
-    if (tenant.admitCell()) {
-      tenant.sendCell(cell, new HttpAnswer(response, tenant, () => tenant.usage.cellsInFlight--));
-    } else turnAway(request, response, tenant, front, Faults.overloaded);
+    if (hosted.admitCell()) {
+      hosted.sendCell(cell, new HttpAnswer(response, hosted, () => hosted.usage.cellsInFlight--));
+    } else turnAway(request, response, hosted, front, Faults.overloaded);
   };
   front.arriving.add(expire);
   request.on('data', receive);
@@ -69,36 +69,36 @@ function forwardCell(
 function forwardStream(
   request: IncomingMessage,
   response: ServerResponse,
-  tenant: Tenant,
+  hosted: HostedGateway,
   front: Front,
   head: { chunked: boolean; length: number | undefined },
 ): void {
-  const release = admitStream(request, tenant, front);
+  const release = admitStream(request, hosted, front);
   if (typeof release !== 'function') {
-    turnAway(request, response, tenant, front, release);
+    turnAway(request, response, hosted, front, release);
     return;
   }
-  const body = new UploadBody(request, tenant, front.readTimeoutMs, (fault) => exchange.abort(fault));
-  const answer = new HttpAnswer(response, tenant, () => {
+  const body = new UploadBody(request, hosted, front.readTimeoutMs, (fault) => exchange.abort(fault));
+  const answer = new HttpAnswer(response, hosted, () => {
     release();
     body.destroy();
     discardRest(request, front);
   });
-  const exchange = tenant.sendStream('stream', { ...head, body }, answer);
+  const exchange = hosted.sendStream('stream', { ...head, body }, answer);
   request.on('data', (chunk: Buffer) => body.add(chunk));
   // An HTTP/2 request ends even when its stream was reset.
   request.on('end', () => (request.aborted ? exchange.abort(Faults.clientLeft) : body.finish()));
   response.on('close', () => exchange.abort(Faults.clientLeft));
 }
 
-/** Takes a stream's place with its tenant and its address. Returns the way to give both back, or the refusal. */
-export function admitStream(request: IncomingMessage, tenant: Tenant, front: Front): (() => void) | RelayFault {
-  if (!tenant.hasRoomForStream) return Faults.gatewayStreams;
+/** Takes a stream's place with its gateway and its address. Returns the way to give both back, or the refusal. */
+export function admitStream(request: IncomingMessage, hosted: HostedGateway, front: Front): (() => void) | RelayFault {
+  if (!hosted.hasRoomForStream) return Faults.gatewayStreams;
   const release = front.clients.admitStream(request);
   if (!release) return Faults.clientStreams;
-  tenant.usage.streams++;
+  hosted.usage.streams++;
   return () => {
-    tenant.usage.streams--;
+    hosted.usage.streams--;
     release();
   };
 }
@@ -106,11 +106,11 @@ export function admitStream(request: IncomingMessage, tenant: Tenant, front: Fro
 function turnAway(
   request: IncomingMessage,
   response: ServerResponse,
-  tenant: Tenant,
+  hosted: HostedGateway,
   front: Front,
   fault: RelayFault,
 ): void {
-  tenant.noteFault(fault);
+  hosted.noteFault(fault);
   refuse(response, fault);
   discardRest(request, front);
 }
@@ -136,16 +136,16 @@ interface Sender {
  */
 export class UploadBody extends Readable {
   readonly #sender: Sender;
-  readonly #tenant: Tenant;
+  readonly #hosted: HostedGateway;
   readonly #refuse: (fault: RelayFault) => void;
   readonly #silence: NodeJS.Timeout;
   #bytes = 0;
   #senderPaused = false;
 
-  constructor(sender: Sender, tenant: Tenant, readTimeoutMs: number, refuse: (fault: RelayFault) => void) {
+  constructor(sender: Sender, hosted: HostedGateway, readTimeoutMs: number, refuse: (fault: RelayFault) => void) {
     super({ highWaterMark: 64 * 1024 });
     this.#sender = sender;
-    this.#tenant = tenant;
+    this.#hosted = hosted;
     this.#refuse = refuse;
     this.#silence = setTimeout(() => this.#senderPaused || refuse(Faults.slowSender), readTimeoutMs);
     // undici destroys the body with the exchange's error, which it also reports to the handler.
@@ -155,11 +155,11 @@ export class UploadBody extends Readable {
   add(bytes: Uint8Array): void {
     if (this.destroyed) return;
     this.#bytes += bytes.length;
-    if (this.#bytes > this.#tenant.plan.maxBodyBytes) {
+    if (this.#bytes > this.#hosted.plan.maxBodyBytes) {
       this.#refuse(Faults.tooLarge);
       return;
     }
-    this.#tenant.usage.bytesUp += bytes.length;
+    this.#hosted.usage.bytesUp += bytes.length;
     this.#silence.refresh();
     if (this.push(bytes)) return;
     this.#senderPaused = true;

@@ -2,9 +2,9 @@ import { readUpstream, type Upstream } from '@tacet/runtime/forwarding/upstream'
 import { loadTls } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
-import { GATEWAY_DEFAULTS, type RelayConfig, type TenantConfig } from './config.ts';
+import { GATEWAY_DEFAULTS, type HostedConfig, type RelayConfig } from './config.ts';
 
-export interface TenantPlan extends Upstream {
+export interface HostedPlan extends Upstream {
   /** For logs and metrics. */
   readonly name: string;
   /** Where clients find it on the relay. */
@@ -37,7 +37,7 @@ export interface RelayPlan {
   readonly readTimeoutMs: number;
   readonly drainTimeoutMs: number;
   readonly clients: ClientPlan;
-  readonly gateways: readonly TenantPlan[];
+  readonly gateways: readonly HostedPlan[];
 }
 
 /** No configured name can start with an underscore. */
@@ -68,7 +68,7 @@ export function makePlan(config: RelayConfig): RelayPlan {
   };
 }
 
-function planGateway(name: string, own: TenantConfig, config: RelayConfig): TenantPlan {
+function planGateway(name: string, own: HostedConfig, config: RelayConfig): HostedPlan {
   const where = name === UNNAMED ? 'gateway' : `gateways.${name}`;
   const setting = <K extends keyof typeof GATEWAY_DEFAULTS>(key: K): (typeof GATEWAY_DEFAULTS)[K] =>
     (own[key] ?? config[key] ?? GATEWAY_DEFAULTS[key]) as (typeof GATEWAY_DEFAULTS)[K];

@@ -7,7 +7,7 @@ import {
   type RelayFault,
 } from '@tacet/runtime/forwarding/answer';
 import { Limits, MediaType } from '@tacet/shared/http';
-import type { Tenant } from './tenants.ts';
+import type { HostedGateway } from './hosted.ts';
 
 /** Longer than a document may take to fetch. */
 const UNREAD_MS = 15_000;
@@ -64,21 +64,21 @@ function isGone(response: ServerResponse): boolean {
 /** Answers a client over HTTP. */
 export class HttpAnswer implements ClientAnswer {
   readonly #response: ServerResponse;
-  readonly #tenant: Tenant;
+  readonly #hosted: HostedGateway;
   readonly #finished: () => void;
   #started = false;
   #sent = 0;
 
-  constructor(response: ServerResponse, tenant: Tenant, finished: () => void) {
+  constructor(response: ServerResponse, hosted: HostedGateway, finished: () => void) {
     this.#response = response;
-    this.#tenant = tenant;
+    this.#hosted = hosted;
     this.#finished = finished;
   }
 
   whole(status: number, mediaType: string | undefined, body: Uint8Array): void {
     const response = this.#response;
     if (body.length > Limits.cellBytes && !isGone(response)) {
-      const { room, plan } = this.#tenant;
+      const { room, plan } = this.#hosted;
       if (!room.take(body.length)) {
         this.fail(Faults.overloaded);
         return;
@@ -87,14 +87,14 @@ export class HttpAnswer implements ClientAnswer {
       response.once('close', () => room.release(length)).setTimeout(plan.timeoutMs, () => cut(response));
     }
     this.start(status, mediaType, String(body.length));
-    this.#tenant.usage.bytesDown += body.length;
+    this.#hosted.usage.bytesDown += body.length;
     finish(response, body);
     this.#finished();
   }
 
   start(status: number, mediaType: string | undefined, length: string | undefined): void {
     this.#started = true;
-    this.#tenant.noteStatus(status);
+    this.#hosted.noteStatus(status);
     if (isGone(this.#response)) return;
     const fields: Record<string, string> = {};
     if (mediaType !== undefined) fields['content-type'] = mediaType;
@@ -107,7 +107,7 @@ export class HttpAnswer implements ClientAnswer {
   write(bytes: Uint8Array, exchange: Exchange): boolean {
     const response = this.#response;
     this.#sent += bytes.length;
-    this.#tenant.usage.bytesDown += bytes.length;
+    this.#hosted.usage.bytesDown += bytes.length;
     if (isGone(response)) {
       // A cell's reply is read to its end, so that the gateway does not see its client leave.
       if (this.#sent > Limits.cellBytes) exchange.abort(Faults.clientLeft);
@@ -121,7 +121,7 @@ export class HttpAnswer implements ClientAnswer {
     };
     const drained = settle(() => exchange.resume());
     const left = settle(() => exchange.abort(Faults.clientLeft));
-    const stalled = setTimeout(() => cut(response), this.#tenant.plan.timeoutMs);
+    const stalled = setTimeout(() => cut(response), this.#hosted.plan.timeoutMs);
     response.on('drain', drained).on('close', left);
     return false;
   }
@@ -132,7 +132,7 @@ export class HttpAnswer implements ClientAnswer {
   }
 
   fail(fault: RelayFault): void {
-    this.#tenant.noteFault(fault);
+    this.#hosted.noteFault(fault);
     if (this.#started) cut(this.#response);
     else refuse(this.#response, fault);
     this.#finished();

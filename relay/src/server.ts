@@ -7,11 +7,11 @@ import { Clients } from './clients.ts';
 import { Deadlines } from './counters.ts';
 import type { GetDocument } from './documents.ts';
 import { discardRest, type Front, forward } from './forward.ts';
+import { HostedGateways } from './hosted.ts';
 import { type Handlers, RelayListener } from './listener.ts';
 import type { RelayPlan } from './plan.ts';
 import { closeWithConnection, refuse } from './respond.ts';
 import { createRoutes } from './routes.ts';
-import { Tenants } from './tenants.ts';
 import { offers, openTunnel, refuseUpgrade } from './tunnel.ts';
 import type { UsageSample } from './usage.ts';
 
@@ -28,53 +28,53 @@ export interface RelayServer {
 }
 
 export async function startServer(plan: RelayPlan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
-  const tenants = new Tenants(logger);
+  const gateways = new HostedGateways(logger);
   const front: Front = {
     clients: new Clients(plan.clients),
     arriving: new Deadlines(ARRIVING_BODIES),
     readTimeoutMs: plan.readTimeoutMs,
   };
-  const cellSockets = new CellSockets(tenants, front);
+  const cellSockets = new CellSockets(gateways, front);
   const routes = createRoutes(getDocument, logger);
   let draining = false;
 
   const counted = (fault: RelayFault, gateway = ''): RelayFault => {
-    tenants.usage(gateway).countFault(fault);
+    gateways.usage(gateway).countFault(fault);
     return fault;
   };
   const handlers: Handlers = {
     request(request, response): void {
       if (draining) response.shouldKeepAlive = false;
       closeWithConnection(response);
-      const tenant = tenants.find(request.url);
-      if (tenant && request.method === 'POST') {
-        forward(request, response, tenant, front);
+      const hosted = gateways.find(request.url);
+      if (hosted && request.method === 'POST') {
+        forward(request, response, hosted, front);
         return;
       }
-      if (!front.clients.admitRequest(request)) refuse(response, counted(Faults.clientRate, tenant?.plan.name));
+      if (!front.clients.admitRequest(request)) refuse(response, counted(Faults.clientRate, hosted?.plan.name));
       // A preflight succeeds on any path, or a browser would hide the 404 that follows.
-      else if (tenant || request.method === 'OPTIONS') routes(request, response);
+      else if (hosted || request.method === 'OPTIONS') routes(request, response);
       else refuse(response, counted(Faults.notFound));
       discardRest(request, front);
     },
     upgrade(request, socket, head): void {
       socket.on('error', () => socket.destroy());
-      const tenant = tenants.find(request.url);
-      if (!tenant) refuseUpgrade(socket, counted(Faults.notFound));
-      else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, head, tenant);
-      else openTunnel(request, socket, head, tenant, front);
+      const hosted = gateways.find(request.url);
+      if (!hosted) refuseUpgrade(socket, counted(Faults.notFound));
+      else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, head, hosted);
+      else openTunnel(request, socket, head, hosted, front);
     },
     admit: (socket) => front.clients.admitConnection(socket),
   };
 
   const listener = new RelayListener(plan, handlers);
   const url = await listener.listen(plan);
-  tenants.configure(plan.gateways, 0);
+  gateways.configure(plan.gateways, 0);
   const clock = setInterval(() => {
     front.clients.nextSecond();
     front.arriving.expireOlderThan(front.readTimeoutMs);
     cellSockets.nextSecond();
-    tenants.nextSecond();
+    gateways.nextSecond();
   }, 1000);
 
   return {
@@ -83,19 +83,19 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
       listener.configure(next);
       front.clients.configure(next.clients);
       front.readTimeoutMs = next.readTimeoutMs;
-      tenants.configure(next.gateways, next.drainTimeoutMs);
+      gateways.configure(next.gateways, next.drainTimeoutMs);
     },
-    samples: () => tenants.samples(),
+    samples: () => gateways.samples(),
     async close(graceMs): Promise<void> {
       draining = true;
       listener.stopAccepting();
       cellSockets.drain();
-      const busy = (): boolean => tenants.busy || cellSockets.size > 0 || listener.flushing;
+      const busy = (): boolean => gateways.busy || cellSockets.size > 0 || listener.flushing;
       const deadline = performance.now() + graceMs;
       while (busy() && performance.now() < deadline) await sleep(20);
       clearInterval(clock);
       listener.close();
-      await tenants.close();
+      await gateways.close();
     },
   };
 }

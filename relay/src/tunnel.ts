@@ -10,7 +10,7 @@ import {
 import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { admitStream, type Front, UploadBody } from './forward.ts';
-import type { Tenant } from './tenants.ts';
+import type { HostedGateway } from './hosted.ts';
 
 /** A message is held until it is whole, so this is what each stalled tunnel can cost. */
 const MESSAGE_BYTES = 64 * 1024;
@@ -24,20 +24,26 @@ const handshakes = new WebSocketServer({
 }).on('wsClientError', (_, socket) => refuseUpgrade(socket, Faults.badUpgrade));
 
 /** Accepts a WebSocket that carries one chunked exchange. The gateway sees an ordinary chunked POST. */
-export function openTunnel(request: IncomingMessage, socket: Duplex, head: Buffer, tenant: Tenant, front: Front): void {
-  const release = refusal(request, tenant, front) ?? admitStream(request, tenant, front);
+export function openTunnel(
+  request: IncomingMessage,
+  socket: Duplex,
+  head: Buffer,
+  hosted: HostedGateway,
+  front: Front,
+): void {
+  const release = refusal(request, hosted, front) ?? admitStream(request, hosted, front);
   if (typeof release !== 'function') {
-    tenant.noteFault(release);
+    hosted.noteFault(release);
     refuseUpgrade(socket, release);
     return;
   }
   socket.once('close', release);
-  handshakes.handleUpgrade(request, socket, head, (ws) => carry(ws, socket, tenant, front));
+  handshakes.handleUpgrade(request, socket, head, (ws) => carry(ws, socket, hosted, front));
 }
 
-function refusal(request: IncomingMessage, tenant: Tenant, front: Front): RelayFault | undefined {
+function refusal(request: IncomingMessage, hosted: HostedGateway, front: Front): RelayFault | undefined {
   if (!front.clients.admitRequest(request)) return Faults.clientRate;
-  return offers(request, TUNNEL_PROTOCOL) ? tenant.refusal(true, undefined) : Faults.badUpgrade;
+  return offers(request, TUNNEL_PROTOCOL) ? hosted.refusal(true, undefined) : Faults.badUpgrade;
 }
 
 export function offers(request: IncomingMessage, protocol: string): boolean {
@@ -51,11 +57,11 @@ export function refuseUpgrade(socket: Duplex, fault: RelayFault): void {
   socket.end(message, () => socket.destroy());
 }
 
-function carry(ws: WebSocket, socket: Duplex, tenant: Tenant, front: Front): void {
+function carry(ws: WebSocket, socket: Duplex, hosted: HostedGateway, front: Front): void {
   let requestEnded = false;
-  const body = new UploadBody(ws, tenant, front.readTimeoutMs, (fault) => exchange.abort(fault));
-  const answer = new TunnelAnswer(ws, socket, tenant, () => body.destroy());
-  const exchange = tenant.sendStream('tunnel', { chunked: true, length: undefined, body }, answer);
+  const body = new UploadBody(ws, hosted, front.readTimeoutMs, (fault) => exchange.abort(fault));
+  const answer = new TunnelAnswer(ws, socket, hosted, () => body.destroy());
+  const exchange = hosted.sendStream('tunnel', { chunked: true, length: undefined, body }, answer);
   ws.on('message', (message: Buffer, isBinary) => {
     if (!isBinary || requestEnded) exchange.abort(Faults.notBinary);
     else if (message.length > 0) body.add(message);
@@ -71,15 +77,15 @@ function carry(ws: WebSocket, socket: Duplex, tenant: Tenant, front: Front): voi
 class TunnelAnswer implements ClientAnswer {
   readonly #ws: WebSocket;
   readonly #socket: Duplex;
-  readonly #tenant: Tenant;
+  readonly #hosted: HostedGateway;
   readonly #finished: () => void;
   #status = 0;
   #stalled: NodeJS.Timeout | undefined;
 
-  constructor(ws: WebSocket, socket: Duplex, tenant: Tenant, finished: () => void) {
+  constructor(ws: WebSocket, socket: Duplex, hosted: HostedGateway, finished: () => void) {
     this.#ws = ws;
     this.#socket = socket;
-    this.#tenant = tenant;
+    this.#hosted = hosted;
     this.#finished = finished;
   }
 
@@ -91,15 +97,15 @@ class TunnelAnswer implements ClientAnswer {
 
   start(status: number): void {
     this.#status = status;
-    this.#tenant.noteStatus(status);
+    this.#hosted.noteStatus(status);
   }
 
   write(bytes: Uint8Array, exchange: Exchange): boolean {
     if (this.#status !== 200 || bytes.length === 0) return true;
-    this.#tenant.usage.bytesDown += bytes.length;
+    this.#hosted.usage.bytesDown += bytes.length;
     this.#ws.send(bytes);
     if (this.#ws.bufferedAmount < BACKLOG_BYTES || !this.#socket.writableNeedDrain) return true;
-    this.#stalled = setTimeout(() => this.#ws.terminate(), this.#tenant.plan.timeoutMs);
+    this.#stalled = setTimeout(() => this.#ws.terminate(), this.#hosted.plan.timeoutMs);
     this.#socket.once('drain', () => {
       clearTimeout(this.#stalled);
       exchange.resume();
@@ -112,7 +118,7 @@ class TunnelAnswer implements ClientAnswer {
   }
 
   fail(fault: RelayFault): void {
-    this.#tenant.noteFault(fault);
+    this.#hosted.noteFault(fault);
     this.#close(4000 + (this.#status === 200 ? Faults.cut : fault).status, fault.error);
   }
 

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { metrics, type Observable } from '@opentelemetry/api';
 import type { RelayFault } from '@tacet/runtime/forwarding/answer';
 
-/** One tenant's counts. Plain numbers, since an instrument call for each cell would cost more than routing it. */
+/** One gateway's counts. Plain numbers, since an instrument call for each cell would cost more than routing it. */
 export class Usage {
   readonly requests = { cell: 0, stream: 0, tunnel: 0 };
   bytesUp = 0;
@@ -102,7 +102,7 @@ export function observeUsage(read: () => readonly UsageSample[]): () => void {
   return () => meter.removeBatchObservableCallback(observe, [...instruments.values()]);
 }
 
-/** Each tenant's billable totals. */
+/** Each gateway's billable totals. */
 export function totalsOf(samples: readonly UsageSample[]): Record<string, { requests: number; bytes: number }> {
   const totals = new Map<string, { requests: number; bytes: number }>();
   for (const { name, labels, value } of samples) {

@@ -45,7 +45,7 @@ it('a name that leads to a private address is refused when connecting, also by a
   expect(connections).toBe(0);
 });
 
-it("a tenant's silent name server has one lookup waiting, however many cells come", async () => {
+it("a gateway's silent name server has one lookup waiting, however many cells come", async () => {
   let answer = () => {};
   const silence = new Promise<void>((resolve) => {
     answer = resolve;

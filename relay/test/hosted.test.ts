@@ -36,7 +36,7 @@ const burst = (count: number, send: () => Promise<Response>) =>
   });
 
 describe('limits', () => {
-  it('a stalled tenant uses up its own places and nobody else’s', async () => {
+  it('a stalled gateway uses up its own places and nobody else’s', async () => {
     const [slow, fine] = [await mockGateway(() => {}), await mockGateway()];
     const { ohttp } = await relayFor({ gateways: { slow: slow.url, fine: fine.url }, maxInFlight: 1, maxStreams: 1 });
     post(`${ohttp}/slow`).catch(() => {});
@@ -48,7 +48,7 @@ describe('limits', () => {
       expect(await outcome(post(`${ohttp}/fine`, Buffer.alloc(size)))).toBe('200');
   });
 
-  it("a tenant's rate binds that tenant alone", async () => {
+  it("a gateway's rate binds that gateway alone", async () => {
     const { url } = await mockGateway();
     const { ohttp } = await relayFor({ gateways: { capped: { url, rate: 2 }, free: url } });
     await burst(10, () => post(`${ohttp}/capped`));
@@ -111,7 +111,7 @@ describe('limits', () => {
     expect(gateway.seen).toHaveLength(1);
   });
 
-  it("one tenant's large replies leave room for another's", () => {
+  it("one gateway's large replies leave room for another's", () => {
     const all = new Budget(3);
     const [greedy, other] = [all.share({}, 2), all.share({}, 2)];
     expect([greedy.take(2), greedy.take(1), other.take(2), other.take(1)]).toEqual([true, false, false, true]);
@@ -128,7 +128,7 @@ describe('limits', () => {
 });
 
 describe('changes', () => {
-  it('a reload adds and removes tenants, and spares the streams of the rest', async () => {
+  it('a reload adds and removes gateways, and spares the streams of the rest', async () => {
     const held: ServerResponse[] = [];
     const { url } = await mockGateway((request, response) => held.push(response) && openStream(request, response));
     const relay = await relayFor({ gateways: { kept: url, removed: url } });

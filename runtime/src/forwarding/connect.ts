@@ -36,7 +36,7 @@ function lookupFor({ publicOnly }: Upstream): LookupFunction {
 
 const resolving = new Map<string, Promise<LookupAddress[]>>();
 
-/** One lookup of a name at a time: they share a few threads, which a tenant with a silent name server would fill. */
+/** One lookup of a name at a time: they share a few threads, which a gateway with a silent name server would fill. */
 function resolve(hostname: string): Promise<LookupAddress[]> {
   const found =
     resolving.get(hostname) ??

@@ -96,7 +96,7 @@ class Posted implements Dispatcher.DispatchHandler, Exchange {
       if (Number(length) > this.#room) this.abort(Faults.answerTooLarge);
       else this.#answer.start(status, type, length);
     } else {
-      // A tenant's error page must not be served from the relay's origin.
+      // A gateway's error page must not be served from the relay's origin.
       this.#finished = true;
       this.#room = Limits.cellBytes;
       this.#answer.whole(status, undefined, new Uint8Array());

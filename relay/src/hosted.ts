@@ -6,18 +6,18 @@ import { Trunk } from '@tacet/runtime/forwarding/trunk';
 import type { WaitingCell } from '@tacet/runtime/forwarding/trunk-socket';
 import { Budget, RateLimiter, type Share } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
-import type { TenantPlan } from './plan.ts';
+import type { HostedPlan } from './plan.ts';
 import { samplesOf, Usage, type UsageSample } from './usage.ts';
 
-/** No one tenant can leave the others without room for the largest reply. */
+/** No one gateway can leave the others without room for the largest reply. */
 export const LARGE_REPLY_BYTES = { each: 2 * RESPONSE_BYTES, all: 3 * RESPONSE_BYTES };
 const WARN_EVERY_MS = 60_000;
 /** Cells leave for a gateway at most this often, so that under load one write and one wake-up serve many. */
 const BATCH_MS = 4;
 
 /** One gateway, with connections and limits that it shares with no other. */
-export class Tenant {
-  readonly plan: TenantPlan;
+export class HostedGateway {
+  readonly plan: HostedPlan;
   readonly usage: Usage;
   /** For trunk replies that are larger than a cell, while they arrive or wait for a slow client. */
   readonly room: Share;
@@ -30,7 +30,7 @@ export class Tenant {
   #batch: WaitingCell[] = [];
   #flushedAt = 0;
 
-  constructor(plan: TenantPlan, usage: Usage, largeReplies: Budget, logger: Logger) {
+  constructor(plan: HostedPlan, usage: Usage, largeReplies: Budget, logger: Logger) {
     this.plan = plan;
     this.usage = usage;
     this.room = largeReplies.share(this, LARGE_REPLY_BYTES.each);
@@ -124,34 +124,34 @@ export class Tenant {
   }
 }
 
-/** The tenants by path, across reloads. */
-export class Tenants {
+/** The gateways by path, across reloads. */
+export class HostedGateways {
   readonly #logger: Logger;
   readonly #largeReplies = new Budget(LARGE_REPLY_BYTES.all);
-  readonly #byPath = new Map<string, Tenant>();
-  /** Changed or removed tenants, each with the time at which its open requests are cut. */
-  readonly #leaving = new Map<Tenant, number>();
-  /** Counts outlive a tenant's settings, so that a reload loses nothing billable. */
+  readonly #byPath = new Map<string, HostedGateway>();
+  /** Changed or removed gateways, each with the time at which its open requests are cut. */
+  readonly #leaving = new Map<HostedGateway, number>();
+  /** Counts outlive a gateway's settings, so that a reload loses nothing billable. */
   readonly #usage = new Map<string, Usage>();
 
   constructor(logger: Logger) {
     this.#logger = logger;
   }
 
-  /** Keeps each tenant whose settings are unchanged, along with its connections. */
-  configure(gateways: readonly TenantPlan[], graceMs: number): void {
-    for (const [path, tenant] of this.#byPath) {
-      if (gateways.some((plan) => isDeepStrictEqual(plan, tenant.plan))) continue;
+  /** Keeps each gateway whose settings are unchanged, along with its connections. */
+  configure(gateways: readonly HostedPlan[], graceMs: number): void {
+    for (const [path, hosted] of this.#byPath) {
+      if (gateways.some((plan) => isDeepStrictEqual(plan, hosted.plan))) continue;
       this.#byPath.delete(path);
-      this.#leaving.set(tenant, performance.now() + graceMs);
+      this.#leaving.set(hosted, performance.now() + graceMs);
     }
     for (const plan of gateways) {
       if (this.#byPath.has(plan.path)) continue;
-      this.#byPath.set(plan.path, new Tenant(plan, this.usage(plan.name), this.#largeReplies, this.#logger));
+      this.#byPath.set(plan.path, new HostedGateway(plan, this.usage(plan.name), this.#largeReplies, this.#logger));
     }
   }
 
-  find(target = ''): Tenant | undefined {
+  find(target = ''): HostedGateway | undefined {
     return this.#byPath.get(target) ?? this.#byPath.get(target.split('?', 1)[0] ?? '');
   }
 
@@ -170,15 +170,15 @@ export class Tenants {
   }
 
   nextSecond(): void {
-    for (const tenant of this.#byPath.values()) tenant.nextSecond();
-    for (const [tenant, cutAt] of this.#leaving) {
+    for (const hosted of this.#byPath.values()) hosted.nextSecond();
+    for (const [hosted, cutAt] of this.#leaving) {
       if (performance.now() < cutAt) continue;
-      this.#leaving.delete(tenant);
-      void tenant.close();
+      this.#leaving.delete(hosted);
+      void hosted.close();
     }
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.#byPath.values(), ...this.#leaving.keys()].map((tenant) => tenant.close()));
+    await Promise.all([...this.#byPath.values(), ...this.#leaving.keys()].map((hosted) => hosted.close()));
   }
 }
