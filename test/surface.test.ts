@@ -24,6 +24,41 @@ function exportsOf(file: URL) {
   });
 }
 
+/** Whether a command takes all that it took: an argument may become optional or gain choices, and optional ones may follow. */
+function takesAll(today: string, released: string) {
+  const parse = (line: string) => ({
+    name: line.replace(/ [<[].*/, ''),
+    args: [...line.matchAll(/([<[])(.+?)(\.\.\.)?[>\]]/g)].map(([, bracket, choices, more]) => ({
+      optional: bracket === '[',
+      choices: choices.split('|'),
+      more,
+    })),
+  });
+  const [now, then] = [parse(today), parse(released)];
+  const widens = (arg, old) =>
+    old
+      ? (arg.optional || !old.optional) && (arg.more || !old.more) && old.choices.every((c) => arg.choices.includes(c))
+      : arg.optional;
+  return (
+    now.name === then.name &&
+    now.args.length >= then.args.length &&
+    now.args.every((arg, index) => widens(arg, then.args[index]))
+  );
+}
+
+it.each([
+  ['command a [x]', 'command a <x>', true],
+  ['command a <x|y|z> [w]', 'command a <x|z>', true],
+  ['command a <x>', 'command a [x]', false],
+  ['command a <x>', 'command a <x|z>', false],
+  ['command a [x]', 'command a [x...]', false],
+  ['command a <x> <y>', 'command a <x>', false],
+  ['command a', 'command a <x>', false],
+  ['command a b', 'command a', false],
+])('whether `%s` takes all that `%s` took: %s', (today, released, expected) => {
+  expect(takesAll(today, released)).toBe(expected);
+});
+
 // A line leaves this list only with an upgrade step in CHANGELOG.md.
 it("every name that the release's manual shows is still there", () => {
   const released = readFileSync(new URL('fixtures/released-names.txt', import.meta.url), 'utf8')
@@ -42,8 +77,7 @@ it("every name that the release's manual shows is still there", () => {
     ...CONFIGURED.flatMap((name) => keysOf(schemas[name]).map(({ key }) => `key ${name} ${key}`)),
     ...Object.entries(ExitCode).map(([name, code]) => `exit ${code} ${name}`),
   ];
-  // A command may gain optional arguments.
-  const kept = (name: string) => lines.some((line) => line === name || line.startsWith(`${name} [`));
+  const kept = (name: string) => lines.some((line) => line === name || takesAll(line, name));
   expect(released.filter((name) => !kept(name))).toEqual([]);
 });
 
