@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Browser, chromium, type Page } from 'playwright-core';
 import { build } from 'tsdown';
-import { afterAll, beforeAll, expect, it } from 'vitest';
+import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { saying, serve } from './support/a2a.ts';
 import { describeWith, findProgram } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -38,7 +38,8 @@ async function bundle() {
     platform: 'browser',
     target: 'es2023',
     // @hpke/core imports this only where there is no global WebCrypto.
-    deps: { alwaysBundle: [/^@hpke\//], neverBundle: ['crypto'] },
+    deps: { alwaysBundle: [/^@hpke\//, 'mlkem'], neverBundle: ['crypto'] },
+    outputOptions: { codeSplitting: false },
     dts: false,
     logLevel: 'silent',
   });
@@ -86,7 +87,9 @@ describeWith(['chromium'], 'tacet/ohttp in a browser, from another origin than t
     expect(script).not.toMatch(/["']node:|\bBuffer[.(]/);
   });
 
-  it('calls an agent, which learns nothing of the page', async () => {
+  it.each(['x25519', 'x-wing'])('calls an agent under %s, which learns nothing of the page', async (kem) => {
+    const stack = await startStack({ gateway: { minProfile: 'bare', kem } });
+    onTestFinished(stack.close);
     const reply = await page.evaluate(
       async ([relayUrl, params]) => {
         const sealed = await ohttp.sealRequest(await fetchKey(relayUrl), inner('SendMessage', params));

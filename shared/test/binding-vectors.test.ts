@@ -33,7 +33,7 @@ const identity = createPrivateKey({
   key: Buffer.from(`302e020100300506032b657004220420${hex(seed)}`, 'hex'),
 });
 const gatewayKey = identity.export({ format: 'jwk' }).x!;
-const key = new GatewayKey(7, secretKey, () => nonce);
+const key = new GatewayKey(7, secretKey, undefined, () => nonce);
 const period = {
   start: 1_800_000_000_000,
   end: 1_800_021_600_000,

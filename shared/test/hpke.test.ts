@@ -1,4 +1,4 @@
-import { hkdfSync, randomFillSync } from 'node:crypto';
+import { hkdfSync, randomBytes, randomFillSync } from 'node:crypto';
 import { Aes128Gcm, CipherSuite, HkdfSha256 } from '@hpke/core';
 import { DhkemX25519HkdfSha256 } from '@hpke/dhkem-x25519';
 import fc from 'fast-check';
@@ -16,14 +16,11 @@ describeWith(['vectors'], 'RFC 9180 Appendix A', () => {
       const kem = kemFor(vector.kem_id);
       const schedule = new KeySchedule(kem, aeadFor(vector.aead_id), fromHex(vector.info));
       const keyPair = kem.importSecretKey(fromHex(vector.skRm));
-      const sender = schedule.setupSender(
-        kem.importPublicKey(fromHex(vector.pkRm)),
-        kem.importSecretKey(fromHex(vector.skEm)),
-      );
+      const sender = schedule.setupSender(kem.importPublicKey(fromHex(vector.pkRm)), () => fromHex(vector.skEm));
       const recipient = schedule.setupRecipient(fromHex(vector.enc), keyPair);
       expect(toHex(keyPair.publicKey)).toBe(vector.pkRm);
       expect(toHex(sender.enc)).toBe(vector.enc);
-      expect(toHex(kem.decap(sender.enc, keyPair))).toBe(vector.shared_secret);
+      expect(toHex(keyPair.decap(sender.enc))).toBe(vector.shared_secret);
 
       let sequence = 0;
       for (const { seq, pt, aad, ct } of vector.encryptions) {
@@ -60,7 +57,7 @@ describe.each([['X25519', KemId.x25519, new DhkemX25519HkdfSha256()]])('with %s'
     await fc.assert(
       fc.asyncProperty(fc.uint8Array(), fc.uint8Array(), fc.array(fc.uint8Array()), async (info, aad, messages) => {
         const schedule = new KeySchedule(kem, aeadFor(AeadId.aes128Gcm), info);
-        const [ours, theirs] = [kem.generateKeyPair(), await peer.kem.generateKeyPair()];
+        const [ours, theirs] = [kem.importSecretKey(randomBytes(32)), await peer.kem.generateKeyPair()];
         const theirKey = kem.importPublicKey(new Uint8Array(await peer.kem.serializePublicKey(theirs.publicKey)));
         const ourSender = schedule.setupSender(theirKey);
         const theirRecipient = await peer.createRecipientContext({ recipientKey: theirs, enc: ourSender.enc, info });
@@ -88,8 +85,8 @@ it.each([
   ['a short key', KemId.x25519, '09'],
 ])('%s is refused from either side', (_, kemId, hex) => {
   const kem = kemFor(kemId);
-  expect(codeOf(() => kem.decap(fromHex(hex), kem.generateKeyPair()))).toBe('OHTTP_DECRYPT');
-  expect(codeOf(() => kem.encap(kem.importPublicKey(fromHex(hex)), kem.generateKeyPair()))).toBe('OHTTP_KEY');
+  expect(codeOf(() => kem.importSecretKey(randomBytes(32)).decap(fromHex(hex)))).toBe('OHTTP_DECRYPT');
+  expect(codeOf(() => kem.importPublicKey(fromHex(hex)).encap())).toBe('OHTTP_KEY');
 });
 
 describe.each([

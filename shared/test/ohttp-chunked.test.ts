@@ -40,7 +40,9 @@ describeWith(['vectors'], 'draft-ietf-ohai-chunked-ohttp-08 Appendix A', () => {
     const chunksOf = (hex: string, sizes: number[]) => [...split(fromHex(hex), sizes.slice(0, -1)), EMPTY];
     const request = chunksOf(vector.request, vector.request_chunk_plaintext_lengths);
     const response = chunksOf(vector.response, vector.response_chunk_plaintext_lengths);
-    const key = new GatewayKey(vector.key_id, fromHex(vector.gateway_secret_key), () => fromHex(vector.response_nonce));
+    const key = new GatewayKey(vector.key_id, fromHex(vector.gateway_secret_key), undefined, () =>
+      fromHex(vector.response_nonce),
+    );
 
     const sealer = new ClientKey(key.config, vector.aead_id, () => fromHex(vector.ephemeral_secret_key)).sealChunked();
     expect(toHex(concat(sealAll(sealer, request)))).toBe(vector.encapsulated_request);

@@ -22,7 +22,9 @@ const gateway = new GatewayKey(7, generateSecretKey());
 describeWith(['vectors'], 'RFC 9458 Appendix A', () => {
   it('is reproduced byte for byte on both sides', () => {
     const [vector] = readVector('ohttp', 'rfc9458.json');
-    const key = new GatewayKey(vector.key_id, fromHex(vector.gateway_secret_key), () => fromHex(vector.response_nonce));
+    const key = new GatewayKey(vector.key_id, fromHex(vector.gateway_secret_key), undefined, () =>
+      fromHex(vector.response_nonce),
+    );
     expect(toHex(encodeKeyList([key.config]))).toBe(`002d${vector.key_config}`);
 
     const client = new ClientKey(decodeKeyConfig(fromHex(vector.key_config)), AeadId.aes128Gcm, () =>

@@ -15,6 +15,7 @@ import {
   withUrls,
 } from '../flags.ts';
 
+const KEM: Flag = { spec: '--kem <kem>', help: 'x25519, or the post-quantum x-wing (default: x25519)' };
 const RELAY_URL: Flag = {
   spec: '--relay-url <url>',
   help: "the relay's URL for this gateway, which starts every address",
@@ -60,7 +61,8 @@ export const operatorCommands: readonly Command[] = [
       { spec: '--min-profile <profile>', help: 'bare, interactive or cover (default: interactive)' },
       { spec: '--tokens <mode>', help: 'required or off (default: required)' },
       { spec: '--tick <ms>', help: 'the time between cells under cover (default: 175)' },
-      { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1024)' },
+      KEM,
+      { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1024; x-wing: 2112)' },
       { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1152)' },
       { spec: '--key-period <duration>', help: 'how long each set of keys is in use (default: 6h)' },
       { spec: '--voucher-period <duration>', help: 'how long vouchers last, in whole key periods (default: 24h)' },
@@ -194,7 +196,8 @@ export const operatorCommands: readonly Command[] = [
       ...LISTENER,
       { spec: '--tick <ms>', help: "the time between a client's cells (default: 175)" },
       { spec: '--hold <ms>', help: "how long a reply waits for the gateway's answer (default: a tick and 35 ms)" },
-      { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1152)' },
+      KEM,
+      { spec: '--cell-up <bytes>', help: 'the size of a cell from a client (default: 1152; x-wing: 3328)' },
       { spec: '--cell-down <bytes>', help: 'the size of a cell to a client (default: 1216)' },
       { spec: '--link-rate <n>', help: 'cells per tick to each gateway when idle (default: 8)' },
       { spec: '--max-link-rate <n>', help: 'the most cells per tick to each gateway (default: 512)' },

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readSchedule, retireKeys, SYNC_MS } from '@tacet/gateway/keys';
 import { flag } from '@tacet/runtime/settings';
+import { KemId, kemName } from '@tacet/shared/ohttp';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { printJson, table } from '../output.ts';
@@ -10,20 +11,21 @@ export const list: Run = async (invocation) => {
   const { json } = await invocation.settings(z.object({ json: flag.default(false) }));
   const { schedule } = await withState(invocation, readSchedule, { create: false });
   const now = Date.now();
-  const periods = schedule.periods.map(({ start, end, keyId, cell, tokenKeys }) => ({
+  const periods = schedule.periods.map(({ start, end, keyId, kemId, cell, tokenKeys }) => ({
     state: end <= now ? 'past' : start <= now ? 'current' : 'next',
     start: new Date(start).toISOString(),
     end: new Date(end).toISOString(),
     keyId,
+    kem: kemName(kemId ?? KemId.x25519),
     cell,
     scopes: [...new Set(tokenKeys.map(({ scope }) => scope))],
   }));
   if (json) return printJson(periods);
-  const rows = periods.map(({ state, start, end, keyId, cell, scopes }) => [
+  const rows = periods.map(({ state, start, end, keyId, kem, cell, scopes }) => [
     state,
     start,
     end,
-    String(keyId),
+    `${keyId} (${kem})`,
     `${cell.up}/${cell.down} B every ${cell.tickMs} ms`,
     scopes.join(', '),
   ]);

@@ -12,7 +12,7 @@ import {
 } from '@tacet/shared/consistency';
 import { type CellShape, type Directory, type KeyPeriod, verifyDirectory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { type ClientKey, loadKems, periodKey } from '@tacet/shared/ohttp';
 import { REDRAW_TICKS } from '@tacet/shared/pacing';
 import { z } from 'zod';
 import type { GatewayKeys } from '../lane/hub.ts';
@@ -104,6 +104,7 @@ export class DirectoryKeeper implements GatewayKeys {
   /** Resolves with a directory in hand, though calls may have to wait under it. */
   async start(): Promise<void> {
     this.#recall();
+    if (this.#rule.directory) await loadKems(this.#rule.directory);
     await this.#refresh();
     this.#schedule(this.#interval);
   }
@@ -115,7 +116,7 @@ export class DirectoryKeeper implements GatewayKeys {
 
   at(now: number): { key: ClientKey; cell: CellShape & { readonly kemId: number } } {
     const period = periodFor(this.#newest, now);
-    const key = this.#keys.get(period) ?? keyOf(period);
+    const key = this.#keys.get(period) ?? periodKey(period);
     this.#keys.set(period, key);
     return { key, cell: { ...period.cell, kemId: key.config.kemId } };
   }
@@ -285,9 +286,10 @@ export class DirectoryKeeper implements GatewayKeys {
       const askedAt = Date.now();
       const answer = await get();
       const directory = verifyDirectory(answer.signed, this.#options.gatewayKey);
+      await loadKems(directory);
       for (const period of directory.periods) {
         const known = this.#rule.directory?.periods.find(({ keyConfig }) => keyConfig === period.keyConfig);
-        this.#keys.set(period, (known && this.#keys.get(known)) ?? keyOf(period));
+        this.#keys.set(period, (known && this.#keys.get(known)) ?? periodKey(period));
       }
       return { ...answer, directory, askedAt };
     };
@@ -297,10 +299,6 @@ export class DirectoryKeeper implements GatewayKeys {
     const server = new Relay(source, this.#options, 'The directory URL');
     return ask(() => server.directory()).finally(() => server.destroy());
   }
-}
-
-function keyOf(period: KeyPeriod): ClientKey {
-  return new ClientKey(decodeKeyConfig(Buffer.from(period.keyConfig, 'base64url')));
 }
 
 function explain(refusal: DirectoryRefusal, directory: Directory, now: number): TacetError {

@@ -194,9 +194,12 @@ export class Lane implements Lifecycle {
       this.#rest();
       return;
     }
-    // Early enough to make and seal the cell before its instant.
-    const leadMs = this.#ownThread ? 2 * TIMER_SLACK_MS : 0;
-    this.#timer = setTimeout(() => this.#fire(at), Math.max(0, at - now() - leadMs));
+    this.#timer = setTimeout(() => this.#fire(at), Math.max(0, at - now() - this.#leadMs));
+  }
+
+  /** How long before its instant a cell is made and sealed. Through a hub only a real cell is sealed twice, perhaps with X-Wing. */
+  get #leadMs(): number {
+    return this.#ownThread ? (this.hub ? 4 : 2) * TIMER_SLACK_MS : 0;
   }
 
   /** Once the last cell has been answered, stops the lane or lets it sleep. */
@@ -218,7 +221,7 @@ export class Lane implements Lifecycle {
     const time = Math.max(at, now());
     if (this.staysAwake()) this.#pacer.wake(time);
     const sends = this.#pacer.fire(time).map((emission) => this.#carrier.prepare(emission, time));
-    if (this.#ownThread) block(Math.min(at - now(), 4 * TIMER_SLACK_MS));
+    if (this.#ownThread) block(Math.min(at - now(), 2 * this.#leadMs));
     for (const send of sends) send();
     this.#setTimer();
   }

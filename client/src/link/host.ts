@@ -1,5 +1,6 @@
 import type { Directory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
+import { KemId, loadKem } from '@tacet/shared/ohttp';
 import { BehindHub } from '../destination/behind-hub.ts';
 import { Destination, linkClosed, needsCover, type OpenTransfer, type Progress } from '../destination/destination.ts';
 import type { DirectoryOptions } from '../destination/directory-keeper.ts';
@@ -56,6 +57,8 @@ export function hostLink(events: HostEvents, ownThread: boolean): LinkHost {
       const { keys } = own;
       try {
         await keys.start();
+        // Now, or meeting a gateway that uses it would hold up the lane, which the relay could see.
+        if (options.hub) await loadKem(KemId.xWing);
         if (!keys.directory.hub !== !options.hub) throw wrongKind(options.hub);
         const required = keys.directory.minProfile === 'cover';
         if (required && options.profile === 'interactive') throw needsCover();

@@ -3,8 +3,9 @@ import { readAuthorities, readSecret } from '@tacet/runtime/files';
 import type { Logger } from '@tacet/runtime/log';
 import { checkUrl, listenerSettings, loadTls } from '@tacet/runtime/net';
 import { duration, integer } from '@tacet/runtime/settings';
-import { CELL_LIMITS, DEFAULT_CELL, PROFILES } from '@tacet/shared/directory';
+import { CELL_LIMITS, type CellShape, DEFAULT_CELL, PROFILES } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
+import { cellGrowth, KEM_NAMES, KEMS, KemId } from '@tacet/shared/ohttp';
 import { z } from 'zod';
 import type { GatewayState } from '../state/index.ts';
 import type { EdgeSettings } from './edge/protocol.ts';
@@ -28,7 +29,13 @@ export const frontSchema = z.object({
   tick: duration('ms', tickMs.min, tickMs.max)
     .default(DEFAULT_CELL.tickMs)
     .describe('The time between cells under cover.'),
-  cellUp: integer(bytes.min, bytes.max).default(DEFAULT_CELL.up).describe('The bytes of a cell from a client.'),
+  kem: z
+    .enum(KEM_NAMES)
+    .default('x25519')
+    .describe('How cells, runs and bare requests are encrypted. x-wing is post-quantum.'),
+  cellUp: integer(bytes.min, bytes.max)
+    .optional()
+    .describe('The bytes of a cell from a client: 1024, or 2112 with x-wing, unless set.'),
   cellDown: integer(bytes.min, bytes.max).default(DEFAULT_CELL.down).describe('The bytes of a cell to a client.'),
   keyPeriod: duration('s', 1000, 7 * 86_400_000)
     .prefault('6h')
@@ -41,9 +48,24 @@ export const frontSchema = z.object({
 
 export type FrontConfig = z.output<typeof frontSchema>;
 
+/** The cells that these settings ask for. */
+export function cellOf({ kem, cellUp, cellDown, tick }: FrontConfig): CellShape {
+  const growth = cellGrowth(KEMS[kem]);
+  const up = cellUp ?? DEFAULT_CELL.up + growth;
+  if (up < bytes.min + growth) {
+    const fault = `is too small for ${kem}, which takes ${growth} bytes more of each cell`;
+    throw new TacetError(
+      'CONFIG_ERROR',
+      `cellUp ${up} ${fault}. Leave it out, or give at least ${bytes.min + growth}.`,
+    );
+  }
+  return { up, down: cellDown, tickMs: tick };
+}
+
 /** Checks the settings that concern the listener, and reads its files. */
 export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
   const { minProfile, relaySecretFile, relayCa } = config;
+  cellOf(config);
   if (checkUrl(config.relayUrl, 'The relay URL', config.insecureHttp).hash) {
     throw new TacetError('CONFIG_ERROR', "The relay URL has a #fragment. Give the relay's own URL, not an address.");
   }
@@ -66,12 +88,14 @@ export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
 /** The ring for these settings, filled. It says so where published keys still stand for older settings. */
 export async function openRing(config: FrontConfig, state: GatewayState, logger: Logger): Promise<KeyRing> {
   const required = config.tokens === 'required';
-  const cell = { up: config.cellUp, down: config.cellDown, tickMs: config.tick };
+  const cell = cellOf(config);
+  const kemId = KEMS[config.kem];
   const ring = new KeyRing(
     state,
     {
       periodMs: config.keyPeriod,
       cell,
+      kemId,
       makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
       vouchers: required ? voucherKeys(config) : undefined,
     },
@@ -84,17 +108,24 @@ export async function openRing(config: FrontConfig, state: GatewayState, logger:
     await retireKeys(state);
     await ring.sync();
   }
+  if (kemId !== KemId.x25519 && published().some((period) => period.kemId !== kemId)) {
+    // To wait would leave up to two periods of calls open to a quantum computer, after the operator has said not to.
+    logger.warn(`The KEM is now ${config.kem}, and the published periods use another. Retiring them.`);
+    await retireKeys(state);
+    await ring.sync();
+  }
   const scopes = required ? Object.keys(config.scopes) : [];
   const outdated = published().findLast(
     (period) =>
       !isDeepStrictEqual(period.cell, cell) ||
+      (period.kemId ?? KemId.x25519) !== kemId ||
       period.end - period.start !== config.keyPeriod ||
       scopes.some((scope) => !period.tokenKeys.some((key) => key.scope === scope)),
   );
   if (outdated) {
     logger.warn(
       { from: new Date(outdated.end).toISOString() },
-      'A changed tick, cell size, key period or scope waits for the next unpublished period. `tacet keys retire` applies it now.',
+      'A changed tick, cell size, KEM, key period or scope waits for the next unpublished period. `tacet keys retire` applies it now.',
     );
   }
   return ring;

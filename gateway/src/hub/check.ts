@@ -4,8 +4,9 @@ import { checkDataFolder, type Finding, finding, isPlaceholder } from '@tacet/ru
 import { defaultDataDir } from '@tacet/runtime/files';
 import { Faults } from '@tacet/runtime/forwarding/answer';
 import { TacetError } from '@tacet/shared/errors';
+import { KEMS, KemId, loadKem } from '@tacet/shared/ohttp';
 import { checkRelayUrl } from '../check/index.ts';
-import { edgeSettingsOf } from '../front/settings.ts';
+import { cellOf, edgeSettingsOf } from '../front/settings.ts';
 import { readIdentity } from '../state/identity.ts';
 import { checkState } from '../state/index.ts';
 import { CachedDirectory } from './directory.ts';
@@ -26,7 +27,8 @@ export async function checkHub(config: HubConfig): Promise<Finding[]> {
   const file = identityFile ?? join(data, 'identity.pem');
   const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
   if (!redis || !identity) checkDataFolder(data);
-  const shape = { cell: { up: config.cellUp, down: config.cellDown, tickMs: config.tick }, holdMs: holdOf(config) };
+  const shape = { cell: { ...cellOf(frontOf(config)), kemId: KEMS[config.kem] }, holdMs: holdOf(config) };
+  await loadKem(KemId.xWing);
   return Promise.all([
     ...plans.map((plan) => finding(`gateway ${plan.upstream.url}`, () => tryGateway(plan, shape))),
     checkRelayUrl(config.relayUrl, identity?.publicKey),

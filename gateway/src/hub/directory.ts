@@ -3,7 +3,7 @@ import { keyTimes, periodFor, RelayRule } from '@tacet/shared/consistency';
 import { type CellShape, type Directory, verifyDirectory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { type DirectorySlice, SLICE_OVERHEAD } from '@tacet/shared/hub';
-import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { type ClientKey, periodKey } from '@tacet/shared/ohttp';
 
 const RETRY_MS = 1000;
 
@@ -38,9 +38,7 @@ export class CachedDirectory {
     const signed = new TextDecoder().decode(body);
     const directory = verifyDirectory(signed, this.#gatewayKey);
     if (directory.hub) throw new TacetError('BAD_DIRECTORY', 'It is a hub, and hubs do not chain.');
-    const keys = directory.periods.map(
-      ({ keyConfig }) => new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url'))),
-    );
+    const keys = directory.periods.map(periodKey);
     const standing = this.#rule.offer(signed, now);
     if (standing === 'behind') return;
     if (standing !== 'follows' && standing !== 'replaces') {

@@ -4,7 +4,7 @@ import { fetchAheadMs } from '@tacet/shared/pacing';
 
 /** What a hub gives each cell that it passes on. */
 export interface HubShape {
-  readonly cell: CellShape;
+  readonly cell: CellShape & { readonly kemId?: number | undefined };
   /** The least time for which the hub holds a reply. */
   readonly holdMs: number;
 }

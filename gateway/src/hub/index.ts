@@ -9,12 +9,13 @@ import { parseSettings } from '@tacet/runtime/settings';
 import { NO_BYTES } from '@tacet/shared/call';
 import { formatAddress } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
+import { KEMS, KemId, loadKem } from '@tacet/shared/ohttp';
 import { assemble } from '../assemble.ts';
 import { Edges } from '../front/edge/host.ts';
 import type { EdgeKeys } from '../front/edge/keys.ts';
 import type { Core } from '../front/edge/protocol.ts';
 import { publishDirectory } from '../front/keys/index.ts';
-import { edgeSettingsOf, openRing } from '../front/settings.ts';
+import { cellOf, edgeSettingsOf, openRing } from '../front/settings.ts';
 import { observe } from '../front/telemetry.ts';
 import { checkRole, openState, readPublished, writePublished } from '../state/index.ts';
 import type { HubShape } from './fit.ts';
@@ -65,8 +66,13 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
     if (!published) await publish();
 
     const ring = own(await openRing(front, state, logger));
-    const configured = { up: config.cellUp, down: config.cellDown, tickMs: config.tick };
-    const shape = (): HubShape => ({ cell: ring.current?.cell ?? configured, holdMs });
+    const configured = { cell: cellOf(front), kemId: KEMS[config.kem] };
+    const shape = (): HubShape => {
+      const { cell, kemId } = ring.current ?? configured;
+      return { cell: { ...cell, kemId }, holdMs };
+    };
+    // Any gateway may turn to it, and loading it then would delay the others' cells.
+    await loadKem(KemId.xWing);
     const links = own(new Links(shape, logger));
     links.configure(plans);
     await Promise.race([links.started, sleep(START_WAIT_MS, undefined, { ref: false })]);

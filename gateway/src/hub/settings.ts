@@ -4,6 +4,7 @@ import { duration, flag, integer } from '@tacet/runtime/settings';
 import { CELL_LIMITS, parseAddress } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { DEFAULT_HUB_CELL } from '@tacet/shared/hub';
+import { cellGrowth, KEMS } from '@tacet/shared/ohttp';
 import { EPOCH_MS } from '@tacet/shared/pacing';
 import { z } from 'zod';
 import { type FrontConfig, frontSchema } from '../front/settings.ts';
@@ -63,7 +64,10 @@ export const hubSchema = z.strictObject({
     .describe(
       "How long each reply is held: for the queue, the trip and the gateway's own hold. A tick and 35 ms unless set.",
     ),
-  cellUp: integer(bytes.min, bytes.max).default(DEFAULT_HUB_CELL.up).describe('The bytes of a cell from a client.'),
+  kem: front.kem.describe('How cells to the hub are encrypted. x-wing is post-quantum.'),
+  cellUp: integer(bytes.min, bytes.max)
+    .optional()
+    .describe('The bytes of a cell from a client: 1152, or 3328 with x-wing, unless set.'),
   cellDown: integer(bytes.min, bytes.max).default(DEFAULT_HUB_CELL.down).describe('The bytes of a cell to a client.'),
   keyPeriod: front.keyPeriod,
   epoch: duration('s', 100).default(EPOCH_MS).describe("How long a link's rate stays fixed."),
@@ -77,7 +81,9 @@ export const holdOf = ({ hold, tick }: HubConfig): number => hold ?? tick + HOLD
 
 /** Towards its relay a hub is a gateway that needs no tokens and takes only cells. */
 export function frontOf(config: HubConfig): FrontConfig {
-  return { ...frontSchema.parse({ relayUrl: config.relayUrl, minProfile: 'cover', tokens: 'off' }), ...config };
+  // Twice, since the cell inside may use that KEM too.
+  const cellUp = config.cellUp ?? DEFAULT_HUB_CELL.up + 2 * cellGrowth(KEMS[config.kem]);
+  return { ...frontSchema.parse({ relayUrl: config.relayUrl, minProfile: 'cover', tokens: 'off' }), ...config, cellUp };
 }
 
 export interface LinkPlan {

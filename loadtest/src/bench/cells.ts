@@ -16,7 +16,7 @@ import {
   RUN_END,
 } from '@tacet/shared/call';
 import type { KeyPeriod } from '@tacet/shared/directory';
-import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { type ClientKey, periodKey } from '@tacet/shared/ohttp';
 import { AGENT } from './deployment.ts';
 import type { Shot } from './load.ts';
 import { benchError } from './scenario.ts';
@@ -30,9 +30,9 @@ export class Sealer {
   readonly #key: ClientKey;
   readonly #plaintextBytes: number;
 
-  constructor({ keyConfig, cell }: KeyPeriod) {
-    this.#key = new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
-    this.#plaintextBytes = cell.up - this.#key.requestOverhead;
+  constructor(period: KeyPeriod) {
+    this.#key = periodKey(period);
+    this.#plaintextBytes = period.cell.up - this.#key.requestOverhead;
   }
 
   cell(frame?: Frame): Cell {

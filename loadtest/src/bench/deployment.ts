@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { workerUrl } from '@tacet/runtime/threads';
 import { type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
+import { type KemName, loadKems } from '@tacet/shared/ohttp';
 import type { PemCertificate } from '../rig/certificate.ts';
 import { freePorts } from '../rig/loopback.ts';
 import { outputOf, workerCommand } from '../rig/processes.ts';
@@ -31,6 +32,7 @@ export interface Deployment {
 /** Departures from the plainest deployment, which has one worker, the embedded store and no TLS. */
 export interface Setup {
   readonly workers?: number;
+  readonly kem?: KemName;
   readonly redis?: string;
   /** For TLS between the relay and the gateway. */
   readonly certificate?: PemCertificate;
@@ -40,13 +42,13 @@ export async function deploy(
   { rig, tacet }: Bench,
   tokens: 'required' | 'off',
   agent: 'agent' | 'quick-agent' = 'agent',
-  { workers = 1, redis, certificate }: Setup = {},
+  { workers = 1, kem = 'x25519', redis, certificate }: Setup = {},
 ): Promise<Deployment> {
   const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
   const gatewayUrl = `${certificate ? 'https' : 'http'}://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
   const metricsUrl = `http://127.0.0.1:${gatewayMetrics}`;
   const relayUrl = `http://127.0.0.1:${relayPort}/ohttp`;
-  const data = join(rig.dir, 'gateway');
+  const data = join(rig.dir, `gateway-${gatewayPort}`);
   const state = [`--data=${data}`, ...(redis ? [`--redis=${redis}`] : [])];
   const ca = certificate && rig.file('gateway-cert.pem', certificate.cert);
 
@@ -55,6 +57,7 @@ export async function deploy(
   const agentUrl = output.match(/^http.*/m)?.[0] ?? '';
   const gatewayFlags = {
     workers,
+    kem,
     ...(certificate && { 'tls-cert': ca, 'tls-key': rig.file('gateway-key.pem', certificate.key) }),
     port: gatewayPort,
     'metrics-port': gatewayMetrics,
@@ -79,6 +82,7 @@ export async function deploy(
   ]);
 
   const directory = verifyDirectory(await (await fetch(relayUrl)).text(), parseAddress(address).gatewayKey);
+  await loadKems(directory);
   const period = periodAt(directory.periods, Date.now());
   if (!period) throw benchError("The gateway's directory has no key for now.");
   return {

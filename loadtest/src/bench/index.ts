@@ -13,7 +13,7 @@ import { calls, redis } from './scenarios/calls.ts';
 import { capacity } from './scenarios/capacity.ts';
 import { chain, tokens } from './scenarios/checks.ts';
 import { clientCpu, latency } from './scenarios/client.ts';
-import { cover, tls, workers } from './scenarios/cover.ts';
+import { cover, tls, workers, xWing } from './scenarios/cover.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
 import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
@@ -30,6 +30,7 @@ const SCENARIOS = new Map<string, Scenario>(
     peer,
     tls,
     workers,
+    'x-wing': xWing,
     capacity,
     calls,
     redis,

@@ -8,7 +8,7 @@ import type { Backend } from './backend.ts';
 import { expand, extract } from './hkdf.ts';
 
 export { AeadId, KemId } from './algorithms.ts';
-export { type KeyPair, kemFor, type PublicKey } from './kem.ts';
+export { type KeyPair, kemFor, loadKem, type PublicKey, type Random, SECRET_KEY_BYTES } from './kem.ts';
 export { KeySchedule } from './key-schedule.ts';
 export { aeadFor, expand, extract };
 

@@ -3,7 +3,7 @@ import { type Aead, AeadSequence } from './aead.ts';
 import { aeadKeyBytes, KdfId, NONCE_BYTES, u16 } from './algorithms.ts';
 import type { Context } from './backend.ts';
 import { EMPTY, expand, extract, HASH_BYTES, labeledExpand, labelOf } from './hkdf.ts';
-import type { Kem, KeyPair, PublicKey } from './kem.ts';
+import type { Kem, KeyPair, PublicKey, Random } from './kem.ts';
 
 const MODE_BASE = Uint8Array.of(0);
 
@@ -32,14 +32,15 @@ export class KeySchedule {
     this.#exporterInfo = labeledInfo('exp', HASH_BYTES);
   }
 
-  /** SetupBaseS. Give `ephemeral` only to reproduce a test vector. */
-  setupSender(recipient: PublicKey, ephemeral: KeyPair = this.kem.generateKeyPair()): Context<Uint8Array, 'seal'> {
-    return this.#context(ephemeral.publicKey, this.kem.encap(recipient, ephemeral));
+  /** SetupBaseS. */
+  setupSender(recipient: PublicKey, random?: Random): Context<Uint8Array, 'seal'> {
+    const { enc, sharedSecret } = recipient.encap(random);
+    return this.#context(enc, sharedSecret);
   }
 
   /** SetupBaseR. */
   setupRecipient(enc: Uint8Array, recipient: KeyPair): Context<Uint8Array, 'open'> {
-    return this.#context(enc, this.kem.decap(enc, recipient));
+    return this.#context(enc, recipient.decap(enc));
   }
 
   #context(enc: Uint8Array, sharedSecret: Uint8Array): Context<Uint8Array, 'seal' | 'open'> {

@@ -1,13 +1,15 @@
-/** The WebCrypto back end, for browsers: X25519, HKDF-SHA256 and AES-128-GCM. */
-import { Aes128Gcm, CipherSuite, HkdfSha256 } from '@hpke/core';
+/** The WebCrypto back end, for browsers: X25519 or X-Wing, HKDF-SHA256 and AES-128-GCM. */
+import { Aes128Gcm, CipherSuite, HkdfSha256, type KemInterface } from '@hpke/core';
 import { DhkemX25519HkdfSha256 } from '@hpke/dhkem-x25519';
 import { concat } from '../bytes/index.ts';
-import { nonceFor } from './algorithms.ts';
+import { KemId, nonceFor } from './algorithms.ts';
 import { type Backend, type Context, type Messages, undecryptable, unusableKey } from './backend.ts';
 
 type Bytes = Promise<Uint8Array<ArrayBuffer>>;
 
-const suite = new CipherSuite({ kem: new DhkemX25519HkdfSha256(), kdf: new HkdfSha256(), aead: new Aes128Gcm() });
+const suiteOf = (kem: KemInterface): CipherSuite =>
+  new CipherSuite({ kem, kdf: new HkdfSha256(), aead: new Aes128Gcm() });
+const suite = suiteOf(new DhkemX25519HkdfSha256());
 
 /** A copy that fills its buffer, which is the form that the HPKE library takes. */
 const bufferOf = (bytes: Uint8Array = new Uint8Array(0)): ArrayBuffer => new Uint8Array(bytes).buffer;
@@ -32,10 +34,15 @@ export const webCrypto: Backend<Bytes> = {
 };
 
 /** SetupBaseS. */
-export async function setupSender(publicKey: Uint8Array, info: Uint8Array): Promise<Context<Bytes, 'seal'>> {
-  const sender = await suite.kem
+export async function setupSender(
+  { kemId, publicKey }: { readonly kemId: number; readonly publicKey: Uint8Array },
+  info: Uint8Array,
+): Promise<Context<Bytes, 'seal'>> {
+  // Imported here, so that a page fetches X-Wing's code only for a gateway that uses it.
+  const own = kemId === KemId.xWing ? suiteOf(new (await import('@hpke/hybridkem-x-wing')).XWing()) : suite;
+  const sender = await own.kem
     .deserializePublicKey(bufferOf(publicKey))
-    .then((recipientPublicKey) => suite.createSenderContext({ recipientPublicKey, info: bufferOf(info) }))
+    .then((recipientPublicKey) => own.createSenderContext({ recipientPublicKey, info: bufferOf(info) }))
     .catch((cause: unknown) => Promise.reject(unusableKey(cause)));
   let last: Promise<unknown> = Promise.resolve();
   return {

@@ -1,11 +1,8 @@
 import type { Context } from '../hpke/backend.ts';
-import { aeadFor, KeySchedule, kemFor, nodeCrypto, type PublicKey } from '../hpke/index.ts';
+import { aeadFor, KeySchedule, kemFor, nodeCrypto, type PublicKey, type Random } from '../hpke/index.ts';
 import { type ChunkedRequestSealer, sealChunkedRequest } from './chunked.ts';
 import { CHUNKED, Encapsulation, type Labels, PLAIN, requestOverhead, type SealedRequest } from './encapsulation.ts';
 import { chooseAead, type KeyConfig } from './key-config.ts';
-
-/** A source of random bytes. Pass one of your own only to reproduce a test vector. */
-export type Random = (size: number) => Uint8Array;
 
 /** An encapsulation on the Node back end, with HPKE's key schedule worked out once. */
 export class NodeEncapsulation extends Encapsulation<Uint8Array> {
@@ -47,6 +44,6 @@ export class ClientKey {
   }
 
   #setup({ schedule }: NodeEncapsulation): Context<Uint8Array, 'seal'> {
-    return schedule.setupSender(this.#publicKey, this.#random && schedule.kem.importSecretKey(this.#random(32)));
+    return schedule.setupSender(this.#publicKey, this.#random);
   }
 }

@@ -3,9 +3,9 @@ import { concat, equalBytes } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { kemSizes } from '../hpke/algorithms.ts';
 import type { Messages } from '../hpke/backend.ts';
-import { KemId, type KeyPair, kemFor, nodeCrypto } from '../hpke/index.ts';
+import { KemId, type KeyPair, kemFor, nodeCrypto, type Random, SECRET_KEY_BYTES } from '../hpke/index.ts';
 import { type ChunkOpener, type ChunkSealer, chunkOpener, chunkSealer } from './chunked.ts';
-import { NodeEncapsulation, type Random } from './client.ts';
+import { NodeEncapsulation } from './client.ts';
 import { CHUNKED, cutShort, HEADER_BYTES, once, PLAIN, requestOverhead, responseOverhead } from './encapsulation.ts';
 import { type KeyConfig, SUITES } from './key-config.ts';
 
@@ -38,9 +38,9 @@ interface Accepted {
 /** Lets `openChunked` reach a key's secret half, which nothing outside this file can. */
 const accept = Symbol('accept');
 
-/** A new X25519 secret key. */
+/** A new secret key, for either KEM. */
 export function generateSecretKey(): Uint8Array {
-  return Uint8Array.from(randomBytes(32));
+  return Uint8Array.from(randomBytes(SECRET_KEY_BYTES));
 }
 
 let nonces: Uint8Array = new Uint8Array(0);
@@ -53,16 +53,16 @@ function responseNonce(size: number): Uint8Array {
   return nonce;
 }
 
-/** One X25519 key of a gateway, offered with both AEADs. */
+/** One key of a gateway, offered with both AEADs. */
 export class GatewayKey {
   readonly config: KeyConfig;
   readonly #keyPair: KeyPair;
   readonly #suites: Record<'plain' | 'chunked', readonly NodeEncapsulation[]>;
   readonly #random: Random;
 
-  constructor(keyId: number, secretKey: Uint8Array, random: Random = responseNonce) {
-    this.#keyPair = kemFor(KemId.x25519).importSecretKey(secretKey);
-    this.config = { keyId, kemId: KemId.x25519, publicKey: this.#keyPair.publicKey, suites: SUITES };
+  constructor(keyId: number, secretKey: Uint8Array, kemId: number = KemId.x25519, random: Random = responseNonce) {
+    this.#keyPair = kemFor(kemId).importSecretKey(secretKey);
+    this.config = { keyId, kemId, publicKey: this.#keyPair.publicKey, suites: SUITES };
     this.#suites = {
       plain: SUITES.map(({ aeadId }) => new NodeEncapsulation(this.config, aeadId, PLAIN)),
       chunked: SUITES.map(({ aeadId }) => new NodeEncapsulation(this.config, aeadId, CHUNKED)),

@@ -1,7 +1,7 @@
 /** Key configurations (RFC 9458 §3). Runs in Node and in browsers. */
 import { concat, Reader } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { AeadId, KdfId, KemId, kemSizes, u16 } from '../hpke/algorithms.ts';
+import { AeadId, KdfId, kemName, kemSizes, u16 } from '../hpke/algorithms.ts';
 
 export interface Suite {
   readonly kdfId: number;
@@ -26,7 +26,7 @@ export function encodeKeyConfig({ keyId, kemId, publicKey, suites }: KeyConfig):
   return concat([Uint8Array.of(checkKeyId(keyId)), u16(kemId), publicKey, u16(4 * suites.length), ...algorithms]);
 }
 
-/** §3.1. Throws `OHTTP_KEY` for a KEM other than X25519. */
+/** §3.1. Throws `OHTTP_KEY` for a KEM that is not implemented. */
 export function decodeKeyConfig(bytes: Uint8Array): KeyConfig {
   const config = decodeIfKnown(bytes);
   if (!config) throw noUsableKey();
@@ -63,7 +63,7 @@ export function chooseAead(config: KeyConfig, wanted?: number): number {
     (offered) => isSupported(offered) && offered.aeadId === (wanted ?? offered.aeadId),
   );
   const suite = usable.find(({ aeadId }) => aeadId === AeadId.chaCha20Poly1305) ?? usable[0];
-  if (config.kemId === KemId.x25519 && suite) return suite.aeadId;
+  if (kemName(config.kemId) && suite) return suite.aeadId;
   if (suite || wanted === undefined) throw noUsableKey();
   throw new TacetError('OHTTP_KEY', `This key cannot be used with AEAD ${wanted}. Leave the choice to the library.`);
 }
@@ -78,7 +78,7 @@ function decodeIfKnown(bytes: Uint8Array): KeyConfig | undefined {
   const keyId = reader.u8();
   const kemId = reader.u16();
   // The KEM sets the key's length, so nothing more can be read of an unknown one.
-  if (kemId !== KemId.x25519) return undefined;
+  if (!kemName(kemId)) return undefined;
   const publicKey = Uint8Array.from(reader.bytes(kemSizes(kemId).publicKeyBytes));
   const size = reader.u16();
   if (size === 0 || size % 4 !== 0 || size !== reader.remaining) {
@@ -95,6 +95,6 @@ function isSupported({ kdfId, aeadId }: Suite): boolean {
 function noUsableKey(): TacetError {
   return new TacetError(
     'OHTTP_KEY',
-    'The gateway offers no usable key. It must offer X25519 and HKDF-SHA256 with AES-128-GCM or ChaCha20-Poly1305.',
+    'The gateway offers no usable key. It must offer X25519 or X-Wing, and HKDF-SHA256 with AES-128-GCM or ChaCha20-Poly1305.',
   );
 }

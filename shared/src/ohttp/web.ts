@@ -1,6 +1,6 @@
 /**
  * An Oblivious HTTP client (RFC 9458, and its chunked form) with Binary HTTP (RFC 9292), for Node and browsers.
- * It seals with X25519, HKDF-SHA256 and AES-128-GCM, and leaves sending to you.
+ * It seals with X25519 or X-Wing, HKDF-SHA256 and AES-128-GCM, and leaves sending to you.
  * It hides who is asking. It hides neither sizes nor times, and does not check where a key came from.
  */
 import { AeadId } from '../hpke/algorithms.ts';
@@ -32,7 +32,7 @@ export interface SealedRequest {
  */
 export async function sealRequest(config: KeyConfig, plaintext: Uint8Array): Promise<SealedRequest> {
   const form = new Encapsulation(webCrypto, config, chooseAead(config, AeadId.aes128Gcm), PLAIN);
-  const { bytes, open } = form.sealRequest(await setupSender(config.publicKey, form.info), plaintext);
+  const { bytes, open } = form.sealRequest(await setupSender(config, form.info), plaintext);
   return { bytes: await bytes, open: async (response) => open(response) };
 }
 
@@ -56,7 +56,7 @@ export interface ChunkedExchange {
  */
 export async function startChunkedExchange(config: KeyConfig): Promise<ChunkedExchange> {
   const form = new Encapsulation(webCrypto, config, chooseAead(config, AeadId.aes128Gcm), CHUNKED);
-  const request = sealChunkedRequest(form, await setupSender(config.publicKey, form.info));
+  const request = sealChunkedRequest(form, await setupSender(config, form.info));
   const response = request.response();
   return {
     seal: new TransformStream({

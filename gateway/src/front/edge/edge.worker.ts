@@ -28,7 +28,7 @@ let server: EdgeServer | undefined;
 
 const edge: Edge = {
   async start(settings, first, at): Promise<number> {
-    keys.set(first);
+    await keys.set(first);
     const { minProfile, holdMs } = settings;
     server = new EdgeServer({ minProfile, holdMs, keys, core, stats, reading }, settings, frames);
     return at ? (await listen(server.http, at)).port : 0;

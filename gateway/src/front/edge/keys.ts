@@ -1,10 +1,11 @@
 import { type CellShape, periodAt } from '@tacet/shared/directory';
-import { encodeKeyList, GatewayKey } from '@tacet/shared/ohttp';
+import { encodeKeyList, GatewayKey, loadKem } from '@tacet/shared/ohttp';
+import type { HeldPeriod } from '../keys/schedule.ts';
 
 export interface EdgeKeys {
   readonly directory: string;
   readonly overlapMs: number;
-  readonly periods: readonly { start: number; end: number; keyId: number; secretKey: Uint8Array; cell: CellShape }[];
+  readonly periods: readonly Pick<HeldPeriod, 'start' | 'end' | 'keyId' | 'kemId' | 'secretKey' | 'cell'>[];
 }
 
 export interface CellKey {
@@ -19,14 +20,19 @@ export class Keys {
   #keys: readonly CellKey[] = [];
   #overlapMs = 0;
   #directory = '';
+  #latest: EdgeKeys | undefined;
 
-  set({ periods, overlapMs, directory }: EdgeKeys): void {
-    this.#keys = periods.map(({ keyId, secretKey, ...period }) => ({
+  async set(next: EdgeKeys): Promise<void> {
+    this.#latest = next;
+    for (const { kemId } of next.periods) if (kemId) await loadKem(kemId);
+    // Keys that were retired while their KEM loaded must not come back.
+    if (this.#latest !== next) return;
+    this.#keys = next.periods.map(({ keyId, kemId, secretKey, ...period }) => ({
       ...period,
-      key: new GatewayKey(keyId, secretKey),
+      key: new GatewayKey(keyId, secretKey, kemId),
     }));
-    this.#overlapMs = overlapMs;
-    this.#directory = directory;
+    this.#overlapMs = next.overlapMs;
+    this.#directory = next.directory;
   }
 
   find(keyId: number | undefined): CellKey | undefined {

@@ -84,7 +84,7 @@ export interface Core {
 export interface Edge {
   /** Without `at`, the parent process hands over a socket that is listening. */
   start(settings: EdgeSettings, keys: EdgeKeys, at?: { host: string; port: number }): Promise<number>;
-  setKeys(keys: EdgeKeys): void;
+  setKeys(keys: EdgeKeys): Promise<void>;
   stats(): EdgeStats;
   /** Asks relays to move to other nodes. */
   drain(): void;

@@ -20,7 +20,7 @@ export class Repeats {
     this.#multiplier = (random() * 2 ** 32) | 1;
   }
 
-  /** `enc` is the sender's ephemeral public key, which is new for every cell. */
+  /** `enc` is new for every cell, and under either KEM so are its first 32 bytes. */
   isRepeat(enc: Uint8Array): boolean {
     const words = this.#words;
     for (let at = 0; at < ENC_BYTES; at++) words.setUint8(at, enc[at] as number);

@@ -1,11 +1,20 @@
 /**
  * How a node of a fleet gets a seal from the others. The messages go by publish and subscribe, which stores nothing.
  * The identity key shows that both ends belong to the fleet, and the seal is encrypted to a key made for the one
- * request, so a recording stays closed to whoever gets the identity key later.
+ * request, so a recording stays closed to whoever gets the identity key later. That key is X-Wing, since the seal opens
+ * keys that may be.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
-import { ClientKey, decodeKeyConfig, encodeKeyConfig, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
+import {
+  ClientKey,
+  decodeKeyConfig,
+  encodeKeyConfig,
+  GatewayKey,
+  generateSecretKey,
+  KemId,
+  loadKem,
+} from '@tacet/shared/ohttp';
 import { z } from 'zod';
 import type { KeyState } from './schedule.ts';
 import type { Seal, SealName } from './seals.ts';
@@ -39,7 +48,8 @@ function listen({ store, identity }: KeyState, listener: (message: HandoverMessa
 }
 
 /** Answers the other nodes until the function that it resolves to is called. */
-export function offerSeals(state: KeyState, find: (name: SealName) => Seal | undefined): Promise<() => void> {
+export async function offerSeals(state: KeyState, find: (name: SealName) => Seal | undefined): Promise<() => void> {
+  await loadKem(KemId.xWing);
   return listen(state, (message) => {
     const seal = message.answer === undefined && find(message);
     if (!seal) return;
@@ -54,7 +64,8 @@ export async function askForSeal(
   { chain, step }: SealName,
   signal: AbortSignal,
 ): Promise<Seal | undefined> {
-  const key = new GatewayKey(0, generateSecretKey());
+  await loadKem(KemId.xWing);
+  const key = new GatewayKey(0, generateSecretKey(), KemId.xWing);
   const keyConfig = base64(encodeKeyConfig(key.config));
   let secret: Uint8Array | undefined;
   const answered = new AbortController();

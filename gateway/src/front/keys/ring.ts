@@ -2,7 +2,7 @@ import { hkdfSync } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { faultOf, type Logger, silentLogger } from '@tacet/runtime/log';
 import { type CellShape, type Directory, periodAt, signDirectory } from '@tacet/shared/directory';
-import { encodeKeyConfig, GatewayKey, generateSecretKey } from '@tacet/shared/ohttp';
+import { encodeKeyConfig, GatewayKey, generateSecretKey, loadKem } from '@tacet/shared/ohttp';
 import type { Identity } from '../../state/identity.ts';
 import {
   type HeldPeriod,
@@ -31,6 +31,8 @@ const LOST_SEAL =
 export interface RingSettings {
   readonly periodMs: number;
   readonly cell: CellShape;
+  /** X25519 if absent. */
+  readonly kemId?: number;
   makeTokenKeys(live: readonly HeldTokenKey[]): Promise<HeldTokenKey[]>;
   /** Absent if the gateway signs no tokens. A voucher period lasts `keyPeriods` key periods. */
   readonly vouchers?: { readonly keyPeriods: number; makeKeys(): Promise<HeldTokenKey[]> } | undefined;
@@ -115,7 +117,11 @@ export class KeyRing {
       const withVouchers = await this.#advanceVouchers(schedule, now);
       const next = (await this.#advance(withVouchers ?? schedule, now)) ?? withVouchers;
       // A schedule of version 1 has no seal, and gets one here.
-      if (!next && read.seal) return this.#adopt(schedule.periods, schedule.voucherPeriods ?? []);
+      if (!next && read.seal) {
+        // Not only this node's KEM: another node, or an earlier start, may have made these periods.
+        for (const { kemId } of schedule.periods) if (kemId) await loadKem(kemId);
+        return this.#adopt(schedule.periods, schedule.voucherPeriods ?? []);
+      }
       await this.#vault.write(read, next ?? schedule);
     }
   }
@@ -163,7 +169,7 @@ export class KeyRing {
 
   /** The schedule as it should be now, or nothing if it is so already. */
   async #advance(schedule: Schedule, now: number): Promise<Schedule | undefined> {
-    const { periodMs, cell, makeTokenKeys } = this.#settings;
+    const { periodMs, cell, kemId, makeTokenKeys } = this.#settings;
     const periods = this.#live(schedule.periods, now);
     let { nextKeyId } = schedule;
     let changed = periods.length < schedule.periods.length;
@@ -179,6 +185,7 @@ export class KeyRing {
         generation,
         cell,
         keyId: nextKeyId,
+        kemId,
         secretKey: generateSecretKey(),
         tokenKeys,
       });
@@ -227,14 +234,16 @@ export function publishDirectory(
   policy: Pick<Directory, 'minProfile' | 'tokens' | 'hub'>,
   identity: Identity,
 ): string {
-  const periods = ring.periods.slice(-2).map(({ start, end, generation, cell, keyId, secretKey, tokenKeys }) => ({
-    start,
-    end,
-    generation,
-    keyConfig: base64url(encodeKeyConfig(new GatewayKey(keyId, secretKey).config)),
-    cell,
-    tokenKeys: tokenKeys.map(({ publicKey }) => base64url(publicKey)).sort(),
-  }));
+  const periods = ring.periods
+    .slice(-2)
+    .map(({ start, end, generation, cell, keyId, kemId, secretKey, tokenKeys }) => ({
+      start,
+      end,
+      generation,
+      keyConfig: base64url(encodeKeyConfig(new GatewayKey(keyId, secretKey, kemId).config)),
+      cell,
+      tokenKeys: tokenKeys.map(({ publicKey }) => base64url(publicKey)).sort(),
+    }));
   const voucherPeriods = ring.voucherPeriods.slice(-2).map(({ start, end, generation, tokenKeys }) => ({
     start,
     end,

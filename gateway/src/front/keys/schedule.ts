@@ -23,6 +23,8 @@ export interface HeldPeriod {
   readonly generation: number;
   readonly cell: CellShape;
   readonly keyId: number;
+  /** X25519 if absent, as in version 1. */
+  readonly kemId?: number | undefined;
   readonly secretKey: Uint8Array;
   readonly tokenKeys: readonly HeldTokenKey[];
 }

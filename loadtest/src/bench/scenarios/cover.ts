@@ -1,3 +1,4 @@
+import type { KemName } from '@tacet/shared/ohttp';
 import { loopbackCertificate } from '../../rig/certificate.ts';
 import { startNginx } from '../../rig/nginx.ts';
 import { checkReplies, Sealer } from '../cells.ts';
@@ -6,7 +7,7 @@ import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
 import { type Cost, describeLoad, memoryTarget, steadyCost, withFewerIfShed } from '../measure.ts';
 import { MiB, residentBytes } from '../proc.ts';
-import { atMost, figure, type Row, rise, row } from '../rows.ts';
+import { atMost, figure, type Row, rise, row, type Target } from '../rows.ts';
 import type { Bench, Scenario } from '../scenario.ts';
 
 const POSTED = ['cover.posted', 'gateway CPU per cover cell, posted by nginx'] as const;
@@ -70,6 +71,41 @@ export const tls: Scenario = async (bench) =>
   coverWith(bench, 'tls.gateway', 'TLS from the relay', { certificate: await loopbackCertificate() });
 
 export const workers: Scenario = (bench) => coverWith(bench, 'workers.gateway', 'two workers', { workers: 2 });
+
+/** What X-Wing adds to a cover cell, under the same load. */
+export const xWing: Scenario = async (bench) => {
+  const start = async (
+    kem: KemName,
+  ): Promise<{ bytes: number; cost(clients: number): Promise<Cost<'gateway' | 'relay'>> }> => {
+    const { relayUrl: url, pids, period } = await deploy(bench, 'off', 'agent', { kem });
+    const shots = new Sealer(period).cover();
+    return {
+      bytes: period.cell.up + period.cell.down,
+      cost: (clients) => steadyCost(bench, { url, clients, shots }, pids).finally(() => checkReplies(shots)),
+    };
+  };
+  const [classical, hybrid] = [await start('x25519'), await start('x-wing')];
+  const [after, before] = await withFewerIfShed(
+    CLIENTS,
+    async (clients) => [await hybrid.cost(clients), await classical.cost(clients)] as const,
+  );
+  const ratio = (party: 'gateway' | 'relay', target?: Target): Row =>
+    row(
+      `x-wing.${party}`,
+      `${party} CPU per cover cell with X-Wing`,
+      after.micros[party] / before.micros[party],
+      '× with X25519',
+      {
+        ...(target && { target }),
+        note: `${figure(after.micros[party])} against ${figure(before.micros[party])} µs, ${describeLoad(after)}`,
+      },
+    );
+  return [
+    ratio('gateway', atMost(2.5)),
+    ratio('relay'),
+    row('x-wing.bytes', 'bytes of a cell with X-Wing, both ways', hybrid.bytes / classical.bytes, '× with X25519'),
+  ];
+};
 
 async function coverWith(bench: Bench, id: string, what: string, setup: Setup): Promise<Row[]> {
   const { relayUrl: url, pids, period } = await deploy(bench, 'required', 'agent', setup);
