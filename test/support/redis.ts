@@ -1,4 +1,6 @@
-import { until } from '../../loadtest/src/rig/processes.ts';
+import { Rig } from '../../loadtest/src/rig/index.ts';
+import { freePorts } from '../../loadtest/src/rig/loopback.ts';
+import { outputOf, until } from '../../loadtest/src/rig/processes.ts';
 import { startRedis } from '../../loadtest/src/rig/redis.ts';
 
 export { startRedis };
@@ -28,4 +30,31 @@ export async function startRedisCluster() {
     restart: () => all((node) => node.restart()).then(formed),
     close: () => all((node) => node.close()),
   };
+}
+
+/** A primary called `main`, its replica, and three sentinels with a password, of which two make a quorum. */
+export async function startRedisSentinel() {
+  const rig = new Rig('sentinel');
+  const quick = ['--repl-diskless-sync-delay', '0'];
+  const primary = rig.own(await startRedis(quick));
+  const replica = rig.own(await startRedis([...quick, '--replicaof', '127.0.0.1', String(primary.port)]));
+  await until(async () => (await primary.command('info', 'replication')).includes('state=online'), 30_000);
+  const start = async (port: number) => {
+    const settings = [
+      ...[`port ${port}`, 'bind 127.0.0.1', `dir ${rig.dir}`, 'requirepass s/cret'],
+      `sentinel monitor main 127.0.0.1 ${primary.port} 2`,
+      ...['sentinel down-after-milliseconds main 1000', 'sentinel failover-timeout main 2000'],
+    ];
+    const command = (...args: string[]) =>
+      outputOf(['redis-cli', '-p', String(port), '--no-auth-warning', '-a', 's/cret', 'sentinel', ...args]);
+    const ready = async () =>
+      /num-other-sentinels\s2/.test(await command('master', 'main')) &&
+      /master-link-status\sok/.test(await command('replicas', 'main'));
+    const program = await rig.start(['redis-sentinel', rig.file(`${port}.conf`, `${settings.join('\n')}\n`)], ready);
+    return { port, command, kill: () => program.stop() };
+  };
+  const sentinels = await Promise.all((await freePorts(3)).map(start));
+  const hosts = sentinels.map(({ port }) => `127.0.0.1:${port}`).join(',');
+  const url = `redis+sentinel://${hosts}/main/2?sentinelAuth=s%2Fcret`;
+  return { url, primary, replica, sentinels, close: () => rig.close() };
 }

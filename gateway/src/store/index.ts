@@ -14,7 +14,7 @@ export { inspectFile } from './lmdb-file.ts';
 export * from './store.ts';
 export type { Backend, Migration };
 
-/** Opens the store at a `redis://`, `rediss://`, `redis+cluster://` or `rediss+cluster://` URL. Needs Redis 7. */
+/** Opens the store at a `redis://`, `rediss://`, `redis[s]+cluster://` or `redis[s]+sentinel://` URL. Needs Redis 7. */
 export async function openRedisStore(url: string, logger: Logger, settings: RedisSettings = {}): Promise<Backend> {
   return (await import('./redis.ts')).openRedisStore(url, logger, settings);
 }

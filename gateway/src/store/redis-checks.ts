@@ -6,7 +6,7 @@ import type { RedisTarget } from './redis-url.ts';
 const MAX_SKEW_MS = 5000;
 
 /** Redis answers with a map, or with a list of names and values in turn. */
-function fieldsOf(reply: unknown): Record<string, string> {
+export function fieldsOf(reply: unknown): Record<string, string> {
   if (!Array.isArray(reply)) return reply as Record<string, string>;
   return Object.fromEntries(reply.flatMap((name, at) => (at % 2 ? [] : [[name, reply[at + 1]]])));
 }
@@ -18,11 +18,11 @@ export async function checkServers(client: RedisClient, target: RedisTarget): Pr
     if (Number.parseInt(version, 10) < 7) {
       throw new TacetError('CONFIG_ERROR', `Redis at ${target.label} is ${version}. Use 7.0 or later.`);
     }
-    if (mode === 'cluster' && !target.cluster) {
+    if (mode === 'sentinel' || (mode === 'cluster' && !target.cluster)) {
       const scheme = target.access.tls ? 'rediss' : 'redis';
       throw new TacetError(
         'CONFIG_ERROR',
-        `Redis at ${target.label} is a cluster. Use ${scheme}+cluster:// in its URL.`,
+        `Redis at ${target.label} is a ${mode}. Use ${scheme}+${mode}:// in its URL.`,
       );
     }
     const asked = Date.now();

@@ -6,6 +6,7 @@ import type { RedisTarget } from './redis-url.ts';
 export type RedisClient = Redis | Cluster;
 
 const TIMEOUT_MS = 5000;
+export const SENTINEL_TIMEOUT_MS = 1000;
 const reconnectDelay = (attempt: number): number => Math.min(50 * attempt, 500);
 
 /** A command is sent once or refused at once. If its answer is lost, only the caller knows whether to repeat it. */
@@ -27,7 +28,7 @@ export function createClient(
   const common = { enableOfflineQueue, lazyConnect: true };
   if (!target.cluster) {
     return new Redis({
-      ...target.nodes[0],
+      ...serverOf(target),
       ...options,
       ...common,
       retryStrategy: reconnectDelay,
@@ -49,6 +50,25 @@ export function createClient(
   });
 }
 
+function serverOf({ nodes, sentinel, access: { tls } }: RedisTarget): RedisOptions {
+  if (!sentinel) return nodes[0];
+  return {
+    sentinels: nodes.map((node) => ({ ...node })),
+    name: sentinel.name,
+    sentinelUsername: sentinel.username,
+    sentinelPassword: sentinel.password,
+    sentinelTLS: tls,
+    enableTLSForSentinelMode: tls !== undefined,
+    sentinelCommandTimeout: SENTINEL_TIMEOUT_MS,
+    sentinelRetryStrategy: reconnectDelay,
+    sentinelReconnectStrategy: () => SENTINEL_TIMEOUT_MS,
+    // Only the servers that the operator has named get the sentinels' password.
+    updateSentinels: false,
+    // Hangs up as soon as a sentinel announces a new primary.
+    failoverDetector: true,
+  };
+}
+
 /** Connects for the first time, or closes the client and says why not. */
 export async function connect(client: RedisClient, target: RedisTarget): Promise<void> {
   let fail: (error: unknown) => void = () => {};
@@ -62,7 +82,8 @@ export async function connect(client: RedisClient, target: RedisTarget): Promise
     client.disconnect();
     const cause = (error as { lastNodeError?: unknown }).lastNodeError ?? error;
     const reason = messageOf(cause) || (cause as NodeJS.ErrnoException).code;
-    throw unavailable(`cannot connect to Redis at ${target.label} (${reason}). Check --redis, and that Redis is up.`);
+    const cure = target.sentinel ? `the sentinels are up and watch "${target.sentinel.name}"` : 'Redis is up';
+    throw unavailable(`cannot connect to Redis at ${target.label} (${reason}). Check --redis, and that ${cure}.`);
   }
 }
 

@@ -2,6 +2,8 @@ import { randomBytes } from 'node:crypto';
 import { Cluster, Command, type Redis } from 'ioredis';
 import { isRefusal, type RedisClient } from './redis-client.ts';
 import { COUNT_BATCH, seenKey } from './redis-layout.ts';
+import { Sentinels } from './redis-sentinels.ts';
+import type { RedisTarget } from './redis-url.ts';
 import type { Witness } from './witness.ts';
 
 /** Longer than any key is in use, so a count that has expired guards nothing. */
@@ -40,12 +42,14 @@ export class Receipts {
   lostSince: number | undefined;
   witness: Witness<Seen> | undefined;
   readonly #client: RedisClient;
+  readonly #sentinels: Sentinels | undefined;
   readonly #shards = new WeakMap<Redis, Shard>();
   #seen = fresh();
   #tags: string[] = [];
 
-  constructor(client: RedisClient) {
+  constructor(client: RedisClient, target: RedisTarget) {
     this.#client = client;
+    this.#sentinels = target.sentinel && new Sentinels(target, target.sentinel);
   }
 
   /** Sends `write`, which changes `key`, and resolves to its result once that is safe. */
@@ -89,6 +93,10 @@ export class Receipts {
     this.lostSince = undefined;
   }
 
+  close(): void {
+    this.#sentinels?.close();
+  }
+
   async #confirmBatch(node: Redis, shard: Shard): Promise<void> {
     const seen = this.#seen;
     const tag = this.#shardTags().find((each) => this.#nodeOf(slotOf(seenKey(each, ''))) === node) ?? '0';
@@ -113,7 +121,7 @@ export class Receipts {
     if (confirmed >= wanted) return;
     shard.replicas = undefined;
     // One that Redis has dropped meanwhile is not waited for.
-    if (confirmed >= (await this.#replicasOf(node, shard))) return;
+    if (confirmed >= (await this.#replicasOf(node, shard)) && node.stream === stream) return;
     if (!shard.lagging) void this.#whileLagging(node, shard);
     throw new Error("a replica of Redis's does not answer.");
   }
@@ -146,6 +154,8 @@ export class Receipts {
         },
       ),
     };
+    const successors = this.#sentinels?.successorsOf(node);
+    if (successors) replicas.count = Promise.all([replicas.count, successors]).then((counts) => Math.max(...counts));
     shard.replicas = replicas;
     return replicas.count;
   }

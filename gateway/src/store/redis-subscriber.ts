@@ -24,6 +24,8 @@ export class Subscriber {
   readonly #listeners = new Listeners();
   readonly #subscriptions = new Map<string, Subscription>();
   readonly #connections = new Map<string, Redis>();
+  /** Where there is no cluster: the server that the store's own connection is at, or last was. */
+  #server: RedisAddress;
   readonly #timers = [
     setInterval(() => this.#mend(), MEND_EVERY_MS).unref(),
     setInterval(() => this.#ping(), PING_EVERY_MS).unref(),
@@ -32,8 +34,16 @@ export class Subscriber {
   constructor(client: RedisClient, target: RedisTarget) {
     this.#client = client;
     this.#target = target;
+    this.#server = target.nodes[0];
+    if (!(client instanceof Redis)) return;
     // After a failover the name leads to another server, while the old one may live on and keep its listeners.
-    if (client instanceof Redis) client.on('ready', () => this.#hangUp());
+    const follow = (): void => {
+      const { remoteAddress: host, remotePort: port } = client.stream;
+      if (target.sentinel && host && port) this.#server = { host, port };
+      this.#hangUp();
+    };
+    follow();
+    client.on('ready', follow);
   }
 
   async subscribe(channel: string, listener: (message: Uint8Array) => void): Promise<() => void> {
@@ -97,7 +107,7 @@ export class Subscriber {
     const known = this.#connections.get(owner);
     if (known) return known;
     const connection = new Redis({
-      ...(owner ? splitAddress(owner) : this.#target.nodes[0]),
+      ...(owner ? splitAddress(owner) : this.#server),
       ...this.#target.access,
       ...FAIL_FAST,
       // Holds the first subscriptions while connecting. There is no second attempt for them to wait for.

@@ -58,7 +58,7 @@ export class RedisStore implements Backend {
     for (const [name, lua] of Object.entries(SCRIPTS)) client.defineCommand(`tacet_${name}`, { lua });
     this.#client = client as ScriptedClient;
     this.#subscriber = new Subscriber(client, target);
-    this.#receipts = new Receipts(client);
+    this.#receipts = new Receipts(client, target);
     this.#watch = new Watch(client, target, this.#receipts, logger, settings);
     this.#logger = logger;
     // All of a server's databases share its channels.
@@ -220,6 +220,7 @@ export class RedisStore implements Backend {
     this.#watch.stop();
     this.#subscriber.close();
     await Promise.allSettled(this.#inFlight);
+    this.#receipts.close();
     this.#client.disconnect();
   }
 }

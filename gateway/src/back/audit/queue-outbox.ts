@@ -1,10 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '@tacet/runtime/limits';
 import { Queue, Worker } from 'bullmq';
+import type { Redis } from 'ioredis';
 import { unavailable } from '../../store/backend.ts';
 import type { Cipher } from '../../store/cipher.ts';
 import { connect, createClient } from '../../store/redis-client.ts';
 import { AUDIT_QUEUE, PING_KEY } from '../../store/redis-layout.ts';
+import { Receipts } from '../../store/redis-receipts.ts';
 import { parseRedisUrl, type RedisTarget } from '../../store/redis-url.ts';
 import { backlogFull, type Deliver, type Delivery, MAX_BACKLOG, type Outbox, SENT_AT_ONCE } from './outbox.ts';
 
@@ -38,6 +40,16 @@ export async function openQueueOutbox(url: string, cipher: Cipher, deliver: Deli
     throw unavailable(error);
   });
 
+  // The store's next write waits for the replicas, and so covers this connection's too. But Sentinel can move the store
+  // to a new primary while the old one still takes writes from here.
+  const receipts = target.sentinel && new Receipts(connection, target);
+  async function enqueue(delivery: Delivery): Promise<void> {
+    const { stream } = connection as Redis;
+    await queue.add('record', seal(delivery), { jobId: `r${delivery.id}` });
+    await receipts?.beat();
+    if (receipts && (connection as Redis).stream !== stream) throw new Error('the connection to Redis broke.');
+  }
+
   // A BullMQ worker may stay idle after an outage, if that struck as it started or was a long one of a cluster.
   // So each outage is followed by a new worker, as is each worker that an error has stopped.
   let worker = startWorker(target, send);
@@ -62,7 +74,7 @@ export async function openQueueOutbox(url: string, cipher: Cipher, deliver: Deli
   return {
     async add(delivery): Promise<void> {
       if (backlog >= MAX_BACKLOG) throw backlogFull();
-      await queue.add('record', seal(delivery), { jobId: `r${delivery.id}` }).catch((error) => {
+      await enqueue(delivery).catch((error) => {
         throw unavailable(error);
       });
     },
@@ -71,6 +83,7 @@ export async function openQueueOutbox(url: string, cipher: Cipher, deliver: Deli
       clearInterval(checker);
       worker.abort();
       await queue.close().catch(ignore);
+      receipts?.close();
       connection.disconnect();
     },
   };
