@@ -89,11 +89,12 @@ test('runs, tunnels and addresses of the wrong kind are refused before any call'
 test('a reload adds and removes gateways, and a faulty one changes nothing', async () => {
   const [a, b] = stack.gateways;
   onTestFinished(() => stack.reload({}));
-  stack.reload({ gateways: [b.entry] });
-  expect(() => stack.reload({ gateways: [a.entry, a.url] })).toThrow(/gateways\.1 has no gateway key/);
+  await stack.reload({ gateways: [b.entry] });
+  await expect(stack.reload({ gateways: [b.entry], tick: 77 })).rejects.toThrow('The change to tick needs a restart');
+  await expect(stack.reload({ gateways: [a.entry, a.url] })).rejects.toThrow(/gateways\.1 has no gateway key/);
   const session = await open([]);
   await expect(session.clientFor(a.address)).rejects.toMatchObject({ code: 'NOT_AT_HUB' });
-  stack.reload({ gateways: [a.entry, b.entry] });
+  await stack.reload({ gateways: [a.entry, b.entry] });
   await eventually(() => session.clientFor(a.address));
 });
 

@@ -15,7 +15,7 @@ interface ServerSignals {
   /** Tells the operator what a signal did. */
   say(message: string): void;
   /** For SIGHUP. */
-  readonly reload?: () => unknown;
+  reload(): void;
 }
 
 /**
@@ -23,8 +23,7 @@ interface ServerSignals {
  * Log rotation and a closed terminal send SIGHUP or SIGUSR2 to processes that they know nothing of.
  */
 export function serverSignals({ say, reload }: ServerSignals): Promise<void> {
-  const unchanged = (): void => say('SIGHUP is ignored, and the settings are unchanged. Restart to apply new ones.');
-  process.on('SIGHUP', reload ?? unchanged);
+  process.on('SIGHUP', reload);
   // Without a listener, SIGUSR1 opens Node's debugger, through which any local user could read the keys.
   for (const signal of ['SIGUSR1', 'SIGUSR2', 'SIGALRM']) process.on(signal, () => say(`${signal} is ignored.`));
   // A terminal or a pipe that has gone must not take the server with it.

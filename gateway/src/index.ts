@@ -25,5 +25,6 @@ export async function startGateway(
   options: GatewayOptions,
   { logger = silentLogger }: { logger?: Logger } = {},
 ): Promise<Gateway> {
-  return serveGateway(parseSettings(gatewaySchema, options), logger);
+  const gateway = await serveGateway(parseSettings(gatewaySchema, options), logger);
+  return { ...gateway, reload: async (next) => gateway.reload(parseSettings(gatewaySchema, next)) };
 }

@@ -35,7 +35,10 @@ async function fleet(keep = async () => {}) {
     secrets: (label: string) => [
       { start: 0, end: 4e12, secret: createHmac('sha256', periodKey).update(label).digest() },
     ],
-    onChange: (listener: () => void) => listeners.push(listener),
+    onChange(listener: () => void) {
+      listeners.push(listener);
+      return () => {};
+    },
   };
   const retire = () => {
     periodKey = 'second';

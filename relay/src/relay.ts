@@ -1,11 +1,27 @@
+import { isDeepStrictEqual } from 'node:util';
+import { certificateFilesOf, withRenewedTls } from '@tacet/runtime/forwarding/upstream';
 import { type Logger, silentLogger } from '@tacet/runtime/log';
+import { loadTls } from '@tacet/runtime/net';
+import {
+  followCertificates,
+  LISTENER_RELOADS,
+  type Reloadable,
+  refuseRestart,
+  restartKeys,
+} from '@tacet/runtime/reload';
 import { parseSettings } from '@tacet/runtime/settings';
-import { TacetError } from '@tacet/shared/errors';
-import { type RelayOptions, relaySchema } from './config.ts';
+import { type RelayConfig, type RelayOptions, relaySchema } from './config.ts';
 import { Documents } from './documents.ts';
 import { makePlan, type RelayPlan } from './plan.ts';
 import { startServer } from './server.ts';
 import { observeUsage, totalsOf } from './usage.ts';
+
+/** A relay holds no state, so all but its listener can change. */
+const { host: _host, port: _port, workers: _workers, ...changeable } = relaySchema.shape;
+const RELOADS: Reloadable<RelayConfig> = {
+  ...Object.fromEntries(Object.keys(changeable).map((key) => [key, 'always'])),
+  ...LISTENER_RELOADS,
+};
 
 export interface Relay {
   /** The origin. A gateway is at `/ohttp`, or `/ohttp/NAME`. */
@@ -29,15 +45,33 @@ export async function startRelay(
   options: RelayOptions,
   { logger = silentLogger }: { logger?: Logger } = {},
 ): Promise<Relay> {
-  let plan = checkRelay(options);
+  let config = parseSettings(relaySchema, options);
+  let plan = makePlan(config);
   const documents = new Documents(logger);
   documents.configure(plan.gateways);
   const start = plan.workers > 1 ? (await import('./workers.ts')).startWorkers : startServer;
   const server = await start(plan, documents.get, logger);
   const stopObserving = observeUsage(server.samples);
 
+  function apply(next: RelayPlan): boolean {
+    if (isDeepStrictEqual(next, plan)) return false;
+    plan = next;
+    documents.configure(plan.gateways);
+    server.configure(plan);
+    return true;
+  }
+  const following = followCertificates(
+    {
+      files: () => [config.tlsCert, config.tlsKey, ...plan.gateways.flatMap(certificateFilesOf)],
+      renew: () => apply({ ...plan, tls: loadTls(config), gateways: plan.gateways.map(withRenewedTls) }),
+      shown: () => plan.tls?.cert,
+    },
+    logger,
+  );
+
   let closed: Promise<void> | undefined;
   async function stop(graceMs: number): Promise<void> {
+    following.close();
     await server.close(graceMs);
     await documents.close();
     stopObserving();
@@ -51,13 +85,10 @@ export async function startRelay(
   return {
     url: server.url,
     reload(changed): void {
-      const next = checkRelay(changed);
-      if (listenerOf(next) !== listenerOf(plan)) {
-        throw new TacetError('CONFIG_ERROR', 'A change to host, port or workers, or to or from TLS, needs a restart.');
-      }
-      plan = next;
-      documents.configure(plan.gateways);
-      server.configure(plan);
+      const next = parseSettings(relaySchema, changed);
+      refuseRestart(restartKeys(config, next, RELOADS));
+      apply(makePlan(next));
+      config = next;
     },
     drain: () => stopOnce(plan.drainTimeoutMs),
     close: () => stopOnce(0),
@@ -68,6 +99,3 @@ export async function startRelay(
 export function checkRelay(options: RelayOptions): RelayPlan {
   return makePlan(parseSettings(relaySchema, options));
 }
-
-const listenerOf = ({ host, port, workers, tls }: RelayPlan): string =>
-  JSON.stringify([host, port, workers, Boolean(tls)]);

@@ -37,7 +37,8 @@ export async function sidecarOptions({ args, settings: read, applying }: Invocat
 }
 
 export const proxy: Run = async (invocation) => {
-  const stopping = serverSignals({ say: (message) => console.error(message) });
+  const reload = (): void => console.error('SIGHUP is ignored. Restart to apply new settings.');
+  const stopping = serverSignals({ say: (message) => console.error(message), reload });
   const settings = await sidecarOptions(invocation);
   const sidecar = await invocation.applying(() => startSidecar(settings));
   console.log(`Listening on ${settings.socket ?? sidecar.url}`);

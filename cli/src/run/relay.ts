@@ -2,10 +2,11 @@ import { type RelayOptions, relaySchema, startRelay } from '@tacet/relay';
 import { createLogger, logLevel } from '@tacet/runtime/log';
 import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
 import { keepHeapSmall } from '@tacet/runtime/threads';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { namedUrls, withUrl, withUrls } from '../flags.ts';
+import { reloadServer, reloadsOf } from '../reload.ts';
 import { serverSignals } from '../signals.ts';
 
 /** All that a relay's configuration file may hold. */
@@ -18,29 +19,24 @@ export const relay: Run = async (invocation) => {
   const settings = await invocation.settings(relayCommandSchema);
   const logger = createLogger(settings.logLevel);
   let ready = false;
-  let running: Awaited<ReturnType<typeof startRelay>> | undefined;
-  const reload = async (): Promise<void> => {
-    try {
-      const next = await invocation.settings(relayCommandSchema);
-      if (!ready) return logger.warn('SIGHUP is ignored while the relay starts or drains.');
-      await invocation.applying(() => running?.reload(relayOptions(next)));
-      logger.info('The configuration is reloaded.');
-    } catch (error) {
-      logger.error({ cause: messageOf(error) }, 'The configuration was not reloaded. The last good one stays.');
-    }
-  };
-  const stopped = serverSignals({ say: (message) => logger.warn(message), reload });
+  const reloads = reloadsOf(logger);
+  const stopped = serverSignals({ say: (message) => logger.warn(message), reload: reloads.request });
   const telemetry = await startTelemetry(settings, { service: 'tacet-relay', ready: async () => ready });
   try {
     const options = relayOptions(settings);
-    running = await invocation.applying(() => startRelay(options, { logger }));
+    const running = await invocation.applying(() => startRelay(options, { logger }));
     ready = true;
+    reloads.serve(async () => {
+      const next = await invocation.settings(relayCommandSchema);
+      await invocation.applying(() => reloadServer(settings, next, logger, () => running.reload(relayOptions(next))));
+    });
     logger.info({ url: running.url, metrics: telemetry.url }, 'The relay is listening.');
     if (options.gateway) console.log(`${running.url}/ohttp`);
     for (const name of Object.keys(options.gateways ?? {})) console.log(`${running.url}/ohttp/${name}`);
 
     await stopped;
     ready = false;
+    reloads.stop();
     logger.info('The relay is draining.');
     await running.drain();
   } finally {

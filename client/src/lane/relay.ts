@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { on, once } from 'node:events';
-import { createSecureContext, type SecureContext } from 'node:tls';
-import { checkUrl, connectOption, connectThrough, proxyFor, readBody } from '@tacet/runtime/net';
+import type { SecureContext } from 'node:tls';
+import { checkUrl, connectOption, connectThrough, proxyFor, readBody, trustFor } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import {
   CELLS_FIELD,
@@ -64,7 +64,7 @@ export class Relay {
     this.url = checkUrl(url, what, insecureHttp);
     this.#path = this.url.pathname + this.url.search;
     // One for all connections: making it parses the authorities, which would delay a cell.
-    this.#secureContext = this.url.protocol === 'https:' ? createSecureContext(ca ? { ca } : {}) : undefined;
+    this.#secureContext = trustFor(this.url, { ca }).secureContext;
     this.#poolOptions = {
       connect: connectOption(this.url, { timeout: CONNECT_MS, secureContext: this.#secureContext }),
       keepAliveTimeout: 30_000,

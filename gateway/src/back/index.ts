@@ -13,7 +13,8 @@ import type { Service } from '../service.ts';
 import { createAgentService } from './a2a/service.ts';
 import { agentSchemaWith } from './agents/config.ts';
 import { openRecordBook, type RecordBookOptions } from './audit/book.ts';
-import { auditSettings } from './audit/settings.ts';
+import { auditSettings, auditTargetOf } from './audit/settings.ts';
+import { InUse } from './in-use.ts';
 import { mailboxSchema } from './mailboxes/listener.ts';
 import { createVerifiers, type VerifierParts } from './verifier/index.ts';
 import { verifierSchema } from './verifier/settings.ts';
@@ -44,16 +45,40 @@ export interface BackParts extends Omit<RecordBookOptions, 'config'>, Pick<Verif
   address(agent: string): string;
 }
 
-export function startBack(parts: BackParts): Promise<Service & { close(): Promise<void> }> {
+export const BACK_RELOADS = { agents: 'always', binding: 'always', auditSecretFile: 'always' } as const;
+
+export interface Back extends Service {
+  /** Applies `BACK_RELOADS` and reads their files again, or rejects and changes nothing. One at a time. */
+  reload(config: BackParts['config']): Promise<void>;
+  close(): Promise<void>;
+}
+
+export function startBack(parts: BackParts): Promise<Back> {
   return assemble(async (own, close) => {
     const { config, store, identity, ring, address, logger } = parts;
     const { agents, binding, mailbox, insecureHttp } = config;
     const gatewayKey = identity.publicKey;
     const records = own(await openRecordBook(parts));
-    const { guards, offer } = own(await createVerifiers({ agents, store, identity, ring, records, logger }));
-    const { handlers, admitMailbox } = own(
+    const verifying = { store, identity, ring, records, logger };
+    const verifiers = own(new InUse(await createVerifiers({ agents, ...verifying })));
+    const { guards } = verifiers.current;
+    const { handlers, admitMailbox, reload } = own(
       await createAgentService({ agents, store, logger, address, gatewayKey, binding, mailbox, guards, insecureHttp }),
     );
-    return { handlers: { ...handlers, GetChannelOffer: offer }, admitMailbox, close };
+    return {
+      handlers: { ...handlers, GetChannelOffer: verifiers.handler(({ offer }, call) => offer(call)) },
+      admitMailbox,
+      async reload(next): Promise<void> {
+        const audit = auditTargetOf(next);
+        const fresh = await createVerifiers({ agents: next.agents, ...verifying });
+        await reload({ agents: next.agents, binding: next.binding, guards: fresh.guards }).catch(async (error) => {
+          await fresh.close();
+          throw error;
+        });
+        verifiers.replace(fresh);
+        records.setSecret(audit?.secret);
+      },
+      close,
+    };
   });
 }

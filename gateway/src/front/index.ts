@@ -18,9 +18,10 @@ import type { LiveCall } from './calls/live-call.ts';
 import { callName, Markers } from './calls/markers.ts';
 import { rulesOf } from './calls/operations.ts';
 import { CallTable } from './calls/table.ts';
+import { keepAccess } from './edge/access.ts';
 import { Edges } from './edge/host.ts';
 import type { EdgeKeys } from './edge/keys.ts';
-import type { Core, EdgeSettings } from './edge/protocol.ts';
+import type { Core, EdgeAccess, EdgeSettings } from './edge/protocol.ts';
 import { type KeyRing, publishDirectory } from './keys/index.ts';
 import type { FrontConfig } from './settings.ts';
 import { observe } from './telemetry.ts';
@@ -42,6 +43,8 @@ export interface Front {
   readonly url: string;
   /** Whether a new call could be served now. */
   ready(): Promise<boolean>;
+  /** Applies what can change of these settings. `access` is from `readAccess`. */
+  configure(config: FrontConfig, access: EdgeAccess): Promise<void>;
   /** Takes no new calls, lets open ones finish for up to `drainTimeout`, and closes. */
   drain(): Promise<void>;
   /** Stops now. Open calls end as "outcome unknown". */
@@ -83,7 +86,9 @@ export function startFront({ config, listener, state, ring, service, logger }: F
     const origin = await edges.start(listener, edgeKeys(), { host: config.host, port: config.port });
     own({ close: observe(edges, 'gateway', table) });
     own({ close: ring.onChange(() => edges.setKeys(edgeKeys())) });
+    const access = own(keepAccess(edges, config, listener, logger));
     ring.follow();
+    let { drainTimeout } = config;
 
     return {
       url: origin + GATEWAY_PATH,
@@ -95,11 +100,16 @@ export function startFront({ config, listener, state, ring, service, logger }: F
           () => true,
           () => false,
         )),
+      configure(next, nextAccess): Promise<void> {
+        drainTimeout = next.drainTimeout;
+        tokens?.setScopes(next.scopes);
+        return access.set(next, nextAccess);
+      },
       async drain(): Promise<void> {
         admissions.draining = true;
         // An edge that is gone, as after `close`, has nothing left to send.
         await edges.drain().catch(() => {});
-        await drainCalls(table, admissions, config.drainTimeout);
+        await drainCalls(table, admissions, drainTimeout);
         await edges.settle().catch(() => {});
         await close();
       },

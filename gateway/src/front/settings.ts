@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
-import { readAuthorities, readSecret } from '@tacet/runtime/files';
 import type { Logger } from '@tacet/runtime/log';
-import { checkUrl, listenerSettings, loadTls } from '@tacet/runtime/net';
+import { checkUrl, listenerSettings } from '@tacet/runtime/net';
 import { duration, integer } from '@tacet/runtime/settings';
 import { CELL_LIMITS, type CellShape, DEFAULT_CELL, PROFILES } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { cellGrowth, KEM_NAMES, KEMS, KemId } from '@tacet/shared/ohttp';
 import { z } from 'zod';
 import type { GatewayState } from '../state/index.ts';
+import { readAccess } from './edge/access.ts';
 import type { EdgeSettings } from './edge/protocol.ts';
 import { KeyRing, retireKeys } from './keys/index.ts';
 import { makeTokenKeys, voucherKeys } from './tokens/index.ts';
@@ -18,7 +18,10 @@ const { bytes, tickMs } = CELL_LIMITS;
 export const frontSchema = z.object({
   ...listenerSettings,
   relayUrl: z.string().describe("The relay's URL for this gateway. It is the start of every agent's address."),
-  relaySecretFile: z.string().optional().describe('A file with the bearer secret that the relay must show.'),
+  relaySecretFile: z
+    .string()
+    .optional()
+    .describe('A file with the bearer secret that the relay must show, or several that overlap, one on each line.'),
   relayCa: z
     .string()
     .optional()
@@ -64,25 +67,11 @@ export function cellOf({ kem, cellUp, cellDown, tick }: FrontConfig): CellShape 
 
 /** Checks the settings that concern the listener, and reads its files. */
 export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
-  const { minProfile, relaySecretFile, relayCa } = config;
   cellOf(config);
   if (checkUrl(config.relayUrl, 'The relay URL', config.insecureHttp).hash) {
     throw new TacetError('CONFIG_ERROR', "The relay URL has a #fragment. Give the relay's own URL, not an address.");
   }
-  const tls = loadTls(config);
-  if (relayCa && !tls)
-    throw new TacetError('CONFIG_ERROR', 'A client certificate can be required only with --tls-cert.');
-  const relaySecret = relaySecretFile && readSecret(relaySecretFile, 'relay secret');
-  if (relaySecret && !/^\S{1,1024}$/.test(relaySecret)) {
-    const fault = 'must be one word of up to 1,024 characters, with no "Bearer" before it. No relay could send it';
-    throw new TacetError('CONFIG_ERROR', `The relay secret ${relaySecretFile} ${fault}.`);
-  }
-  return {
-    minProfile,
-    tls,
-    relaySecret,
-    relayCa: relayCa && readAuthorities(relayCa, "relay's authority"),
-  };
+  return { minProfile: config.minProfile, ...readAccess(config) };
 }
 
 /** The ring for these settings, filled. It says so where published keys still stand for older settings. */

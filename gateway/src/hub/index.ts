@@ -4,13 +4,17 @@
  * gateway does changes what the hub's relay sees.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { certificateFilesOf, withRenewedTls } from '@tacet/runtime/forwarding/upstream';
 import { type Logger, silentLogger } from '@tacet/runtime/log';
+import { followCertificates, type Reloadable, refuseRestart, restartKeys } from '@tacet/runtime/reload';
 import { parseSettings } from '@tacet/runtime/settings';
 import { NO_BYTES } from '@tacet/shared/call';
 import { formatAddress } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
 import { KEMS, KemId, loadKem } from '@tacet/shared/ohttp';
 import { assemble } from '../assemble.ts';
+import { ACCESS_RELOADS, keepAccess, readAccess } from '../front/edge/access.ts';
 import { Edges } from '../front/edge/host.ts';
 import type { EdgeKeys } from '../front/edge/keys.ts';
 import type { Core } from '../front/edge/protocol.ts';
@@ -30,6 +34,22 @@ export { type HubConfig, type HubOptions, hubSchema };
 /** A start waits this long for the gateways' directories. One that is slower is served once it has answered. */
 const START_WAIT_MS = 2000;
 
+const RELOADS: Reloadable<HubConfig> = {
+  ...ACCESS_RELOADS,
+  gateways: 'always',
+  gatewaySecretFile: 'always',
+  ca: 'always',
+  clientCert: 'always',
+  clientKey: 'always',
+  allowPrivate: 'always',
+  trunk: 'always',
+  linkRate: 'always',
+  maxLinkRate: 'always',
+};
+
+const ownKeys = (config: HubConfig): HubConfig =>
+  Object.fromEntries(Object.entries(config).filter(([key]) => key in hubSchema.shape)) as HubConfig;
+
 export interface Hub {
   /** What a relay forwards to. */
   readonly url: string;
@@ -37,8 +57,8 @@ export interface Hub {
   readonly address: string;
   /** Whether it has a key for now. No gateway's state counts, since a balancer's reaction would show to the relay. */
   ready(): boolean;
-  /** Applies the gateways in these settings, from `hubSchema`, or throws and changes nothing. Other settings need a restart. */
-  reload(config: HubConfig): void;
+  /** Takes new settings, from `hubSchema`. If anything is wrong, or a change needs a restart, it rejects and changes nothing. */
+  reload(config: HubConfig): Promise<void>;
   /** Asks relays to move to other nodes, sends the replies that it holds, and closes. */
   drain(): Promise<void>;
   close(): Promise<void>;
@@ -56,7 +76,7 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
     const front = frontOf(config);
     const holdMs = holdOf(config);
     const listener = { ...edgeSettingsOf(front), holdMs };
-    const plans = planLinks(config);
+    let plans = planLinks(config);
     const state = own(await openState(config, logger, { serve: true }));
     const { store, identity } = state;
     const relay = new URL(config.relayUrl).href;
@@ -86,6 +106,16 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
     const origin = await edges.start(listener, edgeKeys(), { host: config.host, port: config.port });
     own({ close: observe(edges, 'hub') });
     own({ close: ring.onChange(() => edges.setKeys(edgeKeys())) });
+    const access = own(keepAccess(edges, config, listener, logger));
+    const setPlans = (next: typeof plans): boolean => {
+      if (isDeepStrictEqual(next, plans)) return false;
+      plans = next;
+      links.configure(plans);
+      return true;
+    };
+    const files = (): (string | undefined)[] => plans.flatMap(({ upstream }) => certificateFilesOf(upstream));
+    const renew = (): boolean => setPlans(plans.map((plan) => ({ ...plan, upstream: withRenewedTls(plan.upstream) })));
+    own(followCertificates({ files, renew }, logger));
     ring.follow();
     await publish();
 
@@ -94,7 +124,12 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
       url: origin + GATEWAY_PATH,
       address: formatAddress({ relay, gatewayKey: identity.publicKey, agent: '' }),
       ready: () => !draining && ring.current !== undefined,
-      reload: (next) => links.configure(planLinks({ ...next, host: config.host, hold: holdMs })),
+      async reload(next): Promise<void> {
+        refuseRestart(restartKeys(ownKeys(config), ownKeys(next), RELOADS));
+        const nextAccess = readAccess(next);
+        setPlans(planLinks(next));
+        await access.set(next, nextAccess);
+      },
       async drain(): Promise<void> {
         draining = true;
         // An edge that is gone, as after `close`, has nothing left to send.

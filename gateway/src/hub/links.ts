@@ -11,6 +11,7 @@ import { Connections } from './wire.ts';
 /** A hub node's links on the real clock, by their gateways' keys, across reloads. */
 export class Links {
   readonly #links = new Map<string, { link: GatewayLink; wire: Connections }>();
+  readonly #retired = new Map<Connections, NodeJS.Timeout>();
   readonly #shape: () => HubShape;
   readonly #logger: Logger;
   readonly #stopObserving = this.#observe();
@@ -40,7 +41,7 @@ export class Links {
     for (const { gatewayKey, upstream, schedule } of plans) {
       const known = this.#links.get(gatewayKey);
       const wire = known && isDeepStrictEqual(known.wire.upstream, upstream) ? known.wire : new Connections(upstream);
-      if (wire !== known?.wire) void known?.wire.close();
+      if (known && wire !== known.wire) this.#retire(known.wire);
       const report = (fault: string | undefined): void =>
         fault
           ? this.#logger.warn({ gateway: gatewayKey }, fault)
@@ -56,7 +57,18 @@ export class Links {
   async close(): Promise<void> {
     this.#stopObserving();
     for (const { link } of this.#links.values()) link.close();
-    await Promise.all([...this.#links.values()].map(({ wire }) => wire.close()));
+    for (const timer of this.#retired.values()) clearTimeout(timer);
+    const wires = [...[...this.#links.values()].map(({ wire }) => wire), ...this.#retired.keys()];
+    await Promise.all(wires.map((wire) => wire.close()));
+  }
+
+  /** The cells that it has sent still get their answers. */
+  #retire(wire: Connections): void {
+    const close = (): void => {
+      this.#retired.delete(wire);
+      void wire.close();
+    };
+    this.#retired.set(wire, setTimeout(close, wire.upstream.timeoutMs));
   }
 
   #observe(): () => void {

@@ -1,10 +1,13 @@
 /** A whole gateway: the state, the keys, the back half, and the front half, which listens last. */
 import type { Logger } from '@tacet/runtime/log';
 import { listenerSettings } from '@tacet/runtime/net';
+import { oneAtATime, type Reloadable, refuseRestart, restartKeys } from '@tacet/runtime/reload';
 import { formatAddress } from '@tacet/shared/directory';
+import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { assemble } from '../assemble.ts';
-import { backSchema, startBack } from '../back/index.ts';
+import { BACK_RELOADS, backSchema, startBack } from '../back/index.ts';
+import { ACCESS_RELOADS, readAccess } from '../front/edge/access.ts';
 import { type Front, startFront } from '../front/index.ts';
 import { edgeSettingsOf, frontSchema, openRing } from '../front/settings.ts';
 import { checkRole, openState, readPublished, stateSchema, writePublished } from '../state/index.ts';
@@ -26,19 +29,34 @@ export const gatewaySchema = z.strictObject({
 export type GatewayOptions = z.input<typeof gatewaySchema>;
 export type GatewayConfig = z.output<typeof gatewaySchema>;
 
-export interface Gateway extends Front {
+const RELOADS: Reloadable<GatewayConfig> = { ...ACCESS_RELOADS, ...BACK_RELOADS, drainTimeout: 'always' };
+
+/** What a reload compares. A scope's keys are published ahead, so only what it reaches can change. */
+function compared(config: GatewayConfig): GatewayConfig {
+  const own = Object.entries(config).filter(([key]) => key in gatewaySchema.shape);
+  const scopes = Object.entries(config.scopes).map(([name, { issuer }]) => [name, { issuer }]);
+  return { ...(Object.fromEntries(own) as GatewayConfig), scopes: Object.fromEntries(scopes) };
+}
+
+export interface Gateway<Settings = GatewayOptions> extends Omit<Front, 'configure'> {
+  /**
+   * Takes new settings, whole, and reads their files again. Open calls end as they began. If anything is wrong, or a
+   * change needs a restart, it rejects and changes nothing.
+   */
+  reload(settings: Settings): Promise<void>;
   /** An agent's address: all that a client needs to call it. */
   address(agent: string): string;
 }
 
-export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gateway> {
+export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gateway<GatewayConfig>> {
   return assemble(async (own, close) => {
     const listener = edgeSettingsOf(config);
     const state = own(await openState(config, logger, { serve: true }));
     const { store, identity, redis } = state;
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
     const address = (agent: string): string => formatAddress({ relay, gatewayKey, agent });
-    const publish = (): Promise<void> => writePublished(store, { relayUrl: relay, agents: Object.keys(config.agents) });
+    const publish = ({ agents } = config): Promise<void> =>
+      writePublished(store, { relayUrl: relay, agents: Object.keys(agents) });
     const published = await readPublished(store);
     checkRole(published, 'gateway');
     // A first start has its addresses at once. A later one may yet fail beside a gateway that is running.
@@ -46,8 +64,26 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
 
     const ring = own(await openRing(config, state, logger));
     const service = own(await startBack({ config, store, redis, identity, ring, address, logger }));
-    const front = own(await startFront({ config, listener, state, ring, service, logger }));
+    const { configure, ...front } = own(await startFront({ config, listener, state, ring, service, logger }));
     await publish();
-    return { ...front, address, close, drain: () => front.drain().then(close) };
+
+    const inTurn = oneAtATime();
+    let closing = false;
+    own({
+      close(): Promise<void> {
+        closing = true;
+        return inTurn(() => {});
+      },
+    });
+    const reload = (next: GatewayConfig): Promise<void> =>
+      inTurn(async () => {
+        if (closing) throw new TacetError('GATEWAY_STOPPING', 'The gateway has stopped.');
+        refuseRestart(restartKeys(compared(config), compared(next), RELOADS));
+        const access = readAccess(next);
+        await service.reload(next);
+        await configure(next, access);
+        await publish(next).catch(() => logger.warn('The store is down, so `tacet address` lists the earlier agents.'));
+      });
+    return { ...front, address, reload, close, drain: () => front.drain().then(close) };
   });
 }

@@ -37,7 +37,24 @@ export function readText(path: string, what: string): string {
 
 /** A secret kept in a file, without the white space around it. */
 export function readSecret(path: string, what: string): string {
-  const secret = readText(path, what).trim();
+  return checkedSecret(readText(path, what).trim(), path, what);
+}
+
+const MAX_SECRETS = 4;
+
+/** Secrets of which any will do, one on each line, so that an old and a new one can overlap. */
+export function readSecrets(path: string, what: string): string[] {
+  const text = readText(path, what).trim();
+  const lines = text.split(/\s*[\r\n]\s*/);
+  // A comment or a label would become a secret that anyone could guess.
+  if (lines.length > MAX_SECRETS || (lines.length > 1 && lines.some((line) => /^(#|\/\/|;|--|```)|:$/.test(line)))) {
+    const rule = `up to ${MAX_SECRETS} secrets, one on each line, and no comment or label`;
+    throw new TacetError('CONFIG_ERROR', `The ${what} ${path} must hold ${rule}.`);
+  }
+  return lines.map((line) => checkedSecret(line, path, what));
+}
+
+function checkedSecret(secret: string, path: string, what: string): string {
   if (!secret) throw new TacetError('FILE_UNREADABLE', `The ${what} ${path} is empty.`);
   const slip = slipInSecret(secret);
   if (slip) throw new TacetError('CONFIG_ERROR', `The ${what} ${path} ${slip}. It must hold the secret alone.`);

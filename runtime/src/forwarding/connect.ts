@@ -1,18 +1,21 @@
 import dns, { type LookupAddress } from 'node:dns';
 import type { LookupFunction } from 'node:net';
-import { createSecureContext, type SecureContext } from 'node:tls';
+import type { SecureContext } from 'node:tls';
 import { TacetError } from '@tacet/shared/errors';
+import { trustFor } from '../net/index.ts';
 import { isPrivateAddress } from './addresses.ts';
 import type { Upstream } from './upstream.ts';
 
 export const CONNECT_TIMEOUT_MS = 5000;
 
+/** One that shows a client certificate parses all the authorities again. */
+const contexts = new WeakMap<Upstream['tls'], { secureContext?: SecureContext }>();
+
 /** How every connection to a gateway is made, whether for posts, for the trunk or for documents. */
 export function connectOptions(plan: Upstream): { secureContext?: SecureContext; lookup: LookupFunction } {
-  return {
-    ...(plan.url.startsWith('https:') && { secureContext: createSecureContext(plan.tls) }),
-    lookup: lookupFor(plan),
-  };
+  const trust = contexts.get(plan.tls) ?? trustFor(plan.url, plan.tls);
+  contexts.set(plan.tls, trust);
+  return { ...trust, lookup: lookupFor(plan) };
 }
 
 export function credentials(plan: Upstream): Record<string, string> {

@@ -9,16 +9,21 @@ export interface Upstream {
   readonly url: string;
   readonly secret: string | undefined;
   readonly tls: { readonly ca?: string; readonly cert?: string; readonly key?: string };
+  /** Where `tls` was read from. */
+  readonly tlsFiles?: TlsFiles;
   readonly publicOnly: boolean;
   /** Zero for no trunk. */
   readonly trunkSockets: number;
   readonly timeoutMs: number;
 }
 
-interface Trust {
+interface TlsFiles {
   readonly ca?: string | undefined;
   readonly clientCert?: string | undefined;
   readonly clientKey?: string | undefined;
+}
+
+interface Trust extends TlsFiles {
   readonly allowPrivate?: boolean | undefined;
 }
 
@@ -43,7 +48,7 @@ export function readUpstream(
   where: string,
   own: OwnSettings,
   config: CommonSettings,
-): Pick<Upstream, 'url' | 'secret' | 'tls' | 'publicOnly'> {
+): Pick<Upstream, 'url' | 'secret' | 'tls' | 'tlsFiles' | 'publicOnly'> {
   const url = checkUrl(own.url, `The URL of ${where}`, config.insecureHttp);
   url.hash = '';
   const publicOnly = !(own.allowPrivate ?? config.allowPrivate ?? isLoopback(config.host));
@@ -54,7 +59,15 @@ export function readUpstream(
         'If that is meant, set allowPrivate for it, or pass --allow-private.',
     );
   }
-  return { url: url.href, secret: bearerSecret(where, own, config), tls: gatewayTls(where, own, config), publicOnly };
+  const [secret, tlsFiles] = [bearerSecret(where, own, config), tlsFilesOf(where, own, config)];
+  return { url: url.href, secret, tls: readTls(tlsFiles, `CA file of ${where}`), tlsFiles, publicOnly };
+}
+
+export const certificateFilesOf = ({ tlsFiles }: Upstream): (string | undefined)[] => Object.values(tlsFiles ?? {});
+
+/** The same, with its certificates as their files are now. */
+export function withRenewedTls<Plan extends Upstream>(plan: Plan): Plan {
+  return plan.tlsFiles ? { ...plan, tls: readTls(plan.tlsFiles) } : plan;
 }
 
 function bearerSecret(where: string, own: OwnSettings, config: CommonSettings): string | undefined {
@@ -68,12 +81,16 @@ function bearerSecret(where: string, own: OwnSettings, config: CommonSettings): 
   return secret;
 }
 
-function gatewayTls(where: string, own: OwnSettings, config: CommonSettings): Upstream['tls'] {
+function tlsFilesOf(where: string, own: OwnSettings, config: CommonSettings): TlsFiles {
   const ca = own.ca ?? config.ca;
   const { clientCert, clientKey } = own.clientCert || own.clientKey ? own : config;
   if (!clientCert !== !clientKey) throw configError(`${where} needs clientCert and clientKey together.`);
+  return { ca, clientCert, clientKey };
+}
+
+function readTls({ ca, clientCert, clientKey }: TlsFiles, what?: string): Upstream['tls'] {
   return {
-    ...(ca && { ca: readAuthorities(ca, `CA file of ${where}`) }),
+    ...(ca && { ca: readAuthorities(ca, what) }),
     ...(clientCert && clientKey && readKeyPair(clientCert, clientKey)),
   };
 }

@@ -1,2 +1,3 @@
 export * from './listen.ts';
 export * from './proxy.ts';
+export * from './trust.ts';

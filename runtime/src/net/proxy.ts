@@ -5,6 +5,7 @@ import { BlockList, connect, isIP, type Socket } from 'node:net';
 import { connect as connectTls, type SecureContext } from 'node:tls';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { isLoopback } from './listen.ts';
+import { trustFor, trusting } from './trust.ts';
 
 const DEFAULT_PORTS: Record<string, number> = {
   'http:': 80,
@@ -91,7 +92,9 @@ export async function connectThrough(proxy: ProxySetting, target: URL, secureCon
   const signal = AbortSignal.timeout(CONNECT_MS);
   const to = { host: hostOf(proxy.url), port: portOf(proxy.url) };
   const secure = proxy.url.protocol === 'https:';
-  const socket = (secure ? connectTls({ ...to, ...nameOf(to.host) }) : connect(to)).setNoDelay(true);
+  const socket = (secure ? connectTls({ ...to, ...nameOf(to.host), ...trustFor(proxy.url) }) : connect(to)).setNoDelay(
+    true,
+  );
   socket.on('error', () => {});
   try {
     await once(socket, secure ? 'secureConnect' : 'connect', { signal });
@@ -105,7 +108,13 @@ export async function connectThrough(proxy: ProxySetting, target: URL, secureCon
   }
   if (target.protocol !== 'https:') return socket;
   const host = hostOf(target);
-  const inner = connectTls({ socket, host, ...nameOf(host), secureContext, ALPNProtocols: ['http/1.1'] });
+  const inner = connectTls({
+    socket,
+    host,
+    ...nameOf(host),
+    secureContext: secureContext ?? trusting(),
+    ALPNProtocols: ['http/1.1'],
+  });
   try {
     await once(inner, 'secureConnect', { signal });
     return inner;
@@ -174,7 +183,7 @@ export function connectOption(
   direct: { readonly timeout?: number; readonly secureContext?: SecureContext } = {},
 ): typeof direct | ((_: unknown, done: (...result: [null, Socket] | [Error, null]) => void) => void) {
   const proxy = proxyFor(target);
-  if (!proxy) return direct;
+  if (!proxy) return direct.secureContext ? direct : { ...direct, ...trustFor(target) };
   return (_, done) =>
     void connectThrough(proxy, target, direct.secureContext).then(
       (socket) => done(null, socket),

@@ -19,6 +19,7 @@ import type { Card } from '../cards/read.ts';
 import { cardWarnings } from '../cards/rewrite.ts';
 import { openCardSource } from '../cards/signatures.ts';
 import { ClaimLedger } from '../claims/ledger.ts';
+import { InUse } from '../in-use.ts';
 import { type MailboxConfig, mailboxSchema, receiveEvents, startListener } from '../mailboxes/listener.ts';
 import { Mailboxes, type MailboxLimits } from '../mailboxes/mailboxes.ts';
 import { MailboxReaders } from '../mailboxes/readers.ts';
@@ -40,10 +41,15 @@ export interface AgentServiceOptions {
   readonly insecureHttp?: boolean;
 }
 
+/** How long a reload waits for the cards of agents that are new. One that is slower is asked again by its first call. */
+const RELOAD_WAIT_MS = 2000;
+
 export interface AgentService extends Pick<Service, 'admitMailbox'> {
   readonly handlers: Record<AgentOperation, Handler>;
   /** Where agents post push notifications. */
   readonly mailboxUrl: string;
+  /** Serves new calls by these agents, or rejects and changes nothing. Open calls end as they began. */
+  reload(changes: Pick<AgentServiceOptions, 'agents' | 'binding' | 'guards'>): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -61,24 +67,38 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
     throw error;
   });
 
-  for (const { agent } of agents.values()) agent.discover();
-
-  const context = { agents, ledger, gatewayKey: options.gatewayKey, mailboxes, listener, logger };
-  const method: Handler = (call) => serveMethod(context, call);
+  const contextOf = (hosted: Map<string, Hosted>): MethodContext & { close(): Promise<unknown> } => {
+    for (const { agent } of hosted.values()) agent.discover();
+    const close = (): Promise<unknown> => Promise.all([...hosted.values()].map(({ agent }) => agent.close()));
+    return { agents: hosted, ledger, gatewayKey: options.gatewayKey, mailboxes, listener, logger, close };
+  };
+  const hosting = new InUse(contextOf(agents));
+  const method = hosting.handler(serveMethod);
   return {
     handlers: {
       ...(Object.fromEntries(A2A_METHODS.map((name) => [name, method])) as Record<A2AMethod, Handler>),
-      GetAgentCard: (call) => serveCard(context, call),
-      ListAgents: (call) => serveAgentList(context, call),
+      GetAgentCard: hosting.handler(serveCard),
+      ListAgents: hosting.handler(serveAgentList),
       ReadMailbox: readers.read,
       AckMailbox: readers.acknowledge,
     },
     admitMailbox: readers.admit,
     mailboxUrl: listener.url,
+    async reload(changes): Promise<void> {
+      const next = await hostAgents({ ...options, ...changes });
+      for (const [name, { agent }] of next) {
+        const earlier = hosting.current.agents.get(name);
+        if (earlier) agent.inherit(earlier.agent);
+      }
+      // Until an agent's tenant is known, calls that name one are refused for all agents on its host.
+      const described = Promise.allSettled([...next.values()].map(({ agent }) => agent.describe()));
+      await Promise.race([described, sleep(RELOAD_WAIT_MS, undefined, { ref: false })]);
+      hosting.replace(contextOf(next));
+    },
     async close(): Promise<void> {
       readers.close();
       mailboxes.outages.close();
-      await Promise.all([listener.close(), ...[...agents.values()].map(({ agent }) => agent.close())]);
+      await Promise.all([listener.close(), hosting.close()]);
     },
   };
 }

@@ -1,6 +1,7 @@
 /** The agents behind a gateway: their settings, and calls to them in whichever dialect they speak. */
 
 import { randomUUID } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from '@tacet/runtime/log';
 import { checkUrl } from '@tacet/runtime/net';
 import { A2A_ERRORS, a2aError, type Dialect, type Json, REQUEST_HEADERS } from '@tacet/shared/a2a';
@@ -98,6 +99,21 @@ export class Agent {
   /** A credential that the operator adds would open the extended card to everyone. */
   get servesExtendedCard(): boolean {
     return this.config.extendedCard ?? this.addedHeaders.length === 0;
+  }
+
+  /** For a reload: an agent that is reached as before keeps its route, so that no call waits for its card. */
+  inherit(earlier: Agent): void {
+    const routing = ({ config: { url, endpoint, dialect, tenant, tenants } }: Agent): unknown[] => [
+      url,
+      endpoint,
+      dialect,
+      tenant,
+      tenants,
+    ];
+    // The card file may have changed, and a route that came from it is never asked for again.
+    if (this.cardFile || earlier.cardFile || !isDeepStrictEqual(routing(this), routing(earlier))) return;
+    this.#router.inherit(earlier.#router);
+    this.#upstream.isDotNet = earlier.#upstream.isDotNet;
   }
 
   /** Tries in the background until the agent has answered once, and then leaves it in peace. */

@@ -84,6 +84,12 @@ export class Router {
     }
   }
 
+  /** Starts from what the router of the same agent's earlier settings had learned, and reads the card again. */
+  inherit(earlier: Router): void {
+    this.#known = earlier.#known;
+    this.#confirmed = earlier.#confirmed;
+  }
+
   /** The agent may have come back with other interfaces, so the next call has its card read again. */
   doubt(): void {
     this.#staleAt = 0;

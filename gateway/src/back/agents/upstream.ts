@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
+import { trustFor } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import { type Dispatcher, Pool } from 'undici';
 import { badResponse } from './faults.ts';
@@ -43,8 +44,9 @@ export class Upstream {
     this.agent = agent;
     this.#options = options;
     // A call may be silent for hours, so only the deadline ends it.
-    const settings = { headersTimeout: 0, bodyTimeout: 0, connect: { ca: options.ca } };
-    this.#pools = new Map([...new Set(options.origins)].map((origin) => [origin, new Pool(origin, settings)]));
+    const poolFor = (origin: string): Pool =>
+      new Pool(origin, { headersTimeout: 0, bodyTimeout: 0, connect: trustFor(origin, { ca: options.ca }) });
+    this.#pools = new Map([...new Set(options.origins)].map((origin) => [origin, poolFor(origin)]));
   }
 
   /** Follows redirects within the origin, and undoes any content coding. */

@@ -11,6 +11,8 @@ const MAX_RECORD_BYTES = 1024 * 1024;
 export interface RecordBook {
   /** Resolves once the record is durable and bound for the audit webhook. If it rejects, either may still happen. */
   keep(record: object): Promise<void>;
+  /** The audit webhook's bearer secret, from the next delivery on. */
+  setSecret(secret: string | undefined): void;
   /** Leaves the store open. What has not been delivered waits in it. */
   close(): Promise<void>;
 }
@@ -39,11 +41,17 @@ export async function openRecordBook(options: RecordBookOptions): Promise<Record
       await outbox?.add({ id, expiry, body });
       await store.put('records', id, bytes, expiry);
     },
+    setSecret: (secret) => outbox?.setSecret(secret),
     close: async () => outbox?.close(),
   };
 }
 
-async function openOutbox({ store, redis, config, logger }: RecordBookOptions): Promise<Outbox | undefined> {
+async function openOutbox({
+  store,
+  redis,
+  config,
+  logger,
+}: RecordBookOptions): Promise<(Outbox & Pick<RecordBook, 'setSecret'>) | undefined> {
   const target = auditTargetOf(config);
   if (!target) return undefined;
   const webhook = (await import('./webhook.ts')).openWebhook(target, logger);
@@ -54,6 +62,7 @@ async function openOutbox({ store, redis, config, logger }: RecordBookOptions): 
   const log = openLogOutbox(store, queue ? (delivery) => queue.add(delivery).then(() => true) : webhook.send);
   return {
     add: (queue ?? log).add,
+    setSecret: webhook.setSecret,
     async close(): Promise<void> {
       await Promise.all([log.close(), queue?.close(), webhook.close()]);
     },

@@ -1,5 +1,6 @@
 import { metrics } from '@opentelemetry/api';
 import type { Logger } from '@tacet/runtime/log';
+import { trustFor } from '@tacet/runtime/net';
 import { Agent, request } from 'undici';
 import { type Deliver, SENT_AT_ONCE } from './outbox.ts';
 import type { AuditTarget } from './settings.ts';
@@ -9,14 +10,16 @@ const WARN_EVERY_MS = 60_000;
 
 export interface AuditWebhook {
   readonly send: Deliver;
+  setSecret(secret: string | undefined): void;
   /** Cuts off the requests under way, which then count as not delivered. */
   close(): Promise<void>;
 }
 
 /** POSTs each record as JSON. Only a 2xx answer counts, and redirects are not followed. */
-export function openWebhook({ url, secret }: AuditTarget, logger: Logger): AuditWebhook {
-  const headers = { 'content-type': 'application/json', ...(secret && { authorization: `Bearer ${secret}` }) };
-  const dispatcher = new Agent({ connections: SENT_AT_ONCE });
+export function openWebhook(target: AuditTarget, logger: Logger): AuditWebhook {
+  const { url } = target;
+  let { secret } = target;
+  const dispatcher = new Agent({ connections: SENT_AT_ONCE, connect: trustFor(url) });
   const deliveries = metrics.getMeter('tacet').createCounter('tacet_audit_deliveries', {
     description: 'Attempts to deliver a provenance record to the audit webhook, by outcome.',
   });
@@ -42,7 +45,11 @@ export function openWebhook({ url, secret }: AuditTarget, logger: Logger): Audit
       try {
         const response = await request(url, {
           method: 'POST',
-          headers: { ...headers, 'idempotency-key': `"${id}"` },
+          headers: {
+            'content-type': 'application/json',
+            ...(secret && { authorization: `Bearer ${secret}` }),
+            'idempotency-key': `"${id}"`,
+          },
           body,
           dispatcher,
           signal: AbortSignal.timeout(TIMEOUT_MS),
@@ -55,6 +62,9 @@ export function openWebhook({ url, secret }: AuditTarget, logger: Logger): Audit
       }
       deliveries.add(1, { outcome: 'delivered' });
       return true;
+    },
+    setSecret(next): void {
+      secret = next;
     },
     close: () => dispatcher.destroy(),
   };

@@ -43,11 +43,13 @@ export interface VerifierParts {
   /** Gives a secret for each key period, and says when the periods change. */
   readonly ring: {
     secrets(label: string): readonly { start: number; end: number; secret: Uint8Array }[];
-    onChange(listener: () => void): unknown;
+    onChange(listener: () => void): () => void;
   };
   readonly records: { keep(record: object): Promise<void> };
   readonly logger: Logger;
 }
+
+type ChannelSecrets = ReturnType<VerifierParts['ring']['secrets']>;
 
 export interface Verifiers {
   readonly guards: Map<string, Guard>;
@@ -60,6 +62,7 @@ export interface Verifiers {
 export async function createVerifiers(parts: VerifierParts): Promise<Verifiers> {
   const guards = new Map<string, Guard>();
   const offers = new Map<string, OfferSource>();
+  const channels = new Map<string, ChannelSecrets>();
 
   for (const [agent, config] of Object.entries(parts.agents)) {
     const { ca2a } = config;
@@ -72,11 +75,18 @@ export async function createVerifiers(parts: VerifierParts): Promise<Verifiers> 
     }
     if (mode === 'passthrough' || mode === 'off') continue;
     const logger = parts.logger.child({ agent });
-    const verifier = await createVerifier({ ...ca2a, mode, audience }, hostFor(agent, parts));
+    const verifier = await createVerifier({ ...ca2a, mode, audience }, hostFor(agent, parts, channels));
+    channels.set(agent, []);
     logger.info({ mode, signer: verifier.signer }, 'Verifying delegation. Auditors need the signer.');
     guards.set(agent, guardWith(verifier, logger));
     offers.set(agent, { offer: offersFrom(verifier, logger) });
   }
+
+  const derive = (): void => {
+    for (const agent of channels.keys()) channels.set(agent, parts.ring.secrets(`ca2a channel ${agent}`));
+  };
+  const stopWatching = channels.size > 0 ? parts.ring.onChange(derive) : undefined;
+  derive();
 
   return {
     guards,
@@ -89,6 +99,7 @@ export async function createVerifiers(parts: VerifierParts): Promise<Verifiers> 
       return { status: 200, headers: [['content-type', 'application/json']], body };
     },
     async close(): Promise<void> {
+      stopWatching?.();
       await Promise.all([...offers.values()].map((source) => source.close?.()));
     },
   };
@@ -106,15 +117,14 @@ function offersFrom(verifier: Verifier, logger: Logger): OfferSource['offer'] {
 }
 
 /** Secrets follow from the identity and the ring, and spending is in the store, so any node can finish a handshake. */
-function hostFor(agent: string, { identity, ring, store, records }: VerifierParts): VerifierHost {
-  const label = `ca2a channel ${agent}`;
-  let secrets = ring.secrets(label);
-  ring.onChange(() => {
-    secrets = ring.secrets(label);
-  });
+function hostFor(
+  agent: string,
+  { identity, store, records }: VerifierParts,
+  channels: ReadonlyMap<string, ChannelSecrets>,
+): VerifierHost {
   return {
     // A period's key is last offered halfway through it, which leaves a slow upload the other half to arrive.
-    channelSecret: (at) => secrets.find(({ start, end }) => at < (start + end) / 2)?.secret,
+    channelSecret: (at) => channels.get(agent)?.find(({ start, end }) => at < (start + end) / 2)?.secret,
     derive: (label) => identity.derive(`ca2a v1 ${agent} ${label}`),
     spend: async (name, expiry) => !(await store.putIfAbsent('challenges', `${agent}:${name}`, SPENT, expiry)),
     keep: (record) => records.keep(record),

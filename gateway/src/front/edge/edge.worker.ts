@@ -34,6 +34,7 @@ const edge: Edge = {
     return at ? (await listen(server.http, at)).port : 0;
   },
   setKeys: (next) => keys.set(next),
+  setAccess: (access) => server?.setAccess(access),
   stats: () => stats,
   drain: () => server?.drain(),
   async settle(): Promise<void> {

@@ -7,7 +7,7 @@ import { type Channel, connectRpc, type Remote, workerArguments, workerUrl } fro
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { FrameReceiver } from './crossing.ts';
 import type { EdgeKeys } from './keys.ts';
-import type { Core, Edge, EdgeSettings, EdgeStats } from './protocol.ts';
+import type { Core, Edge, EdgeAccess, EdgeSettings, EdgeStats } from './protocol.ts';
 
 const ENTRY = workerUrl('./edge.worker', import.meta.url);
 /**
@@ -51,6 +51,10 @@ export class Edges {
 
   setKeys(keys: EdgeKeys): void {
     this.#all((edge) => edge.setKeys(keys)).catch(() => {});
+  }
+
+  async setAccess(access: EdgeAccess): Promise<void> {
+    await this.#all((edge) => edge.setAccess(access));
   }
 
   stats(): Promise<EdgeStats[]> {

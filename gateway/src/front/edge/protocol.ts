@@ -6,12 +6,15 @@ import type { Budget } from '@tacet/runtime/limits';
 import type { Profile } from '@tacet/shared/directory';
 import type { EdgeKeys, Keys } from './keys.ts';
 
-export interface EdgeSettings {
-  readonly minProfile: Profile;
+export interface EdgeAccess {
   readonly tls: { readonly cert: string; readonly key: string } | undefined;
-  /** What a relay must show, if anything. */
-  readonly relaySecret: string | undefined;
+  /** A relay must show one of these, if there are any. */
+  readonly relaySecrets: readonly string[];
   readonly relayCa: string | undefined;
+}
+
+export interface EdgeSettings extends EdgeAccess {
+  readonly minProfile: Profile;
   /** A hub's: the least time for which it holds a reply. */
   readonly holdMs?: number;
 }
@@ -85,6 +88,7 @@ export interface Edge {
   /** Without `at`, the parent process hands over a socket that is listening. */
   start(settings: EdgeSettings, keys: EdgeKeys, at?: { host: string; port: number }): Promise<number>;
   setKeys(keys: EdgeKeys): Promise<void>;
+  setAccess(access: EdgeAccess): void;
   stats(): EdgeStats;
   /** Asks relays to move to other nodes. */
   drain(): void;

@@ -1,6 +1,6 @@
 import { hash, timingSafeEqual } from 'node:crypto';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import { createServer as createTlsServer } from 'node:https';
+import { createServer as createTlsServer, Server as TlsServer } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { getRequestListener } from '@hono/node-server';
 import { WebSocketsOnly } from '@tacet/runtime/net';
@@ -9,7 +9,7 @@ import { Hono } from 'hono';
 import { Cells } from './cells.ts';
 import type { FrameSender } from './crossing.ts';
 import type { Keys } from './keys.ts';
-import type { EdgeContext, EdgeSettings } from './protocol.ts';
+import type { EdgeAccess, EdgeContext } from './protocol.ts';
 import { type Outer, OuterRefusal, respond } from './refusals.ts';
 import { serveChunked } from './streams.ts';
 import { Trunks } from './trunk.ts';
@@ -25,28 +25,37 @@ const SERVER_OPTIONS = {
   keepAliveTimeout: 120_000,
 };
 
+const secretHashesOf = ({ relaySecrets }: EdgeAccess): Buffer[] =>
+  relaySecrets.map((secret) => hash('sha256', `Bearer ${secret}`, 'buffer'));
+
 /** The gateway's listener. Cells take the raw request and response; the rest goes through hono. */
 export class EdgeServer {
   readonly http: Server;
   readonly cells: Cells;
   readonly #context: EdgeContext;
   readonly #trunks: Trunks;
-  readonly #secretHash: Buffer | undefined;
+  #access: EdgeAccess;
+  #secretHashes: Buffer[];
+  /** The authority that was in force when each connection showed its certificate. */
+  readonly #vouchedBy = new WeakMap<object, string | undefined>();
   #draining = false;
 
-  constructor(context: EdgeContext, { tls, relayCa, relaySecret }: EdgeSettings, frames: FrameSender) {
+  constructor(context: EdgeContext, access: EdgeAccess, frames: FrameSender) {
+    const { tls, relayCa } = access;
+    this.#access = access;
     this.#context = context;
     this.cells = new Cells(context, frames);
     this.#trunks = new Trunks(this.cells);
-    this.#secretHash = relaySecret ? hash('sha256', `Bearer ${relaySecret}`, 'buffer') : undefined;
+    this.#secretHashes = secretHashesOf(access);
     const pages = getRequestListener(keyPages(context.keys).fetch);
     const clientCertificate = relayCa ? { ca: relayCa, requestCert: true, rejectUnauthorized: true } : {};
     this.http = tls
       ? createTlsServer({ ...SERVER_OPTIONS, ...tls, ...clientCertificate, handshakeTimeout: 10_000 })
       : createServer(SERVER_OPTIONS);
     this.http.maxConnections = MAX_CONNECTIONS;
+    this.http.on('secureConnection', (socket) => this.#vouchedBy.set(socket, this.#access.relayCa));
     this.http.on('request', (request, response) => {
-      if (this.#draining) response.shouldKeepAlive = false;
+      if (this.#draining || this.#outdated(request)) response.shouldKeepAlive = false;
       if (!this.#fromRelay(request))
         respond(response.setHeader('www-authenticate', 'Bearer'), OuterRefusal.unauthorized);
       else if (request.method === 'POST' && request.url === GATEWAY_PATH) this.#post(request, response);
@@ -54,7 +63,8 @@ export class EdgeServer {
     });
     this.http.on('upgrade', (request, socket, head) => {
       socket.on('error', () => socket.destroy());
-      const allowed = request.url === GATEWAY_PATH && !this.#draining && this.#fromRelay(request);
+      const allowed =
+        request.url === GATEWAY_PATH && !this.#draining && !this.#outdated(request) && this.#fromRelay(request);
       if (allowed && this.#trunks.upgrade(request, socket, head)) return;
       socket.end(
         `HTTP/1.1 ${this.#draining ? '503 Service Unavailable' : '403 Forbidden'}\r\nconnection: close\r\n\r\n`,
@@ -63,15 +73,28 @@ export class EdgeServer {
     });
   }
 
+  /** Open connections stay, but for those that the new settings might not have let in. They finish what they hold. */
+  setAccess(access: EdgeAccess): void {
+    const { tls, relayCa } = access;
+    if (this.http instanceof TlsServer) this.http.setSecureContext({ ...tls, ca: relayCa });
+    this.#access = access;
+    this.#secretHashes = secretHashesOf(access);
+    this.#trunks.dismiss((request) => this.#outdated(request) || !this.#fromRelay(request));
+  }
+
   drain(): void {
     this.#draining = true;
     this.#trunks.drain();
   }
 
   #fromRelay({ headers }: IncomingMessage): boolean {
-    return (
-      !this.#secretHash || timingSafeEqual(this.#secretHash, hash('sha256', headers.authorization ?? '', 'buffer'))
-    );
+    if (this.#secretHashes.length === 0) return true;
+    const shown = hash('sha256', headers.authorization ?? '', 'buffer');
+    return this.#secretHashes.some((known) => timingSafeEqual(known, shown));
+  }
+
+  #outdated({ socket }: IncomingMessage): boolean {
+    return this.#vouchedBy.get(socket) !== this.#access.relayCa;
   }
 
   #post(request: IncomingMessage, response: ServerResponse): void {

@@ -11,10 +11,13 @@ const MAX_TRUNKS = 512;
 const MAX_UNSENT_BYTES = Limits.replyBytes + 8 * 1024 * 1024;
 /** Relays ping every 15 s. */
 const SILENCE_MS = 60_000;
+/** How long a dismissed trunk stays for its held replies. */
+const DISMISSED_MS = 10_000;
 
 /** The gateway's end of the trunks: WebSockets on which a relay sends everyone's cells. */
 export class Trunks {
   readonly #cells: Cells;
+  readonly #openedBy = new WeakMap<WebSocket, IncomingMessage>();
   readonly #server = new WebSocketServer({
     noServer: true,
     maxPayload: Limits.cellBytes + TRUNK_CELL_HEADER,
@@ -31,6 +34,7 @@ export class Trunks {
     if (!wanted || this.#server.clients.size >= MAX_TRUNKS) return false;
     this.#server.handleUpgrade(request, socket, head, (trunk) => {
       request.socket.setTimeout(SILENCE_MS, () => trunk.terminate());
+      this.#openedBy.set(trunk, request);
       this.#serve(trunk, socket);
     });
     return true;
@@ -38,6 +42,15 @@ export class Trunks {
 
   drain(): void {
     for (const trunk of this.#server.clients) trunk.send(TRUNK_DRAIN);
+  }
+
+  /** Asks the relay to leave each trunk whose opening request is unwelcome now, and cuts it if the relay stays. */
+  dismiss(unwelcome: (request: IncomingMessage) => boolean): void {
+    for (const trunk of this.#server.clients) {
+      if (!unwelcome(this.#openedBy.get(trunk) as IncomingMessage)) continue;
+      trunk.send(TRUNK_DRAIN);
+      setTimeout(() => trunk.terminate(), DISMISSED_MS).unref();
+    }
   }
 
   #serve(trunk: WebSocket, socket: Duplex): void {

@@ -34,12 +34,15 @@ export interface TokenService {
   readonly change: Handler;
   /** The value of `Proxy-Authenticate`: a challenge for each current key whose scope reaches the agent. */
   challenge(agent: string): string;
+  /** Changes what each scope reaches, for tokens that are out too. The scopes and their issuers must be the same. */
+  setScopes(scopes: TokenSettings['scopes']): void;
   close(): Promise<void>;
 }
 
 export function createTokenService({ config, store, ring, gatewayKey, logger }: TokenServiceOptions): TokenService {
+  let { scopes } = config;
   const readRing = (): Pick<Issuer, 'keys' | 'vouchers'> & { spendable: LiveKey[] } => {
-    const [keys, vouchers] = [liveKeys(config, ring, gatewayKey), voucherSets(config, ring, gatewayKey)];
+    const [keys, vouchers] = [liveKeys({ scopes }, ring, gatewayKey), voucherSets({ scopes }, ring, gatewayKey)];
     return { keys, vouchers, spendable: [...keys, ...vouchers.map((set) => set.keys[0])] };
   };
   let held = readRing();
@@ -119,6 +122,11 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
             maxAge: Math.floor((period.end - now) / 1000),
           })),
       );
+    },
+
+    setScopes(next): void {
+      scopes = next;
+      held = readRing();
     },
 
     close(): Promise<void> {
