@@ -1,17 +1,25 @@
-import { INBOX, openSession } from '@tacet/client';
+import { generateKeyPairSync } from 'node:crypto';
+import { ListTasksRequest, TaskPushNotificationConfig, TaskState } from '@a2a-js/sdk';
+import { recordIn } from '@tacet/ca2a/extension';
+import { INBOX, openSession, startSidecar } from '@tacet/client';
 import { backgroundLanes } from '@tacet/client/background';
 import { startGateway } from '@tacet/gateway';
 import { checkHub, hubSchema, startHub } from '@tacet/gateway/hub';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { collect, eventually, say } from './support/a2a.ts';
+import { alice, chain, root, saved } from '../ca2a/test/support/parties.ts';
+import { collect, eventually, rpc, say, saying, stockClient } from './support/a2a.ts';
 import { runTacet } from './support/cli.ts';
 import { startHubStack } from './support/hub.ts';
 import { scratchDir } from './support/scratch.ts';
 
 let stack: Awaited<ReturnType<typeof startHubStack>>;
 beforeAll(async () => {
-  stack = await startHubStack([{}, { minProfile: 'cover' }, { tokens: 'required' }, { cellDown: 4096 }]);
+  const ca2a = { trustedRoots: [root.publicKey], allow: ['read'] };
+  const withGuarded = (url) => ({ agents: { demo: url, guarded: { url, ca2a } } });
+  stack = await startHubStack([withGuarded, { minProfile: 'cover' }, { tokens: 'required' }, { cellDown: 4096 }], {
+    linkRate: 6,
+  });
 });
 const sessions = [];
 afterAll(() => Promise.all(sessions.map((session) => session.destroy())).then(() => stack.close()));
@@ -45,6 +53,79 @@ test.concurrent('a gateway that a session learns of later is called on the lane 
   const other = await open([]);
   const client = await other.clientFor({ address: paid.address, account });
   expect(texts(await client.sendMessage(say('paid for')))).toContain('paid for');
+});
+
+test.concurrent('a later agent of a known gateway keeps its own settings', async () => {
+  const { address } = stack.gateways[0];
+  const session = await open([address]);
+  const cardKeys = [generateKeyPairSync('ed25519').publicKey.export({ format: 'jwk' })];
+  const later = { address: address.replace('agent=demo', 'agent=guarded'), cardKeys };
+  await expect(session.clientFor(later)).rejects.toThrow(/sign/);
+  await session.clientFor(address);
+});
+
+test.concurrent("a sidecar that starts with the hub's address alone serves any agent behind it", async (test) => {
+  const sidecar = await startSidecar({ via: stack.via, data: scratchDir() });
+  test.onTestFinished(() => sidecar.destroy());
+  const at = (key: string) => `${sidecar.url}/gateways/${key}/agents/demo`;
+  const [a, b] = stack.gateways;
+  const client = await stockClient(at(a.gatewayKey), 'rest-1.0');
+  expect(texts(await client.sendMessage(say('by REST')))).toContain('by REST');
+  expect(texts(await rpc(`${at(b.gatewayKey)}/`, 'SendMessage', saying('by RPC')))).toContain('by RPC');
+  expect(texts(await rpc(`${at('A'.repeat(43))}/`, 'SendMessage', saying('lost')))).toContain('NOT_AT_HUB');
+  expect(texts(await rpc(`${at('short')}/`, 'SendMessage', saying('lost')))).toContain('BAD_ADDRESS');
+  const lanes = await sidecar.status();
+  expect(lanes.map(({ gatewayKey }) => gatewayKey)).toEqual([a.gatewayKey, b.gatewayKey]);
+  expect(lanes[1].startedAt).toBe(lanes[0].startedAt);
+});
+
+test.concurrent('every operation on tasks, webhooks and cards works through the hub', async () => {
+  const { address } = stack.gateways[1];
+  const session = await open([address]);
+  const client = await session.clientFor(address);
+  const { id, contextId } = (await client.sendMessage(say('hold', {}, { returnImmediately: true }))) as any;
+  const task = { id, tenant: '' };
+  const events = client.resubscribeTask(task);
+  const [got, listed, agents, card, first, hook] = await Promise.all([
+    client.getTask(task),
+    client.listTasks(ListTasksRequest.fromJSON({ contextId })),
+    session.agents(address),
+    client.getAgentCard(),
+    events.next(),
+    client.createTaskPushNotificationConfig(TaskPushNotificationConfig.fromJSON({ taskId: id, id: 'h', url: INBOX })),
+  ]);
+  expect([got.id, listed.tasks.map((each) => each.id), agents.map(({ name }) => name)]).toEqual([id, [id], ['demo']]);
+  expect([card.name, texts(first.value)]).toEqual([agents[0].card.name, expect.stringContaining(id)]);
+
+  const named = { taskId: id, id: hook.id, tenant: '' };
+  const hooks = async () =>
+    (await client.listTaskPushNotificationConfig({ ...named, pageSize: 0, pageToken: '' })).configs;
+  expect(await Promise.all([client.getTaskPushNotificationConfig(named), hooks()])).toEqual([hook, [hook]]);
+  await client.deleteTaskPushNotificationConfig(named);
+  const [left, cancelled] = await Promise.all([hooks(), client.cancelTask({ ...task, metadata: undefined })]);
+  expect([left, cancelled.status.state]).toEqual([[], TaskState.TASK_STATE_CANCELED]);
+  expect((await collect(events)).at(-1).payload.value).toMatchObject({ status: { state: cancelled.status.state } });
+});
+
+test.concurrent('vouchers are drawn and changed through the hub, and each call spends one token', async () => {
+  const paid = stack.gateways[2];
+  const account = await paid.addAccount('bob', { quota: 4 });
+  const session = await open([{ address: paid.address, account, quotaShare: 100 }]);
+  const client = await session.clientFor(paid.address);
+  expect(texts(await client.sendMessage(say('reply vouched')))).toContain('vouched');
+  // One voucher for the day's four key periods, less the card and the call.
+  expect((await session.status())[0].tokens[0].tokens).toBe(16 - 2);
+});
+
+test.concurrent('cA2A through the hub opens a sealed message, returns its record, and refuses a caller without authority', async () => {
+  const address = stack.gateways[0].address.replace('agent=demo', 'agent=guarded');
+  const delegation = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read', seal: true };
+  const [holder, stranger] = await Promise.all([open([{ address, delegation }]), open([address])]);
+  const task = await (await holder.clientFor(address)).sendMessage(say('sealed words'));
+  expect(texts(task)).toContain('sealed words');
+  expect(recordIn(task as any)).toMatchObject({ subject: alice.publicKey, receipt: { capability: 'read' } });
+  await expect((await stranger.clientFor(address)).sendMessage(say('unauthorised'))).rejects.toThrow();
+  expect(texts(stack.agent.received)).not.toContain('unauthorised');
 });
 
 test.concurrent('push arrives through the hub', async () => {

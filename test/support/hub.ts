@@ -9,17 +9,19 @@ import { startExpressAgent } from './express-agent.ts';
 import { scratchDir } from './scratch.ts';
 import { freePort } from './stack.ts';
 
+type Changes = Partial<GatewayOptions> | ((agentUrl: string) => Partial<GatewayOptions>);
+
 /**
  * An SDK agent named `demo` behind several gateways, a hub in front of those, and a relay in front of the hub. The
  * gateways' own relay does not exist, so a call that went around the hub would fail.
  */
-export async function startHubStack(each: Partial<GatewayOptions>[] = [{}], hubChanges: Partial<HubOptions> = {}) {
+export async function startHubStack(each: Changes[] = [{}], hubChanges: Partial<HubOptions> = {}) {
   const agent = await startExpressAgent();
   const relayUrl = `http://127.0.0.1:${await freePort()}/ohttp`;
   const gateways = await Promise.all(
     each.map(async (changes) => {
       const usual = { data: scratchDir(), agents: { demo: agent.url }, relayUrl, tokens: 'off', tick: 96 } as const;
-      const options = { ...usual, ...changes };
+      const options = { ...usual, ...(typeof changes === 'function' ? changes(agent.url) : changes) };
       const gateway = await startGateway(options);
       const address = gateway.address('demo');
       const { gatewayKey } = parseAddress(address);

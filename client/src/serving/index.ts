@@ -58,6 +58,7 @@ export function servedAgents(settings: SidecarSettings): Map<string, AgentSettin
     agents.set(`/agents/${name}`, typeof entry === 'string' || Array.isArray(entry) ? { address: entry } : entry);
   }
   if (settings.address) agents.set('', { address: settings.address });
-  if (agents.size === 0) throw new TacetError('CONFIG_ERROR', 'Give an address, or list agents in --config.');
+  if (agents.size === 0 && !settings.via)
+    throw new TacetError('CONFIG_ERROR', 'Give an address, or list agents in --config.');
   return agents;
 }

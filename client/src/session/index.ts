@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
 import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
@@ -11,7 +12,7 @@ import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type Link, type LinkOptions, type LinkStatus, openLink } from '../link/index.ts';
 import { Inbox } from '../push/inbox.ts';
 import { CallerMailboxes } from '../push/mailboxes.ts';
-import { type AgentSettings, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
+import { type AgentSettings, agentShape, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
 import { type Balance, openWallet } from '../tokens/index.ts';
 import { accountFor, checkProfile, checkSameLane, type GatewayPlan, parseVia, planGateways, planHubs } from './plan.ts';
 
@@ -67,6 +68,8 @@ interface SessionGateway {
   readonly client: GatewayClient;
   readonly mailboxes: CallerMailboxes;
   agent(name: string): PrivateAgent;
+  /** Takes up the settings of an agent that has none of its own so far. */
+  learn(agent: AgentSettings): Promise<void>;
 }
 
 /**
@@ -194,7 +197,15 @@ export class JsonSession implements Lifecycle {
       warn,
       agent,
     });
-    return { client, mailboxes, agent };
+    const learn = async (entry: AgentSettings): Promise<void> => {
+      const [merged] = planGateways([...plan.agents.values(), entry], settings) as [GatewayPlan];
+      for (const [name, own] of merged.agents) {
+        if (isDeepStrictEqual(own, plan.agents.get(name))) continue;
+        policies.set(name, await policyOf({ ...settings, ...own }));
+        plan.agents.set(name, own);
+      }
+    };
+    return { client, mailboxes, agent, learn };
   }
 
   #hubAt(via: string | string[]): { plan: GatewayPlan; client: GatewayClient } {
@@ -213,7 +224,7 @@ export class JsonSession implements Lifecycle {
   async reach(agent: AgentSettings): Promise<void> {
     const via = agent.via ?? this.#settings.via;
     const { gatewayKey: key } = parseAddress([agent.address].flat()[0] ?? '');
-    if (!via || this.#gateways.has(key)) return;
+    if (!via) return;
     const add = async (): Promise<void> => {
       const [plan] = planGateways([agent], this.#settings) as [GatewayPlan];
       checkSameLane(this.#hubAt(via).plan, plan.own, this.#settings);
@@ -232,9 +243,13 @@ export class JsonSession implements Lifecycle {
       void client.keepOpen(this.#until);
       await mailboxes.resume();
     };
-    const reaching = this.#reaching.get(key) ?? add().finally(() => this.#reaching.delete(key));
-    this.#reaching.set(key, reaching);
-    return reaching;
+    if (!this.#gateways.has(key)) {
+      const reaching = this.#reaching.get(key) ?? add().finally(() => this.#reaching.delete(key));
+      this.#reaching.set(key, reaching);
+      await reaching;
+    }
+    // A later agent of a known gateway must not lose its own settings, such as the keys that its card must bear.
+    if (Object.keys(agentShape).some((name) => name in agent)) await this.#gateways.get(key)?.learn(agent);
   }
 
   /** Rejects for a fault of this machine's, or one that leaves nothing to call or wait for. One that is down does not stop the rest. */

@@ -27,10 +27,11 @@ import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
 import type { JsonSession } from '../session/index.ts';
 import { httpJson, jsonRpc, type SidecarAdapter } from './adapters.ts';
-import { CARD_MAX_AGE_S, CardCache, localCard } from './card.ts';
+import { CARD_MAX_AGE_S, type CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
 import { type LocalRequest, readRequest } from './request.ts';
 import { SidecarResponder } from './responder.ts';
+import { agentsBehindHub, BEHIND_HUB, type Served, servedAt } from './served.ts';
 
 type Env = { Bindings: HttpBindings };
 
@@ -39,6 +40,7 @@ interface Visit {
   readonly request: LocalRequest;
   readonly responder: SidecarResponder;
   readonly agent: PrivateAgent;
+  readonly cards: CardCache;
   /** Gives a card the URLs under which this caller reaches the sidecar. */
   localise(card: JsonObject): JsonObject;
 }
@@ -83,15 +85,15 @@ export function routes(
   });
   app.get('/tacet/status', async (c) => c.json({ gateways: await session.status() }));
 
-  for (const [prefix, address] of agents) {
-    const agent = session.agent(address);
-    const cards = new CardCache(agent);
+  function mount(pattern: string, find: (c: Context<Env>) => Served | Promise<Served>): void {
     const visit = async (c: Context<Env>): Promise<Visit> => {
       const { incoming, outgoing } = c.env;
+      const { prefix, agent, cards } = await find(c);
       const origin = publicUrl?.origin ?? `${settings.tlsCert ? 'https' : 'http'}://${incoming.headers.host}`;
       const base = origin + publicPath + secretIn(pathOf(c.req), secret) + prefix;
       return {
         agent,
+        cards,
         responder: new SidecarResponder(outgoing, settings.keepAliveMs),
         request: await readRequest(incoming, c.req.path.slice(prefix.length) || '/', new URL(c.req.url).searchParams),
         localise: (card) => localCard(card, base, binding),
@@ -99,15 +101,15 @@ export function routes(
     };
 
     for (const file of ['agent-card.json', 'agent.json']) {
-      app.get(`${prefix}/.well-known/${file}`, etag(), async (c) => serveCard(c, await visit(c), cards, legacyCard));
+      app.get(`${pattern}/.well-known/${file}`, etag(), async (c) => serveCard(c, await visit(c), legacyCard));
     }
     const reference = async (c: Context<Env>): Promise<Response> => {
-      const { request, responder } = await visit(c);
+      const { request, responder, agent } = await visit(c);
       await serveReference(request, responder, agent);
       return RESPONSE_ALREADY_SENT;
     };
-    app.get(prefix + CHANNEL_PATH, reference).post(prefix + TASK_PATH, reference);
-    app.all(`${prefix}/*`, async (c) => {
+    app.get(pattern + CHANNEL_PATH, reference).post(pattern + TASK_PATH, reference);
+    app.all(`${pattern}/*`, async (c) => {
       const call = await visit(c);
       const { verb, path } = call.request;
       await serveCall(call, (verb === 'POST' && path === '/' ? jsonRpc : httpJson)(call.request));
@@ -115,7 +117,18 @@ export function routes(
     });
   }
 
-  const served = [...agents.keys()].map((prefix) => `${prefix}/`).join(', ');
+  // First, since the agent at the root takes every path.
+  if (settings.via) {
+    const find = agentsBehindHub(session, settings.via);
+    mount(BEHIND_HUB.pattern, (c) => find(c.req.param('key') ?? '', c.req.param('name') ?? ''));
+  }
+  for (const [prefix, address] of agents) {
+    const served = servedAt(prefix, session.agent(address));
+    mount(prefix, () => served);
+  }
+
+  const prefixes = [...agents.keys(), ...(settings.via ? [BEHIND_HUB.form] : [])];
+  const served = prefixes.map((prefix) => `${prefix}/`).join(', ');
   app.notFound((c) => refuse(c, a2aError('METHOD_NOT_FOUND', `No agent is served here. Try ${served}.`)));
   app.onError((error, c) => refuse(c, error));
   return getRequestListener(app.fetch, { overrideGlobalObjects: false });
@@ -150,8 +163,8 @@ async function serveCall({ request, responder, agent, localise }: Visit, adapter
   }
 }
 
-async function serveCard(c: Context<Env>, visit: Visit, cards: CardCache, legacyCard: boolean): Promise<Response> {
-  const { request, responder, localise } = visit;
+async function serveCard(c: Context<Env>, visit: Visit, legacyCard: boolean): Promise<Response> {
+  const { request, responder, cards, localise } = visit;
   if (request.habits.takesInterim) responder.keepAlive('interim');
   try {
     const { card, fetchedAt } = await cards.get(callOptionsFor(request, responder, false));
