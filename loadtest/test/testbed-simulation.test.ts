@@ -31,6 +31,13 @@ test('the default cell costs no more than 1.35 times the time and 4 times the by
   expect(bytesRatio).toBeLessThan(TARGET.bytesRatio);
 });
 
+test('through a hub the work takes longer, but at most twice the direct time, at 1.25 times the rate or less', () => {
+  const [lane, hub] = [price({}), price({ hub: true })];
+  expect(hub.timeRatio).toBeGreaterThan(lane.timeRatio);
+  expect(hub.timeRatio).toBeLessThan(2);
+  expect(hub.bytes / hub.seconds).toBeLessThan((1.25 * lane.bytes) / lane.seconds);
+});
+
 test('an idle client costs at most 14 kB/s, and nothing while it sleeps', () => {
   const idle = workflows.slice(0, 10).map((workflow) => ({ ...workflow, calls: [] }));
   const rate = priceOf({ busy: [], idle: record({}, idle) }, []).idleBytesPerSecond;

@@ -1,5 +1,10 @@
 import type { Random } from '@tacet/shared/pacing';
 
+/** A link's cells in each tick, unless its settings say otherwise. */
+export const LINK_RATE = { least: 8, most: 512 };
+/** Leaves room for the slowest link's queue and a gateway with the same tick, whatever that is. */
+export const defaultHoldMs = (tickMs: number): number => tickMs + 35;
+
 /** A link is given this many times what its busiest second asked for, so that its queue stays short. */
 const HEADROOM = 2;
 /** After a stall this long the missed slots are skipped, and not sent in a heap. */

@@ -16,6 +16,7 @@ import { Pacer, replyDelay } from '@tacet/shared/pacing';
 import { type Call, LEAD_IN_MS, MEDDLING, type Workflow } from '../model.ts';
 import { type Random, seededRandom } from '../random.ts';
 import { ScriptedCalls } from './calls.ts';
+import { SimulatedHub } from './hub.ts';
 import { codingBytes, compressedBytes, OVERHEAD, REFRESH_MS } from './overheads.ts';
 import type { World } from './world.ts';
 
@@ -37,6 +38,10 @@ export interface PacedOptions {
   readonly profile: 'interactive' | 'cover';
   readonly cell: CellShape;
   readonly epochMs: number;
+  /** Cells in each tick. */
+  readonly rate?: number | undefined;
+  /** The lane goes to a hub, whose cells wrap `cell`. Runs do not cross it. */
+  readonly hub?: boolean | undefined;
   /** The relay drops, delays and replays cells. */
   readonly meddle?: boolean | undefined;
   /** A deliberate leak, which the observers have to catch. */
@@ -50,13 +55,14 @@ export class PacedClient {
   readonly #calls: ScriptedCalls;
   readonly #engine: CellEngine;
   readonly #pacer: Pacer;
+  readonly #hub: SimulatedHub | undefined;
   #wakeAt: number | undefined;
   #exchanges = 0;
   #opened = 0;
   #halted = false;
 
   constructor(world: World, options: PacedOptions) {
-    const { profile, cell, epochMs } = options;
+    const { profile, cell, epochMs, rate } = options;
     const shapeAt = (): CellShape => cell;
     const schedule = seededRandom(world.random());
     this.#world = world;
@@ -72,8 +78,10 @@ export class PacedClient {
       sheds: () => false,
       askHeld: (frame, answer) => calls.ask(frame, answer),
     });
+    this.#hub = options.hub ? new SimulatedHub(world, cell, epochMs) : undefined;
     const sleeps = profile === 'interactive';
-    this.#pacer = new Pacer({ now: world.clock.now(), shapeAt, epochMs, schedule, sleeps, runsAllowed: () => true });
+    const runsAllowed = (): boolean => !options.hub;
+    this.#pacer = new Pacer({ now: world.clock.now(), shapeAt, epochMs, rate, schedule, sleeps, runsAllowed });
   }
 
   start(workflow: Workflow): void {
@@ -151,12 +159,17 @@ export class PacedClient {
       flight?.end(clock.now());
       this.#schedule();
     };
-    world.wire.cell(cell.up, (respond) => {
-      world.atRelay(id, 'up', cell.up);
+    const { up, down } = this.#hub?.cell ?? cell;
+    const atGateway = (answer: (bytes: Uint8Array) => void): void =>
+      void this.#engine.serve(sealed, ({ body }) => answer(decodeCell('down', body)));
+    const pastRelay: typeof atGateway = (answer) =>
+      this.#hub ? this.#hub.serve(flight && atGateway, answer) : atGateway(answer);
+    world.wire.cell(up, (respond) => {
+      world.atRelay(id, 'up', up);
       const answer = (bytes: Uint8Array): void => {
         const reply = decodeReplyFrame(bytes);
-        world.atRelay(id, 'down', cell.down);
-        respond(cell.down, () => {
+        world.atRelay(id, 'down', down);
+        respond(down, () => {
           if (reply) flight?.deliver(reply, clock.now());
           ended();
         });
@@ -165,12 +178,12 @@ export class PacedClient {
         if (flight && fault === 'early replies') {
           // The engine has no way to do this, so the frame goes round it.
           this.#calls.ask({ frame, cell, until: clock.now() + replyDelay(cell.tickMs, world.random) }, answer, true);
-        } else this.#engine.serve(sealed, ({ body }) => answer(decodeCell('down', body)));
+        } else pastRelay(answer);
       };
       const replay = (): void => {
         const copy = this.#exchanges++;
-        world.atRelay(copy, 'up', cell.up);
-        this.#engine.serve(sealed, () => world.atRelay(copy, 'down', cell.down));
+        world.atRelay(copy, 'up', up);
+        pastRelay(() => world.atRelay(copy, 'down', down));
       };
       const happens = (share: number): boolean => meddle === true && world.random() < share;
       if (happens(MEDDLING.drop)) respond(0, ended);
