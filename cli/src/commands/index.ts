@@ -20,6 +20,13 @@ export const commands: readonly Command[] = [
     flags: [],
     load: async () => (await import('../demo/delegation.ts')).runDelegationDemo,
   },
+  {
+    name: 'demo hub',
+    summary: 'call three operators over one lane, and show who saw what',
+    example: 'tacet demo hub',
+    flags: [],
+    load: async () => (await import('../demo/hub.ts')).runHubDemo,
+  },
   ...operatorCommands,
   ...clientCommands,
   ...ca2aCommands,

@@ -10,7 +10,11 @@ export const measureCommands: readonly Command[] = [
     flags: [
       { spec: '--out <dir>', help: 'where report.html, results.json, traces.jsonl and labels.csv go' },
       { spec: '--quick', help: 'fewer workflows, trials and trees: some minutes for each part' },
-      { spec: '--only <part>', help: 'run just the observers of traffic, gateway or relay; repeatable', repeat: true },
+      {
+        spec: '--only <part>',
+        help: 'run just the observers of traffic, gateway, relay or hub; repeatable',
+        repeat: true,
+      },
       { spec: '--mode <mode>', help: 'live (default): real sockets; simulated: the same pacer in virtual time' },
       { spec: '--traces <file>', help: "your own workflows, as CSV or JSON Lines, in place of the paper's" },
       { spec: '--observer <file>', help: 'a module whose default export is an observer; repeatable', repeat: true },
@@ -39,7 +43,7 @@ export const measureCommands: readonly Command[] = [
       { spec: '--quick', help: 'short rounds with rough figures' },
       {
         spec: '--only <name>',
-        help: 'run one scenario; repeatable: cover, relay, peer, tls, workers, capacity, calls, redis, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, call-overload, soak',
+        help: 'run one scenario; repeatable: cover, relay, hub, peer, tls, workers, capacity, calls, redis, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, call-overload, soak',
         repeat: true,
       },
       { spec: '--soak <minutes>', help: 'also watch memory under 500 covered clients for this long' },

@@ -10,7 +10,7 @@ export interface Stretch {
   readonly to: number;
 }
 
-const indent = (text: string): string => text.replace(/^/gm, '    ');
+export const indent = (text: string): string => text.replace(/^/gm, '    ');
 
 export function observerView(events: readonly TapEvent[], phases: readonly Stretch[], tickMs: number): string {
   const rows = phases.map(({ name, from, to }) => {
@@ -27,7 +27,7 @@ export function observerView(events: readonly TapEvent[], phases: readonly Stret
 }
 
 /** `streams` are the bytes that came on each of the client's connections. */
-export function relayView(streams: readonly Buffer[], secrets: readonly string[]): string {
+export function relayView(streams: readonly Buffer[], secrets: readonly (string | Buffer)[], named: string): string {
   const socket = streams.find((bytes) => bytes.includes(CELLS_PROTOCOL)) ?? Buffer.alloc(0);
   const headEnd = socket.indexOf('\r\n\r\n');
   const cells = cellsOf(socket.subarray(headEnd + 4));
@@ -37,7 +37,7 @@ export function relayView(streams: readonly Buffer[], secrets: readonly string[]
     [
       socket.toString('latin1', 0, headEnd).replaceAll('\r\n', ' | '),
       `then ${cells.length} cells on that WebSocket. The last one: ${cells.at(-1)?.toString('hex', 0, 28)}…`,
-      `readable in all ${all.length} bytes, of the agent's name, the text and the account: ${found.length || 'none'}`,
+      `readable in all ${all.length} bytes, of ${named}: ${found.length || 'none'}`,
     ].join('\n'),
   );
 }

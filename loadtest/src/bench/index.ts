@@ -14,6 +14,7 @@ import { capacity } from './scenarios/capacity.ts';
 import { chain, tokens } from './scenarios/checks.ts';
 import { clientCpu, latency } from './scenarios/client.ts';
 import { cover, tls, workers, xWing } from './scenarios/cover.ts';
+import { hub } from './scenarios/hub.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
 import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
@@ -27,6 +28,7 @@ const SCENARIOS = new Map<string, Scenario>(
   Object.entries({
     cover,
     relay,
+    hub,
     peer,
     tls,
     workers,

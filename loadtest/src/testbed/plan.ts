@@ -9,8 +9,8 @@ import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/gener
 import { otherWorkloads, type Workload } from './workload/others.ts';
 import { PUBLISHED_POPULATION, pickPopulation } from './workload/population.ts';
 
-/** Observers of the workflows' traffic, the gateway that guesses, and the relay that probes. */
-export const PARTS = ['traffic', 'gateway', 'relay'] as const;
+/** Observers of the workflows' traffic, the gateway that guesses, the relay that probes, and those of a hub. */
+export const PARTS = ['traffic', 'gateway', 'relay', 'hub'] as const;
 export type Part = (typeof PARTS)[number];
 
 export interface TestbedOptions {
@@ -70,7 +70,10 @@ export function planOf(options: TestbedOptions): Plan {
   const whole = mode === 'live' && published;
   const parts = options.only?.length ? [...new Set(options.only)] : whole ? PARTS : (['traffic'] as const);
   if (mode !== 'live' && parts.some((part) => part !== 'traffic')) {
-    throw new TacetError('CONFIG_ERROR', 'The gateway and the relay observe only live runs. Drop --mode simulated.');
+    throw new TacetError(
+      'CONFIG_ERROR',
+      'The gateway, the relay and the hub observe only live runs. Drop --mode simulated.',
+    );
   }
   const scale = SCALES[options.quick ? 'quick' : 'full'];
   const labels = new Set(workflows?.map(({ label }) => label)).size || PUBLISHED_POPULATION.classes.length;

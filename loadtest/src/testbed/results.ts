@@ -70,6 +70,8 @@ export interface Insider {
   readonly live: Score | Unscored;
   /** With the leak that it looks for planted, where it must be above chance. */
   readonly control?: Score | Unscored;
+  /** It works from what the design lets its party see, so a score above chance is a measure and no fault. */
+  readonly conceded?: boolean;
 }
 
 export interface RunSettings extends Network {

@@ -96,8 +96,12 @@ class Experiment {
       signal?.throwIfAborted();
       await this.#save();
       const { probeAsRelay, watchAsGateway } = await import('./insiders/index.ts');
-      const [step, observe] =
-        part === 'gateway' ? ['Watching as the gateway', watchAsGateway] : ['Probing as the relay', probeAsRelay];
+      const { watchHub } = await import('./hub/index.ts');
+      const { step, observe } = {
+        gateway: { step: 'Watching as the gateway', observe: watchAsGateway },
+        relay: { step: 'Probing as the relay', observe: probeAsRelay },
+        hub: { step: 'Watching a hub', observe: watchHub },
+      }[part];
       const progress = (done: number): void => onProgress?.(step, done);
       progress(0);
       const note = (text: string): void => void this.#results.notes.push(text);

@@ -4,7 +4,7 @@ import { A2A_VERSION_HEADER, SendMessageRequest } from '@a2a-js/sdk';
 import type { Transport } from '@a2a-js/sdk/client';
 import { TacetError } from '@tacet/shared/errors';
 import { tapClock } from '../../tap/index.ts';
-import { awaitedBy, type Call, type Recording, type TraceEvent } from '../model.ts';
+import { awaitedBy, type Call, type Recording, type TraceEvent, type Workflow } from '../model.ts';
 import { requestOf } from '../workload/messages.ts';
 import { openCaller, type Setting } from './callers.ts';
 
@@ -29,17 +29,10 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
       },
     });
     const workStart = tapClock();
-    const ends: Promise<void>[] = [];
-    const make = async (call: Call, index: number): Promise<void> => {
-      await Promise.all(awaitedBy(call, index).map((earlier) => ends[earlier]));
-      await sleep(call.afterMs, undefined, { signal });
-      await send(await caller.transport(call.peer), call, requests[index] as string);
-    };
-    for (const [index, call] of workflow.calls.entries()) ends.push(make(call, index));
-    await Promise.all(ends);
+    await perform(workflow, requests, caller.transport, signal);
     const workEnd = tapClock();
     // An idle client that sleeps is watched for as long as one that woke.
-    if (profile === 'interactive' && ends.length === 0) await sleep(part.epochMs, undefined, { signal });
+    if (profile === 'interactive' && workflow.calls.length === 0) await sleep(part.epochMs, undefined, { signal });
     if (!part.priceOnly) await caller.leave();
     // A client that was cut off has left a trace that no finished one would.
     signal.throwIfAborted();
@@ -65,6 +58,23 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
     await release();
     await Promise.allSettled(taps.map(({ url }) => deployment.paths.call('close', url)));
   }
+}
+
+/** Makes each of the workflow's calls, with its text from `requests`, when those that it waits for have ended. */
+export async function perform(
+  workflow: Workflow,
+  requests: readonly string[],
+  transportTo: (peer: string) => Promise<Transport>,
+  signal?: AbortSignal,
+): Promise<void> {
+  const ends: Promise<void>[] = [];
+  const make = async (call: Call, index: number): Promise<void> => {
+    await Promise.all(awaitedBy(call, index).map((earlier) => ends[earlier]));
+    await sleep(call.afterMs, undefined, { signal });
+    await send(await transportTo(call.peer), call, requests[index] as string);
+  };
+  for (const [index, call] of workflow.calls.entries()) ends.push(make(call, index));
+  await Promise.all(ends);
 }
 
 async function send(transport: Transport, call: Call, text: string): Promise<void> {

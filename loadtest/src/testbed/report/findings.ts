@@ -32,7 +32,12 @@ export function findings(results: Results): string[] {
   if (cover)
     lines.push(...onLeaks(cover.observers, 'observers'), ...onRegistry(cover, settings.mode), ...onPrice(cover));
   lines.push(...workloads.flatMap(onWorkload));
-  lines.push(...onLeaks(Object.fromEntries(insiders.map(({ name, live }) => [name, live])), 'insiders'));
+  const scoresOf = (conceded: boolean): Evaluation['observers'] =>
+    Object.fromEntries(insiders.flatMap((each) => (!!each.conceded === conceded ? [[each.name, each.live]] : [])));
+  lines.push(...onLeaks(scoresOf(false), 'insiders'));
+  const learnt = aboveChance(scoresOf(true));
+  if (learnt.length > 0)
+    lines.push(`A hub sees when cells go to each gateway, and beats chance at: ${learnt.join('; ')}.`);
   for (const { name, control } of insiders) {
     if (isScored(control) && control.low <= control.chance) {
       lines.push(`“${name}” missed its planted leak, so do not rely on its score. Run again on a quiet machine.`);
