@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ListTasksRequest, type Task, TaskPushNotificationConfig, TaskState } from '@a2a-js/sdk';
 import type { Client } from '@a2a-js/sdk/client';
 import { connect, startSidecar } from '@tacet/client';
-import { DIALECTS, type Dialect } from '@tacet/shared/a2a';
+import { type Dialect, HTTP_DIALECTS } from '@tacet/shared/a2a';
 import { afterAll, describe, test } from 'vitest';
 import { collect, say, startWebhook, stockClient } from './support/a2a.ts';
 import { startExpressAgent } from './support/express-agent.ts';
@@ -88,7 +88,7 @@ function comparable(seen: unknown) {
 }
 
 const directly = new Map<Dialect, unknown>();
-for (const dialect of DIALECTS) {
+for (const dialect of HTTP_DIALECTS) {
   const agent = await startExpressAgent();
   directly.set(dialect, await exercise(await stockClient(agent.url, dialect)));
   await agent.close();
@@ -106,7 +106,7 @@ describe.each(['interactive', 'cover'] as const)(
       expect(await exercise(client)).toEqual(directly.get('jsonrpc-1.0'));
     });
 
-    test.concurrent.for(DIALECTS)('through the sidecar in %s', async (dialect, { expect, onTestFinished }) => {
+    test.concurrent.for(HTTP_DIALECTS)('through the sidecar in %s', async (dialect, { expect, onTestFinished }) => {
       const sidecar = await startSidecar({ address: stack.address, ...options() });
       onTestFinished(sidecar.destroy);
       expect(await exercise(await stockClient(sidecar.url, dialect))).toEqual(directly.get(dialect));

@@ -3,7 +3,7 @@ import { request, type ServerResponse } from 'node:http';
 import { text as textOf } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, type SidecarOptions, startSidecar } from '@tacet/client';
-import { DIALECTS, RawData } from '@tacet/shared/a2a';
+import { HTTP_DIALECTS, RawData } from '@tacet/shared/a2a';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
 import { Limits } from '@tacet/shared/http';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
@@ -311,19 +311,22 @@ test('a slow answer still names the extensions that the agent used', async () =>
   expect((await sending).headers.get('a2a-extensions')).toBe(extensions['a2a-extensions']);
 });
 
-test.each([...DIALECTS, 'library'] as const)('a stream that breaks is an error to a caller in %s', async (dialect) => {
-  let agent: ServerResponse;
-  answer = (response, id) => {
-    agent = response.writeHead(200, SSE);
-    agent.write(event(id, task(dialect, 'WORKING')));
-  };
-  const connection = dialect === 'library' ? await connect(agents.mock, usual()) : undefined;
-  onTestFinished(() => connection?.destroy());
-  const events = (connection?.client ?? (await stockClient(mocked, dialect as any))).sendMessageStream(say('hi'));
-  expect((await events.next()).value).toMatchObject({ payload: { $case: 'task' } });
-  agent!.destroy();
-  await expect(collect(events)).rejects.toThrow();
-});
+test.each([...HTTP_DIALECTS, 'library'] as const)(
+  'a stream that breaks is an error to a caller in %s',
+  async (dialect) => {
+    let agent: ServerResponse;
+    answer = (response, id) => {
+      agent = response.writeHead(200, SSE);
+      agent.write(event(id, task(dialect, 'WORKING')));
+    };
+    const connection = dialect === 'library' ? await connect(agents.mock, usual()) : undefined;
+    onTestFinished(() => connection?.destroy());
+    const events = (connection?.client ?? (await stockClient(mocked, dialect as any))).sendMessageStream(say('hi'));
+    expect((await events.next()).value).toMatchObject({ payload: { $case: 'task' } });
+    agent!.destroy();
+    await expect(collect(events)).rejects.toThrow();
+  },
+);
 
 test('a caller that leaves a stream frees the call, and can still fetch the task', async () => {
   const client = await stockClient(main.url);

@@ -1,4 +1,4 @@
-import { DIALECTS, mailboxUrl, newClaim, newMailbox } from '@tacet/shared/a2a';
+import { HTTP_DIALECTS, mailboxUrl, newClaim, newMailbox } from '@tacet/shared/a2a';
 import { TacetError } from '@tacet/shared/errors';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 import { demoAgent, eventsOf, message, mockAgent, reason, startService } from './support/agent-service.ts';
@@ -29,7 +29,7 @@ const tries = (id: string, contextId: string): [string, any][] => [
   ]),
 ];
 
-describe.each(DIALECTS)('a second caller of a %s agent', (dialect) => {
+describe.each(HTTP_DIALECTS)('a second caller of a %s agent', (dialect) => {
   it("cannot tell the first one's task from none, in any spelling", async () => {
     const agent = await demoAgent({ dialects: [dialect] });
     const { rpc } = await startService({ demo: agent.url, alias: agent.url });

@@ -1,5 +1,5 @@
 import { DEMO_EXTENSION } from '@tacet/loadtest/agent';
-import { DIALECTS, mailboxUrl, newClaim, newMailbox, RpcError, writeSecretOf } from '@tacet/shared/a2a';
+import { HTTP_DIALECTS, mailboxUrl, newClaim, newMailbox, RpcError, writeSecretOf } from '@tacet/shared/a2a';
 import { describe, expect, it } from 'vitest';
 import {
   addressOf,
@@ -12,7 +12,7 @@ import {
   startService,
 } from './support/agent-service.ts';
 
-describe.each(DIALECTS)('an agent that speaks only %s', (dialect) => {
+describe.each(HTTP_DIALECTS)('an agent that speaks only %s', (dialect) => {
   const start = async () => {
     const agent = await demoAgent({ dialects: [dialect] });
     return { agent, ...(await startService({ demo: agent.url })), as: { claim: newClaim() } };

@@ -4,11 +4,13 @@ import { AgentCard, StreamResponse } from '@a2a-js/sdk';
 import { createLegacyAwarePushNotificationSender } from '@a2a-js/sdk/compat/v0_3/server';
 import * as v1 from '@a2a-js/sdk/server';
 import * as v1Express from '@a2a-js/sdk/server/express';
+import * as v1Grpc from '@a2a-js/sdk/server/grpc';
 import * as v02 from 'a2a-sdk-0.2/server';
 import * as v03 from 'a2a-sdk-0.3/server';
 import * as v03Express from 'a2a-sdk-0.3/server/express';
 import express from 'express';
 import { serve } from '../support/a2a.ts';
+import { serveGrpc } from '../support/grpc.ts';
 
 export const END_STATES = ['completed', 'failed', 'rejected', 'canceled', 'input-required', 'auth-required'];
 
@@ -105,7 +107,8 @@ function executor(legacy: boolean): any {
   };
 }
 
-export async function startAgent(sdk: '0.2' | '0.3' | '1.x') {
+/** With `onlyGrpc`, HTTP serves nothing but the card. */
+export async function startAgent(sdk: '0.2' | '0.3' | '1.x', { onlyGrpc = false } = {}) {
   const app = express();
   const server = await serve(app);
   const [rpc, rest] = [`${server.url}/rpc`, `${server.url}/rest`];
@@ -139,10 +142,13 @@ export async function startAgent(sdk: '0.2' | '0.3' | '1.x') {
     app.use([cardPath, '/.well-known/agent.json'], v03Express.agentCardHandler({ agentCardProvider: requestHandler }));
     app.use('/rpc', v03Express.jsonRpcHandler(serving)).use('/rest', v03Express.restHandler(serving));
   } else {
-    const supportedInterfaces = ['1.0', '0.3'].flatMap((protocolVersion) => [
+    const grpc = await serveGrpc();
+    const overHttp = ['1.0', '0.3'].flatMap((protocolVersion) => [
       { url: rpc, protocolBinding: 'JSONRPC', protocolVersion },
       { url: rest, protocolBinding: 'HTTP+JSON', protocolVersion },
     ]);
+    const overGrpc = { url: grpc.address, protocolBinding: 'GRPC', protocolVersion: '1.0' };
+    const supportedInterfaces = onlyGrpc ? [overGrpc] : [...overHttp, overGrpc];
     const card = { ...ABOUT, supportedInterfaces, capabilities: { ...CAPABLE, extendedAgentCard: true } };
     const webhooks = new v1.InMemoryPushNotificationStore();
     const requestHandler = new v1.DefaultRequestHandler(
@@ -160,7 +166,9 @@ export async function startAgent(sdk: '0.2' | '0.3' | '1.x') {
       [cardPath, '/.well-known/agent.json'],
       v1Express.agentCardHandler({ agentCardProvider: requestHandler, legacyCompat }),
     );
-    app.use('/rpc', v1Express.jsonRpcHandler(serving)).use('/rest', v1Express.restHandler(serving));
+    if (!onlyGrpc) app.use('/rpc', v1Express.jsonRpcHandler(serving)).use('/rest', v1Express.restHandler(serving));
+    grpc.add(v1Grpc.grpcService({ requestHandler, userBuilder: v1Grpc.UserBuilder.noAuthentication }));
+    return { url: server.url, close: () => [server, grpc].map((each) => each.close()) };
   }
   return server;
 }

@@ -2,6 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { ListTasksRequest, SendMessageRequest, TaskPushNotificationConfig } from '@a2a-js/sdk';
 import * as v1 from '@a2a-js/sdk/client';
+import { GrpcTransportFactory } from '@a2a-js/sdk/client/grpc';
 import type { Dialect } from '@tacet/shared/a2a';
 import { A2AClient } from 'a2a-sdk-0.2/client';
 import * as v03 from 'a2a-sdk-0.3/client';
@@ -86,8 +87,8 @@ async function caller1(base: string, dialect: Dialect): Promise<TestCaller> {
   const [binding, version] = dialect.split('-');
   const card = await new v1.DefaultAgentCardResolver(options).resolve(base, '.well-known/agent.json');
   const supportedInterfaces = card.supportedInterfaces.filter((entry) => entry.protocolVersion.startsWith(version!));
-  const factory = binding === 'rest' ? new v1.RestTransportFactory(options) : new v1.JsonRpcTransportFactory(options);
-  const client = await new v1.ClientFactory({ transports: [factory] }).createFromAgentCard({
+  const Factory = { rest: v1.RestTransportFactory, grpc: GrpcTransportFactory }[binding!] ?? v1.JsonRpcTransportFactory;
+  const client = await new v1.ClientFactory({ transports: [new Factory(options)] }).createFromAgentCard({
     ...card,
     supportedInterfaces,
   });

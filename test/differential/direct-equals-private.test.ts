@@ -13,6 +13,8 @@ for (const level of ['log', 'warn'] as const) vi.spyOn(console, level).mockImple
 
 type Sdk = keyof typeof CALLERS;
 const servers = { '0.2': await startAgent('0.2'), '0.3': await startAgent('0.3'), '1.x': await startAgent('1.x') };
+const grpcOnly = await startAgent('1.x', { onlyGrpc: true });
+const urlOf = (sdk: Sdk, dialect: Dialect) => (dialect === 'grpc-1.0' ? grpcOnly : servers[sdk]).url;
 
 /** Each agent's SDK, and the dialect in which the gateway calls it. */
 const AGENTS: [Sdk, Dialect][] = [
@@ -21,15 +23,20 @@ const AGENTS: [Sdk, Dialect][] = [
   ['0.3', 'rest-0.3'],
   ['1.x', 'jsonrpc-1.0'],
   ['1.x', 'rest-1.0'],
+  ['1.x', 'grpc-1.0'],
 ];
 const nameOf = (sdk: Sdk, dialect: Dialect) => `${dialect}-of-${sdk}`.replaceAll('.', '');
 const agents = Object.fromEntries(
-  AGENTS.map(([sdk, dialect]) => [nameOf(sdk, dialect), { url: servers[sdk].url, dialect }]),
+  AGENTS.map(([sdk, dialect]) => [
+    nameOf(sdk, dialect),
+    { url: urlOf(sdk, dialect), ...(dialect !== 'grpc-1.0' && { dialect }) },
+  ]),
 );
 const stack = await startStack({ gateway: { tick: 20, agents: { ...agents, demo: servers['1.x'].url } } });
 const sidecar = await startSidecar({
   agents: Object.fromEntries(Object.keys(agents).map((name) => [name, stack.gateway.address(name)])),
   ...INTERACTIVE,
+  grpcPort: 0,
   data: scratchDir(),
   onWarning() {},
 });
@@ -37,14 +44,14 @@ const [webhook, sink] = [await startWebhook(), await startWebhook()];
 afterAll(async () => {
   await sidecar.destroy();
   await stack.close();
-  for (const server of [webhook, sink, ...Object.values(servers)]) server.close();
+  for (const server of [webhook, sink, grpcOnly, ...Object.values(servers)]) server.close();
 });
 
 /** An error as a program can tell it: by its class, or by the code that its SDK gives in a member or in its text. */
 function faultOf(thrown: any) {
   const error = thrown.cause ?? thrown;
   const code = error.errorResponse?.error?.code ?? error.code ?? /Code: (-\d+)/.exec(error.message)?.[1];
-  return { threw: error.name, code };
+  return { threw: error.name, code, ...(thrown.transport === 'grpc' && { status: thrown.status }) };
 }
 
 const unwrapped = (event: any) => event.payload?.value ?? event;
@@ -161,12 +168,15 @@ const SPEAKS: [Sdk, Dialect][] = [
   ['1.x', 'rest-0.3'],
   ['1.x', 'jsonrpc-1.0'],
   ['1.x', 'rest-1.0'],
+  ['1.x', 'grpc-1.0'],
 ];
 
 /** The dialect of the direct call that a private one must equal, if the two SDKs can talk directly at all. */
 function directDialect(spoken: Dialect, agent: Sdk, called: Dialect): Dialect | undefined {
   if (called.startsWith('rest')) return spoken === called ? spoken : undefined;
+  if (called === 'grpc-1.0') return spoken === called || spoken === 'jsonrpc-1.0' ? spoken : undefined;
   if (agent === '1.x') return spoken;
+  if (spoken === 'grpc-1.0') return undefined;
   if (spoken === 'rest-0.3') return agent === '0.3' ? spoken : undefined;
   return 'jsonrpc-0.3';
 }
@@ -217,7 +227,7 @@ test.concurrent.for(pairs)(
     const { caller, spoken, agent, called, direct } = pair;
     const run = async (base: string, dialect: Dialect) => exercise(await CALLERS[caller](base, dialect), agent);
     const key = `${caller} ${direct} ${agent}`;
-    if (!directRuns.has(key)) directRuns.set(key, run(`${servers[agent].url}/`, direct!));
+    if (!directRuns.has(key)) directRuns.set(key, run(`${urlOf(agent, direct!)}/`, direct!));
     let directly = await directRuns.get(key);
     let privately = await run(`${sidecar.url}/agents/${nameOf(agent, called)}/`, spoken);
     if (spoken.endsWith('0.3') && spoken !== called) [directly, privately] = [directly, privately].map(withoutDefaults);

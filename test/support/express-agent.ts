@@ -6,7 +6,7 @@ import {
   type ReceivedRequest,
   startDemoAgent,
 } from '@tacet/loadtest/agent';
-import { DIALECTS, type Dialect } from '@tacet/shared/a2a';
+import { type Dialect, HTTP_DIALECTS } from '@tacet/shared/a2a';
 import { Limits } from '@tacet/shared/http';
 
 interface Options extends DemoAgentOptions {
@@ -21,7 +21,7 @@ interface Options extends DemoAgentOptions {
 
 /** The demo agent behind the official SDK's own Express handlers, which speak every dialect. */
 export async function startExpressAgent(options: Options = {}): Promise<DemoAgent> {
-  const { path = '', dialects = DIALECTS } = options;
+  const { path = '', dialects = HTTP_DIALECTS } = options;
   const { default: express } = await import('express');
   const { agentCardHandler, jsonRpcHandler, restHandler, UserBuilder } = await import('@a2a-js/sdk/server/express');
 

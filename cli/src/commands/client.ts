@@ -72,6 +72,7 @@ export const clientCommands: readonly Command[] = [
       ...LINK,
       ...LISTENER,
       { spec: '--socket <path>', help: 'listen on this Unix socket, in place of a port' },
+      { spec: '--grpc-port <n>', help: 'serve gRPC on this port too, and each further agent on the next' },
       SECRET_FILE,
       { spec: '--profile <cover|interactive>', help: 'how traffic is shaped (default: cover)' },
       { spec: '--stay-for <duration>', help: 'under cover: run for this long, in whole epochs, then stop' },

@@ -43,6 +43,8 @@ export const proxy: Run = async (invocation) => {
   const sidecar = await invocation.applying(() => startSidecar(settings));
   console.log(`Listening on ${settings.socket ?? sidecar.url}`);
   for (const name of Object.keys(settings.agents ?? {})) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);
+  for (const [name, port] of Object.entries(sidecar.grpcPorts))
+    console.log(`  gRPC${name && ` for ${name}`} on port ${port}`);
 
   if (await Promise.race([stopping.then(() => true), sidecar.closed])) {
     const closing = sidecar.close();

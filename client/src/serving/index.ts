@@ -1,6 +1,6 @@
 /** The sidecar's settings, apart from the sidecar, so that a command can check them without loading a server. */
 import { listenerSettings } from '@tacet/runtime/net';
-import { duration, flag } from '@tacet/runtime/settings';
+import { duration, flag, port } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { type AgentSettings, addresses, agentSchema, sessionShape } from '../settings.ts';
@@ -12,6 +12,9 @@ export const agentName = z.string().regex(/^[\w-][\w.-]{0,62}$/, 'must be up to 
 export const servingShape = {
   ...listenerSettings,
   socket: z.string().min(1).optional().describe('A Unix socket to listen on, in place of a port.'),
+  grpcPort: port
+    .optional()
+    .describe('Serve gRPC on this port, and each further agent on the next. With 0, on any free ports.'),
   secret: z
     .string()
     .trim()
@@ -60,5 +63,8 @@ export function servedAgents(settings: SidecarSettings): Map<string, AgentSettin
   if (settings.address) agents.set('', { address: settings.address });
   if (agents.size === 0 && !settings.via)
     throw new TacetError('CONFIG_ERROR', 'Give an address, or list agents in --config.');
+  if (agents.size === 0 && settings.grpcPort !== undefined) {
+    throw new TacetError('CONFIG_ERROR', 'gRPC needs a port for each agent, so --grpc-port needs their addresses.');
+  }
   return agents;
 }

@@ -27,13 +27,15 @@ export class CardCache {
   }
 }
 
-/** The card with every interface at the sidecar. */
-export function localCard(card: JsonObject, base: string, binding: string): JsonObject {
+/** The card with every interface at the sidecar. gRPC, if it is served, is on the base URL's host. */
+export function localCard(card: JsonObject, base: string, binding: string, grpcPort?: number): JsonObject {
   const tenant = privateInterfaces(card, binding)[0]?.tenant;
-  const interfaces = DIALECTS_SERVED.map((dialect) => ({
+  const served = DIALECTS_SERVED.map((dialect) => ({
     url: dialect.protocolBinding === 'JSONRPC' ? `${base}/` : base,
     ...dialect,
-    ...(tenant ? { tenant } : {}),
   }));
-  return withInterfaces(card, interfaces);
+  if (grpcPort) {
+    served.push({ url: `${new URL(base).hostname}:${grpcPort}`, protocolBinding: 'GRPC', protocolVersion: '1.0' });
+  }
+  return withInterfaces(card, tenant ? served.map((entry) => ({ ...entry, tenant })) : served);
 }

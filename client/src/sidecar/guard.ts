@@ -2,6 +2,7 @@ import { hash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import { isLoopback } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
+import type { SidecarSettings } from '../serving/index.ts';
 import { isOwnUser } from './peer.ts';
 
 export interface Known {
@@ -9,6 +10,12 @@ export interface Known {
   readonly hosts: readonly string[];
   /** Web origins whose pages may call it. */
   readonly origins: readonly string[];
+}
+
+export function knownTo({ host, allowHosts, allowOrigins, publicUrl }: SidecarSettings): Known {
+  const names = [host.toLowerCase(), ...allowHosts, ...(publicUrl ? [new URL(publicUrl).hostname] : [])];
+  // A page can reach loopback as 0.0.0.0, so that is never a name of ours.
+  return { hosts: names.filter((name) => name !== '0.0.0.0'), origins: allowOrigins };
 }
 
 /**
@@ -47,7 +54,7 @@ export function secretIn(path: string, secret: string | undefined): string {
 
 /** Throws unless the caller shows the secret or, where there is none, is this process's user. */
 export async function checkCaller(
-  request: IncomingMessage,
+  request: Pick<IncomingMessage, 'headers' | 'socket'>,
   path: string,
   { secret, socket }: { readonly secret?: string | undefined; readonly socket?: string | undefined },
 ): Promise<void> {
@@ -55,7 +62,7 @@ export async function checkCaller(
     if (secretIn(path, secret) || isSame(String(request.headers['tacet-secret'] ?? ''), secret)) return;
     throw new TacetError(
       'FOREIGN_USER',
-      'This sidecar needs its secret. Put it in a Tacet-Secret header, or at the start of the path: /SECRET/.',
+      'This sidecar needs its secret. Put it in a Tacet-Secret header or gRPC metadata, or at the start of the path: /SECRET/.',
     );
   }
   // The mode of a Unix socket's file has already kept the others out.

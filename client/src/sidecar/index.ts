@@ -1,4 +1,4 @@
-/** A local server that makes private agents look like ordinary ones: JSON-RPC and HTTP+JSON, in A2A 1.0 and 0.3. */
+/** A local server that makes private agents look like ordinary ones: JSON-RPC and HTTP+JSON, in A2A 1.0 and 0.3, and gRPC. */
 
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
@@ -14,6 +14,7 @@ import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type SidecarOptions, type SidecarSettings, servedAgents, sidecarSchema } from '../serving/index.ts';
 import { type GatewayStatus, JsonSession } from '../session/index.ts';
 import { warnOnce } from '../settings.ts';
+import type { GrpcPorts } from './grpc.ts';
 import { tellsUsers } from './peer.ts';
 import { routes } from './routes.ts';
 
@@ -22,6 +23,8 @@ export type { SidecarOptions };
 export interface Sidecar extends Lifecycle {
   /** Its base URL, with no slash at the end. It holds a secret if the sidecar had to make one up. */
   readonly url: string;
+  /** With `grpcPort`, the port of each agent by its name. The agent at the root is under `''`. */
+  readonly grpcPorts: Readonly<Record<string, number>>;
   status(): Promise<GatewayStatus[]>;
 }
 
@@ -32,38 +35,56 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   const settings = parseSettings(sidecarSchema, options);
   const agents = servedAgents(settings);
 
+  const addresses = new Map([...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? '']));
+
   // The port is taken first, so that a busy one is found before any link shows itself to an observer.
   const tls = loadTls(settings);
   const server = tls ? createTlsServer(tls) : createServer();
   server.keepAliveTimeout = 120_000;
   const listening = startListening(server, settings);
-  const opening = listening.then(() => JsonSession.open([...agents.values()], settings, { outlastsOutage: true }));
-  const ready = opening.then(async (session) => {
-    const addresses = [...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? ''] as const);
-    return routes(session, { ...settings, secret: (await listening).secret }, new Map(addresses));
+  let grpc: GrpcPorts | undefined;
+  const bound: Promise<void> = listening.then(async (http) => {
+    if (settings.grpcPort === undefined) return;
+    const { listenForGrpc } = await import('./grpc.ts');
+    grpc = await listenForGrpc(settings, http, addresses, async (address) => (await opening).agent(address));
   });
+  const opening = bound.then(() => JsonSession.open([...agents.values()], settings, { outlastsOutage: true }));
+  const ready = opening.then(async (session) =>
+    routes(session, { ...settings, secret: (await listening).secret }, addresses, grpc?.ports),
+  );
   server.on('request', (request, response) => {
     ready.then((serve) => serve(request, response)).catch(() => response.destroy());
   });
   await ready.catch(async (error) => {
     server.close().closeAllConnections();
+    grpc?.destroy();
     await (await opening).destroy();
     throw error;
   });
 
   const session = await opening;
-  const gone = new Promise((resolve) => server.once('close', resolve));
+  const gone = Promise.all([new Promise((resolve) => server.once('close', resolve)), grpc?.closed]);
   const lifecycle = lifecycleOf({
-    before: () => void server.close(),
+    before: () => {
+      server.close();
+      grpc?.close();
+    },
     parts: () => [session],
     after: async () => {
       await Promise.race([gone, sleep(FAREWELL_MS, undefined, { ref: false })]);
       server.closeAllConnections();
+      grpc?.destroy();
       await gone;
     },
   });
   void session.closed.then(lifecycle.close);
-  return { ...lifecycle, url: (await listening).url, status: () => session.status() };
+  const grpcPorts = [...(grpc?.ports ?? [])].map(([prefix, port]) => [prefix.slice('/agents/'.length), port]);
+  return {
+    ...lifecycle,
+    url: (await listening).url,
+    grpcPorts: Object.fromEntries(grpcPorts),
+    status: () => session.status(),
+  };
 }
 
 export interface Listening {

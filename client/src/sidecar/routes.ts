@@ -28,7 +28,7 @@ import type { SidecarSettings } from '../serving/index.ts';
 import type { JsonSession } from '../session/index.ts';
 import { httpJson, jsonRpc, type SidecarAdapter } from './adapters.ts';
 import { CARD_MAX_AGE_S, type CardCache, localCard } from './card.ts';
-import { answerCors, checkCaller, checkOrigin, secretIn } from './guard.ts';
+import { answerCors, checkCaller, checkOrigin, knownTo, secretIn } from './guard.ts';
 import { type LocalRequest, readRequest } from './request.ts';
 import { SidecarResponder } from './responder.ts';
 import { agentsBehindHub, BEHIND_HUB, type Served, servedAt } from './served.ts';
@@ -50,13 +50,12 @@ export function routes(
   session: JsonSession,
   settings: SidecarSettings,
   agents: ReadonlyMap<string, string>,
+  grpcPorts?: ReadonlyMap<string, number>,
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
   const { secret, binding, legacyCard = !settings.keepMessageIds } = settings;
   const publicUrl = settings.publicUrl ? new URL(settings.publicUrl) : undefined;
   const publicPath = publicUrl?.pathname.replace(/\/+$/, '') ?? '';
-  const names = [settings.host.toLowerCase(), ...settings.allowHosts, ...(publicUrl ? [publicUrl.hostname] : [])];
-  // A page can reach loopback as 0.0.0.0, so that is never a name of ours.
-  const known = { hosts: names.filter((name) => name !== '0.0.0.0'), origins: settings.allowOrigins };
+  const known = knownTo(settings);
 
   /** A proxy in front may or may not strip the public URL's path. */
   function pathOf({ url }: { readonly url: string }): string {
@@ -96,7 +95,7 @@ export function routes(
         cards,
         responder: new SidecarResponder(outgoing, settings.keepAliveMs),
         request: await readRequest(incoming, c.req.path.slice(prefix.length) || '/', new URL(c.req.url).searchParams),
-        localise: (card) => localCard(card, base, binding),
+        localise: (card) => localCard(card, base, binding, grpcPorts?.get(prefix)),
       };
     };
 

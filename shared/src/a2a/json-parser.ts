@@ -9,7 +9,7 @@ export interface JsonLimits {
   readonly depth: number;
 }
 
-const REQUEST_LIMITS: JsonLimits = { bytes: Limits.requestBytes, depth: 256 };
+export const REQUEST_LIMITS: JsonLimits = { bytes: Limits.requestBytes, depth: 256 };
 /** Deeper than a request, because a task's history holds requests. */
 export const REPLY_LIMITS: JsonLimits = { bytes: Limits.replyBytes, depth: 320 };
 

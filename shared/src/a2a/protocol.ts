@@ -1,5 +1,6 @@
-/** The standard HTTP bindings and versions that the edges translate, cheapest first. */
-export const DIALECTS = ['jsonrpc-1.0', 'rest-1.0', 'jsonrpc-0.3', 'rest-0.3'] as const;
+export const HTTP_DIALECTS = ['jsonrpc-1.0', 'rest-1.0', 'jsonrpc-0.3', 'rest-0.3'] as const;
+/** The standard bindings and versions that the edges translate, cheapest first. */
+export const DIALECTS = [...HTTP_DIALECTS, 'grpc-1.0'] as const;
 export type Dialect = (typeof DIALECTS)[number];
 
 export function isLegacy(dialect: Dialect): dialect is 'jsonrpc-0.3' | 'rest-0.3' {

@@ -12,6 +12,7 @@ import type { Adapter, AgentAnswer, AgentCall } from './adapter.ts';
 import { InternalAddresses } from './addresses.ts';
 import { type AgentConfig, loadAuthorities, loadHeaders } from './config.ts';
 import { isRefusal, needsCredentials, UnreadableAnswer } from './faults.ts';
+import type { GrpcAdapter } from './grpc-adapter.ts';
 import { httpAdapters } from './http-adapters.ts';
 import { findRoutes, type Route, type RouteSettings } from './route.ts';
 import { baseOf, type Description, findCard, Router } from './router.ts';
@@ -46,6 +47,7 @@ export class Agent {
   readonly #options: AgentHost;
   readonly #router: Router;
   readonly #warnings = new Set<string>();
+  #grpc: Promise<GrpcAdapter> | undefined;
   #retry: NodeJS.Timeout | undefined;
   #closed = false;
 
@@ -66,13 +68,15 @@ export class Agent {
     this.cardFile = config.card.file === undefined ? undefined : readCardFile(name, config.card.file);
     this.#settings = { base, endpoint, dialect: config.dialect, tenant: config.tenant };
     this.#options = options;
-    this.#upstream = new Upstream(name, {
-      origins: urls.map(({ origin }) => origin),
-      headers,
-      ca: loadAuthorities(name, config),
-      deadlineMs: config.deadline,
-    });
-    this.#adapters = httpAdapters(this.#upstream);
+    const requests = { headers, ca: loadAuthorities(name, config), deadlineMs: config.deadline };
+    this.#upstream = new Upstream(name, { origins: urls.map(({ origin }) => origin), ...requests });
+    this.#adapters = {
+      ...httpAdapters(this.#upstream),
+      'grpc-1.0': async (...args) => {
+        this.#grpc ??= import('./grpc-adapter.ts').then(({ grpcAdapter }) => grpcAdapter(name, requests));
+        return (await this.#grpc).call(...args);
+      },
+    };
     this.#router = new Router(this, this.#settings, {
       failed: (message) => {
         if (!this.#closed) options.logger.warn({ agent: name }, message);
@@ -86,7 +90,7 @@ export class Agent {
     return this.#settings.base.href;
   }
 
-  /** Where its calls go. */
+  /** Where its calls go, unless its card names another port for gRPC. */
   get origin(): string {
     return (this.#settings.endpoint ?? this.#settings.base).origin;
   }
@@ -180,10 +184,10 @@ export class Agent {
     this.#options.logger.warn({ agent: this.name }, text);
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.#closed = true;
     clearTimeout(this.#retry);
-    return this.#upstream.close();
+    await Promise.all([this.#upstream.close(), this.#grpc?.then((grpc) => grpc.close())]);
   }
 
   async #announce(card: Card): Promise<void> {
@@ -216,19 +220,28 @@ type Tenanted = Pick<Agent, 'name' | 'origin' | 'tenant' | 'config'>;
  * and no other agent of the gateway has.
  */
 export function chooseTenant(agent: Tenanted, route: Route, all: readonly Tenanted[], asked = route.tenant): string {
-  if (asked === '' || asked === agent.config.tenant || agent.config.tenants.includes(asked)) return asked;
   const others = all.filter((other) => other !== agent);
+  const { origin: called, hostname } = route.endpoint;
+  if (
+    called !== agent.origin &&
+    others.some(({ origin, config }) => origin === called && config.url !== agent.config.url)
+  ) {
+    const message = `The card of agent "${agent.name}" names the port of another agent of this gateway.`;
+    throw new TacetError('AGENT_BAD_CARD', `${message} The gateway's operator must set its own with "endpoint".`);
+  }
+  // Any card on a host may name the same port for gRPC.
+  const isShared = (origin: string): boolean =>
+    route.dialect === 'grpc-1.0' ? new URL(origin).hostname === hostname : origin === agent.origin;
+  if (asked === '' || asked === agent.config.tenant || agent.config.tenants.includes(asked)) return asked;
   const configured = others.filter(({ config }) => config.tenant === asked || config.tenants.includes(asked));
   if (asked === route.tenant) {
-    const owner = configured.find(({ origin }) => origin === agent.origin);
+    const owner = configured.find(({ origin }) => isShared(origin));
     if (!owner) return asked;
     const message = `The card of agent "${agent.name}" names the tenant of another agent of this gateway.`;
     throw new TacetError('AGENT_BAD_CARD', `${message} The gateway's operator must set its own with "tenant".`);
   }
   // An agent on this host whose card the gateway has not had may turn out to be that tenant.
-  const taken = others.some(({ tenant, origin }) =>
-    tenant === undefined ? origin === agent.origin : tenant === asked,
-  );
+  const taken = others.some(({ tenant, origin }) => (tenant === undefined ? isShared(origin) : tenant === asked));
   if (route.listedTenants.includes(asked) && configured.length === 0 && !taken) return asked;
   throw a2aError(
     'INVALID_PARAMS',

@@ -78,7 +78,7 @@ async function tryEndpoint(agent: Agent, route: Route): Promise<string[]> {
   const other = (
     isLegacy(route.dialect) ? route.dialect.replace('0.3', '1.0') : route.dialect.replace('1.0', '0.3')
   ) as Dialect;
-  if (isRefusal(fault) && (await attempt(other)) === undefined) {
+  if (isRefusal(fault) && route.dialect !== 'grpc-1.0' && (await attempt(other)) === undefined) {
     throw new TacetError(
       'AGENT_BAD_CARD',
       `The agent "${agent.name}" does not speak ${where}. Set its dialect to ${other}.`,

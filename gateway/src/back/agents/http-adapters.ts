@@ -3,6 +3,7 @@ import {
   A2A_ERRORS,
   a2aError,
   type Dialect,
+  type HTTP_DIALECTS,
   isLegacy,
   isObject,
   isStreaming,
@@ -23,7 +24,7 @@ import type { Upstream } from './upstream.ts';
 
 const { INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND } = A2A_ERRORS;
 
-export function httpAdapters(upstream: Upstream): Record<Dialect, Adapter> {
+export function httpAdapters(upstream: Upstream): Record<(typeof HTTP_DIALECTS)[number], Adapter> {
   return {
     'jsonrpc-1.0': jsonRpcAdapter(upstream, 'jsonrpc-1.0'),
     'rest-1.0': restAdapter(upstream, 'rest-1.0'),

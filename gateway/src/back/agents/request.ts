@@ -13,6 +13,9 @@ export interface AgentResponse {
   cancel(): void;
 }
 
+/** How a request holds its connection back, or ends it. */
+type Flow = Pick<Dispatcher.DispatchController, 'paused' | 'pause' | 'resume' | 'abort'>;
+
 /** Past this many unread bytes the socket is left unread, so that the agent feels a slow caller. */
 const HIGH_WATER = 64 * 1024;
 
@@ -27,7 +30,7 @@ export class AgentRequest implements Dispatcher.DispatchHandler {
   readonly #deadline: NodeJS.Timeout;
   readonly #unread: Uint8Array[] = [];
   #unreadBytes = 0;
-  #controller: Dispatcher.DispatchController | undefined;
+  #controller: Flow | undefined;
   #end: { error?: Error } | undefined;
   #wake: (() => void) | undefined;
   #resolve!: (response: AgentResponse) => void;
@@ -48,16 +51,20 @@ export class AgentRequest implements Dispatcher.DispatchHandler {
     else signal?.addEventListener('abort', this.#abort);
   }
 
-  onRequestStart(controller: Dispatcher.DispatchController): void {
+  get isOver(): boolean {
+    return this.#end !== undefined;
+  }
+
+  onRequestStart(controller: Flow): void {
     this.#controller = controller;
     if (this.#end?.error) controller.abort(this.#end.error);
   }
 
-  onResponseStart(_: Dispatcher.DispatchController, status: number, headers: IncomingHttpHeaders): void {
+  onResponseStart(_: Flow, status: number, headers: IncomingHttpHeaders): void {
     if (status >= 200) this.#resolve({ status, headers, body: inSteps(this.#body()), cancel: this.#abort });
   }
 
-  onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+  onResponseData(controller: Flow, chunk: Buffer): void {
     this.#unread.push(chunk);
     this.#unreadBytes += chunk.length;
     if (this.#unreadBytes > HIGH_WATER) controller.pause();
@@ -69,15 +76,16 @@ export class AgentRequest implements Dispatcher.DispatchHandler {
   }
 
   // Only the error's code goes on, as its message holds the agent's address.
-  onResponseError(_: Dispatcher.DispatchController, error: NodeJS.ErrnoException): void {
-    const cause = error.code ?? error.name;
-    const [code, what] = this.#controller
-      ? ['AGENT_DISCONNECTED' as const, `broke off its answer (${cause}). The call may have run: get the task to see`]
-      : [
-          'AGENT_UNREACHABLE' as const,
-          `cannot be reached by the gateway (${cause}). Try again, or tell the gateway's operator`,
-        ];
-    this.#finish(new TacetError(code, `The agent "${this.#agent}" ${what}.`));
+  onResponseError(_: Flow, error: NodeJS.ErrnoException): void {
+    const what = `broke off its answer (${error.code ?? error.name}). The call may have run: get the task to see`;
+    if (this.#controller) this.#finish(new TacetError('AGENT_DISCONNECTED', `The agent "${this.#agent}" ${what}.`));
+    else this.onNotSent(error);
+  }
+
+  /** For a fault that is known to have kept the request from the agent. */
+  onNotSent(error: NodeJS.ErrnoException): void {
+    const what = `cannot be reached by the gateway (${error.code ?? error.name}). Try again, or tell the gateway's operator`;
+    this.#finish(new TacetError('AGENT_UNREACHABLE', `The agent "${this.#agent}" ${what}.`));
   }
 
   readonly #abort = (): void => {

@@ -22,16 +22,18 @@ export interface RouteSettings {
 const BINDINGS = new Map([
   ['JSONRPC', 'jsonrpc'],
   ['HTTP+JSON', 'rest'],
+  ['GRPC', 'grpc'],
 ]);
 
 /**
  * The routes that a card may mean, likeliest first: several where it leaves the path or the version in doubt.
- * The card gives the dialect and the path. The host is always one that the operator wrote.
+ * The card gives the dialect and the path, or for gRPC the port. The host is always one that the operator wrote.
  */
 export function findRoutes(card: Pick<Card, 'fields' | 'legacyForm'> | undefined, settings: RouteSettings): Route[] {
   const offered = objectsIn(card?.fields.supportedInterfaces).flatMap((entry) => {
-    const url = urlOf(textOf(entry.url), settings.base);
-    return url ? [{ url, dialect: dialectOf(entry), tenant: textOf(entry.tenant) }] : [];
+    const dialect = dialectOf(entry);
+    const url = (dialect.startsWith('grpc') ? grpcUrlOf : urlOf)(textOf(entry.url), settings.base);
+    return url ? [{ url, dialect, tenant: textOf(entry.tenant) }] : [];
   });
   const binding = (dialect: string): string | undefined => dialect.split('-')[0];
   for (const dialect of settings.dialect ? [settings.dialect] : DIALECTS) {
@@ -46,9 +48,10 @@ export function findRoutes(card: Pick<Card, 'fields' | 'legacyForm'> | undefined
     const others = settings.tenant === undefined ? entries.filter(({ url }) => url.href === entry.url.href) : [];
     const listedTenants = others.map((other) => other.tenant).filter((other) => other !== '' && other !== tenant);
     // Cards in 0.3's form often give the agent's own version, or the newest they know of, as `protocolVersion`.
-    const doubtful = card?.legacyForm && !settings.dialect && !isLegacy(dialect);
+    const doubtful = card?.legacyForm && !settings.dialect && !isLegacy(dialect) && dialect !== 'grpc-1.0';
     const dialects = doubtful ? [dialect, dialect.replace('1.0', '0.3') as Dialect] : [dialect];
-    const endpoints = settings.endpoint ? [settings.endpoint] : rebased(entry.url, settings.base);
+    const listed = dialect === 'grpc-1.0' ? [entry.url] : rebased(entry.url, settings.base);
+    const endpoints = settings.endpoint ? [settings.endpoint] : listed;
     return endpoints.flatMap((endpoint) =>
       dialects.map((each) => ({ dialect: each, endpoint, tenant, listedTenants })),
     );
@@ -66,6 +69,21 @@ function dialectOf({ protocolBinding = 'JSONRPC', protocolVersion = '1.0' }: Jso
 function urlOf(written: string, base: URL): URL | undefined {
   const text = /^(localhost|[\d.]+\.\d+|[\w.-]+:\d+)(\/|$)/i.test(written) ? `http://${written}` : written;
   return URL.canParse(text, base.href) ? new URL(text, base) : undefined;
+}
+
+/**
+ * A gRPC interface is `host:port`, or a URL, and seldom on the port that serves the card. That port counts, on the base's
+ * host, unless it is a public address's default. TLS is used if the base or the card has it, so no card can turn it off.
+ */
+function grpcUrlOf(written: string, base: URL): URL | undefined {
+  const [, scheme = '', authority] = /^(?:([a-z]+):\/{2,3})?([^/]+)/i.exec(written.trim()) ?? [];
+  // Under a scheme that it does not know, the parser keeps every port.
+  if (!authority || !URL.canParse(`grpc://${authority}`)) return undefined;
+  const { hostname, port } = new URL(`grpc://${authority}`);
+  const own = hostname.toLowerCase() === base.hostname || isPrivateUrl(`http://${authority}`);
+  if (port === '' || (!own && (port === '443' || port === '80'))) return new URL(base.origin);
+  const protocol = /^(https|grpcs)$/i.test(scheme) || port === '443' ? 'https:' : base.protocol;
+  return new URL(`${protocol}//${base.hostname}:${port}`);
 }
 
 /**

@@ -136,7 +136,7 @@ export class Router {
       new TacetError('AGENT_BAD_CARD', `The card of agent "${name}" offers ${what}. The gateway's operator ${cure}.`);
     if (!route) {
       throw fault(
-        `no ${config.dialect ?? 'JSON-RPC or HTTP+JSON'} interface`,
+        `no ${config.dialect ?? 'JSON-RPC, HTTP+JSON or gRPC 1.0'} interface`,
         "can set the agent's endpoint and dialect",
       );
     }

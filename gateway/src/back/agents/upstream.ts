@@ -24,15 +24,19 @@ interface UpstreamRequest {
   readonly deadlineMs?: number;
 }
 
-interface UpstreamOptions {
-  /** The only places that this object will ever connect to. */
-  readonly origins: readonly string[];
+/** What the operator sets for every request to an agent. */
+export interface RequestSettings {
   readonly headers: Record<string, string>;
   readonly ca: string | undefined;
   readonly deadlineMs: number;
 }
 
-/** HTTP to one agent, whatever its dialect. */
+interface UpstreamOptions extends RequestSettings {
+  /** The only places that this object will ever connect to. */
+  readonly origins: readonly string[];
+}
+
+/** HTTP/1.1 to one agent, for its card and for every dialect but gRPC. */
 export class Upstream {
   readonly agent: string;
   /** Whether the agent has answered as ASP.NET Core's server does. */

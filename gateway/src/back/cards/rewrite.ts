@@ -50,7 +50,8 @@ function extensionsOf({ capabilities }: JsonObject): JsonObject[] {
 }
 
 function withoutInternalAddresses({ supportedInterfaces, ...card }: JsonObject, agent: Agent): JsonObject {
-  const listed = objectsIn(supportedInterfaces).map(({ url }) => `${url}`);
+  // A gRPC interface may be a bare host and port.
+  const listed = objectsIn(supportedInterfaces).map(({ url }) => `${url}`.replace(/^(?=[^/]+:\d+$)/, 'http://'));
   const internal = listed.filter(isPrivateUrl).map((url) => new URL(url));
   const fields = agent.addresses.withholdOwn(card);
   return dropDeadLinks(

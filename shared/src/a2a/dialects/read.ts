@@ -229,6 +229,7 @@ const CURRENT = readersOf('jsonrpc-1.0');
 export const READERS: Readonly<Record<Dialect, Readers>> = {
   'jsonrpc-1.0': CURRENT,
   'rest-1.0': CURRENT,
+  'grpc-1.0': CURRENT,
   'jsonrpc-0.3': readersOf('jsonrpc-0.3'),
   'rest-0.3': readersOf('rest-0.3'),
 };

@@ -1,0 +1,221 @@
+/** The sidecar's gRPC ports. A gRPC address has no path, so each agent has a port of its own. */
+import {
+  createSecureServer,
+  createServer,
+  type Http2Session,
+  type IncomingHttpHeaders,
+  type ServerHttp2Stream,
+} from 'node:http2';
+import type { AddressInfo, Socket } from 'node:net';
+import { GRPC_ENCODINGS, GRPC_TYPE, isGrpc, readMessages, writeMessage } from '@tacet/runtime/grpc';
+import { listen, loadTls } from '@tacet/runtime/net';
+import {
+  A2A_METHODS,
+  type A2AMethod,
+  a2aError,
+  errorObject,
+  FieldError,
+  isObject,
+  isStreaming,
+  type Json,
+  type JsonObject,
+  REQUEST_LIMITS,
+} from '@tacet/shared/a2a';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
+import { decodeMessage, encodeMessage, RPCS, SERVICE_PATH, writeStatus } from '@tacet/shared/grpc';
+import { Limits } from '@tacet/shared/http';
+import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
+import type { SidecarSettings } from '../serving/index.ts';
+import { localCard } from './card.ts';
+import { checkCaller, checkOrigin, knownTo } from './guard.ts';
+import { tellsUsers } from './peer.ts';
+
+/** In megabytes. Each stream whose caller is slow holds a piece of its answer, and Node's 10 would refuse the 160th. */
+const SESSION_MEMORY = 256;
+
+interface Target {
+  readonly agent: PrivateAgent;
+  /** Gives a card the URLs under which this caller reaches the sidecar. */
+  localise(card: JsonObject): JsonObject;
+}
+
+export interface GrpcPorts {
+  /** Each agent's port, by the path under which it is served over HTTP. */
+  readonly ports: ReadonlyMap<string, number>;
+  /** Resolves when the ports and their connections have closed. */
+  readonly closed: Promise<unknown>;
+  /** Takes no more calls, and lets the open ones end. */
+  close(): void;
+  destroy(): void;
+}
+
+/** Listens on `grpcPort` and the ports after it, the root's agent first, or on any free ones if that is 0. */
+export async function listenForGrpc(
+  settings: SidecarSettings,
+  http: { readonly url: string; readonly secret: string | undefined },
+  addresses: ReadonlyMap<string, string>,
+  agentAt: (address: string) => Promise<PrivateAgent>,
+): Promise<GrpcPorts> {
+  const { host, grpcPort = 0, publicUrl, binding } = settings;
+  const { secret } = http;
+  const tls = loadTls(settings);
+  const known = knownTo(settings);
+  const ports = new Map<string, number>();
+  const options = { maxSessionMemory: SESSION_MEMORY };
+  const served = [...addresses]
+    .sort(([a], [b]) => Number(b === '') - Number(a === ''))
+    .map(([prefix, address]) => ({
+      prefix,
+      address,
+      server: tls ? createSecureServer({ ...options, ...tls }) : createServer(options),
+    }));
+  const [sockets, sessions] = [new Set<Socket>(), new Set<Http2Session>()];
+  const listening: GrpcPorts = {
+    ports,
+    closed: Promise.all(served.map(({ server }) => new Promise((resolve) => server.once('close', resolve)))),
+    close(): void {
+      for (const { server } of served) server.close();
+      for (const session of sessions) session.close();
+    },
+    destroy(): void {
+      listening.close();
+      for (const each of [...sessions, ...sockets]) each.destroy();
+    },
+  };
+
+  try {
+    for (const [index, { prefix, address, server }] of served.entries()) {
+      server.on('connection', (socket: Socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
+      server.on('session', (session: Http2Session) => {
+        sessions.add(session.once('close', () => sessions.delete(session)));
+        const { socket } = session;
+        session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders) => {
+          const headers = { ...fields, host: fields[':authority'] ?? fields.host };
+          void serveCall(stream, headers, async () => {
+            checkOrigin(headers, known);
+            await checkCaller({ headers, socket }, '', { secret });
+            const reached = Object.assign(new URL(http.url), { hostname: new URL(`http://${headers.host}`).hostname });
+            const base = (publicUrl ?? reached.origin).replace(/\/+$/, '') + prefix;
+            return {
+              agent: await agentAt(address),
+              localise: (card) => localCard(card, base, binding, ports.get(prefix)),
+            };
+          });
+        });
+      });
+      const { port } = await listen(server, { host, port: grpcPort && grpcPort + index }, '--grpc-port');
+      ports.set(prefix, port);
+      if (secret === undefined && !(await tellsUsers(server.address() as AddressInfo))) {
+        throw new TacetError(
+          'CONFIG_ERROR',
+          'This system cannot tell which user calls, so --grpc-port needs --secret-file.',
+        );
+      }
+    }
+  } catch (error) {
+    listening.destroy();
+    throw error;
+  }
+  return listening;
+}
+
+async function serveCall(
+  stream: ServerHttp2Stream,
+  headers: IncomingHttpHeaders,
+  admit: () => Promise<Target>,
+): Promise<void> {
+  const responder = new GrpcResponder(stream);
+  if (headers[':method'] !== 'POST' || !isGrpc(headers['content-type'])) return responder.refuse();
+  try {
+    const { agent, localise } = await admit();
+    const method = methodOf(headers);
+    const params = await paramsOf(stream, method);
+    const options: CallOptions = {
+      headers: Object.entries(headers).map(([name, value]) => [name, String(value)]),
+      signal: responder.signal,
+      onHead: responder.adopt,
+    };
+    if (isStreaming(method)) {
+      for await (const event of agent.stream(method, params, options)) await responder.write(method, event);
+    } else {
+      const result = await agent.call(method, params, options);
+      const isCard = method === 'GetExtendedAgentCard' && isObject(result);
+      await responder.write(method, isCard ? localise(result) : result);
+    }
+    responder.end({ 'grpc-status': '0' });
+  } catch (error) {
+    responder.end(await writeStatus(errorObject(error), responder.httpStatus));
+  }
+}
+
+function methodOf(headers: IncomingHttpHeaders): A2AMethod {
+  const method = A2A_METHODS.find((name) => SERVICE_PATH + name === headers[':path']);
+  if (!method) throw a2aError('METHOD_NOT_FOUND', `Method not found. This port serves A2A 1.0 under ${SERVICE_PATH}.`);
+  // The service's name already says 1.0, so a call need not.
+  if (!/^(1\.0(\.\d+)?)?$/.test(`${headers['a2a-version'] ?? ''}`.trim())) {
+    throw a2aError('VERSION_NOT_SUPPORTED', 'This A2A version is not supported over gRPC. Supported versions: 1.0.');
+  }
+  if (!GRPC_ENCODINGS.includes(`${headers['grpc-encoding'] ?? 'identity'}`)) {
+    throw a2aError('METHOD_NOT_FOUND', `That compression is not served. Use one of ${GRPC_ENCODINGS.join(', ')}.`);
+  }
+  return method;
+}
+
+async function paramsOf(stream: ServerHttp2Stream, method: A2AMethod): Promise<JsonObject> {
+  const messages: Uint8Array[] = [];
+  try {
+    // The stream must outlive a refusal, to carry it.
+    for await (const message of readMessages(stream.iterator({ destroyOnReturn: false }), Limits.requestBytes)) {
+      if (messages.push(message) > 1) break;
+    }
+    const [only, second] = messages;
+    if (!only || second) throw a2aError('INVALID_REQUEST', 'Send one message in each call.');
+    return await decodeMessage(RPCS[method][0], only, 'params', REQUEST_LIMITS);
+  } catch (error) {
+    if (error instanceof FieldError) throw a2aError('INVALID_PARAMS', `Invalid params: ${error.message}.`);
+    throw hasCode(error, 'MALFORMED') ? a2aError('INVALID_REQUEST', messageOf(error)) : error;
+  }
+}
+
+/** One answer to a local caller: its metadata, any number of messages, and a status. */
+class GrpcResponder {
+  /** Aborts when the caller leaves, its deadline passes, or it has its answer. */
+  readonly signal: AbortSignal;
+  httpStatus = 200;
+  readonly #stream: ServerHttp2Stream;
+  readonly #head = { ':status': 200, 'content-type': GRPC_TYPE, 'grpc-accept-encoding': GRPC_ENCODINGS.join() };
+
+  constructor(stream: ServerHttp2Stream) {
+    const left = new AbortController();
+    this.signal = left.signal;
+    this.#stream = stream;
+    for (const event of ['aborted', 'error', 'close']) stream.on(event, () => left.abort());
+  }
+
+  readonly adopt: CallOptions['onHead'] = (status, fields) => {
+    this.httpStatus = status;
+    Object.assign(this.#head, Object.fromEntries(fields));
+  };
+
+  /** Holds the agent back while the caller is slow. */
+  async write(method: A2AMethod, result: Json): Promise<void> {
+    const message = await encodeMessage(RPCS[method][1], result ?? {}, 'result', Limits.replyBytes).catch((error) => {
+      throw a2aError('INVALID_AGENT_RESPONSE', `The call ran, but gRPC cannot carry its answer: ${messageOf(error)}`);
+    });
+    if (!this.#stream.headersSent) this.#stream.respond(this.#head, { waitForTrailers: true });
+    await writeMessage(this.#stream, message, this.signal);
+  }
+
+  end(trailers: Record<string, string>): void {
+    const stream = this.#stream;
+    if (stream.closed || stream.destroyed) return;
+    if (stream.headersSent) stream.once('wantTrailers', () => stream.sendTrailers(trailers)).end();
+    else stream.respond({ ...this.#head, ...trailers }, { endStream: true });
+    stream.resume();
+  }
+
+  /** For a request that is not gRPC. */
+  refuse(): void {
+    if (!this.#stream.closed && !this.#stream.destroyed) this.#stream.respond({ ':status': 415 }, { endStream: true });
+  }
+}
