@@ -18,6 +18,8 @@ export interface Arrival {
   readonly headers: IncomingHttpHeaders;
 }
 
+const endsOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
+
 /** The limits on each client address. Addresses stay in this object's memory, and only while they count. */
 export class Clients {
   #plan: ClientPlan;
@@ -25,6 +27,8 @@ export class Clients {
   #peers = new WeakMap<Socket, { key: string; trusted: boolean }>();
   /** This second's `X-Forwarded-For` values, so that each is parsed once and not for every cell. */
   readonly #forwarded = new Map<string, string>();
+  /** What each PROXY header said, by the connection's ends, which are the same seen through TLS and HTTP/2. */
+  readonly #sources = new Map<string, { readonly source: string | undefined }>();
   readonly #requests = new RateLimiter();
   readonly #connections = new OpenCounts();
   readonly #streams = new OpenCounts();
@@ -49,7 +53,16 @@ export class Clients {
     return this.#plan.rate === 0 || this.#requests.admit(this.#plan.rate, this.#keyOf(request));
   }
 
-  admitConnection(socket: Socket): boolean {
+  sendsHeader(socket: Socket): boolean {
+    return this.#plan.proxyProtocol && inRanges(socket.remoteAddress ?? '', this.#trusted);
+  }
+
+  admitConnection(socket: Socket, header?: { readonly source: string | undefined }): boolean {
+    if (header) {
+      const ends = endsOf(socket);
+      this.#sources.set(ends, header);
+      socket.once('close', () => this.#sources.get(ends) === header && this.#sources.delete(ends));
+    }
     if (this.#plan.rate === 0) return true;
     const { key, trusted } = this.#peerOf(socket);
     return trusted || this.#countConnection(key, socket);
@@ -90,8 +103,11 @@ export class Clients {
   #peerOf(socket: Socket): { key: string; trusted: boolean } {
     let peer = this.#peers.get(socket);
     if (!peer) {
-      const address = socket.remoteAddress ?? '';
-      peer = { key: clientKey(address, this.#plan.ipv6Prefix), trusted: inRanges(address, this.#trusted) };
+      const header = this.#sources.get(endsOf(socket));
+      const address = header?.source ?? socket.remoteAddress ?? '';
+      // A balancer that passes TCP on leaves X-Forwarded-For as the client wrote it.
+      const trusted = !header && !this.#plan.proxyProtocol && inRanges(address, this.#trusted);
+      peer = { key: clientKey(address, this.#plan.ipv6Prefix), trusted };
       this.#peers.set(socket, peer);
     }
     return peer;

@@ -78,10 +78,16 @@ export const relaySchema = z.strictObject({
     .array(z.string().refine(isRange, { error: 'must be an IP address, or a range such as 192.0.2.0/24' }))
     .default([])
     .describe('Proxies whose X-Forwarded-For names the client.'),
+  proxyProtocol: flag
+    .default(false)
+    .describe('Those proxies name the client by the PROXY protocol, version 1 or 2, instead.'),
   maxConnections: integer(1).default(8192).describe('Open client connections in each worker.'),
   readTimeout: time(100, 600_000)
     .default('20s')
     .describe('How long a client may take over a handshake, a head or a cell, or pause within a larger body.'),
+  idleTimeout: time(1000, 86_400_000)
+    .optional()
+    .describe('How long an idle connection is kept: 75s unless set, or 620s with trustedProxies.'),
   drainTimeout: time(0).default('10s').describe('How long open requests may go on after a stop or a reload.'),
   workers: integer(1, 256).default(1).describe('How many processes serve clients.'),
 });

@@ -4,16 +4,17 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { listen, WebSocketsOnly } from '@tacet/runtime/net';
 import type { RelayPlan } from './plan.ts';
+import { readProxyHeader } from './proxy-protocol.ts';
 
-/** Longer than the minute for which load balancers keep a connection, so that they close it first. */
-const IDLE_MS = 75_000;
 const UPLOAD_MS = 60 * 60_000;
 const STREAMS_PER_SESSION = 256;
 
 export interface Handlers {
   readonly request: RequestListener;
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void;
-  admit(socket: Socket): boolean;
+  /** Whether this peer starts with a PROXY header. */
+  sendsHeader(socket: Socket): boolean;
+  admit(socket: Socket, header?: { readonly source: string | undefined }): boolean;
 }
 
 /** The clients' port: HTTP/1.1, and with TLS also HTTP/2. */
@@ -21,28 +22,41 @@ export class RelayListener {
   readonly #server: Server | Http2SecureServer;
   readonly #sockets = new Set<Socket>();
   readonly #sessions = new Set<ServerHttp2Session>();
-  #maxConnections = 0;
+  #plan: RelayPlan;
 
   constructor(plan: RelayPlan, handlers: Handlers) {
     const server = plan.tls ? this.#secureServer(plan) : createServer({ IncomingMessage: WebSocketsOnly });
     this.#server = server;
-    Object.assign(server, { keepAliveTimeout: IDLE_MS, requestTimeout: UPLOAD_MS, connectionsCheckingInterval: 1000 });
+    this.#plan = plan;
+    Object.assign(server, { requestTimeout: UPLOAD_MS, connectionsCheckingInterval: 1000 });
     this.configure(plan);
     server.on('request', handlers.request).on('upgrade', handlers.upgrade);
+    // Node's own listener starts TLS or HTTP, which must wait for a PROXY header.
+    const [serve] = server.listeners('connection') as [(socket: Socket) => void];
+    server.off('connection', serve);
+    const admit = (socket: Socket, header?: Parameters<Handlers['admit']>[1]): void => {
+      if (!handlers.admit(socket, header)) socket.destroy();
+      else serve.call(server, socket);
+      // TLS takes what is unread by itself.
+      if (header && !plan.tls) socket.resume();
+    };
     server.on('connection', (socket: Socket) => {
       // Counted here because `maxConnections` on a cluster worker hands the connection back, to queue.
-      if (this.#sockets.size >= this.#maxConnections || !handlers.admit(socket)) {
+      if (this.#sockets.size >= this.#plan.maxConnections) {
         socket.destroy();
         return;
       }
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
+      if (handlers.sendsHeader(socket))
+        readProxyHeader(socket, this.#plan.readTimeoutMs, (header) => admit(socket, header));
+      else admit(socket);
     });
   }
 
   configure(plan: RelayPlan): void {
-    this.#maxConnections = plan.maxConnections;
-    Object.assign(this.#server, { headersTimeout: plan.readTimeoutMs });
+    this.#plan = plan;
+    Object.assign(this.#server, { headersTimeout: plan.readTimeoutMs, keepAliveTimeout: plan.idleTimeoutMs });
     if (plan.tls && 'setSecureContext' in this.#server) this.#server.setSecureContext(plan.tls);
   }
 
@@ -78,7 +92,7 @@ export class RelayListener {
     });
     return server.on('session', (session) => {
       this.#sessions.add(session);
-      session.setTimeout(IDLE_MS, () => session.close());
+      session.setTimeout(this.#plan.idleTimeoutMs, () => session.close());
       session.once('close', () => this.#sessions.delete(session));
     });
   }

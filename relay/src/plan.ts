@@ -1,5 +1,5 @@
 import { readUpstream, type Upstream } from '@tacet/runtime/forwarding/upstream';
-import { loadTls } from '@tacet/runtime/net';
+import { BALANCED_IDLE_MS, loadTls } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { GATEWAY_DEFAULTS, type HostedConfig, type RelayConfig } from './config.ts';
@@ -25,6 +25,7 @@ export interface ClientPlan {
   readonly streams: number;
   readonly ipv6Prefix: number;
   readonly trustedProxies: readonly string[];
+  readonly proxyProtocol: boolean;
 }
 
 /** Settings with every file read and every rule checked, so that applying them cannot fail halfway. */
@@ -35,6 +36,7 @@ export interface RelayPlan {
   readonly workers: number;
   readonly maxConnections: number;
   readonly readTimeoutMs: number;
+  readonly idleTimeoutMs: number;
   readonly drainTimeoutMs: number;
   readonly clients: ClientPlan;
   readonly gateways: readonly HostedPlan[];
@@ -43,11 +45,18 @@ export interface RelayPlan {
 /** No configured name can start with an underscore. */
 const UNNAMED = '_default';
 
+/** Longer than a client keeps a connection, and than most balancers do. */
+const IDLE_MS = 75_000;
+
 export function makePlan(config: RelayConfig): RelayPlan {
   const entries = Object.entries({ ...(config.gateway && { [UNNAMED]: config.gateway }), ...config.gateways });
   if (entries.length === 0) throw configError('The relay has no gateway. Give --gateway URL, or gateways in --config.');
   if (entries.length > 1 && (config.gatewaySecret || config.gatewaySecretFile)) {
     throw configError('gatewaySecret would let each gateway pose as the relay to the others. Give each a secretFile.');
+  }
+  const balanced = config.trustedProxies.length > 0;
+  if (config.proxyProtocol && !balanced) {
+    throw configError('The PROXY protocol lets its sender claim any address. Name the balancers with --trusted-proxy.');
   }
   return {
     host: config.host,
@@ -56,6 +65,7 @@ export function makePlan(config: RelayConfig): RelayPlan {
     workers: config.workers,
     maxConnections: config.maxConnections,
     readTimeoutMs: ms(config.readTimeout),
+    idleTimeoutMs: config.idleTimeout ? ms(config.idleTimeout) : balanced ? BALANCED_IDLE_MS : IDLE_MS,
     drainTimeoutMs: ms(config.drainTimeout),
     clients: {
       rate: config.clientRate,
@@ -63,6 +73,7 @@ export function makePlan(config: RelayConfig): RelayPlan {
       streams: config.clientStreams,
       ipv6Prefix: config.ipv6Prefix,
       trustedProxies: config.trustedProxies,
+      proxyProtocol: config.proxyProtocol,
     },
     gateways: entries.map(([name, own]) => planGateway(name, typeof own === 'string' ? { url: own } : own, config)),
   };

@@ -64,7 +64,8 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
       else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, head, hosted);
       else openTunnel(request, socket, head, hosted, front);
     },
-    admit: (socket) => front.clients.admitConnection(socket),
+    sendsHeader: (socket) => front.clients.sendsHeader(socket),
+    admit: (socket, header) => front.clients.admitConnection(socket, header),
   };
 
   const listener = new RelayListener(plan, handlers);

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from '@tacet/runtime/log';
-import { checkUrl, listenerSettings } from '@tacet/runtime/net';
+import { BALANCED_IDLE_MS, checkUrl, listenerSettings } from '@tacet/runtime/net';
 import { duration, integer } from '@tacet/runtime/settings';
 import { CELL_LIMITS, type CellShape, DEFAULT_CELL, PROFILES } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
@@ -44,6 +44,9 @@ export const frontSchema = z.object({
     .prefault('6h')
     .describe('How long each set of keys is in use.'),
   workers: integer(1, 64).default(1).describe('How many processes open and seal cells.'),
+  idleTimeout: duration('s', 1000, 86_400_000)
+    .prefault(`${BALANCED_IDLE_MS / 1000}s`)
+    .describe("How long an idle connection is kept. Make it longer than a load balancer's."),
   drainTimeout: duration('s')
     .prefault('30s')
     .describe('How long open calls may go on once the gateway is told to stop.'),
@@ -71,7 +74,7 @@ export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
   if (checkUrl(config.relayUrl, 'The relay URL', config.insecureHttp).hash) {
     throw new TacetError('CONFIG_ERROR', "The relay URL has a #fragment. Give the relay's own URL, not an address.");
   }
-  return { minProfile: config.minProfile, ...readAccess(config) };
+  return { minProfile: config.minProfile, idleMs: config.idleTimeout, ...readAccess(config) };
 }
 
 /** The ring for these settings, filled. It says so where published keys still stand for older settings. */

@@ -72,6 +72,7 @@ export const hubSchema = z.strictObject({
   keyPeriod: front.keyPeriod,
   epoch: duration('s', 100).default(EPOCH_MS).describe("How long a link's rate stays fixed."),
   workers: front.workers,
+  idleTimeout: front.idleTimeout,
 });
 
 export type HubOptions = z.input<typeof hubSchema>;

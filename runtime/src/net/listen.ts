@@ -8,6 +8,12 @@ import { z } from 'zod';
 import { readText } from '../files/index.ts';
 import { flag, port } from '../settings.ts';
 
+/**
+ * How long an idle connection is kept where a balancer may be in front. Google's keeps its own for 600 s, and it must
+ * close first, or a request meets a closing socket.
+ */
+export const BALANCED_IDLE_MS = 620_000;
+
 /** The keys of a server's main listener. */
 export const listenerSettings = {
   host: z.string().min(1).default('127.0.0.1').describe('The address to listen on.'),

@@ -1,7 +1,7 @@
 import { randomInt, timingSafeEqual } from 'node:crypto';
 import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http';
 import type { Logger } from '@tacet/runtime/log';
-import { checkUrl, isLoopback, listen, readBody } from '@tacet/runtime/net';
+import { BALANCED_IDLE_MS, checkUrl, isLoopback, listen, readBody } from '@tacet/runtime/net';
 import { port } from '@tacet/runtime/settings';
 import { isObject, type Json, mailboxIdOf, REPLY_LIMITS, readJson, readResult } from '@tacet/shared/a2a';
 import { hasCode, TacetError } from '@tacet/shared/errors';
@@ -27,10 +27,15 @@ export interface MailboxListener {
 
 export async function startListener(
   handler: RequestListener,
-  { config, store, insecureHttp }: { config: MailboxConfig; store: Store; insecureHttp?: boolean },
+  {
+    config,
+    store,
+    insecureHttp,
+    idleTimeout = BALANCED_IDLE_MS,
+  }: { config: MailboxConfig; store: Store; insecureHttp?: boolean; idleTimeout?: number },
 ): Promise<MailboxListener> {
   const given = mailboxUrlOf(config, insecureHttp);
-  const server = createServer({ requestTimeout: 60_000 }, handler);
+  const server = createServer({ requestTimeout: 60_000, keepAliveTimeout: idleTimeout }, handler);
   server.maxConnections = MAX_CONNECTIONS;
   const close = async (): Promise<void> => {
     const closed = new Promise((resolve) => server.close(resolve));

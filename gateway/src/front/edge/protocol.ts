@@ -15,6 +15,7 @@ export interface EdgeAccess {
 
 export interface EdgeSettings extends EdgeAccess {
   readonly minProfile: Profile;
+  readonly idleMs: number;
   /** A hub's: the least time for which it holds a reply. */
   readonly holdMs?: number;
 }

@@ -9,7 +9,7 @@ import { Hono } from 'hono';
 import { Cells } from './cells.ts';
 import type { FrameSender } from './crossing.ts';
 import type { Keys } from './keys.ts';
-import type { EdgeAccess, EdgeContext } from './protocol.ts';
+import type { EdgeAccess, EdgeContext, EdgeSettings } from './protocol.ts';
 import { type Outer, OuterRefusal, respond } from './refusals.ts';
 import { serveChunked } from './streams.ts';
 import { Trunks } from './trunk.ts';
@@ -21,8 +21,6 @@ const SERVER_OPTIONS = {
   headersTimeout: 10_000,
   requestTimeout: 60_000,
   connectionsCheckingInterval: 2000,
-  // Longer than relays and load balancers keep theirs, so that they close first and no cell meets a closing socket.
-  keepAliveTimeout: 120_000,
 };
 
 const secretHashesOf = ({ relaySecrets }: EdgeAccess): Buffer[] =>
@@ -40,7 +38,7 @@ export class EdgeServer {
   readonly #vouchedBy = new WeakMap<object, string | undefined>();
   #draining = false;
 
-  constructor(context: EdgeContext, access: EdgeAccess, frames: FrameSender) {
+  constructor(context: EdgeContext, access: EdgeSettings, frames: FrameSender) {
     const { tls, relayCa } = access;
     this.#access = access;
     this.#context = context;
@@ -53,6 +51,7 @@ export class EdgeServer {
       ? createTlsServer({ ...SERVER_OPTIONS, ...tls, ...clientCertificate, handshakeTimeout: 10_000 })
       : createServer(SERVER_OPTIONS);
     this.http.maxConnections = MAX_CONNECTIONS;
+    this.http.keepAliveTimeout = access.idleMs;
     this.http.on('secureConnection', (socket) => this.#vouchedBy.set(socket, this.#access.relayCa));
     this.http.on('request', (request, response) => {
       if (this.#draining || this.#outdated(request)) response.shouldKeepAlive = false;
