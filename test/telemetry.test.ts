@@ -118,14 +118,20 @@ it('the logs, metrics and spans of a full run hold no address, id, token, secret
   ).toContain('The gateway is draining.');
   expect(metrics[0]).toMatch(/tacet_gateway_calls_total\{operation="SendMessage",outcome="admitted".*\} [1-9]/);
   expect(metrics[0]).toMatch(/tacet_gateway_late_replies_total\{over_ms="10"/);
-  // This run has no audit webhook and no workers.
+  // This run has no audit webhook, workers or certificate, and its sidecars serve no metrics.
   const alerted = readFileSync(new URL('../infra/prometheus/alerts.yaml', import.meta.url), 'utf8').match(
     /tacet_\w+/g,
   )!;
-  expect([...new Set(alerted)].filter((name) => !metrics.join('\n').includes(`# TYPE ${name} `)).sort()).toEqual([
+  expect(
+    [...new Set(alerted)]
+      .filter((name) => !metrics.join('\n').includes(`# TYPE ${name.replace(/_bucket$/, '')} `))
+      .sort(),
+  ).toEqual([
     'tacet_audit_deliveries_total',
+    'tacet_certificate_expiry_timestamp_seconds',
     'tacet_relay_worker_busy_seconds_total',
     'tacet_relay_worker_memory_bytes',
+    'tacet_sidecar_gateway_up',
   ]);
   expect(spans.join()).toMatch(/tacet-gateway.*SendMessage/s);
 

@@ -1,9 +1,9 @@
-# Scrape each process's --metrics-port, as the job tacet-relay, tacet-hub or tacet-gateway.
+# Scrape each process's --metrics-port, as the job tacet-relay, tacet-hub, tacet-gateway or tacet-sidecar.
 groups:
   - name: tacet
     rules:
       - alert: TacetDown
-        expr: up{job=~"tacet-(relay|hub|gateway)"} == 0
+        expr: up{job=~"tacet-(relay|hub|gateway|sidecar)"} == 0
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -23,8 +23,57 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} holds over 512 MiB."
 
+      - alert: TacetReloadFailed
+        expr: tacet_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused its new settings, and runs on the earlier ones. Its log says why."
+
+      - alert: TacetCertificateExpiring
+        expr: tacet_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate that {{ $labels.instance }} shows expires in {{ $value | humanizeDuration }}."
+
   - name: tacet-gateway
     rules:
+      - alert: TacetAgentDown
+        expr: tacet_gateway_agent_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The agent {{ $labels.agent }} does not answer {{ $labels.instance }}."
+
+      - alert: TacetAgentFailing
+        expr: |
+          sum by (job, agent) (rate(tacet_gateway_agent_calls_total{
+              outcome=~"AGENT_(UNREACHABLE|DISCONNECTED|TIMEOUT|BAD_.*)|INTERNAL.*"}[5m]))
+            / sum by (job, agent) (rate(tacet_gateway_agent_calls_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of calls to the agent {{ $labels.agent }} fail."
+
+      # Set the limit by what your agents do. A blocking send lasts as long as its task.
+      - alert: TacetAgentSlow
+        expr: |
+          histogram_quantile(0.95, sum by (job, agent, le) (rate(tacet_gateway_agent_answer_seconds_bucket[10m]))) > 60
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent {{ $labels.agent }} takes over a minute for one send in twenty."
+
+      - alert: TacetCallsRefused
+        expr: |
+          sum by (job, outcome) (rate(tacet_gateway_calls_total{outcome!="admitted"}[5m]))
+            / ignoring (outcome) group_left sum by (job) (rate(tacet_gateway_calls_total[5m])) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 20% of calls are refused with {{ $labels.outcome }}."
+
       - alert: TacetRepliesLate
         expr: |
           rate(tacet_gateway_late_replies_total{over_ms="10"}[5m])
@@ -85,3 +134,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The hub cannot serve the gateway {{ $labels.gateway }}, or keeps losing its cells."
+
+  - name: tacet-sidecar
+    rules:
+      - alert: TacetGatewayNotAnswering
+        expr: tacet_sidecar_gateway_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The gateway {{ $labels.gateway }} does not answer {{ $labels.instance }}. `tacet status --sidecar` says why."

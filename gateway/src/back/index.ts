@@ -40,7 +40,7 @@ export const backSchema = z.object({
 });
 
 export interface BackParts extends Omit<RecordBookOptions, 'config'>, Pick<VerifierParts, 'identity' | 'ring'> {
-  readonly config: z.output<typeof backSchema> & { readonly insecureHttp?: boolean };
+  readonly config: z.output<typeof backSchema> & { readonly insecureHttp?: boolean; readonly idleTimeout?: number };
   /** An agent's tacet address, for its card. */
   address(agent: string): string;
 }
@@ -56,14 +56,25 @@ export interface Back extends Service {
 export function startBack(parts: BackParts): Promise<Back> {
   return assemble(async (own, close) => {
     const { config, store, identity, ring, address, logger } = parts;
-    const { agents, binding, mailbox, insecureHttp } = config;
+    const { agents, binding, mailbox, insecureHttp, idleTimeout } = config;
     const gatewayKey = identity.publicKey;
     const records = own(await openRecordBook(parts));
     const verifying = { store, identity, ring, records, logger };
     const verifiers = own(new InUse(await createVerifiers({ agents, ...verifying })));
     const { guards } = verifiers.current;
     const { handlers, admitMailbox, reload } = own(
-      await createAgentService({ agents, store, logger, address, gatewayKey, binding, mailbox, guards, insecureHttp }),
+      await createAgentService({
+        agents,
+        store,
+        logger,
+        address,
+        gatewayKey,
+        binding,
+        mailbox,
+        guards,
+        insecureHttp,
+        idleTimeout,
+      }),
     );
     return {
       handlers: { ...handlers, GetChannelOffer: verifiers.handler(({ offer }, call) => offer(call)) },

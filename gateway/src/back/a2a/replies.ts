@@ -17,6 +17,7 @@ import { TacetError } from '@tacet/shared/errors';
 import type { Reply } from '../../service.ts';
 import type { Agent } from '../agents/agent.ts';
 import { AgentRefusal, statusOf } from '../agents/faults.ts';
+import type { AgentTelemetry } from '../agents/telemetry.ts';
 
 export function jsonReply(body: Reply['body'], headers: Fields = [], status = 200): Reply {
   return { status, headers: [['content-type', 'application/json'], ...headers], body };
@@ -29,13 +30,18 @@ export class Responder {
   /** Set from the moment at which the agent may have the request. */
   forwarded = false;
   readonly #logger: Logger;
+  /** Unset once the call has been counted. */
+  #telemetry: AgentTelemetry | undefined;
 
-  constructor(logger: Logger) {
+  constructor(logger: Logger, telemetry?: AgentTelemetry) {
     this.#logger = logger;
+    this.#telemetry = telemetry;
   }
 
   async result(result: Json, headers: Fields): Promise<Reply> {
-    return jsonReply(await writeJson(resultResponse(this.id, result)), this.#clean(headers));
+    const reply = jsonReply(await writeJson(resultResponse(this.id, result)), this.#clean(headers));
+    this.#count();
+    return reply;
   }
 
   stream(events: AsyncIterable<Json>, headers: Fields): Reply {
@@ -51,12 +57,21 @@ export class Responder {
   async *#encode(events: AsyncIterable<Json>): AsyncGenerator<Uint8Array, void> {
     try {
       for await (const event of events) yield encodeSse(await writeJson(resultResponse(this.id, event)));
+      this.#count();
     } catch (error) {
       yield encodeSse(encodeJson(this.#failure(error)), 'error');
+    } finally {
+      if (this.#telemetry) this.#count(new TacetError('ABORTED', 'The caller left the stream.'));
     }
   }
 
+  #count(error?: unknown): void {
+    this.#telemetry?.ended(this.agent, error);
+    this.#telemetry = undefined;
+  }
+
   #failure(error: unknown): RpcFailure {
+    this.#count(error);
     const agent = this.agent?.name;
     if (error instanceof TacetError) this.#logger.debug({ agent, code: error.code }, 'A call failed.');
     // An unforeseen error's message may quote content, so only where it arose is logged.

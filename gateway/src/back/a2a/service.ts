@@ -13,6 +13,7 @@ import {
 import type { Store } from '../../store/store.ts';
 import { Agent } from '../agents/agent.ts';
 import type { AgentConfig } from '../agents/config.ts';
+import { AgentTelemetry } from '../agents/telemetry.ts';
 import { exportSaver } from '../cards/export.ts';
 import { CardPublisher } from '../cards/publisher.ts';
 import type { Card } from '../cards/read.ts';
@@ -39,6 +40,7 @@ export interface AgentServiceOptions {
   readonly mailboxLimits?: MailboxLimits;
   readonly guards?: ReadonlyMap<string, Guard>;
   readonly insecureHttp?: boolean;
+  readonly idleTimeout?: number;
 }
 
 /** How long a reload waits for the cards of agents that are new. One that is slower is asked again by its first call. */
@@ -55,22 +57,24 @@ export interface AgentService extends Pick<Service, 'admitMailbox'> {
 
 /** Rejects for a fault in the settings, but not for an agent that is down. */
 export async function createAgentService(options: AgentServiceOptions): Promise<AgentService> {
-  const { store, logger, insecureHttp } = options;
+  const { store, logger, insecureHttp, idleTimeout } = options;
   const agents = await hostAgents(options);
   const ledger = new ClaimLedger(store);
   const mailboxes = new Mailboxes(store, ledger, options.mailboxLimits);
   const readers = new MailboxReaders(mailboxes);
   const config = options.mailbox ?? mailboxSchema.parse({});
-  const listener = await startListener(receiveEvents(mailboxes, logger), { config, store, insecureHttp });
+  const listener = await startListener(receiveEvents(mailboxes, logger), { config, store, insecureHttp, idleTimeout });
   await mailboxes.outages.record().catch(async (error: unknown) => {
     await listener.close();
     throw error;
   });
 
+  const telemetry = new AgentTelemetry();
   const contextOf = (hosted: Map<string, Hosted>): MethodContext & { close(): Promise<unknown> } => {
     for (const { agent } of hosted.values()) agent.discover();
+    telemetry.watch([...hosted.values()].map(({ agent }) => agent));
     const close = (): Promise<unknown> => Promise.all([...hosted.values()].map(({ agent }) => agent.close()));
-    return { agents: hosted, ledger, gatewayKey: options.gatewayKey, mailboxes, listener, logger, close };
+    return { agents: hosted, ledger, gatewayKey: options.gatewayKey, mailboxes, listener, logger, telemetry, close };
   };
   const hosting = new InUse(contextOf(agents));
   const method = hosting.handler(serveMethod);
@@ -96,6 +100,7 @@ export async function createAgentService(options: AgentServiceOptions): Promise<
       hosting.replace(contextOf(next));
     },
     async close(): Promise<void> {
+      telemetry.close();
       readers.close();
       mailboxes.outages.close();
       await Promise.all([listener.close(), hosting.close()]);

@@ -26,6 +26,7 @@ import { type Agent, chooseTenant } from '../agents/agent.ts';
 import { isRefusal, UnreadableAnswer } from '../agents/faults.ts';
 import type { Route } from '../agents/route.ts';
 import type { Description } from '../agents/router.ts';
+import type { AgentTelemetry } from '../agents/telemetry.ts';
 import { ClaimedCall, GivenContexts } from '../claims/claimed-call.ts';
 import type { ClaimLedger } from '../claims/ledger.ts';
 import type { MailboxListener } from '../mailboxes/listener.ts';
@@ -41,6 +42,7 @@ export interface MethodContext {
   readonly mailboxes: Mailboxes;
   readonly listener: MailboxListener;
   readonly logger: Logger;
+  readonly telemetry: AgentTelemetry;
 }
 
 /** A parsed request, and where it is going. */
@@ -63,7 +65,7 @@ interface Claims {
 
 /** Serves any A2A method of a call that has been admitted. Every fault becomes a JSON-RPC error with the caller's id. */
 export async function serveMethod(context: MethodContext, call: ServedCall): Promise<Reply> {
-  const respond = new Responder(context.logger);
+  const respond = new Responder(context.logger, context.telemetry);
   try {
     const request = await parse(context, call, respond);
     const claims = await checkClaims(context, request);
@@ -71,7 +73,8 @@ export async function serveMethod(context: MethodContext, call: ServedCall): Pro
     const verdict = await verify(request);
     const params = await paramsForAgent(context, request, claims, webhook, verdict);
     respond.forwarded = true;
-    const answer = await forward(request, params, verdict);
+    const send = (): Promise<AgentAnswer> => forward(request, params, verdict);
+    const answer = await (isSend(request.request.method) ? context.telemetry.timed(request.agent, send) : send());
     return await reply(request, claims, verdict, answer, respond);
   } catch (error) {
     respond.id ??= salvageId(call.body);
