@@ -50,10 +50,14 @@ const ONE_CALL: readonly Flag[] = [
   JSON_OUTPUT,
 ];
 
-const TO_AGENT: readonly Flag[] = [
-  ...ONE_CALL,
+const CALL_HEADERS: readonly Flag[] = [
   { spec: '--authorization <value>', help: 'an Authorization header, which names you; or TACET_AUTHORIZATION' },
   { spec: '--extension <uri>', help: 'ask for an A2A extension; repeatable', key: 'extensions', repeat: true },
+];
+
+const TO_AGENT: readonly Flag[] = [
+  ...ONE_CALL,
+  ...CALL_HEADERS,
   { spec: '--tenant <id>', help: "the tenant that the agent's card names, if any" },
 ];
 
@@ -98,6 +102,23 @@ export const clientCommands: readonly Command[] = [
       ...DELEGATION,
     ],
     load: async () => (await import('../run/proxy.ts')).proxy,
+  },
+  {
+    name: 'mcp',
+    args: '[address...]',
+    summary: 'offer private agents as MCP tools, on standard input and output',
+    example: 'tacet mcp "$ADDRESS" --data /var/lib/tacet-mcp',
+    flags: [
+      ...LINK,
+      EPOCH,
+      { spec: '--profile <cover|interactive>', help: 'how traffic is shaped (default: cover)' },
+      { spec: '--max-wait <duration>', help: 'how long a tool waits before it returns a running task (default: 45s)' },
+      INSECURE_HTTP,
+      ...CALL_HEADERS,
+      URL_PARTS,
+      ...DELEGATION,
+    ],
+    load: async () => (await import('../run/mcp.ts')).mcp,
   },
   {
     name: 'send',

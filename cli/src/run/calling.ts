@@ -127,6 +127,11 @@ export async function targetOf(
   };
 }
 
+export const headersOf = ({ authorization, extensions }: CallSettings): Fields => [
+  ...(authorization ? [['authorization', authorization] as const] : []),
+  ...extensions.map((uri) => ['a2a-extensions', uri] as const),
+];
+
 export interface Calling {
   readonly caller: JsonSession;
   readonly address: string;
@@ -157,10 +162,7 @@ export async function calling<T>(
   });
   const address = [target.agent.address].flat()[0] ?? '';
   const tenant = settings.tenant ?? target.tenant ?? '';
-  const headers: Fields = [
-    ...(settings.authorization ? [['authorization', settings.authorization] as const] : []),
-    ...settings.extensions.map((uri) => ['a2a-extensions', uri] as const),
-  ];
+  const headers = headersOf(settings);
   const agent = (): PrivateAgent => caller.agent(address);
   try {
     return await work({

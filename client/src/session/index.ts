@@ -59,6 +59,8 @@ export interface SessionMode {
   readonly oneShot?: boolean;
   /** Starts even while all its gateways are down, as a server should. */
   readonly outlastsOutage?: boolean;
+  /** Reads no mailbox: their events are for a sidecar or program that shares the data folder. */
+  readonly leavesMailboxes?: boolean;
   /** For running many clients on one thread. */
   readonly openLink?: (options: LinkOptions) => Promise<Link>;
 }
@@ -185,7 +187,7 @@ export class JsonSession implements Lifecycle {
         return openWallet(link, { ...settings, ...plan.own, ...own });
       },
       warn,
-      restored: () => mailboxes.resume(),
+      restored: () => this.#resume(mailboxes),
     });
     const agent = (name: string): PrivateAgent =>
       new PrivateAgent(name, policyFor(name), client, ledger, mailboxes, warn);
@@ -241,7 +243,7 @@ export class JsonSession implements Lifecycle {
       this.#gateways.set(key, gateway);
       if (this.#mode.oneShot) return;
       void client.keepOpen(this.#until);
-      await mailboxes.resume();
+      await this.#resume(mailboxes);
     };
     if (!this.#gateways.has(key)) {
       const reaching = this.#reaching.get(key) ?? add().finally(() => this.#reaching.delete(key));
@@ -268,8 +270,12 @@ export class JsonSession implements Lifecycle {
     }
     const end = (): void => void this.close();
     if (oneShot) return void Promise.race(this.#links.map((link) => link.closed)).then(end);
-    for (const gateway of this.#reachable) await gateway.mailboxes.resume();
+    for (const gateway of this.#reachable) await this.#resume(gateway.mailboxes);
     for (const client of clients) void client.keepOpen(this.#until).then(end);
+  }
+
+  async #resume(mailboxes: CallerMailboxes): Promise<void> {
+    if (!this.#mode.leavesMailboxes) await mailboxes.resume();
   }
 
   directory(gatewayKey: string): Directory | undefined {

@@ -26,6 +26,7 @@ import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
 import type { JsonSession } from '../session/index.ts';
+import { warnOnce } from '../settings.ts';
 import { httpJson, jsonRpc, type SidecarAdapter } from './adapters.ts';
 import { CARD_MAX_AGE_S, type CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, knownTo, secretIn } from './guard.ts';
@@ -83,6 +84,15 @@ export function routes(
     return next();
   });
   app.get('/tacet/status', async (c) => c.json({ gateways: await session.status() }));
+  // Loaded at its first use, which most sidecars never see.
+  let mcp: Promise<(request: Request) => Promise<Response>> | undefined;
+  app.all('/mcp', async (c) => {
+    const addresses = [...agents].map(([prefix, address]) => [prefix.replace('/agents/', ''), address] as const);
+    mcp ??= import('../mcp/index.ts').then(({ mcpOverHttp }) =>
+      mcpOverHttp({ session: Promise.resolve(session), addresses, warn: warnOnce(settings.onWarning) }),
+    );
+    return (await mcp)(c.req.raw);
+  });
 
   function mount(pattern: string, find: (c: Context<Env>) => Served | Promise<Served>): void {
     const visit = async (c: Context<Env>): Promise<Visit> => {
