@@ -16,7 +16,7 @@ if (process.env.NODE_EXTRA_CA_CERTS) process.env.TEST_NPM_CA_CERTS = process.env
 delete process.env.NODE_EXTRA_CA_CERTS;
 
 /** Without earlier timings vitest starts the largest files first. These are small and slow, and would run alone at the end. */
-const SLOW = /\/(drill|package|examples|testbed-live|tokens-periods)\.test\.ts$/;
+const SLOW = /\/(drill|package|examples|example-programs|testbed-live|tokens-periods)\.test\.ts$/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

@@ -30,7 +30,7 @@ beforeAll(async () => {
   });
 }, 240_000);
 
-it('holds the build, the manual and the licence, and nothing else', () => {
+it('holds the build, the manual, the examples and the licence, and nothing else', () => {
   const top = new Set(packed.files.map(({ path }) => path.split('/')[0]));
   expect([...top].sort()).toEqual([
     'LICENSE',
@@ -38,6 +38,7 @@ it('holds the build, the manual and the licence, and nothing else', () => {
     'SECURITY.md',
     'dist',
     'docs',
+    'examples',
     'infra',
     'package.json',
     'specs',

@@ -1,0 +1,32 @@
+// Makes a private agent an agent of Google's ADK, through the sidecar: node call.js SIDECAR_URL MESSAGE [MESSAGE...]
+import { InMemoryRunner } from '@google/adk';
+import { RemoteA2AAgent } from '@google/adk/a2a';
+
+const [sidecar, ...texts] = process.argv.slice(2);
+if (texts.length === 0) {
+  console.error('Usage: node call.js SIDECAR_URL MESSAGE [MESSAGE...]');
+  process.exit(2);
+}
+
+// It runs alone here, so no model is needed. It can as well be one of an LlmAgent's subAgents.
+const agent = new RemoteA2AAgent({
+  name: 'private_agent',
+  agentCard: sidecar.replace(/\/?$/, '/'),
+  // The ADK puts its app, user and session ids in each message's metadata, which tacet passes on. They would name you.
+  beforeRequestCallbacks: [
+    (_context, { message }) => {
+      delete message.metadata;
+    },
+  ],
+});
+
+const [appName, userId] = ['example-app', 'example-user'];
+const runner = new InMemoryRunner({ agent, appName });
+const session = await runner.sessionService.createSession({ appName, userId });
+for (const text of texts) {
+  const newMessage = { role: 'user', parts: [{ text }] };
+  for await (const event of runner.runAsync({ userId, sessionId: session.id, newMessage })) {
+    if (event.errorMessage) throw new Error(event.errorMessage);
+    if (!event.partial) for (const part of event.content?.parts ?? []) console.log(part.text ?? part);
+  }
+}
