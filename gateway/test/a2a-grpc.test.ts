@@ -208,3 +208,29 @@ test('an answer waits at the agent until the byte budget has room, and a caller 
   await expect(answer).rejects.toThrow('left');
   await vi.waitFor(() => expect(streams[0]!.rstCode).toBe(constants.NGHTTP2_CANCEL));
 });
+
+test('a slow caller gets every event that arrived before its stream broke', async () => {
+  const event = framed(await encodeMessage('StreamResponse', { task: { ...TASK, id: 'x'.repeat(1000) } }, '', 2000));
+  const { streams, address } = await byHand((stream) => {
+    begin(stream).write(Buffer.concat(Array(100).fill(event)), () => stream.destroy(new Error()));
+  });
+  const agent = new Agent('agent', agentSchema.parse(await listed(address)), { logger: silentLogger });
+  onTestFinished(() => agent.close());
+  const { signal } = new AbortController();
+  const call = {
+    method: 'SubscribeToTask',
+    params: { id: 't' },
+    headers: [],
+    signal,
+    reserve: async () => {},
+  } as const;
+  const { events } = (await agent.call((await agent.describe()).route, call)) as any;
+  await vi.waitFor(() => expect(streams[0]!.destroyed).toBe(true), 10_000);
+  await sleep(100);
+  let count = 0;
+  const reading = async () => {
+    for await (const _ of events) count++;
+  };
+  await expect(reading()).rejects.toMatchObject({ code: 'AGENT_DISCONNECTED' });
+  expect(count).toBe(100);
+});

@@ -68,6 +68,13 @@ test('any data comes back as it was', async () => {
   await same({ long: '€🙂'.repeat(200_000), many: Array.from({ length: 50_000 }, (_, index) => index / 4) });
 });
 
+test('a text or a file of several steps comes back whole', async () => {
+  const text = `x${'🙂'.repeat(300_000)}`;
+  expect((await there('Part', { text })).text === text).toBe(true);
+  const raw = Buffer.from(text).toString('base64');
+  expect((await there('Part', { raw: raw.replace(/.{76}/g, '$&\r\n') })).raw === raw).toBe(true);
+});
+
 test('damaged bytes are read or refused, and never crash the reader', async () => {
   const bytes = await encode('Task', full('Task', 3));
   const damage = fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { minLength: 1, maxLength: 4 });

@@ -91,7 +91,7 @@ export async function listenForGrpc(
         const { socket } = session;
         session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders) => {
           const headers = { ...fields, host: fields[':authority'] ?? fields.host };
-          void serveCall(stream, headers, async () => {
+          serveCall(stream, headers, async () => {
             checkOrigin(headers, known);
             await checkCaller({ headers, socket }, '', { secret });
             const reached = Object.assign(new URL(http.url), { hostname: new URL(`http://${headers.host}`).hostname });
@@ -100,7 +100,7 @@ export async function listenForGrpc(
               agent: await agentAt(address),
               localise: (card) => localCard(card, base, binding, ports.get(prefix)),
             };
-          });
+          }).catch(() => stream.destroy());
         });
       });
       const { port } = await listen(server, { host, port: grpcPort && grpcPort + index }, '--grpc-port');

@@ -72,15 +72,25 @@ class Encoder {
   }
 
   *#field(number: number, type: string, value: Json, path: string): Steps {
-    if (this.#isDue()) yield;
-    if (type === 'string') this.#string(number, anyString(value, path) as string);
-    else if (type === 'bytes') this.#delimited(number, bytesOf(anyString(value, path) as string, path));
+    if (type === 'string') yield* this.#pieces(number, utf8Of(anyString(value, path) as string));
+    else if (type === 'bytes') yield* this.#pieces(number, bytesOf(anyString(value, path) as string, path));
     else if (isVarint(type)) this.#varint(number, varintOf(type, value, path));
     else if (type !== 'Timestamp' || value !== '') {
       this.#open(number);
       yield* this.body(type, value, path);
       this.#close();
     }
+    if (this.#isDue()) yield;
+  }
+
+  *#pieces(number: number, pieces: Iterable<Uint8Array>): Steps {
+    this.#open(number);
+    for (const piece of pieces) {
+      this.#count(piece.length);
+      this.#writer.raw(piece);
+      if (this.#isDue()) yield;
+    }
+    this.#close();
   }
 
   // These three read JSON that the parser has checked, so they look no further than they must.
@@ -147,10 +157,7 @@ class Encoder {
 
   #string(number: number, text: string): void {
     // The writer would make room for three bytes a character.
-    this.#delimited(number, Buffer.from(text));
-  }
-
-  #delimited(number: number, bytes: Uint8Array): void {
+    const bytes = Buffer.from(text);
     this.#count(2 + bytes.length);
     this.#writer.tag(number, WireType.LengthDelimited).bytes(bytes);
   }
@@ -190,9 +197,27 @@ function varintOf(type: string, value: Json, path: string): number {
   return number;
 }
 
-function bytesOf(base64: string, path: string): Uint8Array {
-  if (/[^\w+/=\s-]|=\s?[^=\s]/.test(base64)) throw new FieldError(path, 'must be base64');
-  return Buffer.from(base64, 'base64');
+function* utf8Of(text: string): Generator<Uint8Array> {
+  for (let at = 0; at < text.length; ) {
+    // A surrogate pair stays in one piece.
+    const end = at + STEP_BYTES + ((text.codePointAt(at + STEP_BYTES - 1) ?? 0) > 0xffff ? 1 : 0);
+    yield Buffer.from(text.slice(at, end));
+    at = end;
+  }
+}
+
+/** Takes either alphabet, with or without padding and line breaks. */
+function* bytesOf(base64: string, path: string): Generator<Uint8Array> {
+  let held = '';
+  for (let at = 0; at < base64.length; at += STEP_BYTES) {
+    held += base64.slice(at, at + STEP_BYTES).replace(/\s+/g, '');
+    if (!/^[\w+/-]*={0,2}$/.test(held)) throw new FieldError(path, 'must be base64');
+    // The last group waits, since only it may be padded.
+    const whole = Math.max(0, held.length - (held.length % 4 || 4));
+    yield Buffer.from(held.slice(0, whole), 'base64');
+    held = held.slice(whole);
+  }
+  yield Buffer.from(held, 'base64');
 }
 
 const nanosOf = (fraction = ''): number => Number(fraction.padEnd(9, '0').slice(0, 9));

@@ -126,14 +126,18 @@ function exchange(
     resume: () => void stream.resume(),
     abort: () => over.abort(),
   };
+  let answered = false;
+  const take = (chunk: Buffer): void => request.onResponseData(flow, chunk);
   const settle = (error: Error = Object.assign(new Error(), { code: 'no gRPC status' })): void => {
+    // A stream that breaks while it is held back would keep its unread bytes, and with them perhaps a task's id.
+    stream.off('data', take);
+    for (let chunk = stream.read(); chunk !== null; chunk = stream.read()) take(chunk);
     // RFC 9113 §8.7: the server has not acted on a stream that it refuses.
     if (stream.rstCode === constants.NGHTTP2_REFUSED_STREAM && !answered) request.onNotSent(error);
-    else if (stream.readableEnded && 'grpc-status' in trailers) request.onResponseEnd();
+    else if ('grpc-status' in trailers) request.onResponseEnd();
     else request.onResponseError(flow, error);
     if (!stream.writableFinished || !stream.readableEnded) over.abort();
   };
-  let answered = false;
 
   request.onRequestStart(flow);
   stream.on('response', (head, flags) => {
@@ -142,7 +146,7 @@ function exchange(
     request.onResponseStart(flow, head[':status'] ?? 0, head);
   });
   stream.on('trailers', (fields) => Object.assign(trailers, fields));
-  stream.on('data', (chunk: Buffer) => request.onResponseData(flow, chunk));
+  stream.on('data', take);
   stream.on('end', settle).on('error', settle);
   stream.on('close', () => {
     settle();
