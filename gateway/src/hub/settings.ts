@@ -9,11 +9,8 @@ import { EPOCH_MS } from '@tacet/shared/pacing';
 import { z } from 'zod';
 import { type FrontConfig, frontSchema } from '../front/settings.ts';
 import { stateSchema } from '../state/index.ts';
-import type { ScheduleSettings } from './schedule.ts';
+import { defaultHoldMs, LINK_RATE, type ScheduleSettings } from './schedule.ts';
 
-const LINK_RATE = { least: 8, most: 512 };
-/** By default a reply is held for one tick and this long. */
-const HOLD_PAST_TICK_MS = 35;
 const TRUNK_SOCKETS = 4;
 /** An answer is of no use after the hold. This only frees what waits for one. */
 const TIMEOUT_MS = 5000;
@@ -78,7 +75,7 @@ export const hubSchema = z.strictObject({
 export type HubOptions = z.input<typeof hubSchema>;
 export type HubConfig = z.output<typeof hubSchema>;
 
-export const holdOf = ({ hold, tick }: HubConfig): number => hold ?? tick + HOLD_PAST_TICK_MS;
+export const holdOf = ({ hold, tick }: HubConfig): number => hold ?? defaultHoldMs(tick);
 
 /** Towards its relay a hub is a gateway that needs no tokens and takes only cells. */
 export function frontOf(config: HubConfig): FrontConfig {
