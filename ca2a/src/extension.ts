@@ -4,6 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import { isObject, type Json, type JsonObject, type RpcErrorObject, reasonOf } from '@tacet/shared/a2a';
 import { parseAddress } from '@tacet/shared/directory';
+import { INNER_AGENT } from '@tacet/shared/endpoint';
 import { TacetError } from '@tacet/shared/errors';
 import { type Credential, parseChain, parseCredential } from './credentials/index.ts';
 import { parseSignedRecord, recordHash, type SignedRecord } from './records/index.ts';
@@ -95,8 +96,8 @@ export function audienceAt(gatewayKey: string, agent: string): string {
 export function audienceOf(target: string): string {
   const url = new URL(target);
   if (!url.hash) return url.href.replace(/\/$/, '');
-  const { gatewayKey, agent } = parseAddress(target);
-  return audienceAt(gatewayKey, agent);
+  const { gatewayKey, agent, endpoint } = parseAddress(target);
+  return endpoint ? audienceAt(endpoint, INNER_AGENT) : audienceAt(gatewayKey, agent);
 }
 
 /** Refuses a send that names another agent than one of `own`. The reference's callers name none. */

@@ -9,6 +9,8 @@ export interface Service {
   readonly handlers: Readonly<Record<AgentOperation | 'GetChannelOffer', Handler>>;
   /** For ReadMailbox and AckMailbox, which show a read secret in place of a token. */
   readonly admitMailbox: Admission;
+  /** Serves GetKeyPackage, where agents may have endpoints. */
+  readonly keyPackage?: Handler;
 }
 
 export type AgentOperation = A2AMethod | 'GetAgentCard' | 'ListAgents' | 'ReadMailbox' | 'AckMailbox';

@@ -6,7 +6,10 @@ import { z } from 'zod';
 import type { Invocation, Run } from '../command.ts';
 import { printFindings } from '../output.ts';
 
-const own = z.looseObject({ for: z.enum(['gateway', 'relay', 'hub', 'proxy']).optional(), json: flag.default(false) });
+const own = z.looseObject({
+  for: z.enum(['gateway', 'relay', 'hub', 'endpoint', 'proxy']).optional(),
+  json: flag.default(false),
+});
 
 export const check: Run = async (invocation) => {
   const { for: named, json, ...keys } = await invocation.settings(own);
@@ -23,6 +26,7 @@ export const check: Run = async (invocation) => {
 
 function commandOf(keys: Record<string, unknown>): keyof typeof CHECKS {
   if ('gateways' in keys && (Array.isArray(keys.gateways) || 'relayUrl' in keys)) return 'hub';
+  if ('agent' in keys) return 'endpoint';
   if ('gateway' in keys || 'gateways' in keys) return 'relay';
   // A sidecar's agents are addresses, which carry a gateway's key.
   return 'address' in keys || /gateway(=|%3D)/i.test(JSON.stringify(keys.agents ?? '')) ? 'proxy' : 'gateway';
@@ -59,6 +63,23 @@ const CHECKS = {
       }
     });
     return [...(await Promise.all(agents)), ...findings];
+  },
+
+  async endpoint(invocation: Invocation): Promise<Finding[]> {
+    const { checkAgent, OnlyForCallers } = await import('@tacet/gateway/agents');
+    const { checkEndpoint } = await import('@tacet/gateway/check');
+    const config = await invocation.settings((await import('./endpoint.ts')).endpointCommandSchema);
+    const findings = await invocation.applying(async () => [
+      ...(await checkEndpoint(config)),
+      ...(await checkListeners({ port: config, 'mailbox.port': config.mailbox, metricsPort: metricsOf(config) })),
+    ]);
+    const agent = await checkAgent('agent', config.agent, { insecureHttp: config.insecureHttp }).then(
+      ({ dialect, endpoint, warnings }) =>
+        ({ result: 'ok', detail: [`${dialect} at ${endpoint}.`, ...warnings].join(' ') }) as const,
+      (error) =>
+        ({ result: error instanceof OnlyForCallers ? 'skipped' : 'failed', detail: messageOf(error) }) as const,
+    );
+    return [{ check: 'agent', ...agent }, ...findings];
   },
 
   async relay(invocation: Invocation): Promise<Finding[]> {

@@ -2,6 +2,7 @@ import { type Gateway, type GatewayConfig, gatewaySchema, serveGateway } from '@
 import { createLogger, logLevel } from '@tacet/runtime/log';
 import { flag } from '@tacet/runtime/settings';
 import { startTelemetry, telemetrySchema } from '@tacet/runtime/telemetry';
+import { messageOf } from '@tacet/shared/errors';
 import type { Run } from '../command.ts';
 import { reloadServer, reloadsOf } from '../reload.ts';
 import { serverSignals } from '../signals.ts';
@@ -28,7 +29,14 @@ export const gateway: Run = async (invocation) => {
       const next = await invocation.settings(gatewayCommandSchema);
       await invocation.applying(() => reloadServer(config, next, logger, () => reload(next)));
     });
-    const addresses = Object.fromEntries(Object.keys(config.agents).map((name) => [name, address(name)]));
+    const addresses: Record<string, string> = {};
+    for (const name of Object.keys({ ...config.agents, ...config.endpoints })) {
+      try {
+        addresses[name] = address(name);
+      } catch (error) {
+        logger.warn(`${messageOf(error)} Then \`tacet address\` prints it.`);
+      }
+    }
     logger.info({ url, metrics: telemetry.url }, 'The gateway is listening.');
     if (config.json) console.log(JSON.stringify({ url, metrics: telemetry.url, addresses }));
     else console.log(introduction(url, addresses, config));

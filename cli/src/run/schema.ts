@@ -10,12 +10,13 @@ const FILE_SCHEMAS: Readonly<Record<string, () => Promise<z.ZodObject>>> = {
   gateway: async () => (await import('./gateway.ts')).gatewayFileSchema,
   relay: async () => (await import('./relay.ts')).relayFileSchema,
   hub: async () => (await import('./hub.ts')).hubFileSchema,
+  endpoint: async () => (await import('./endpoint.ts')).endpointFileSchema,
   proxy: async () => (await import('./calling.ts')).clientSchema,
 };
 
 export async function jsonSchemaOf(command: string): Promise<object> {
   const load = Object.hasOwn(FILE_SCHEMAS, command) ? FILE_SCHEMAS[command] : undefined;
-  if (!load) throw new TacetError('CONFIG_ERROR', 'Name one of gateway, relay, hub and proxy.');
+  if (!load) throw new TacetError('CONFIG_ERROR', 'Name one of gateway, relay, hub, endpoint and proxy.');
   const withHint = (await load()).extend({
     $schema: z.string().optional().describe('Where an editor finds this schema.'),
   });

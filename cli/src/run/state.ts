@@ -1,5 +1,6 @@
 /** The commands that need no more than a gateway's store, and the way in for those that do more with it. */
-import { type GatewayState, moveState, openState, readPublished, stateSchema } from '@tacet/gateway/state';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { checkRole, type GatewayState, moveState, openState, readPublished, stateSchema } from '@tacet/gateway/state';
 import { createLogger } from '@tacet/runtime/log';
 import { flag } from '@tacet/runtime/settings';
 import { formatAddress } from '@tacet/shared/directory';
@@ -27,10 +28,18 @@ export const address: Run = async (invocation) => {
   const { relayUrl } = await invocation.settings(z.object({ relayUrl: z.url({ protocol: /^https?$/ }).optional() }));
   const read = withState(
     invocation,
-    async ({ store, identity }) => ({ published: await readPublished(store), gatewayKey: identity.publicKey }),
+    async ({ store, identity }) => {
+      const published = await readPublished(store);
+      const endpoint = published?.endpoints?.includes(agent) ? await awaitEndpointKey(store, agent) : undefined;
+      return { published, gatewayKey: identity.publicKey, endpoint };
+    },
     { create: false },
   );
-  const { published, gatewayKey } = await read;
+  const { published, gatewayKey, endpoint } = await read;
+  if (published?.endpoint) {
+    const advice = 'Its gateway has the address. For the key in which that must end, run `tacet endpoint key`.';
+    throw new TacetError('CONFIG_ERROR', `This is an endpoint's folder. ${advice}`);
+  }
   if (!published) throw new TacetError('CONFIG_ERROR', 'No gateway has run on this store yet. Start one first.');
   if (published.hub && agent)
     throw new TacetError('UNKNOWN_AGENT', 'This is a hub, which has no agents. Leave the name out.');
@@ -43,7 +52,25 @@ export const address: Run = async (invocation) => {
       `The gateway has no agent named ${agent}. It has: ${published.agents.join(', ')}.`,
     );
   }
-  console.log(formatAddress({ relay: new URL(relayUrl ?? published.relayUrl).href, gatewayKey, agent }));
+  console.log(formatAddress({ relay: new URL(relayUrl ?? published.relayUrl).href, gatewayKey, agent, endpoint }));
+};
+
+/** Waits a little, since a gateway and an endpoint are often started together. */
+async function awaitEndpointKey(store: GatewayState['store'], agent: string): Promise<string> {
+  const { keyUnknown, readEndpointKey } = await import('@tacet/gateway/forwarder');
+  for (const deadline = Date.now() + 3000; Date.now() < deadline; await sleep(100)) {
+    const key = await readEndpointKey(store, agent);
+    if (key) return key;
+  }
+  throw keyUnknown(agent);
+}
+
+export const endpointKey: Run = async (invocation) => {
+  const print = async ({ store, identity }: GatewayState): Promise<void> => {
+    checkRole(await readPublished(store), 'endpoint');
+    console.log(identity.publicKey);
+  };
+  await withState(invocation, print, { create: false });
 };
 
 export const cardExport: Run = async (invocation) => {
@@ -54,6 +81,12 @@ export const cardExport: Run = async (invocation) => {
     if (!published?.agents.includes(agent)) {
       const names = published?.agents.join(', ') || 'none';
       throw new TacetError('UNKNOWN_AGENT', `The gateway has no agent named "${agent}". Its agents are: ${names}.`);
+    }
+    if (published.endpoint || published.endpoints?.includes(agent)) {
+      throw new TacetError(
+        'CONFIG_ERROR',
+        'The card of an agent with an endpoint comes sealed. Fetch it with `tacet card`.',
+      );
     }
     const address = formatAddress({ relay: published.relayUrl, gatewayKey: identity.publicKey, agent });
     printJson(await exportCard(store, agent, address));

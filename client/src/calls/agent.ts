@@ -26,12 +26,14 @@ import {
 } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
+import { INNER_AGENT, withOwnAddress } from '@tacet/shared/endpoint';
 import { TacetError } from '@tacet/shared/errors';
 import type { JWK } from 'jose';
 import { type DelegatingCaller, refuseStrayHandle } from '../delegation/index.ts';
 import { keyPart } from '../ledger/index.ts';
 import type { LazyLedger } from '../ledger/lazy.ts';
 import type { Bulk, CallReply } from '../link/index.ts';
+import type { EndpointClient, InnerRequest, SealedCall } from '../mls/index.ts';
 import type { SessionSettings, Warn } from '../settings.ts';
 import { checkSignature, privateInterfaces } from './card.ts';
 import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
@@ -70,13 +72,21 @@ export interface Registration {
 
 /** Keeps the caller's webhooks from the agent, which is given mailboxes in their place. */
 export interface WebhookSwap {
-  swap(agent: string, params: JsonObject, config: JsonObject, owner: Owner, legacy: boolean): Promise<Registration>;
+  swap(
+    agent: PrivateAgent,
+    params: JsonObject,
+    config: JsonObject,
+    owner: Owner,
+    legacy: boolean,
+  ): Promise<Registration>;
   swapBack(agent: string, method: A2AMethod, params: JsonObject, result: Json): Promise<void>;
 }
 
 /** One agent behind a gateway, called in A2A 1.0 ProtoJSON. Throws `RpcError`s and `TacetError`s. */
 export class PrivateAgent {
   readonly name: string;
+  /** If its address pins one. Then no call to it is plain. */
+  readonly endpoint: EndpointClient | undefined;
   readonly #gateway: GatewayClient;
   readonly #ledger: LazyLedger;
   readonly #webhooks: WebhookSwap;
@@ -90,8 +100,10 @@ export class PrivateAgent {
     ledger: LazyLedger,
     webhooks: WebhookSwap,
     warn: Warn,
+    endpoint?: EndpointClient,
   ) {
     this.name = name;
+    this.endpoint = endpoint;
     this.#gateway = gateway;
     this.#policy = policy;
     this.#ledger = ledger;
@@ -100,7 +112,7 @@ export class PrivateAgent {
   }
 
   async card(options: CallOptions = {}): Promise<JsonObject> {
-    const reply = await this.#gateway.paid(this.name, 'GetAgentCard', options.signal, async () => ({
+    const reply = await this.#paid({ operation: 'GetAgentCard', signal: options.signal }, async () => ({
       method: 'GET',
       path: '/.well-known/agent-card.json',
       headers: this.allowed(options),
@@ -111,7 +123,7 @@ export class PrivateAgent {
 
   async checked(card: JsonObject): Promise<JsonObject> {
     if (this.#policy.cardKeys) await checkSignature(card, this.#policy.cardKeys);
-    return card;
+    return this.endpoint ? withOwnAddress(card, this.endpoint.address) : card;
   }
 
   async call(method: A2AMethod, params: JsonObject, options: CallOptions = {}): Promise<Json> {
@@ -145,7 +157,24 @@ export class PrivateAgent {
   }
 
   async names(): Promise<Names> {
-    return new Names(await this.#ledger.open(), keyPart(this.#gateway.key, this.name));
+    const { gatewayKey, agent } = this.#host;
+    return new Names(await this.#ledger.open(), keyPart(gatewayKey, agent));
+  }
+
+  /**
+   * Who checks claims and proofs, and the agent's name there. An endpoint's claims are thus filed apart, and are never
+   * shown to its gateway or to another endpoint.
+   */
+  get #host(): { gatewayKey: string; agent: string } {
+    const { endpoint } = this;
+    return endpoint
+      ? { gatewayKey: endpoint.key, agent: INNER_AGENT }
+      : { gatewayKey: this.#gateway.key, agent: this.name };
+  }
+
+  /** The one way for a paid call to leave, so that none can go around the endpoint. */
+  #paid(call: SealedCall, compose: () => Promise<InnerRequest>): Promise<CallReply> {
+    return this.endpoint?.call(call, compose) ?? this.#gateway.paid(this.name, call.operation, call.signal, compose);
   }
 
   /** Those of the caller's headers that may reach the agent. */
@@ -188,12 +217,12 @@ export class PrivateAgent {
     const names = await this.names();
     const owner = disguise(names, method, params, this.#policy.keepMessageIds);
     const webhook = pushConfigInParams(method, params);
-    const mailbox = webhook && (await this.#webhooks.swap(this.name, params, webhook, owner, options.legacy ?? false));
+    const mailbox = webhook && (await this.#webhooks.swap(this, params, webhook, owner, options.legacy ?? false));
     const limits = isObject(params.configuration) ? params.configuration : params;
     const whole = ['SendMessage', 'GetTask', 'CancelTask'].includes(method) && limits.historyLength === undefined;
     try {
       await names.save({ durably: true });
-      const reply = await this.#send(method, params, this.#ownership(names, method, owner), options);
+      const reply = await this.#send(method, params, owner.claim, this.#ownership(names, method, owner), options);
       options.onHead?.(reply.status, pickHeaders(reply.headers, REPLY_HEADERS));
       for await (const response of responsesOf(reply)) {
         if ('error' in response) {
@@ -218,19 +247,25 @@ export class PrivateAgent {
     if (name === undefined) return [shown];
     // A gateway could match the digest of a name that it can guess or has seen at another agent, so that gets a decoy.
     const isSecret = looksRandom(name) && !names.wasGiven(name);
-    const digest = isSecret ? contextDigest(this.#gateway.key, this.name, name) : names.derive('decoy', name);
+    const { gatewayKey, agent } = this.#host;
+    const digest = isSecret ? contextDigest(gatewayKey, agent, name) : names.derive('decoy', name);
     return [shown, [CONTEXT_HEADER, digest]];
   }
 
-  #send(method: A2AMethod, params: JsonObject, ownership: Fields, options: CallOptions): Promise<CallReply> {
+  #send(
+    method: A2AMethod,
+    params: JsonObject,
+    conversation: string,
+    ownership: Fields,
+    options: CallOptions,
+  ): Promise<CallReply> {
     const { delegation } = this.#policy;
     const bulk = bulkIn(options.headers ?? []) ?? this.#policy.bulk;
-    return this.#gateway.paid(this.name, method, options.signal, async () => {
+    return this.#paid({ operation: method, conversation, signal: options.signal }, async () => {
       const signed =
         delegation && isSend(method)
-          ? await delegation.prepare(
-              { method, params, headers: options.headers ?? [], gatewayKey: this.#gateway.key, agent: this.name },
-              (nonce) => this.offer(nonce, options),
+          ? await delegation.prepare({ method, params, headers: options.headers ?? [], ...this.#host }, (nonce) =>
+              this.offer(nonce, options, conversation),
             )
           : undefined;
       const headers = new Map([...this.allowed(options), ...(signed?.headers ?? []), ...ownership]);
@@ -249,10 +284,14 @@ export class PrivateAgent {
   }
 
   /** The agent's cA2A offer, unappraised. It takes no token. */
-  async offer(nonce: string, { signal }: CallOptions): Promise<unknown> {
+  async offer(nonce: string, { signal }: CallOptions, conversation?: string): Promise<unknown> {
     const path = `${CHANNEL_PATH}?nonce=${encodeURIComponent(nonce)}`;
-    const request = { agent: this.name, operation: 'GetChannelOffer', method: 'GET', path, signal } as const;
-    return documentOf(await this.#gateway.link.call(request));
+    const [call, request] = [
+      { operation: 'GetChannelOffer', signal },
+      { method: 'GET', path },
+    ] as const;
+    const sealed = this.endpoint?.call({ ...call, conversation }, async () => request);
+    return documentOf(await (sealed ?? this.#gateway.link.call({ ...call, ...request, agent: this.name })));
   }
 }
 

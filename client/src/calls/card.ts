@@ -39,7 +39,8 @@ export function addressesIn(card: JsonObject, binding: string): [string, ...stri
       'The card does not list the private binding, and a direct call would show who you are. Ask for an address.',
     );
   }
-  const { gatewayKey, agent } = parseAddress(best);
-  const isSame = (other: Address): boolean => other.gatewayKey === gatewayKey && other.agent === agent;
+  const { gatewayKey, agent, endpoint } = parseAddress(best);
+  const isSame = (other: Address): boolean =>
+    other.gatewayKey === gatewayKey && other.agent === agent && other.endpoint === endpoint;
   return [best, ...others.filter((url) => isSame(parseAddress(url)))];
 }

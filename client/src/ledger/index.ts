@@ -43,6 +43,8 @@ export interface Webhook {
 
 export interface MailboxRow {
   readonly agent: string;
+  /** The key of the endpoint that has the mailbox, if the gateway does not. */
+  readonly endpoint?: string;
   readonly readSecret: string;
   readonly claim: string;
   readonly tenant: string;

@@ -35,6 +35,8 @@ export interface CallRequest {
   readonly path: string;
   readonly headers?: Fields;
   readonly body?: Uint8Array;
+  /** The request and its reply are an endpoint's, which were compressed and held to their limits before their sealing. */
+  readonly sealed?: boolean;
   /** How the reply is fetched. A `mailbox` is polled rarely; a `tunnel` is refused under `cover`. */
   readonly expect?: 'reply' | 'stream' | 'mailbox' | 'tunnel';
   /** For a draw that someone is waiting for: it may also take lane cells that no call wants. */
@@ -271,18 +273,33 @@ export async function makeCall(
   codings: readonly string[] = [],
   ended: (whole: boolean) => void = () => {},
 ): Promise<CallReply> {
-  const { agent, operation, credential = NO_BYTES, method, path, headers = [], body = NO_BYTES, expect, signal } = call;
-  signal?.throwIfAborted();
-  if (body.length > Limits.requestBytes) {
-    throw new TacetError('TOO_LARGE', `The request is over the limit of ${Limits.requestBytes / 1024 / 1024} MiB.`);
-  }
+  const { agent, operation, credential = NO_BYTES, expect, signal } = call;
   if (credential.length > MAX_CREDENTIAL_BYTES) {
     throw new TacetError('CONFIG_ERROR', 'The account secret is far too long to be one. Check TACET_ACCOUNT.');
   }
-  const mayCompress = codings.includes('gzip') && A2A_METHODS.some((name) => name === operation);
+  await host.open(handle, {
+    agent,
+    operation,
+    credential: new Uint8Array(credential),
+    request: await encodeCall(call, codings),
+    expect,
+    urgent: call.urgent,
+    bulk: call.bulk === 'runs',
+  });
+  return replyOf(host, handle, ended, signal);
+}
+
+/** A request in Binary HTTP, compressed if one of `codings` shortens it. */
+export async function encodeCall(call: CallRequest, codings: readonly string[]): Promise<Uint8Array> {
+  const { agent, operation, method, path, headers = [], body = NO_BYTES, sealed, signal } = call;
+  signal?.throwIfAborted();
+  if (body.length > Limits.requestBytes && !sealed) {
+    throw new TacetError('TOO_LARGE', `The request is over the limit of ${Limits.requestBytes / 1024 / 1024} MiB.`);
+  }
+  const mayCompress = !sealed && codings.includes('gzip') && A2A_METHODS.some((name) => name === operation);
   const compressed = mayCompress ? await compressRequest(body) : undefined;
   signal?.throwIfAborted();
-  const request = encodeRequest({
+  return encodeRequest({
     method,
     scheme: 'https',
     authority: agent || '_',
@@ -290,21 +307,20 @@ export async function makeCall(
     headers: [
       // These two are the link's own, and the same for every client.
       ...headers.filter(([name]) => !/^(accept|content)-encoding$/i.test(name)),
-      ...(UNCOMPRESSED.includes(operation) ? [] : [ACCEPT_GZIP]),
+      ...(sealed || UNCOMPRESSED.includes(operation) ? [] : [ACCEPT_GZIP]),
       ...(compressed ? [CONTENT_GZIP] : []),
     ],
     content: compressed ?? body,
   });
-  await host.open(handle, {
-    agent,
-    operation,
-    credential: new Uint8Array(credential),
-    request,
-    expect,
-    urgent: call.urgent,
-    bulk: call.bulk === 'runs',
-  });
+}
 
+/** Decodes a reply as its bytes arrive, and resolves once its head has. */
+export async function replyOf(
+  host: Omit<CallHost, 'open'>,
+  handle: number,
+  ended: (whole: boolean) => void,
+  signal?: AbortSignal,
+): Promise<CallReply> {
   const parts = inflated(readResponse(host, handle, ended, signal), signal);
   const head = (await parts.next()).value as ResponseHead;
   // The generator has started, so leaving it early, even unread, runs its clean-up.
@@ -334,7 +350,7 @@ async function* inflated(
 
 /** The head, and then the content. */
 async function* readResponse(
-  host: CallHost,
+  host: Omit<CallHost, 'open'>,
   handle: number,
   ended: (whole: boolean) => void,
   signal?: AbortSignal,

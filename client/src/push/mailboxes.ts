@@ -42,7 +42,7 @@ export interface MailboxesOptions extends Pick<SessionSettings, 'tunnel' | 'remo
   readonly ledger: LazyLedger;
   readonly inbox: Inbox;
   readonly warn: Warn;
-  agent(name: string): PrivateAgent;
+  agent(name: string, endpoint?: string): PrivateAgent;
 }
 
 /** The mailboxes that stand in for a caller's webhooks at one gateway. */
@@ -63,7 +63,7 @@ export class CallerMailboxes implements WebhookSwap {
 
   /** Puts a new mailbox in place of the webhook in `config`, once the ledger durably holds the way back. */
   async swap(
-    agent: string,
+    { name: agent, endpoint }: PrivateAgent,
     params: JsonObject,
     config: JsonObject,
     owner: Owner,
@@ -82,6 +82,7 @@ export class CallerMailboxes implements WebhookSwap {
     const key = this.#key(config.url);
     const row: MailboxRow = {
       agent,
+      endpoint: endpoint?.key,
       readSecret: Buffer.from(secret).toString('base64url'),
       claim: owner.claim,
       tenant: owner.tenant,
@@ -162,7 +163,11 @@ export class CallerMailboxes implements WebhookSwap {
   }
 
   /** Nothing where the events have nowhere to go just now. They wait in the mailbox. */
-  #readerFor(ledger: Ledger, key: string, { agent, webhook: { url } }: MailboxRow): MailboxReader | undefined {
+  #readerFor(
+    ledger: Ledger,
+    key: string,
+    { agent, endpoint, webhook: { url } }: MailboxRow,
+  ): MailboxReader | undefined {
     const { inbox, warn, tunnel } = this.#options;
     if (this.#stopped || (url === INBOX && !inbox.wanted)) return undefined;
     if (this.#wouldShow(url)) {
@@ -175,9 +180,9 @@ export class CallerMailboxes implements WebhookSwap {
     }
     const link = (): Link => this.#gateway.link;
     const address = async (): Promise<string> =>
-      formatAddress({ relay: (await link().status()).relay, gatewayKey: this.#gateway.key, agent });
+      formatAddress({ relay: (await link().status()).relay, gatewayKey: this.#gateway.key, agent, endpoint });
     const source = { link, tunnel, isExpected: () => this.#expected.has(key) };
-    const route = { agent: this.#options.agent(agent), address, inbox, ledger, warn };
+    const route = { agent: this.#options.agent(agent, endpoint), address, inbox, ledger, warn };
     const reader = this.#readers.get(key) ?? new MailboxReader(key, source, route);
     this.#readers.set(key, reader);
     return reader;

@@ -10,10 +10,12 @@ import {
   readJson,
   reasonOf,
 } from '@tacet/shared/a2a';
+import { READ_SECRET_FIELD } from '@tacet/shared/endpoint';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { documentOf } from '../calls/reply.ts';
 import type { Ledger, MailboxRow } from '../ledger/index.ts';
-import type { CallReply, CallRequest, Link } from '../link/index.ts';
+import type { CallReply, Link } from '../link/index.ts';
+import type { InnerRequest } from '../mls/index.ts';
 import { type DeliveryRoute, deliver } from './deliver.ts';
 
 /** How long a mailbox whose task or webhook has ended is still read, for events that were on their way. */
@@ -33,6 +35,8 @@ export function updateMailbox(
     if (row) ledger.mailboxes.put(key, { ...row, ...change(row) });
   });
 }
+
+type MailboxCall = InnerRequest & { readonly operation: 'ReadMailbox' | 'AckMailbox'; readonly signal: AbortSignal };
 
 export interface MailboxSource {
   /** Throws while the gateway cannot be called. */
@@ -86,7 +90,8 @@ export class MailboxReader {
         if (signal.aborted) return;
         if (reasonOf(errorObject(error)) === 'MAILBOX_NOT_FOUND') misses += expected ? 0 : 1;
         else this.#route.warn(`A mailbox cannot be read just now, and will be tried again. ${messageOf(error)}`);
-        const pauseMs = backoffMs(this.#failures++, { maxMs: 4000 });
+        // A try at an endpoint may need a key package, which costs a token.
+        const pauseMs = backoffMs(this.#failures++, { maxMs: this.#route.agent.endpoint ? 60_000 : 4000 });
         await sleep(pauseMs, undefined, { signal }).catch(() => {});
       }
     }
@@ -178,9 +183,15 @@ export class MailboxReader {
     return reply.status;
   }
 
-  async #call(row: MailboxRow, request: Omit<CallRequest, 'agent' | 'credential'>): Promise<CallReply> {
+  async #call(row: MailboxRow, call: MailboxCall): Promise<CallReply> {
+    const { operation, signal, ...request } = call;
+    const headers = [[READ_SECRET_FIELD, row.readSecret]] as const;
+    const sealed = this.#route.agent.endpoint?.call({ operation, signal, conversation: row.claim }, async () => ({
+      ...request,
+      headers,
+    }));
     const credential = Buffer.from(row.readSecret, 'base64url');
-    const reply = await this.#source.link().call({ ...request, agent: '', credential });
+    const reply = await (sealed ?? this.#source.link().call({ ...call, agent: '', credential }));
     // With any other status the body is a fault, which this throws.
     if (reply.status >= 300) await documentOf(reply);
     return reply;

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
-import { type Directory, formatAddress, parseAddress } from '@tacet/shared/directory';
+import { type Address, type Directory, formatAddress, isPublicKey, parseAddress } from '@tacet/shared/directory';
 import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { GatewayClient } from '../calls/gateway.ts';
@@ -10,11 +10,21 @@ import { linkClosed } from '../destination/destination.ts';
 import { LazyLedger } from '../ledger/lazy.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type Link, type LinkOptions, type LinkStatus, openLink } from '../link/index.ts';
+import { EndpointClient } from '../mls/index.ts';
 import { Inbox } from '../push/inbox.ts';
 import { CallerMailboxes } from '../push/mailboxes.ts';
 import { type AgentSettings, agentShape, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
 import { type Balance, openWallet } from '../tokens/index.ts';
-import { accountFor, checkProfile, checkSameLane, type GatewayPlan, parseVia, planGateways, planHubs } from './plan.ts';
+import {
+  accountFor,
+  checkProfile,
+  checkSameLane,
+  endpointOf,
+  type GatewayPlan,
+  parseVia,
+  planGateways,
+  planHubs,
+} from './plan.ts';
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
@@ -69,7 +79,10 @@ export interface SessionMode {
 interface SessionGateway {
   readonly client: GatewayClient;
   readonly mailboxes: CallerMailboxes;
-  agent(name: string): PrivateAgent;
+  readonly endpoints: ReadonlyMap<string, EndpointClient>;
+  agent(name: string, endpoint?: string): PrivateAgent;
+  /** The endpoint key that the session has been given for an agent. */
+  pinOf(name: string): string | undefined;
   /** Takes up the settings of an agent that has none of its own so far. */
   learn(agent: AgentSettings): Promise<void>;
 }
@@ -140,7 +153,10 @@ export class JsonSession implements Lifecycle {
         return Promise.allSettled([...stops, ...this.#hubClients.map((client) => client.stop())]);
       },
       parts: () => this.#links,
-      after: () => this.#ledger.close(),
+      after: () => {
+        for (const { endpoints } of this.#gateways.values()) for (const each of endpoints.values()) each.close();
+        return this.#ledger.close();
+      },
     });
     [this.close, this.destroy, this.closed] = [close, destroy, closed];
   }
@@ -189,8 +205,24 @@ export class JsonSession implements Lifecycle {
       warn,
       restored: () => this.#resume(mailboxes),
     });
-    const agent = (name: string): PrivateAgent =>
-      new PrivateAgent(name, policyFor(name), client, ledger, mailboxes, warn);
+    const endpoints = new Map<string, EndpointClient>();
+    const endpointAt = (agent: string, endpoint: string): EndpointClient => {
+      const address = { relay: plan.relays[0] ?? '', gatewayKey: plan.key, agent, endpoint };
+      const known = endpoints.get(`${agent}:${endpoint}`) ?? new EndpointClient(address, client);
+      endpoints.set(`${agent}:${endpoint}`, known);
+      return known;
+    };
+    const agent = (name: string, endpoint?: string): PrivateAgent =>
+      new PrivateAgent(
+        name,
+        policyFor(name),
+        client,
+        ledger,
+        mailboxes,
+        warn,
+        endpoint ? endpointAt(name, endpoint) : undefined,
+      );
+    const pinOf = (name: string): string | undefined => endpointOf(plan.agents.get(name));
     const mailboxes: CallerMailboxes = new CallerMailboxes(client, {
       tunnel,
       remoteWebhooks,
@@ -207,7 +239,7 @@ export class JsonSession implements Lifecycle {
         plan.agents.set(name, own);
       }
     };
-    return { client, mailboxes, agent, learn };
+    return { client, mailboxes, endpoints, agent, pinOf, learn };
   }
 
   #hubAt(via: string | string[]): { plan: GatewayPlan; client: GatewayClient } {
@@ -283,8 +315,14 @@ export class JsonSession implements Lifecycle {
   }
 
   agent(address: string): PrivateAgent {
-    const { gateway, agent } = this.#find(address);
-    if (agent) return gateway.agent(agent);
+    const { gateway, agent, endpoint } = this.#find(address);
+    if ((gateway.pinOf(agent) ?? endpoint) !== endpoint) {
+      throw new TacetError(
+        'BAD_ADDRESS',
+        'The address lacks the endpoint key that this session has for that agent, or has another.',
+      );
+    }
+    if (agent) return gateway.agent(agent, endpoint);
     throw new TacetError('BAD_ADDRESS', 'The address names no agent. Add &agent=NAME; `tacet agents` lists the names.');
   }
 
@@ -296,6 +334,11 @@ export class JsonSession implements Lifecycle {
     const listed: ListedAgent<JsonObject>[] = [];
     for (const entry of objectsIn((await documentOf(reply)).agents)) {
       const name = textOf(entry.name);
+      const offered = isPublicKey(textOf(entry.endpoint)) ? textOf(entry.endpoint) : undefined;
+      const endpoint = gateway.pinOf(name) ?? offered;
+      if (endpoint !== gateway.pinOf(name)) {
+        this.#warn("A listed address has the gateway's word for its endpoint's key. Check it with the agent's owner.");
+      }
       const card = await gateway
         .agent(name)
         .checked(objectsIn([entry.card ?? null])[0] ?? {})
@@ -303,7 +346,11 @@ export class JsonSession implements Lifecycle {
           this.#warn('An agent is left out of the list, since no key in --card-keys signed its card.');
         });
       if (card)
-        listed.push({ name, card, address: formatAddress({ relay, gatewayKey: gateway.client.key, agent: name }) });
+        listed.push({
+          name,
+          card,
+          address: formatAddress({ relay, gatewayKey: gateway.client.key, agent: name, endpoint }),
+        });
     }
     return listed;
   }
@@ -349,10 +396,10 @@ export class JsonSession implements Lifecycle {
     return [...this.#gateways.values()].filter(({ client }) => !client.fault);
   }
 
-  #find(address: string): { gateway: SessionGateway; relay: string; agent: string } {
-    const { gatewayKey, relay, agent } = parseAddress(address);
-    const gateway = this.#gateways.get(gatewayKey);
-    if (gateway) return { gateway, relay, agent };
+  #find(address: string): Address & { gateway: SessionGateway } {
+    const parsed = parseAddress(address);
+    const gateway = this.#gateways.get(parsed.gatewayKey);
+    if (gateway) return { ...parsed, gateway };
     throw new TacetError(
       'GATEWAY_NOT_IN_SESSION',
       "This session has no link to that address's gateway. List the address when you open the session, or give it a hub as via.",

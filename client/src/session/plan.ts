@@ -17,16 +17,21 @@ export interface GatewayPlan {
 
 const AGENT_KEYS = Object.keys(agentShape) as (keyof typeof agentShape)[];
 
+/** The endpoint key that an agent's addresses pin, if any. */
+export function endpointOf(agent: AgentSettings | undefined): string | undefined {
+  return agent && parseAddress([agent.address].flat()[0] ?? '').endpoint;
+}
+
 /** Groups agents by gateway. */
 export function planGateways(agents: readonly AgentSettings[], settings: SessionSettings): GatewayPlan[] {
   const plans = new Map<string, GatewayPlan>();
   for (const entry of agents) {
     const addresses = [entry.address].flat().map(parseAddress);
-    if (new Set(addresses.map(({ gatewayKey, agent }) => `${gatewayKey} ${agent}`)).size > 1) {
+    if (new Set(addresses.map(({ gatewayKey, agent, endpoint }) => `${gatewayKey} ${agent} ${endpoint}`)).size > 1) {
       throw new TacetError('CONFIG_ERROR', "One agent's addresses may differ only in their relay.");
     }
     const own = Object.entries(entry).filter(([name, value]) => name in gatewayShape && value !== undefined);
-    for (const { gatewayKey: key, relay, agent } of addresses) {
+    for (const { gatewayKey: key, relay, agent, endpoint } of addresses) {
       const plan: GatewayPlan = plans.get(key) ?? { key, relays: [], own: {}, agents: new Map() };
       plans.set(key, plan);
       if (!plan.relays.includes(relay)) plan.relays.push(relay);
@@ -38,6 +43,12 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
       Object.assign(plan.own, Object.fromEntries(own));
       const given = Object.entries(entry).filter(([, value]) => value !== undefined);
       const earlier = plan.agents.get(agent);
+      if (earlier && endpointOf(earlier) !== endpoint) {
+        throw new TacetError(
+          'CONFIG_ERROR',
+          `The agent ${agent} is listed twice, so both must give the same endpoint key.`,
+        );
+      }
       // An entry that gives only the address stands for the one that gives more.
       const differing = AGENT_KEYS.find(
         (name) => earlier?.[name] && entry[name] && !isDeepStrictEqual(earlier[name], entry[name]),

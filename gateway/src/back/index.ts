@@ -19,18 +19,19 @@ import { mailboxSchema } from './mailboxes/listener.ts';
 import { createVerifiers, type VerifierParts } from './verifier/index.ts';
 import { verifierSchema } from './verifier/settings.ts';
 
-const agentName = z
+export const agentName = z
   .string()
   .regex(AGENT_NAME, { error: 'is not an agent name: use lower-case letters, digits and hyphens' });
 
+export const hostedAgent = agentSchemaWith({
+  ca2a: verifierSchema.optional().describe('Check delegated authority before each send.'),
+});
+
 export const backSchema = z.object({
   agents: z
-    .record(
-      agentName,
-      agentSchemaWith({ ca2a: verifierSchema.optional().describe('Check delegated authority before each send.') }),
-    )
-    .refine((agents) => Object.keys(agents).length > 0, { error: 'needs at least one agent' })
-    .describe('The agents behind this gateway, by name. No other can be reached through it.'),
+    .record(agentName, hostedAgent)
+    .default({})
+    .describe('The agents behind this gateway, by name. It reaches only these and its endpoints.'),
   binding: z
     .string()
     .default(DEFAULT_BINDING)

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { checkDataFolder, type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
 import { defaultDataDir } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
-import { connectOption, readBody } from '@tacet/runtime/net';
+import { connectOption, loadTls, readBody } from '@tacet/runtime/net';
 import { verifyDirectory } from '@tacet/shared/directory';
 import { messageOf } from '@tacet/shared/errors';
 import { Limits, MediaType, mediaTypeOf } from '@tacet/shared/http';
@@ -12,8 +12,12 @@ import { Client } from 'undici';
 import { Agent } from '../back/agents/agent.ts';
 import { auditTargetOf } from '../back/audit/settings.ts';
 import { openCardSource } from '../back/cards/signatures.ts';
+import type { BackParts } from '../back/index.ts';
 import { mailboxUrlOf } from '../back/mailboxes/listener.ts';
 import { createVerifiers, type GuardSettings, type Verifiers } from '../back/verifier/index.ts';
+import { backConfigOf, type EndpointConfig } from '../endpoint/settings.ts';
+import { checkNames, linksOf } from '../forwarder/index.ts';
+import { readLinkSecret } from '../forwarder/settings.ts';
 import { edgeSettingsOf } from '../front/settings.ts';
 import type { GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
@@ -25,8 +29,31 @@ import { parseRedisUrl } from '../store/redis-url.ts';
  * may be running on it. A fault in the settings or their files is thrown, and one of a peer is a finding.
  */
 export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
-  const { data = defaultDataDir(), identityFile, redis, mailbox, agents, insecureHttp } = config;
+  checkNames(config);
   edgeSettingsOf(config);
+  const links = linksOf(config);
+  const { key, findings } = await checkBack(config);
+  const endpoints = links.map((link) =>
+    finding(`endpoint ${link.name}`, async () => `Its key is ${await link.key().finally(() => link.close())}.`),
+  );
+  const peers = [checkRelayUrl(config.relayUrl, key), ...findings, ...endpoints];
+  if (config.redis)
+    peers.push(finding('store', () => checkState(config).then(() => 'Redis answers, and is fit to hold the store.')));
+  return [...strayAgents(config), ...(await Promise.all(peers))];
+}
+
+/** The same for an endpoint. */
+export async function checkEndpoint(config: EndpointConfig): Promise<Finding[]> {
+  loadTls(config);
+  readLinkSecret(config.gatewaySecretFile);
+  return Promise.all((await checkBack(backConfigOf(config))).findings);
+}
+
+/** The folder, and all that the back half loads. `key` is the identity's, if there is one yet. */
+async function checkBack(
+  config: BackParts['config'] & Parameters<typeof checkState>[0],
+): Promise<{ key: string | undefined; findings: Promise<Finding>[] }> {
+  const { data = defaultDataDir(), identityFile, redis, mailbox, agents, insecureHttp } = config;
   const file = identityFile ?? join(data, 'identity.pem');
   const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
   if (!redis || !identity) checkDataFolder(data);
@@ -52,11 +79,8 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
   const verifiers = await createVerifiers({ agents, ...state, logger: silentLogger });
   const guarded = Object.entries(agents).filter(([, { ca2a }]) => ca2a && ca2a.mode !== 'off');
   const offers = guarded.map(([name, { ca2a }]) => finding(`ca2a ${name}`, () => tryOffer(verifiers, name, ca2a)));
-
-  const peers = [checkRelayUrl(config.relayUrl, identity?.publicKey), ...offers];
-  if (redis)
-    peers.push(finding('store', () => checkState(config).then(() => 'Redis answers, and is fit to hold the store.')));
-  return [...strayAgents(config), ...(await Promise.all(peers).finally(() => verifiers.close()))];
+  const done = Promise.all(offers).finally(() => verifiers.close());
+  return { key: identity?.publicKey, findings: offers.map((offer) => done.then(() => offer)) };
 }
 
 /** An offer shows that the attestation device works, or that the agent's middleware answers. */
@@ -74,7 +98,8 @@ async function tryOffer(verifiers: Verifiers, agent: string, ca2a: GuardSettings
 }
 
 /** A gateway starts with a scope that names no agent of its own, whose tokens then reach nothing by that name. */
-function strayAgents({ scopes, agents }: GatewayConfig): Finding[] {
+function strayAgents({ scopes, ...config }: GatewayConfig): Finding[] {
+  const agents = { ...config.agents, ...config.endpoints };
   return Object.entries(scopes).flatMap(([name, scope]): Finding[] => {
     const unknown = scope.agents?.filter((agent) => !Object.hasOwn(agents, agent)) ?? [];
     const detail = `It names ${unknown.join(', ')}, but the agents are ${Object.keys(agents).join(', ')}.`;

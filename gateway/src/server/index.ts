@@ -6,7 +6,9 @@ import { formatAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { assemble } from '../assemble.ts';
-import { BACK_RELOADS, backSchema, startBack } from '../back/index.ts';
+import { agentName, BACK_RELOADS, backSchema, startBack } from '../back/index.ts';
+import { checkNames, startForwarder } from '../forwarder/index.ts';
+import { endpointEntry } from '../forwarder/settings.ts';
 import { ACCESS_RELOADS, readAccess } from '../front/edge/access.ts';
 import { type Front, startFront } from '../front/index.ts';
 import { edgeSettingsOf, frontSchema, openRing } from '../front/settings.ts';
@@ -20,6 +22,10 @@ export const gatewaySchema = z.strictObject({
   ...stateSchema.shape,
   ...listenerSettings,
   agents,
+  endpoints: z
+    .record(agentName, endpointEntry)
+    .default({})
+    .describe('Agents that have an endpoint, by name. The gateway passes their calls on unread.'),
   ...front,
   ...back,
   workers,
@@ -29,7 +35,12 @@ export const gatewaySchema = z.strictObject({
 export type GatewayOptions = z.input<typeof gatewaySchema>;
 export type GatewayConfig = z.output<typeof gatewaySchema>;
 
-const RELOADS: Reloadable<GatewayConfig> = { ...ACCESS_RELOADS, ...BACK_RELOADS, drainTimeout: 'always' };
+const RELOADS: Reloadable<GatewayConfig> = {
+  ...ACCESS_RELOADS,
+  ...BACK_RELOADS,
+  endpoints: 'always',
+  drainTimeout: 'always',
+};
 
 /** What a reload compares. A scope's keys are published ahead, so only what it reaches can change. */
 function compared(config: GatewayConfig): GatewayConfig {
@@ -44,26 +55,32 @@ export interface Gateway<Settings = GatewayOptions> extends Omit<Front, 'configu
    * change needs a restart, it rejects and changes nothing.
    */
   reload(settings: Settings): Promise<void>;
-  /** An agent's address: all that a client needs to call it. */
+  /** An agent's address: all that a client needs to call it. Throws for one whose endpoint has never answered. */
   address(agent: string): string;
 }
 
 export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gateway<GatewayConfig>> {
   return assemble(async (own, close) => {
+    checkNames(config);
     const listener = edgeSettingsOf(config);
     const state = own(await openState(config, logger, { serve: true }));
     const { store, identity, redis } = state;
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
-    const address = (agent: string): string => formatAddress({ relay, gatewayKey, agent });
-    const publish = ({ agents } = config): Promise<void> =>
-      writePublished(store, { relayUrl: relay, agents: Object.keys(agents) });
+    const address = (agent: string, endpoint?: string): string => formatAddress({ relay, gatewayKey, agent, endpoint });
+    const publish = ({ agents, endpoints } = config): Promise<void> =>
+      writePublished(store, {
+        relayUrl: relay,
+        agents: Object.keys({ ...agents, ...endpoints }),
+        endpoints: Object.keys(endpoints),
+      });
     const published = await readPublished(store);
     checkRole(published, 'gateway');
     // A first start has its addresses at once. A later one may yet fail beside a gateway that is running.
     if (!published) await publish();
 
     const ring = own(await openRing(config, state, logger));
-    const service = own(await startBack({ config, store, redis, identity, ring, address, logger }));
+    const back = own(await startBack({ config, store, redis, identity, ring, address, logger }));
+    const service = own(await startForwarder({ config, back, store, identity, address, logger }));
     const { configure, ...front } = own(await startFront({ config, listener, state, ring, service, logger }));
     await publish();
 
@@ -80,10 +97,16 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
         if (closing) throw new TacetError('GATEWAY_STOPPING', 'The gateway has stopped.');
         refuseRestart(restartKeys(compared(config), compared(next), RELOADS));
         const access = readAccess(next);
-        await service.reload(next);
+        await service.reload(next, () => back.reload(next));
         await configure(next, access);
         await publish(next).catch(() => logger.warn('The store is down, so `tacet address` lists the earlier agents.'));
       });
-    return { ...front, address, reload, close, drain: () => front.drain().then(close) };
+    return {
+      ...front,
+      address: (agent) => address(agent, service.keyOf(agent)),
+      reload,
+      close,
+      drain: () => front.drain().then(close),
+    };
   });
 }

@@ -157,16 +157,19 @@ function mismatch(file: string): TacetError {
 export interface Published {
   readonly relayUrl: string;
   readonly agents: readonly string[];
+  /** Those of `agents` that have an endpoint. */
+  readonly endpoints?: readonly string[];
   readonly hub?: true;
+  readonly endpoint?: true;
 }
 
-/** A hub and a gateway with one identity key would be one party, and would overwrite each other's keys. */
-export function checkRole(published: Published | undefined, role: 'gateway' | 'hub'): void {
-  const owner = published?.hub ? 'hub' : 'gateway';
+/** Two roles with one identity key would be one party, and would overwrite each other's keys. */
+export function checkRole(published: Published | undefined, role: 'gateway' | 'hub' | 'endpoint'): void {
+  const owner = published?.hub ? 'hub' : published?.endpoint ? 'endpoint' : 'gateway';
   if (!published || owner === role) return;
   throw new TacetError(
     'CONFIG_ERROR',
-    `This store is a ${owner}'s. Give the ${role} its own --data, and its own Redis.`,
+    `This store is ${owner === 'endpoint' ? 'an' : 'a'} ${owner}'s. Give the ${role} its own --data, and its own Redis.`,
   );
 }
 

@@ -13,6 +13,7 @@ export const OPERATIONS = [
   'AckMailbox',
   'Probe',
   'ChangeVoucher',
+  'GetKeyPackage',
 ] as const;
 
 export type Operation = (typeof OPERATIONS)[number];

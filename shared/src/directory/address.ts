@@ -11,9 +11,12 @@ export interface Address {
   readonly gatewayKey: string;
   /** Empty in the address of a gateway as a whole. */
   readonly agent: string;
+  /** The Ed25519 public key of the agent's endpoint, base64url. With it, every call is sealed to that endpoint. */
+  readonly endpoint?: string | undefined;
 }
 
-const GATEWAY_KEY = /^[\w-]{42}[AEIMQUYcgkosw048]$/;
+/** Whether the text is 32 bytes in base64url, as an address gives a key. */
+export const isPublicKey = (text: string): boolean => /^[\w-]{42}[AEIMQUYcgkosw048]$/.test(text);
 
 /** Undoes what mail, chat, HTML and a second layer of quoting do to an address. None of it can be part of one. */
 function asCopied(text: string): string {
@@ -35,20 +38,25 @@ export function parseAddress(text: string): Address {
   if (!url.hash && url.searchParams.has('gateway')) throw badAddress('has ? before its gateway key, in place of #');
   const fragment = new URLSearchParams(url.hash.slice(1));
   const [gatewayKey = '', ...otherKeys] = fragment.getAll('gateway');
-  const [agent = '', ...otherAgents] = fragment.getAll('agent');
+  const [named = '', ...otherAgents] = fragment.getAll('agent');
+  // Part of the name, so that a client that knows no endpoints, or a misspelling, gives an error and not a plain call.
+  const [, agent = '', endpoint] = /^([^:]*)(?::(.*))?$/s.exec(named) ?? [];
   if (!gatewayKey) throw badAddress('has no gateway key');
   if (otherKeys.length + otherAgents.length > 0) throw badAddress('names its gateway or agent twice');
-  if (!GATEWAY_KEY.test(gatewayKey)) throw badAddress('has a gateway key that is not 43 base64url characters');
+  if (!isPublicKey(gatewayKey)) throw badAddress('has a gateway key that is not 43 base64url characters');
   if (agent && !AGENT_NAME.test(agent)) throw badAddress('has an agent name that is not a lower-case DNS label');
+  if (endpoint !== undefined && !(agent && isPublicKey(endpoint))) {
+    throw badAddress("has a colon in its agent, and is not a name and the endpoint's key of 43 base64url characters");
+  }
   if (!agent && [...fragment.keys()].some((name) => name !== 'agent' && /^a.{3,5}$/i.test(name))) {
     throw badAddress('has a misspelt "agent"');
   }
   url.hash = '';
-  return { relay: url.href, gatewayKey, agent };
+  return { relay: url.href, gatewayKey, agent, ...(endpoint && { endpoint }) };
 }
 
-export function formatAddress({ relay, gatewayKey, agent }: Address): string {
-  return `${relay}#gateway=${gatewayKey}${agent ? `&agent=${agent}` : ''}`;
+export function formatAddress({ relay, gatewayKey, agent, endpoint }: Address): string {
+  return `${relay}#gateway=${gatewayKey}${agent ? `&agent=${agent}` : ''}${endpoint ? `:${endpoint}` : ''}`;
 }
 
 function badAddress(fault: string): TacetError {

@@ -85,6 +85,11 @@ export const ERROR_CODES = {
   MAILBOX_NOT_FOUND: 'final',
   MAILBOX_READ_ENDED: 'final',
 
+  // MLS
+  MLS_REQUIRED: 'final',
+  WRONG_ENDPOINT_KEY: 'final',
+  ENDPOINT_REFUSED: 'final',
+
   // Tokens and accounts
   TOKEN_MISSING: 'final',
   TOKEN_INVALID: 'final',

@@ -40,8 +40,8 @@ export interface Primitives {
   readonly chaCha20Poly1305: Cipher;
 }
 
-function opensslCipher(name: 'aes-128-gcm' | 'chacha20-poly1305'): Cipher {
-  // Node types the two ciphers apart, though they are called alike.
+export function opensslCipher(name: 'aes-128-gcm' | 'aes-256-gcm' | 'chacha20-poly1305'): Cipher {
+  // Node types the ciphers apart, though they are called alike.
   const algorithm = name as 'aes-128-gcm';
   const options = { authTagLength: TAG_BYTES };
   return {

@@ -61,7 +61,7 @@ export interface Scope {
 }
 
 export function covers(scope: Scope, agent: string, operation: Operation): boolean {
-  if (operation === 'GetAgentCard' || operation === 'ListAgents') return true;
+  if (operation === 'GetAgentCard' || operation === 'ListAgents' || operation === 'GetKeyPackage') return true;
   return (scope.agents?.includes(agent) ?? true) && (scope.operations?.includes(operation) ?? true);
 }
 

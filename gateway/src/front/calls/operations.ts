@@ -10,7 +10,7 @@ import type { OperationRules } from './table.ts';
 
 const LARGE = Limits.requestBytes + Limits.headerBytes + 1024;
 const SMALL = Limits.headerBytes + 1024;
-/** For requests that are a path and little else. */
+/** For requests that are a path and little else, which for an endpoint may be a Welcome. */
 const TINY = 4096;
 
 const anyone: Admission = async () => {};
@@ -19,9 +19,13 @@ async function tokensOff(): Promise<never> {
   throw new TacetError('TOKEN_NOT_NEEDED', 'This gateway takes calls without tokens, and issues none.');
 }
 
+async function noEndpoints(): Promise<never> {
+  throw new TacetError('UNKNOWN_AGENT', 'This gateway has no endpoints.');
+}
+
 /** Each operation has places of its own, so that none can crowd out another. */
 export function rulesOf(
-  { handlers, admitMailbox }: Service,
+  { handlers, admitMailbox, keyPackage = noEndpoints }: Service,
   tokens: TokenService | undefined,
 ): Record<Operation, OperationRules> {
   const paid = (handle: Handler, maxBytes: number): OperationRules => ({
@@ -44,6 +48,7 @@ export function rulesOf(
     >),
     GetAgentCard: paid(handlers.GetAgentCard, SMALL),
     ListAgents: paid(handlers.ListAgents, SMALL),
+    GetKeyPackage: paid(keyPackage, TINY),
     IssueTokens: free(tokens?.admit ?? tokensOff, tokens?.issue ?? tokensOff, 2000, LARGE),
     ChangeVoucher: free(tokens?.admit ?? tokensOff, tokens?.change ?? tokensOff, 2000, 2 * TINY),
     GetChannelOffer: free(atMostPerSecond(1000), handlers.GetChannelOffer, 2000),
