@@ -20,6 +20,9 @@ export const gatewayShape = {
   directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
   ca: z.string().optional().describe("PEM certificates to trust for the relay, in place of the system's."),
   rate: integer(1, 1000).optional().describe('Cells per tick.'),
+  callDelayMs: duration('ms', 0, 600_000)
+    .optional()
+    .describe('The mean of a random wait before each call, so that the gateway cannot join calls by their times.'),
   runs: flag.optional().describe('False keeps to cells, for a relay that cannot pass chunked messages on.'),
 };
 

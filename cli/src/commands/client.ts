@@ -27,6 +27,10 @@ const LINK: readonly Flag[] = [
   { spec: '--no-runs', help: 'use only cells, for a relay that cannot pass chunked messages on' },
   { spec: '--bulk <lane|runs>', help: 'where a transfer over 64 KiB goes; runs show it (default: lane under cover)' },
   { spec: '--rate <n>', help: 'cells per tick (default: 1)' },
+  {
+    spec: '--call-delay <duration>',
+    help: 'the mean of a random wait before each call, so that calls are harder to join',
+  },
   { spec: '--card-keys <file>', help: "refuse an agent's card unless a key in this JWK or JWKS file signed it" },
   { spec: '--binding <uri>', help: 'the protocolBinding of the private interface in cards' },
 ];

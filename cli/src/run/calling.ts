@@ -36,9 +36,11 @@ const {
   onProgress: _onProgress,
   stayForMs: _stayForMs,
   epochMs: _epochMs,
+  callDelayMs: _callDelayMs,
   ...fileShape
 } = sessionShape;
-const agentEntry = agentSchema.extend(places);
+const callDelay = duration('s', 0, 600_000).optional().describe('The mean of a random wait before each call.');
+const agentEntry = agentSchema.omit({ callDelayMs: true }).extend({ ...places, callDelay });
 
 export const clientSchema = z.strictObject({
   ...fileShape,
@@ -48,6 +50,7 @@ export const clientSchema = z.strictObject({
   profile: z.enum(['cover', 'interactive']).optional().describe('How traffic is shaped.'),
   stayFor: duration('s', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),
   epoch: duration('s', 1).optional().describe("The unit of a lane's time awake. Any but the usual 60s marks you."),
+  callDelay,
   address: addresses.optional().describe('The agent that a sidecar serves at its root.'),
   agents: z
     .record(agentName, z.union([addresses, agentEntry]))
@@ -97,6 +100,7 @@ export function sessionOf(settings: ClientSettings, usual: 'cover' | 'auto'): z.
     // A lifetime in a shared configuration is the sidecar's, and would hold one call for as long.
     stayForMs: usual === 'cover' ? settings.stayFor : undefined,
     epochMs: settings.epoch,
+    callDelayMs: settings.callDelay,
     onWarning: (message: string) => console.error(`warning: ${printable(message)}`),
   });
 }
@@ -115,7 +119,7 @@ export async function targetOf(
 ): Promise<{ agent: z.output<typeof agentSchema>; tenant?: Json }> {
   const entry = Object.hasOwn(settings.agents, text) ? settings.agents[text] : undefined;
   if (typeof entry === 'string' || Array.isArray(entry)) return { agent: { address: entry } };
-  if (entry) return { agent: pick(agentSchema, { ...entry, ...loaded(entry) }) };
+  if (entry) return { agent: pick(agentSchema, { ...entry, ...loaded(entry), callDelayMs: entry.callDelay }) };
   if (!text.endsWith('.json') || /^https?:/i.test(text)) return { agent: { address: text } };
   const json = readJson(text, 'agent card');
   const card = isObject(json) ? json : {};

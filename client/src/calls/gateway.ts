@@ -1,8 +1,10 @@
 import { randomInt } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '@tacet/runtime/limits';
 import type { Operation } from '@tacet/shared/call';
 import { hasCode, messageOf } from '@tacet/shared/errors';
+import { callDelay, secureRandom } from '@tacet/shared/pacing';
 import { linkClosed } from '../destination/destination.ts';
 import type { CallReply, CallRequest, Link } from '../link/index.ts';
 import type { Wallet } from '../tokens/index.ts';
@@ -19,6 +21,8 @@ export interface GatewayClientOptions {
   /** Called each time that calls become possible again. */
   restored(): Promise<void>;
   warn(message: string): void;
+  /** The mean wait before each paid call. */
+  readonly callDelayMs?: number | undefined;
 }
 
 /**
@@ -37,6 +41,8 @@ export class GatewayClient {
   constructor(key: string, options: GatewayClientOptions) {
     this.key = key;
     this.#options = options;
+    // Each call that is waiting out its delay listens to it.
+    setMaxListeners(0, this.#stop.signal);
   }
 
   /** Why no call can be made, or nothing if one can. */
@@ -70,6 +76,7 @@ export class GatewayClient {
         throw error;
       });
     };
+    await this.#delay(signal);
     // The token is chosen by the directory, which is old after a sleep.
     await this.link.wake();
     for (let tries = 1; ; tries++) {
@@ -83,6 +90,22 @@ export class GatewayClient {
         if (tries >= (directory === this.link.directory ? 2 : 3)) throw error;
       }
     }
+  }
+
+  /** Nothing is spent or sent until it is over, so a call that is given up in it did not run. */
+  async #delay(signal: AbortSignal | undefined): Promise<void> {
+    const { callDelayMs } = this.#options;
+    if (!callDelayMs) return;
+    signal?.throwIfAborted();
+    if (this.fault) throw this.fault;
+    const early = new AbortController();
+    const end = (): void => early.abort();
+    const causes = [signal, this.#stop.signal];
+    for (const cause of causes) cause?.addEventListener('abort', end);
+    await sleep(callDelay(callDelayMs, secureRandom), undefined, { signal: early.signal }).catch(() => {});
+    for (const cause of causes) cause?.removeEventListener('abort', end);
+    signal?.throwIfAborted();
+    if (this.#stop.signal.aborted) throw linkClosed();
   }
 
   /** Rejects with the cause, which calls then get too. */

@@ -43,6 +43,17 @@ export function fetchAheadMs(tickMs: number, holdMs = 0): number {
   return Math.max(Math.floor(holdMs / 8), Math.min(12, Math.max(6, Math.floor(tickMs / 8))));
 }
 
+/** No wait before a call is longer than this many times the mean. */
+export const CALL_DELAY_CUT = 6;
+
+/**
+ * How long a client waits before a call. The wait is exponential: having lasted some time, it says nothing of how much
+ * is left, so to a gateway any of the clients that are waiting is as likely as another to have sent the next call.
+ */
+export function callDelay(meanMs: number, random: Random): number {
+  return meanMs * Math.min(CALL_DELAY_CUT, -Math.log(1 - random()));
+}
+
 /** A mailbox with nothing moving. Just after bytes moved, more are likely. */
 export function isResting(call: ClientCall, now: number): boolean {
   return call.expect === 'mailbox' && !call.backlog && now - call.activeAt > MAILBOX_POLL_MS / 2;
