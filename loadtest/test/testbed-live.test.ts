@@ -33,8 +33,9 @@ test('a live run carries a trace file through every profile, and is too small to
   expect(stdout).toMatch(/\| mine +\|.*not scored/);
   expect(stdout).toContain('Too few workflows');
 
-  const { profiles, simulated, notes } = JSON.parse(readFileSync(join(out, 'results.json'), 'utf8'));
+  const { profiles, simulated, notes, load } = JSON.parse(readFileSync(join(out, 'results.json'), 'utf8'));
   expect(notes.join()).not.toContain('failed');
+  expect(load.ownThreads).toBe(1);
   expect(profiles.cover).toMatchObject({ accuracy: null, kappa: null });
   // Only where bytes do not depend on the machine's speed.
   for (const name of ['direct', 'bare']) expect(simulated[name].bytes / profiles[name].bytes).toBeCloseTo(1, 1);

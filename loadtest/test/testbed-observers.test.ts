@@ -1,15 +1,18 @@
 import fc from 'fast-check';
 import { RandomForestClassifier } from 'ml-random-forest';
 import { describe, expect, test } from 'vitest';
+import { LINK_FAMILY } from '../src/testbed/evaluate.ts';
 import { mean, range } from '../src/testbed/numbers.ts';
 import { trafficObserver } from '../src/testbed/observe/features.ts';
 import { assignFolds } from '../src/testbed/observe/folds.ts';
 import { trainForest } from '../src/testbed/observe/forest.ts';
 import { PAPER_ROWS, scorePaperRow } from '../src/testbed/observe/paper.ts';
-import { queryFeatures, tiedQueries } from '../src/testbed/observe/registry.ts';
-import { type Score, score } from '../src/testbed/observe/score.ts';
-import { captureRatio, interval } from '../src/testbed/observe/statistics.ts';
-import { seededRandom } from '../src/testbed/random.ts';
+import { tiedQueries } from '../src/testbed/observe/registry.ts';
+import { type FullScore, type Score, score, scoreFully } from '../src/testbed/observe/score.ts';
+import { sequenceFeatures, trainRidge } from '../src/testbed/observe/sequence.ts';
+import { CROSS_VALIDATION_INFLATION, captureRatio, detectable, interval } from '../src/testbed/observe/statistics.ts';
+import { planOf } from '../src/testbed/plan.ts';
+import { seededRandom, shuffled } from '../src/testbed/random.ts';
 import { generateWorkflows } from '../src/testbed/workload/generate.ts';
 import { PUBLISHED_POPULATION, pickPopulation } from '../src/testbed/workload/population.ts';
 
@@ -143,7 +146,51 @@ test('the registry gets the queries that an identifier ties to one client, and n
   const [marked, unmarked] = tiedQueries([
     asked(['pool', 'cookie'], ['pool', 'cookie']),
     asked(['pool', 'id 1'], ['pool', 'id 2']),
-  ]).map(queryFeatures);
-  expect(marked).toMatchObject({ '["pay"]': 2, '["pay","pay"]': 1 });
-  expect(unmarked).toEqual({});
+  ]);
+  expect([marked!.length, unmarked!.length]).toEqual([2, 0]);
+});
+
+test('the sequence classifier tells an order that the forest’s statistics forget, and finds nothing in noise', () => {
+  const random = seededRandom('order');
+  const subjects = range(80).map((i) => ({ client: String(i), label: String(i % 2) }));
+  // The same sizes and gaps in both classes. In one, a large message always follows the long gap.
+  const traces = subjects.map(({ label }) => {
+    const long = shuffled(random, range(40)).map((n) => n % 2 === 0);
+    const large = label === '0' ? long : shuffled(random, long);
+    let at = 0;
+    return long.map((isLong, i) => {
+      at += isLong ? 20 : 5;
+      return { at, connection: 0, direction: 'up' as const, size: large[i] ? 2000 : 500 };
+    });
+  });
+  const game = { labels: subjects.map(({ label }) => label), folds: assignFolds(subjects, random) };
+  const forest = score({ ...game, features: traces.map(trafficObserver.features) }, { trees: 40, random }) as Score;
+  const inOrder = { ...game, features: sequenceFeatures(traces, random) };
+  const ridge = { trees: 0, random, train: trainRidge };
+  expect(forest.low).toBeLessThan(0.5);
+  expect((score(inOrder, ridge) as Score).low).toBeGreaterThan(0.7);
+  expect((score({ ...inOrder, features: shuffled(random, inOrder.features) }, ridge) as Score).low).toBeLessThan(0.5);
+});
+
+test('a breakdown names the class that leaks, what the others are taken for, and the feature that carried it', () => {
+  const random = seededRandom('breakdown');
+  const subjects = range(120).map((i) => ({ client: String(i), label: 'abc'[i % 3]! }));
+  const features = subjects.map(({ label }) => ({ noise: random(), tell: Number(label === 'a') }));
+  const game = { features, labels: subjects.map(({ label }) => label), folds: assignFolds(subjects, random) };
+  const { classes, confusion, features: used } = (scoreFully(game, { trees: 30, random }) as FullScore).breakdown;
+  expect(classes[0]).toMatchObject({ label: 'a', accuracy: 1, workflows: 40 });
+  expect(confusion.map(([asA]) => asA)).toEqual([40, 0, 0]);
+  expect(confusion[1]![1]! + confusion[1]![2]!).toBe(40);
+  expect(used[0]!.name).toBe('tell');
+});
+
+test('a full run has the workflows to find an accuracy of 0.16 four times in five, from three seeds', () => {
+  const { busy } = planOf({ out: '', only: ['traffic'] }).profiles.cover;
+  const trials = Math.round(busy.length / CROSS_VALIDATION_INFLATION);
+  expect(detectable(0.125, trials, LINK_FAMILY)).toBeCloseTo(0.16, 3);
+  const random = seededRandom('power');
+  const found = range(500).map(() => mean(range(trials).map(() => Number(random() < 0.16))));
+  expect(mean(found.map((share) => Number(interval(share, trials, LINK_FAMILY).low > 0.125)))).toBeCloseTo(0.8, 1);
+  expect(new Set(busy.map(({ seed }) => seed))).toEqual(new Set([1, 2, 3]));
+  expect(new Set(busy.map(({ id }) => id)).size).toBe(busy.length);
 });

@@ -35,7 +35,12 @@ beforeAll(async () => {
   results = await runTestbed({
     ...small,
     out,
-    observers: [{ name: MARKUP, features: (events) => ({ count: events.length }) }],
+    observers: [
+      { name: MARKUP, features: (events) => ({ count: events.length }) },
+      { name: 'constant', features: () => ({ one: 1 }) },
+      { name: 'blind', features: () => ({ noise: random() }) },
+    ],
+    vary: { callDelayMs: [0, 3000], hub: [false, true] },
     shapers: [
       {
         name: `padded ${MARKUP}`,
@@ -54,15 +59,17 @@ test('observers read direct and bare calls but no lane, and the controls pass', 
     expect(aboveChance(open!.observers)).toEqual(expect.arrayContaining(['link', MARKUP]));
   }
   expect(aboveChance(interactive!.observers)).toEqual(['idle or busy']);
-  expect(aboveChance(direct!.observers)).toContain('registry');
+  expect(aboveChance(direct!.observers)).toContain('sequence');
   expect(Object.keys(cover!.observers)).toEqual([
     'link',
+    'sequence',
     'opening',
     'idle or busy',
     'relay',
     'meddling relay',
-    'registry',
     MARKUP,
+    'constant',
+    'blind',
   ]);
   expect(Object.values(cover!.observers).every((score) => 'accuracy' in score)).toBe(true);
   expect(aboveChance(cover!.observers)).toEqual([]);
@@ -80,11 +87,50 @@ test('the report owns up to what the registry had to go on', () => {
   const { direct, cover } = results.profiles;
   expect(direct!.queries).toMatchObject({ read: 144, tied: 144 });
   expect(cover!.queries).toMatchObject({ read: 144, tied: 0, lone: { accuracy: 1 } });
-  expect(toMarkdown(results)).toMatch(/content of one query.*only a live run tests the registry/s);
+  expect(toMarkdown(results)).toContain('registry, from one query');
+});
+
+test('an observer that never varies, or fails on direct calls, is broken and counts for nothing', () => {
+  expect(results.profiles.cover!.observers).toMatchObject({
+    constant: { broken: expect.stringContaining('the same for every workflow') },
+    blind: { broken: expect.stringContaining('even under direct') },
+  });
+  const text = toMarkdown(results);
+  expect(text).toMatch(/\| blind +\| 0.500 +(\| broken +){5}\|/);
+  expect(text).toContain('none of the 7 working observers');
+  expect(text).not.toMatch(/target/);
+});
+
+test('the frontier shows what a call delay and a hub buy and cost', () => {
+  const [plain, hub, delayed] = results.frontier as any[];
+  expect([hub.hub, delayed.callDelayMs]).toEqual([true, 3000]);
+  expect(hub.timeRatio).toBeGreaterThan(plain.timeRatio);
+  expect(delayed.seconds - plain.seconds).toBeGreaterThan(7);
+  expect(delayed.linking[1].accuracy).toBeLessThan(plain.linking[1].accuracy);
+  expect([plain.outlasting, delayed.outlasting > 0.5]).toEqual([0, true]);
+});
+
+test('a leak through the epoch is explained, and the epoch that is advised closes it', async () => {
+  const slow = workflows.map((one, i) => ({ ...one, calls: [{ ...one.calls[0]!, afterMs: i % 2 ? 0 : 5000 }] }));
+  const run = async (epochMs: number) => {
+    const stop = new AbortController();
+    const onProgress = (_: string, done: number) => done === 1 && stop.abort();
+    const options = { ...small, workflows: slow, epochMs, out: scratchDir(), signal: stop.signal, onProgress };
+    return (await runTestbed(options)).profiles.cover!;
+  };
+  const leaking = await run(4000);
+  expect(leaking.accuracy).toBe(1);
+  expect(leaking.causes).toEqual([
+    {
+      cause: expect.stringContaining('50% of workflows outlast the epoch of 4s (from 0% of “=1+1” to 100% of'),
+      remedy: expect.stringContaining('--epoch 8s'),
+    },
+  ]);
+  expect((await run(8000)).causes).toEqual([]);
 });
 
 test.each([
-  [0.5, 0.4, 0.6, /intervals of all 1 scored observers include chance/],
+  [0.5, 0.4, 0.6, /none of the 1 working observers does better than chance/],
   [0.62, 0.52, 0.72, /above chance: link. Treat it as a leak/],
   [0.9, 0.8, 0.95, /Cover leaks. Too far above chance to be luck: link/],
   [0.3, 0.2, 0.4, /below chance: link/],
@@ -146,7 +192,7 @@ describeWith(['chromium'], 'in a browser', () => {
       const plots = await page.locator('section > svg').all();
       expect(plots).toHaveLength(4);
       for (const plot of plots) {
-        expect((await plot.boundingBox())!.height).toBeGreaterThan(200);
+        expect((await plot.boundingBox())!.height).toBeGreaterThan(150);
         expect(await plot.locator('rect, circle, [aria-label=line] path').count()).toBeGreaterThan(4);
       }
       expect(await page.locator('img, script').count()).toBe(0);

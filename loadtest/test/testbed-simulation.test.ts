@@ -3,7 +3,7 @@ import { DEFAULT_CELL } from '@tacet/shared/directory';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { PROFILE_NAMES } from '../src/testbed/model.ts';
-import { priceOf, TARGET } from '../src/testbed/price.ts';
+import { priceOf } from '../src/testbed/price.ts';
 import { seededRandom } from '../src/testbed/random.ts';
 import { type Simulation, simulate } from '../src/testbed/simulate/simulate.ts';
 import { generateWorkflows } from '../src/testbed/workload/generate.ts';
@@ -27,8 +27,8 @@ const price = (changes: Partial<Simulation>, own = workflows) =>
 test('the default cell costs no more than 1.35 times the time and 4 times the bytes', () => {
   const { timeRatio, bytesRatio } = price({});
   expect(timeRatio).toBeGreaterThan(1);
-  expect(timeRatio).toBeLessThan(TARGET.timeRatio);
-  expect(bytesRatio).toBeLessThan(TARGET.bytesRatio);
+  expect(timeRatio).toBeLessThan(1.35);
+  expect(bytesRatio).toBeLessThan(4);
 });
 
 test('through a hub the work takes longer, but at most twice the direct time, at 1.25 times the rate or less', () => {

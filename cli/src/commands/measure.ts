@@ -1,6 +1,22 @@
 /** The commands that measure tacet on throwaway servers. */
-import type { Command } from '../command.ts';
-import { CONFIG, JSON_OUTPUT } from '../flags.ts';
+import { TacetError } from '@tacet/shared/errors';
+import type { Command, Flag } from '../command.ts';
+import { CONFIG, JSON_OUTPUT, LISTENER, namedUrls } from '../flags.ts';
+
+const GAP: Flag = {
+  spec: '--gap <duration>',
+  help: 'a silence this long starts a new workflow, if no header names one (default: 10s)',
+};
+
+function varied(values: readonly string[]): Record<string, string> {
+  const lists = new Map<string, string>();
+  for (const value of values) {
+    const [, name, list] = /^([^=]+)=(.+)$/.exec(value) ?? [];
+    if (!name || !list) throw new TacetError('CONFIG_ERROR', '--vary takes NAME=VALUES, as in call-delay=0,1s,4s.');
+    lists.set(name, lists.has(name) ? `${lists.get(name)},${list}` : list);
+  }
+  return Object.fromEntries(lists);
+}
 
 export const measureCommands: readonly Command[] = [
   {
@@ -12,16 +28,26 @@ export const measureCommands: readonly Command[] = [
       { spec: '--quick', help: 'fewer workflows, trials and trees: some minutes for each part' },
       {
         spec: '--only <part>',
-        help: 'run just the observers of traffic, gateway, relay or hub; repeatable',
+        help: 'traffic, workloads, frontier, gateway, relay or hub; repeatable',
         repeat: true,
       },
       { spec: '--mode <mode>', help: 'live (default): real sockets; simulated: the same pacer in virtual time' },
-      { spec: '--traces <file>', help: "your own workflows, as CSV or JSON Lines, in place of the paper's" },
+      { spec: '--traces <file>', help: 'your own workflows: CSV, JSON Lines, HAR or OTLP JSON, or a folder of them' },
+      { spec: '--label-from <name>', help: 'the HAR request header or span attribute that holds the class' },
+      GAP,
       { spec: '--observer <file>', help: 'a module whose default export is an observer; repeatable', repeat: true },
       { spec: '--shaper <file>', help: 'a module whose default export is a shaper; repeatable', repeat: true },
       { spec: '--seed <n>', help: 'fixes workflows, folds and forests (default: 1)' },
+      { spec: '--seeds <n>', help: 'generate workflows from this many seeds (default: 3; 1 with --quick)' },
       { spec: '--population <n>', help: "draw other agents and classes than the paper's, from this seed" },
-      { spec: '--per-class <n>', help: 'workflows of each class (default: 100, or all of --traces; 16 with --quick)' },
+      { spec: '--per-class <n>', help: 'workflows of each class (default: 171, or all of --traces; 16 with --quick)' },
+      { spec: '--record-for <duration>', help: 'live: start no more clients after this long' },
+      {
+        spec: '--vary <name=values>',
+        help: 'values of rate, epoch, hub or call-delay for the frontier; repeatable',
+        repeat: true,
+        parse: varied,
+      },
       { spec: '--sweep', help: 'price a fine grid of ticks and cell sizes, in place of a coarse one' },
       { spec: '--no-paper', help: 'do not repeat the published experiment' },
       { spec: '--rtt <ms>', help: "the round trip on the client's link (default: 40)" },
@@ -30,10 +56,32 @@ export const measureCommands: readonly Command[] = [
       { spec: '--cell-up <bytes>', help: "a cell's size going up (default: the gateway's)" },
       { spec: '--cell-down <bytes>', help: "a cell's size coming down (default: the gateway's)" },
       { spec: '--epoch <duration>', help: 'cover lasts a whole number of these (default: 60s)' },
+      { spec: '--call-delay <duration>', help: 'the mean of a random wait before each call (default: none)' },
       CONFIG,
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/testbed.ts')).run,
+  },
+  {
+    name: 'testbed record',
+    summary: 'record the sizes and times of calls to real agents',
+    example: 'tacet testbed record --agent billing=http://127.0.0.1:9000 --port 9100 --out traces.csv --label refund',
+    flags: [
+      {
+        spec: '--agent <name=url>',
+        key: 'agents',
+        help: 'an agent to stand before; each further one gets the next port',
+        repeat: true,
+        parse: (values) => namedUrls('--agent', values),
+      },
+      { spec: '--out <file>', help: 'the CSV file to write, or an earlier recording to add to' },
+      { spec: '--label <class>', help: 'the class of calls that have no Tacet-Label header (default: unlabelled)' },
+      GAP,
+      { spec: '--ca <file>', help: "PEM certificates to trust for the agents, in place of the system's" },
+      ...LISTENER,
+      CONFIG,
+    ],
+    load: async () => (await import('../run/testbed-record.ts')).record,
   },
   {
     name: 'bench',

@@ -4,13 +4,15 @@ import { range } from './numbers.ts';
 import { opening, trafficObserver } from './observe/features.ts';
 import { assignFolds } from './observe/folds.ts';
 import { scoreLinking } from './observe/linking.ts';
-import { loneQueries, queriesOf, queryFeatures, tiedQueries } from './observe/registry.ts';
-import { type Game, isScored, type Score, score, type Unscored } from './observe/score.ts';
+import { queriesOf, queryFeatures, tiedQueries } from './observe/registry.ts';
+import { type FullScore, type Game, isScored, type Score, scoreFully, type Unscored } from './observe/score.ts';
+import { sequenceFeatures, trainRidge } from './observe/sequence.ts';
+import { detectable } from './observe/statistics.ts';
 import { priceOf } from './price.ts';
 import { seededRandom, shuffled } from './random.ts';
 import type { Evaluation, QueryReading, RunSettings } from './results.ts';
 
-export const BUILT_IN_OBSERVERS = ['link', 'opening', 'idle or busy', 'relay', 'meddling relay', 'registry'] as const;
+export const BUILT_IN_OBSERVERS = ['link', 'sequence', 'opening', 'idle or busy', 'relay', 'meddling relay'] as const;
 
 const OPENING = 0.2;
 const OTHER_FRACTIONS = [0.1, 0.5];
@@ -26,7 +28,12 @@ export function contestsOf({ busy, idle, meddled }: Sample, seed: number): Conte
   const contest = (recordings: readonly Recording[], labelOf = (one: Recording) => one.workflow.label): Contest => {
     const subjects = recordings.map((recording) => ({ ...recording.workflow, label: labelOf(recording) }));
     const folds = assignFolds(subjects, seededRandom(seed, 'folds'));
-    return { recordings, labels: subjects.map(({ label }) => label), folds };
+    const seeds = new Set(subjects.map((subject) => subject.seed)).size;
+    const cohorts = recordings.map(({ workflow, ownThread }) => [
+      ...(seeds > 1 ? [`seed ${workflow.seed}`] : []),
+      ...(ownThread ? ['with a thread of its own'] : []),
+    ]);
+    return { recordings, labels: subjects.map(({ label }) => label), folds, cohorts };
   };
   return {
     class: contest(busy),
@@ -47,64 +54,90 @@ export interface Judging {
   readonly brief?: boolean;
 }
 
+/**
+ * The chance of a false alarm is shared out beforehand: half to the link observer, whose figure is the headline, and
+ * half among the others. So all of a profile's intervals hold at once.
+ */
+export const LINK_FAMILY = 2;
+
 /** Sets every observer that has a view of this sample on it. */
 export async function evaluate(sample: Sample, direct: readonly Recording[], judging: Judging): Promise<Evaluation> {
   const { settings, brief } = judging;
   const { seed, trees } = settings;
   const { class: classes, 'idle or busy': activity, 'meddled class': meddled } = contestsOf(sample, seed);
   const relayed = !brief && sample.busy.some(({ relay }) => relay);
-  const logs = brief ? [] : sample.busy.map(queriesOf);
-  const tied = tiedQueries(logs);
-  const queried = logs.flat().length;
+  const inOrder = (): Features[] =>
+    sequenceFeatures(
+      sample.busy.map(({ events }) => events),
+      seededRandom(seed, 'filters'),
+    );
 
   const games = new Map<string, [Contest, () => Features[]]>([['link', [classes, () => onLink(classes)]]]);
+  if (!brief) games.set('sequence', [classes, inOrder]);
   if (!brief) games.set('opening', [classes, () => onLink(classes, trafficObserver, OPENING)]);
   if (sample.idle.length > 0) games.set('idle or busy', [activity, () => onLink(activity)]);
   if (relayed) games.set('relay', [classes, () => atRelay(classes)]);
   if (sample.meddled.length > 0) games.set('meddling relay', [meddled, () => atRelay(meddled)]);
-  if (queried > 0) games.set('registry', [classes, () => tied.map(queryFeatures)]);
   for (const observer of judging.observers) games.set(observer.name, [classes, () => onLink(classes, observer)]);
 
-  const play = async (name: string, contest: Contest, features: Features[]): Promise<ReturnType<typeof score>> => {
+  const play = async (name: string, contest: Contest, features: Features[]): Promise<FullScore | Unscored> => {
     await breathe();
-    return score({ ...contest, features }, { trees, random: seededRandom(seed, name), family: games.size });
+    const family = LINK_FAMILY * (name === 'link' ? 1 : Math.max(1, games.size - 1));
+    const scoring = { trees, random: seededRandom(seed, name), family };
+    return scoreFully({ ...contest, features }, name === 'sequence' ? { ...scoring, train: trainRidge } : scoring);
   };
-  const scores = new Map<string, ReturnType<typeof score>>();
+  const scores = new Map<string, FullScore | Unscored>();
   for (const [name, [contest, features]] of games) scores.set(name, await play(name, contest, features()));
 
   const [link, early] = [scores.get('link'), scores.get('opening')];
-  const byFraction: (Score & { fraction: number; kappa: number })[] = [];
+  const byFraction: Evaluation['byFraction'][number][] = [];
   if (isScored(link) && isScored(early)) {
-    byFraction.push({ fraction: OPENING, ...early }, { fraction: 1, ...link });
+    byFraction.push({ fraction: OPENING, ...plain(early) }, { fraction: 1, ...plain(link) });
     for (const fraction of OTHER_FRACTIONS) {
       const partial = await play('link', classes, onLink(classes, trafficObserver, fraction));
-      if (isScored(partial)) byFraction.push({ fraction, ...partial });
+      if (isScored(partial)) byFraction.push({ fraction, ...plain(partial) });
     }
   }
+  const logs = brief ? [] : sample.busy.map(queriesOf);
   const readQueries = async (): Promise<QueryReading> => {
-    const features = loneQueries(logs, seededRandom(seed, 'lone queries')).map(queryFeatures);
-    return { read: queried, tied: tied.flat().length, lone: withoutKappa(await play('lone query', classes, features)) };
+    const random = seededRandom(seed, 'lone queries');
+    const lone = await play(
+      'lone query',
+      classes,
+      logs.map((queries) => queryFeatures(queries, random)),
+    );
+    return {
+      read: logs.flat().length,
+      tied: tiedQueries(logs).flat().length,
+      lone: isScored(lone) ? plain(lone) : lone,
+    };
   };
   const { accuracy = null, low = null, high = null } = isScored(link) ? link : {};
   const linkingRandom = seededRandom(seed, 'linking');
+  const breakdowns = [...scores].flatMap(([name, result]) =>
+    isScored(result) && (name === 'link' || result.low > result.chance) ? [[name, result.breakdown] as const] : [],
+  );
   return {
     accuracy,
     low,
     high,
     kappa: isScored(early) ? early.kappa : null,
+    detectable: isScored(link) ? detectable(link.chance, link.trials, LINK_FAMILY) : null,
     ...priceOf(sample, direct),
-    observers: Object.fromEntries([...scores].map(([name, result]) => [name, withoutKappa(result)])),
-    byFraction: byFraction.sort((a, b) => a.fraction - b.fraction).map(({ kappa: _, ...point }) => point),
+    observers: Object.fromEntries(
+      [...scores].map(([name, result]) => [name, isScored(result) ? plain(result) : result]),
+    ),
+    breakdowns: Object.fromEntries(breakdowns),
+    causes: [],
+    byFraction: byFraction.sort((a, b) => a.fraction - b.fraction),
     ...(relayed && { linking: scoreLinking(sample.busy, settings.cell.tickMs, { trees, random: linkingRandom }) }),
-    ...(queried > 0 && { queries: await readQueries() }),
+    ...(logs.some(({ length }) => length > 0) && { queries: await readQueries() }),
     timeline: timelineOf(sample.busy[0]),
   };
 }
 
 /** κ is defined on openings, so it is reported for no other observer. */
-function withoutKappa(result: ReturnType<typeof score>): Score | Unscored {
-  if (!isScored(result)) return result;
-  const { kappa: _, ...rest } = result;
+function plain({ kappa: _kappa, breakdown: _breakdown, trials: _trials, ...rest }: FullScore): Score {
   return rest;
 }
 
@@ -120,7 +153,8 @@ export function scoreShuffled(recordings: readonly Recording[], { seed, trees }:
     labels.map((label, i) => ({ label, client: String(i) })),
     random,
   );
-  return withoutKappa(score({ features: onLink({ recordings, labels, folds }), labels, folds }, { trees, random }));
+  const result = scoreFully({ features: onLink({ recordings, labels, folds }), labels, folds }, { trees, random });
+  return isScored(result) ? plain(result) : result;
 }
 
 function timelineOf(recording: Recording | undefined): Evaluation['timeline'] {

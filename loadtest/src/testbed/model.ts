@@ -6,6 +6,8 @@ export interface Message {
   readonly afterMs: number;
   /** Content alone, in bytes. */
   readonly size: number;
+  /** So many bytes of the content are random and the rest is one letter, so that it compresses as a recorded one did. */
+  readonly noise?: number;
   /** The testbed fills these in: the bytes of JSON around the content, and the share of both that compression leaves. */
   readonly envelope?: number;
   readonly shrinksTo?: number;
@@ -34,6 +36,8 @@ export interface Workflow {
   /** Workflows that share a client, or a run, are never split between training and testing. */
   readonly client: string;
   readonly run?: string;
+  /** Of a generated one: the seed that it came from. */
+  readonly seed?: number;
   /** What its messages hold. By default `random`, which compresses least. */
   readonly content?: Content;
   /** Its client has `bulk: runs`. */
@@ -100,6 +104,8 @@ export interface Recording extends Trace {
   /** The client's messages as the relay reads them, inside TLS. */
   readonly relay?: readonly TraceEvent[];
   readonly calls?: readonly SeenCall[];
+  /** In a live run: its lane had a thread of its own, as in a deployment. */
+  readonly ownThread?: boolean;
 }
 
 /** The recordings of one profile or shaper. */

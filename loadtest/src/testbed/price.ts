@@ -1,9 +1,6 @@
 import type { Recording, Sample, TraceEvent } from './model.ts';
 import { mean, sum } from './numbers.ts';
 
-/** What the default settings aim to stay within. */
-export const TARGET = { timeRatio: 1.35, bytesRatio: 4 } as const;
-
 export interface Price {
   /** The mean workflow, from its start to its last reply, and every byte that crossed the link in that time. */
   readonly seconds: number;

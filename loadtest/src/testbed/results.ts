@@ -1,12 +1,12 @@
 import type { CellShape } from '@tacet/shared/directory';
+import type { FrontierPoint } from './frontier.ts';
 import type { Load } from './live/timetable.ts';
 import type { Network, ProfileName } from './model.ts';
 import type { LinkingScore } from './observe/linking.ts';
 import type { PaperRow } from './observe/paper.ts';
-import type { Score, Unscored } from './observe/score.ts';
+import type { Breakdown, Score, Unscored } from './observe/score.ts';
 import type { Price } from './price.ts';
 import type { SweepPoint } from './simulate/sweep.ts';
-import type { Workload } from './workload/others.ts';
 
 export type Mode = 'live' | 'simulated';
 
@@ -18,8 +18,13 @@ export interface Evaluation extends Price {
   readonly high: number | null;
   /** The capture ratio from the first fifth of each trace. */
   readonly kappa: number | null;
+  /** The least true accuracy that the link observer would have been found to have four times in five. */
+  readonly detectable: number | null;
   /** Their intervals all hold at once with 95% confidence. */
   readonly observers: Readonly<Record<string, Score | Unscored>>;
+  /** For the link observer, and for each other that beats chance. */
+  readonly breakdowns: Readonly<Record<string, Breakdown>>;
+  readonly causes: readonly Cause[];
   readonly byFraction: readonly (Score & { readonly fraction: number })[];
   readonly linking?: readonly LinkingScore[] | Unscored;
   readonly queries?: QueryReading;
@@ -27,17 +32,23 @@ export interface Evaluation extends Price {
   readonly timeline: readonly { readonly up: number; readonly down: number }[];
 }
 
+/** What lets observers win, and the setting that would stop it. */
+export interface Cause {
+  readonly cause: string;
+  readonly remedy: string;
+}
+
 /** What the registry had to go on. */
 export interface QueryReading {
   readonly read: number;
-  /** How many an identifier tied to one client. With none, the `registry` observer can only guess. */
+  /** How many an identifier tied to one client. Only a live run has identifiers to find. */
   readonly tied: number;
   /** How well one query's content tells the class of the work behind it, though not whose work that is. */
   readonly lone: Score | Unscored;
 }
 
 /** What one of the other workloads costs under one profile. */
-export interface WorkloadPrice extends Pick<Workload, 'target'> {
+export interface WorkloadPrice {
   readonly workload: string;
   readonly profile: ProfileName;
   readonly simulated: Price;
@@ -52,6 +63,8 @@ export interface WorkloadPrice extends Pick<Workload, 'target'> {
 /** What the crowd of a live run took of the machine, on average, and how late its clients ran. */
 export interface LiveLoad extends Load {
   readonly lateMs: number;
+  /** How many clients' lanes had a thread of their own. */
+  readonly ownThreads: number;
 }
 
 /** A check of the testbed itself. */
@@ -77,7 +90,11 @@ export interface Insider {
 export interface RunSettings extends Network {
   readonly mode: Mode;
   readonly seed: number;
+  /** How many seeds, from `seed` up, the workflows came from. */
+  readonly seeds: number;
   readonly workload: string;
+  /** The mean of a paced client's wait before each call. */
+  readonly callDelayMs?: number | undefined;
   readonly cell: CellShape;
   readonly epochMs: number;
   readonly trees: number;
@@ -101,6 +118,9 @@ export interface Results {
   readonly insiders: Insider[];
   readonly controls: Control[];
   readonly paper: PaperRow[];
+  /** Cover with other settings of the client, simulated. */
+  readonly frontier: FrontierPoint[];
+  /** The price of other cell shapes. */
   readonly sweep: SweepPoint[];
   /** Whatever else bears on the figures, such as workflows that failed. */
   readonly notes: string[];

@@ -1,6 +1,8 @@
 import { setImmediate as breathe } from 'node:timers/promises';
 import { TacetError } from '@tacet/shared/errors';
 import { contestsOf, evaluate, type Judging, scoreShuffled } from './evaluate.ts';
+import { causesOf, markBroken, outlasting } from './explain.ts';
+import { frontierPoint } from './frontier.ts';
 import {
   GROUPS,
   PROFILE_NAMES,
@@ -11,7 +13,6 @@ import {
   type ShaperContext,
   type Workflow,
 } from './model.ts';
-import { mean } from './numbers.ts';
 import { PAPER_ROWS, scorePaperRow } from './observe/paper.ts';
 import { isScored } from './observe/score.ts';
 import { Output } from './output.ts';
@@ -59,13 +60,14 @@ class Experiment {
     this.#shapers = checkedShapers(options.shapers ?? []);
     this.#output = new Output(options.out);
     this.#results = emptyResults(this.#plan);
+    this.#results.notes.push(...(options.notes ?? []));
   }
 
   async run(): Promise<Results> {
     const { signal } = this.#options;
     await this.#save();
     try {
-      if (this.#plan.parts.includes('traffic')) await this.#observeTraffic();
+      await this.#runWorkflows();
       await this.#runInsiders();
       this.#results.complete = true;
     } catch (error) {
@@ -76,23 +78,35 @@ class Experiment {
     return this.#results;
   }
 
-  async #observeTraffic(): Promise<void> {
-    const { workflows, population, paper = !workflows && population === undefined } = this.#options;
-    // A researcher's own code runs first, so that a fault in it shows in seconds.
-    await this.#simulateProfiles();
-    await this.#runShapers();
-    await this.#runControls();
+  async #runWorkflows(): Promise<void> {
+    const {
+      workflows,
+      population,
+      only,
+      paper = !workflows && population === undefined && !only?.length,
+    } = this.#options;
+    const { parts, settings, others } = this.#plan;
+    if (parts.includes('traffic')) {
+      // A researcher's own code runs first, so that a fault in it shows in seconds.
+      await this.#simulateProfiles();
+      await this.#runShapers();
+      await this.#runControls();
+    }
     await this.#simulateWorkloads();
-    if (this.#plan.settings.mode === 'live') await this.#runLive();
+    if (settings.mode === 'live' && (parts.includes('traffic') || parts.includes('workloads'))) await this.#runLive();
     if (paper) await this.#repeatPaper();
-    await this.#sweep();
+    if (!parts.includes('frontier')) return;
+    if (!parts.includes('traffic'))
+      this.#direct = (await this.#simulate({ ...others, idle: [] }, { profile: 'direct' })).busy;
+    await this.#drawFrontier();
+    if (this.#options.sweep || !this.#options.vary) await this.#sweep();
   }
 
   async #runInsiders(): Promise<void> {
     const { quick, signal, onProgress } = this.#options;
     const { parts, settings } = this.#plan;
     for (const part of parts) {
-      if (part === 'traffic') continue;
+      if (part === 'traffic' || part === 'workloads' || part === 'frontier') continue;
       signal?.throwIfAborted();
       await this.#save();
       const { probeAsRelay, watchAsGateway } = await import('./insiders/index.ts');
@@ -111,6 +125,7 @@ class Experiment {
   }
 
   async #save(): Promise<void> {
+    markBroken(this.#results);
     this.#output.results(this.#results);
     await this.#output.report(this.#results);
   }
@@ -165,13 +180,22 @@ class Experiment {
     return evaluate(sample, this.#direct, this.#judging);
   }
 
+  #keep(profile: ProfileName, { busy }: Sample, evaluation: Evaluation): void {
+    const causes = causesOf(profile, busy, evaluation.observers, this.#plan.settings);
+    this.#results.profiles[profile] = { ...evaluation, causes };
+    markBroken(this.#results);
+  }
+
   async #simulateProfiles(): Promise<void> {
     const forComparison = this.#plan.settings.mode === 'live';
     await this.#each('Simulating profiles', PROFILE_NAMES, async (profile) => {
       const work = this.#plan.profiles[profile];
-      const sample = await this.#simulate(forComparison ? { ...work, meddled: [] } : work, { profile });
+      // The comparison is mostly of prices, which need no more workflows than have a direct twin.
+      const twins = new Set(this.#plan.profiles.direct.busy);
+      const compared = { ...work, busy: work.busy.filter((workflow) => twins.has(workflow)), meddled: [] };
+      const sample = await this.#simulate(forComparison ? compared : work, { profile });
       if (profile === 'direct') this.#direct = sample.busy;
-      if (!forComparison) this.#results.profiles[profile] = await this.#publish(profile, sample);
+      if (!forComparison) this.#keep(profile, sample, await this.#publish(profile, sample));
       else this.#results.simulated[profile] = await evaluate(sample, this.#direct, { ...this.#judging, brief: true });
     });
   }
@@ -214,7 +238,7 @@ class Experiment {
 
   async #simulateWorkloads(): Promise<void> {
     const { settings, workloads } = this.#plan;
-    await this.#each('Simulating other workloads', workloads, async ({ name, workflows, profiles, target }) => {
+    await this.#each('Simulating other workloads', workloads, async ({ name, workflows, profiles }) => {
       const work = { busy: workflows, idle: [], meddled: [] };
       const direct = (await this.#simulate(work, { profile: 'direct' })).busy;
       const hasClasses = new Set(workflows.map(({ label }) => label)).size > 1;
@@ -226,9 +250,8 @@ class Experiment {
           workload: name,
           profile,
           simulated: priceOf(sample, direct),
-          outlasting: mean(sample.busy.map(({ workStart, workEnd }) => Number(workEnd - workStart > settings.epochMs))),
+          outlasting: outlasting(sample.busy, settings.epochMs),
           ...(link && { link }),
-          ...(profile === 'cover' && target && { target }),
         });
       }
     });
@@ -244,11 +267,12 @@ class Experiment {
   }
 
   async #runLive(): Promise<void> {
-    const { signal, onProgress } = this.#options;
+    const { signal, onProgress, recordForMs } = this.#options;
     await this.#save();
     const { recordLive } = await import('./live/record.ts');
     const { samples, priced, load, notes } = await recordLive(this.#plan, {
       signal,
+      recordForMs,
       onProgress: (done) => onProgress?.('Recording live traffic', done),
       onRecording: (profile, group, recording) => this.#output.trace(profile, group, recording),
     });
@@ -260,7 +284,7 @@ class Experiment {
       const sample = samples[profile];
       if (sample.busy.length > 0) {
         this.#output.labels(profile, contestsOf(sample, this.#plan.settings.seed));
-        this.#results.profiles[profile] = await evaluate(sample, samples.direct.busy, this.#judging);
+        this.#keep(profile, sample, await evaluate(sample, samples.direct.busy, this.#judging));
         this.#output.results(this.#results);
       }
       onProgress?.('Scoring live traffic', (index + 1) / PROFILE_NAMES.length);
@@ -273,6 +297,17 @@ class Experiment {
     const workflows = generateWorkflows(PUBLISHED_POPULATION, PAPER_PER_CLASS, seededRandom(seed, 'paper'));
     await this.#each('Repeating the paper', PAPER_ROWS, (row) => {
       this.#results.paper.push(scorePaperRow(workflows, row, { trees, random: seededRandom(seed, row.name) }));
+    });
+  }
+
+  async #drawFrontier(): Promise<void> {
+    const { settings, others, variants } = this.#plan;
+    const workflows: Workflow[] = [];
+    for (const workflow of others.busy) workflows.push(await this.#weigh(workflow));
+    await this.#each('Drawing the frontier', variants, async (variant) => {
+      this.#results.frontier.push(
+        await frontierPoint(workflows, this.#direct, variant, settings, this.#options.signal),
+      );
     });
   }
 

@@ -1,7 +1,7 @@
 /** One client for each profile. All of them make their calls through the official SDK's `Transport`. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { JsonRpcTransportFactory, type Transport } from '@a2a-js/sdk/client';
-import { openLocalLink } from '@tacet/client/link';
+import { openLink, openLocalLink } from '@tacet/client/link';
 import { openSessionWith } from '@tacet/client/sdk';
 import { formatAddress } from '@tacet/shared/directory';
 import { Agent, fetch as undiciFetch } from 'undici';
@@ -20,6 +20,8 @@ export interface Setting {
   readonly data: string;
   readonly meddled: boolean;
   readonly epochMs: number;
+  readonly callDelayMs?: number | undefined;
+  readonly ownThread?: boolean | undefined;
   /** Resolves to a URL that leads to `target` through a tap. */
   tapped(target: string, endpoint?: string): Promise<string>;
   /** Registers something to be done when the client is finished with, however that comes about. */
@@ -80,16 +82,15 @@ async function bare(setting: Setting): Promise<LiveCaller> {
 }
 
 async function paced(
-  { deployment, workflow, data, meddled, epochMs, tapped, defer }: Setting,
+  { deployment, workflow, data, meddled, epochMs, callDelayMs, ownThread, tapped, defer }: Setting,
   profile: 'interactive' | 'cover',
 ): Promise<LiveCaller> {
   const { gatewayKey, ca } = deployment;
   const relay = await tapped(meddled ? deployment.meddlerUrl : deployment.relayUrl);
   const session = await openSessionWith(
     [formatAddress({ relay, gatewayKey, agent: '' })],
-    { profile, data, ca, epochMs, ...(workflow.bulk && { bulk: 'runs' }), onWarning: () => {} },
-    // A thread for each of hundreds of pacers would swamp the machine. Sharing one can only add to a timing leak.
-    { openLink: openLocalLink, oneShot: true },
+    { profile, data, ca, epochMs, callDelayMs, ...(workflow.bulk && { bulk: 'runs' }), onWarning: () => {} },
+    { openLink: ownThread ? openLink : openLocalLink, oneShot: true },
   );
   defer(() => session.destroy());
   await sleep(LEAD_IN_MS);

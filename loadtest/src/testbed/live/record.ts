@@ -21,6 +21,8 @@ const SETTLE_MS = 12_000;
 
 export interface LiveOptions {
   readonly signal: AbortSignal | undefined;
+  /** No client of the crowd starts later than this after the first. */
+  readonly recordForMs: number | undefined;
   onProgress(done: number): void;
   onRecording(profile: ProfileName, group: keyof Sample, recording: Recording): void;
 }
@@ -56,15 +58,15 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   });
   let running = 0;
   const run = async (start: Start): Promise<void> => {
-    const { profile, group, workflow, priceOnly } = start;
+    const { profile, group, workflow, priceOnly, ownThread } = start;
     if (signal.aborted) return;
     running++;
     step();
     try {
       const data = folders.get(start) as string;
-      const part = { deployment, workflow, profile, data, priceOnly, meddled: group === 'meddled' };
-      const recording = await play({ ...part, epochMs: settings.epochMs }, signal);
-      recordings.set(start, recording);
+      const part = { deployment, workflow, profile, data, priceOnly, ownThread, meddled: group === 'meddled' };
+      const recording = await play({ ...part, epochMs: settings.epochMs, callDelayMs: settings.callDelayMs }, signal);
+      recordings.set(start, ownThread ? { ...recording, ownThread } : recording);
       if (!priceOnly) options.onRecording(profile, group, recording);
     } catch (error) {
       if (signal.aborted) return;
@@ -83,7 +85,9 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   const random = seededRandom(settings.seed, 'starts');
   const stayMs = meanStayMs(crowd, settings.epochMs);
   const runs: Promise<void>[] = [];
+  const until = Date.now() + (options.recordForMs ?? Number.POSITIVE_INFINITY);
   for (const start of crowd) {
+    if (Date.now() > until) break;
     // Evenly spread, so that the clients do not all work at once and then all idle.
     do await pause((0.5 + random()) * Math.max(1000 / MAX_STARTS_PER_SECOND, stayMs / capacity.atOnce));
     while (running > capacity.atOnce && !signal.aborted);
@@ -97,6 +101,9 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   await deployment.close();
 
   const notes: string[] = [];
+  if (runs.length < crowd.length) {
+    notes.push(`The time for recording ended after ${runs.length} of ${crowd.length} clients, taken in random order.`);
+  }
   if (failures.length > 0) {
     const note = `${failures.length} live workflows failed and are left out. The first, ${failures[0]}`;
     if (recordings.size === 0) throw new TacetError('TESTBED_FAILED', note);
@@ -113,7 +120,13 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     name,
     [...recordings].flatMap(([{ profile, priceOnly }, recording]) => (priceOnly && profile === name ? recording : [])),
   ]);
-  return { samples: sortOut(plan, recordings), priced: Object.fromEntries(priced), load: { ...load, lateMs }, notes };
+  const ownThreads = [...recordings.keys()].filter(({ ownThread }) => ownThread).length;
+  return {
+    samples: sortOut(plan, recordings),
+    priced: Object.fromEntries(priced),
+    load: { ...load, lateMs, ownThreads },
+    notes,
+  };
 }
 
 /** Each client's data folder. All tokens are drawn before the run, so that signing them disturbs no timing. */

@@ -11,6 +11,8 @@ export interface Start {
   readonly workflow: Workflow;
   /** No observer is set on it, so it leaves as soon as its work is done. */
   readonly priceOnly?: boolean;
+  /** Its lane gets a thread of its own, as in a deployment. */
+  readonly ownThread?: boolean;
 }
 
 export interface Timetable {
@@ -19,6 +21,9 @@ export interface Timetable {
   /** After the crowd, one list at a time: a heavy workflow under each of its profiles. */
   readonly heavy: Start[][];
 }
+
+/** A thread for each of hundreds of lanes would swamp the machine, so the others share one. */
+const OWN_THREAD_EVERY = 20;
 
 export function timetable({ settings, profiles, workloads }: Plan): Timetable {
   const observed = PROFILE_NAMES.flatMap((profile) =>
@@ -37,7 +42,15 @@ export function timetable({ settings, profiles, workloads }: Plan): Timetable {
           ),
       );
   const crowd = shuffled(seededRandom(settings.seed, 'timetable'), [...observed, ...priced(false).flat()]);
-  return { crowd, heavy: priced(true) };
+  // Picked by their place in that order, which says nothing of their class.
+  const lanes = crowd.filter(
+    ({ profile, priceOnly }) => !priceOnly && (profile === 'cover' || profile === 'interactive'),
+  );
+  const threaded = new Set(lanes.filter((_, place) => place % OWN_THREAD_EVERY === 0));
+  return {
+    crowd: crowd.map((start) => (threaded.has(start) ? { ...start, ownThread: true } : start)),
+    heavy: priced(true),
+  };
 }
 
 /** About how long a client of the crowd stays, on average. */

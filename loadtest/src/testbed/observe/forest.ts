@@ -16,6 +16,8 @@ export interface ForestOptions {
   readonly classes: number;
   readonly trees: number;
   readonly random: Random;
+  /** Each split adds to its feature's entry how much purer it made the classes. */
+  readonly importance?: Float64Array;
 }
 
 /** Gives the share of the votes for each class. */
@@ -170,6 +172,8 @@ class Grower {
         bestPurity = purity;
       }
     }
+    const { importance } = this.#options;
+    if (best && importance) importance[best.feature]! += bestPurity - squares / total;
     return best && { column: best, bin: bestBin };
   }
 

@@ -8,8 +8,8 @@ export function queriesOf({ calls = [] }: Recording): Queries {
 }
 
 /**
- * The registry reads every query, but learns about a client only from those that it can tell are that client's.
- * It is granted every query that bears a mark which recurs in one workflow and appears in no other.
+ * The queries that an identifier ties to one client: a mark that recurs in one workflow and appears in no other.
+ * Through tacet there should be none.
  */
 export function tiedQueries(logs: readonly Queries[]): Queries[] {
   const uses = new Map<string, number>();
@@ -24,18 +24,8 @@ export function tiedQueries(logs: readonly Queries[]): Queries[] {
   });
 }
 
-/** One query of each workflow: what the registry has when it can tie none to another. */
-export function loneQueries(logs: readonly Queries[], random: Random): Queries[] {
-  return logs.map((queries) => (queries.length > 0 ? [pick(random, queries)] : []));
-}
-
-/** The capabilities asked for, singly and in ordered pairs. */
-export function queryFeatures(queries: Queries): Features {
-  const features: Record<string, number> = {};
-  for (const [i, { capability }] of queries.entries()) {
-    for (const name of [JSON.stringify([capability]), JSON.stringify([queries[i - 1]?.capability, capability])]) {
-      features[name] = (features[name] ?? 0) + 1;
-    }
-  }
-  return features;
+/** What the registry reads in one query of a workflow, picked at random: the capability asked for, and the size. */
+export function queryFeatures(queries: Queries, random: Random): Features {
+  const query = pick(random, queries);
+  return query ? { [`asks for ${query.capability}`]: 1, size: query.size } : {};
 }

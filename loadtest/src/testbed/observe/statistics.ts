@@ -26,6 +26,18 @@ export function interval(share: number, trials: number, family = 1): Interval {
   return { low: Math.max(0, Math.min(share, centre - half)), high: Math.min(1, Math.max(share, centre + half)) };
 }
 
+/** A leak of the size that `detectable` gives is found this often. */
+export const POWER = 0.8;
+
+/** The least true accuracy at which one of `family` intervals, over so many trials, lies above chance with `POWER`. */
+export function detectable(chance: number, trials: number, family = 1): number {
+  const error = (share: number): number => Math.sqrt((share * (1 - share)) / trials);
+  const bar = chance + normalQuantile(0.025 / family) * error(chance);
+  let share = Math.min(1, bar);
+  for (let step = 0; step < 20; step++) share = Math.min(1, bar + normalQuantile(1 - POWER) * error(share));
+  return share;
+}
+
 /** The share of a hit that the best score earns: ties are split, so that the order of candidates gives nothing away. */
 export function credit(scores: ArrayLike<number>, truth: number): number {
   const all = Array.from(scores);

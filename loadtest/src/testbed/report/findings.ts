@@ -1,6 +1,7 @@
 /** The results in sentences, for the page and for Markdown alike. */
+import { percent } from '../explain.ts';
+import { groupBy } from '../numbers.ts';
 import { isScored } from '../observe/score.ts';
-import { TARGET } from '../price.ts';
 import {
   aboveChance,
   belowChance,
@@ -13,13 +14,14 @@ import {
 import { evaluations, times } from './tables.ts';
 
 export function describeRun({ settings, machine, load }: Results): string {
-  const { mode, workload, seed, rttMs, loss, cell, epochMs } = settings;
+  const { mode, workload, seed, seeds, rttMs, loss, cell, epochMs, callDelayMs } = settings;
   return (
-    `Mode: ${mode}. Workload: ${workload}, seed ${seed}. Round trip ${rttMs} ms, loss ${loss}. ` +
-    `Cells of ${cell.up} B up and ${cell.down} B down every ${cell.tickMs} ms; epoch ${epochMs / 1000} s. On ${machine}.` +
+    `Mode: ${mode}. Workload: ${workload}, ${seeds > 1 ? `seeds ${seed} to ${seed + seeds - 1}` : `seed ${seed}`}. Round trip ${rttMs} ms, loss ${loss}. ` +
+    `Cells of ${cell.up} B up and ${cell.down} B down every ${cell.tickMs} ms; epoch ${epochMs / 1000} s` +
+    `${callDelayMs ? `; calls wait ${callDelayMs / 1000} s on average` : ''}. On ${machine}.` +
     (load
       ? ` On average ${Math.round(load.clients)} clients ran at once, took ${Math.round(100 * load.cores)}% of the ` +
-        `cores and were ${load.lateMs} ms late.`
+        `cores and were ${load.lateMs} ms late. ${load.ownThreads} lanes had a thread of their own.`
       : '')
   );
 }
@@ -28,9 +30,11 @@ export function describeRun({ settings, machine, load }: Results): string {
 export function findings(results: Results): string[] {
   const { complete, settings, profiles, workloads, insiders, controls, notes } = results;
   const lines = complete ? [] : ['This run did not finish. These are the figures it had reached.'];
-  const { cover } = profiles;
-  if (cover)
-    lines.push(...onLeaks(cover.observers, 'observers'), ...onRegistry(cover, settings.mode), ...onPrice(cover));
+  const { cover, interactive } = profiles;
+  if (cover) lines.push(...onLeaks(cover.observers, 'observers'), ...onCauses('cover', cover), ...onPower(cover));
+  if (interactive) lines.push(...onCauses('interactive', interactive));
+  lines.push(...onBroken(results));
+  if (cover) lines.push(...onLinking(cover), ...onRegistry(cover, settings.mode), ...onPrice(cover));
   lines.push(...workloads.flatMap(onWorkload));
   const scoresOf = (conceded: boolean): Evaluation['observers'] =>
     Object.fromEntries(insiders.flatMap((each) => (!!each.conceded === conceded ? [[each.name, each.live]] : [])));
@@ -57,7 +61,7 @@ function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'inside
   const certain = farAboveChance(observers);
   const likely = aboveChance(observers).filter((name) => !certain.includes(name));
   const perverse = belowChance(observers);
-  const scored = Object.values(observers).filter(isScored).length;
+  const scored = Object.values(observers).filter((score) => isScored(score) && !score.broken).length;
   const lines: string[] = [];
   if (certain.length > 0) lines.push(`Cover leaks. Too far above chance to be luck: ${certain.join('; ')}.`);
   if (likely.length > 0) {
@@ -74,38 +78,59 @@ function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'inside
     lines.push(`Under cover, below chance: ${perverse.join('; ')}. ${meaning}`);
   }
   if (lines.length > 0 || scored === 0) return lines;
-  return [`Under cover, the intervals of all ${scored} scored ${kind} include chance.`];
+  return [`Under cover, none of the ${scored} working ${kind} does better than chance.`];
+}
+
+function onCauses(profile: string, { causes }: Evaluation): string[] {
+  return causes.map(({ cause, remedy }) => `Why ${profile} leaks: ${cause} ${remedy}`);
+}
+
+function onPower({ observers: { link }, detectable }: Evaluation): string[] {
+  if (!isScored(link) || link.broken || link.low > link.chance || detectable === null) return [];
+  return [
+    `With ${link.workflows} workflows, a link observer of accuracy ${detectable.toFixed(3)} would have been caught four ` +
+      `times in five, where guessing scores ${link.chance.toFixed(3)}. A smaller leak could go unseen.`,
+  ];
+}
+
+function onBroken(results: Results): string[] {
+  const broken = evaluations(results).flatMap(({ name: profile, observers }) =>
+    Object.entries(observers).flatMap(([name, score]) =>
+      isScored(score) && score.broken ? [{ name, profile, why: score.broken }] : [],
+    ),
+  );
+  return [...groupBy(broken, ({ why }) => why)].map(([why, own]) => {
+    const names = [...groupBy(own, ({ name }) => name)].map(
+      ([name, under]) => `“${name}” (${under.map(({ profile }) => profile).join(', ')})`,
+    );
+    return `Broken, and so no evidence of privacy: ${names.join('; ')}. ${why}`;
+  });
+}
+
+function onLinking({ linking }: Evaluation): string[] {
+  const [, ten, hundred] = isScored(linking) ? linking : [];
+  if (!ten || !hundred || ten.low <= ten.chance) return [];
+  return [
+    `The gateway can pick a client’s next call ${percent(ten.accuracy)} of the time among ${ten.clients} clients, and ` +
+      `${percent(hundred.accuracy)} among ${hundred.clients}. It learns no address. The frontier shows what --call-delay does to that.`,
+  ];
 }
 
 function onRegistry({ queries }: Evaluation, mode: Mode): string[] {
-  if (!queries) return [];
-  if (mode === 'simulated') {
-    return ['Simulated calls through tacet bear no identifiers, so only a live run tests the registry observer.'];
-  }
+  if (!queries || mode === 'simulated') return [];
   return [`Under cover, an identifier tied ${queries.tied} of the registry’s ${queries.read} queries to a client.`];
 }
 
-function onWorkload({ workload, profile, target, live, simulated, link, outlasting }: WorkloadPrice): string[] {
-  const lines = (['seconds', 'timeRatio', 'bytesRatio'] as const).flatMap((key) => {
-    const [aim, value] = [target?.[key], (live ?? simulated)[key]];
-    if (aim === undefined) return [];
-    const unit = { seconds: ' s', timeRatio: '× the time', bytesRatio: '× the bytes' }[key];
-    const verdict = `${value <= aim ? 'within' : 'outside'} the target of ${aim}`;
-    return [`Under cover, “${workload}” takes ${value.toFixed(2)}${unit}${live ? '' : ' in simulation'}, ${verdict}.`];
-  });
-  if (link && aboveChance({ link }).length > 0) {
-    const cause =
-      outlasting > 0 ? ` ${Math.round(100 * outlasting)}% of its workflows outlast an epoch, which shows.` : '';
-    lines.push(`Under ${profile}, the link observer is above chance on “${workload}”.${cause}`);
-  }
-  return lines;
+function onWorkload({ workload, profile, link, outlasting }: WorkloadPrice): string[] {
+  if (!link || aboveChance({ link }).length === 0) return [];
+  const cause = outlasting > 0 ? ` ${percent(outlasting)} of its workflows outlast the epoch, which shows.` : '';
+  return [`Under ${profile}, the link observer is above chance on “${workload}”.${cause}`];
 }
 
-function onPrice({ timeRatio, bytesRatio }: Evaluation): string[] {
+function onPrice({ timeRatio, bytesRatio, sessionBytesRatio }: Evaluation): string[] {
   if (timeRatio === 0) return [];
-  const within = timeRatio <= TARGET.timeRatio && bytesRatio <= TARGET.bytesRatio;
   return [
-    `Cover takes ${times(timeRatio)} the time and ${times(bytesRatio)} the bytes of direct calls, ` +
-      `${within ? 'within' : 'outside'} the target of ${TARGET.timeRatio}× and ${TARGET.bytesRatio}×.`,
+    `Cover takes ${times(timeRatio)} the time and ${times(bytesRatio)} the bytes of direct calls, or ` +
+      `${times(sessionBytesRatio)} the bytes if a client does one workflow and then runs on to the end of its epoch.`,
   ];
 }

@@ -2,7 +2,9 @@ import type { Results } from '../results.ts';
 import { describeRun, findings } from './findings.ts';
 import {
   agreementTable,
+  cohortTable,
   controlTable,
+  frontierTable,
   insiderTable,
   observerTable,
   paperTable,
@@ -29,9 +31,19 @@ function render({ head, rows }: Table): string {
 
 /** The findings and the main tables, as `tacet testbed run` prints them. */
 export function toMarkdown(results: Results): string {
-  const tables = [observerTable, insiderTable, priceTable, workloadTable, agreementTable, controlTable, paperTable]
+  const tables = [
+    observerTable,
+    cohortTable,
+    insiderTable,
+    priceTable,
+    frontierTable,
+    workloadTable,
+    agreementTable,
+    controlTable,
+    paperTable,
+  ]
     .map((table) => table(results))
     .filter(({ head, rows }) => rows.length > 0 && head.length > 2);
   const list = findings(results).map((line) => `- ${escaped(line)}`);
-  return `${[escaped(describeRun(results)), ...tables.map(render), list.join('\n')].join('\n\n')}\n`;
+  return `${[escaped(describeRun(results)), ...tables.map(render), list.join('\n')].filter(Boolean).join('\n\n')}\n`;
 }

@@ -1,9 +1,13 @@
 import type { Results } from '../results.ts';
 import { describeRun, findings } from './findings.ts';
-import { accuracyPlot, colour, fractionPlot, frontierPlot, trafficPlot } from './plots.ts';
+import { table, tags } from './html.ts';
+import { leakSections } from './leaks.ts';
+import { accuracyPlot, colour, fractionPlot, frontierPlot, sweepPlot, trafficPlot } from './plots.ts';
 import { escaped } from './svg.ts';
 import {
   agreementTable,
+  classTable,
+  cohortTable,
   controlTable,
   evaluations,
   frontierTable,
@@ -11,28 +15,25 @@ import {
   observerTable,
   paperTable,
   priceTable,
-  type Table,
+  sweepTable,
   workloadTable,
 } from './tables.ts';
 
 const STYLE = `
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
-body { max-width: 860px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+body { max-width: 900px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h2 { margin: 2.5rem 0 0 }
 .table { overflow-x: auto; margin: 1rem 0 }
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .5rem; text-align: right; border-bottom: 1px solid #8884; overflow-wrap: normal }
 td { white-space: nowrap }
-th:first-child, td:first-child { text-align: left }
+th:first-child, td:first-child { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 8.5rem }
+h3 { margin: 1.75rem 0 0 }
+li { margin: .3rem 0 }
+.confusion { width: auto }
+.confusion td + td, .confusion th + th { text-align: center; min-width: 2rem }
+.settings { opacity: .75; font-size: 14px }
 .key { margin-right: 1rem }`;
-
-const tags = (name: string, texts: readonly string[]): string =>
-  texts.map((text) => `<${name}>${escaped(text)}</${name}>`).join('');
-
-function table({ head, rows }: Table): string {
-  const body = rows.map((row) => `<tr>${tags('td', row)}</tr>`).join('\n');
-  return `<div class="table"><table><thead><tr>${tags('th', head)}</tr></thead><tbody>${body}</tbody></table></div>`;
-}
 
 function legend(results: Results): string {
   const keys = evaluations(results).map(
@@ -60,10 +61,19 @@ const SECTIONS: readonly PageSection[] = [
   {
     title: 'Accuracy against chance',
     text:
-      'The upright mark is chance. The intervals of one profile all hold at once with 95% confidence; the linking ' +
+      'Each observer guesses a workflow’s class, except that “idle or busy” guesses whether any call was made, and the ' +
+      'linking gateway which call is the same client’s next. The upright mark is chance. The intervals of one profile all hold at once with 95% confidence; the linking ' +
       'gateway’s hold singly. An interval that includes chance puts a bound on a leak, and does not rule out a smaller one.',
     shown: anyMeasured,
-    body: (results) => accuracyPlot(results) + table(observerTable(results)),
+    body: (results) => accuracyPlot(results) + table(observerTable(results)) + table(cohortTable(results)),
+  },
+  {
+    title: 'What leaked',
+    text:
+      'The share of each class’s workflows that the link observer named rightly. A class can score high just because ' +
+      'the observer names it often, so read it with the matrices below, which show the best observer of each profile that leaks.',
+    shown: (results) => classTable(results).rows.length > 0 || leakSections(results) !== '',
+    body: (results) => table(classTable(results)) + leakSections(results),
   },
   {
     title: 'Accuracy against the fraction seen',
@@ -96,10 +106,18 @@ const SECTIONS: readonly PageSection[] = [
     body: (results) => table(workloadTable(results)),
   },
   {
-    title: 'The frontier of time against bytes',
-    text: 'Cover with other ticks and cell sizes, simulated. The dashed lines are the target.',
-    shown: ({ sweep }) => sweep.length > 0,
+    title: 'Accuracy beside price',
+    text:
+      'Cover with other settings, simulated. The upright marks are chance. A call delay is the mean of a random wait ' +
+      'before each call. It hinders the gateway, and makes work outlast more epochs, which the link observer sees.',
+    shown: ({ frontier }) => frontier.length > 0,
     body: (results) => frontierPlot(results) + table(frontierTable(results)),
+  },
+  {
+    title: 'The price of other cell shapes',
+    text: 'Cover with other ticks and cell sizes, simulated. The line and the table have those that no other beats on both counts.',
+    shown: ({ sweep }) => sweep.length > 0,
+    body: (results) => sweepPlot(results) + table(sweepTable(results)),
   },
   {
     title: 'Live against simulated',
@@ -138,7 +156,7 @@ export function renderReport(results: Results): string {
 <body>
 <h1>What observers learn from tacet’s traffic</h1>
 <ul>${tags('li', findings(results))}</ul>
-${tags('p', [describeRun(results)])}
+<p class="settings">${escaped(describeRun(results))}</p>
 ${sections.join('\n')}
 </body>
 </html>

@@ -1,9 +1,8 @@
-import { isScored } from '../observe/score.ts';
-import { TARGET } from '../price.ts';
+import { isScored, type Score, type Unscored } from '../observe/score.ts';
 import type { Results } from '../results.ts';
-import { frontier } from '../simulate/sweep.ts';
-import { dot, label, line, mark, type Point, polyline, scale, svg, WIDTH, xAxis, yAxis } from './svg.ts';
-import { evaluations } from './tables.ts';
+import { unbeaten } from '../simulate/sweep.ts';
+import { dot, label, line, mark, type Point, polyline, type Scale, scale, svg, WIDTH, xAxis, yAxis } from './svg.ts';
+import { evaluations, variantName } from './tables.ts';
 
 /** Okabe and Ito's, which colour-blind readers can tell apart. */
 const COLOURS = ['#d55e00', '#e69f00', '#0072b2', '#009e73', '#cc79a7', '#56b4e9', '#888888'];
@@ -16,6 +15,12 @@ const [LEFT, RIGHT, TOP] = [60, WIDTH - 20, 30];
 const FOOT = 50;
 
 const yTitle = (text: string): string => label([0, 10], text, 'start');
+
+/** Text in a plot cannot wrap. The tables have the whole name. */
+function short(name: string, most: number): string {
+  const characters = [...name];
+  return characters.length > most ? `${characters.slice(0, most - 1).join('')}…` : name;
+}
 
 export function trafficPlot(results: Results): string {
   const all = evaluations(results);
@@ -35,7 +40,7 @@ export function trafficPlot(results: Results): string {
       ...yAxis(y, x.pixels, Math.abs),
       ...bars,
       line([LEFT, y.at(0)], [right, y.at(0)]),
-      label([right + 9, y.at(0)], name, 'start'),
+      label([right + 9, y.at(0)], short(name, 14), 'start'),
     ];
   });
   return svg('Traffic over time', bottom + FOOT, [
@@ -45,23 +50,29 @@ export function trafficPlot(results: Results): string {
   ]);
 }
 
+/** An upright mark at chance, the interval, and the score. */
+function scoreMarks({ chance, low, high, accuracy }: Score, x: Scale, y: number, fill: string): string[] {
+  return [
+    line([x.at(chance), y - 10], [x.at(chance), y + 10], { 'stroke-width': 1.5 }),
+    line([x.at(low), y], [x.at(high), y], { stroke: fill, 'stroke-width': 3 }),
+    dot([x.at(accuracy), y], 4.5, { fill }),
+  ];
+}
+
 export function accuracyPlot(results: Results): string {
   const scores = evaluations(results).flatMap(({ name, observers }, index) =>
     Object.entries(observers).flatMap(([observer, score]) =>
-      isScored(score) ? [{ title: `${name}: ${observer}`, fill: colour(index), ...score }] : [],
+      isScored(score) && !score.broken
+        ? [{ title: `${short(name, 14)}: ${short(observer, 18)}`, fill: colour(index), ...score }]
+        : [],
     ),
   );
   const [rowHeight, left] = [22, 230];
   const bottom = TOP + rowHeight * scores.length;
   const x = scale([0, 1], [left, RIGHT]);
-  const rows = scores.flatMap(({ title, fill, chance, low, high, accuracy }, row) => {
+  const rows = scores.flatMap((score, row) => {
     const y = TOP + rowHeight * (row + 0.5);
-    return [
-      label([left - 9, y], title, 'end'),
-      line([x.at(chance), y - 10], [x.at(chance), y + 10], { 'stroke-width': 1.5 }),
-      line([x.at(low), y], [x.at(high), y], { stroke: fill, 'stroke-width': 3 }),
-      dot([x.at(accuracy), y], 5, { fill }),
-    ];
+    return [label([left - 9, y], score.title, 'end'), ...scoreMarks(score, x, y, score.fill)];
   });
   return svg('Accuracy against chance', bottom + FOOT, [...xAxis(x, [bottom, TOP], 'accuracy'), ...rows]);
 }
@@ -91,27 +102,71 @@ export function fractionPlot(results: Results): string {
   ]);
 }
 
+/** A row for each point: its price in time beside what the link observer and the linking gateway get. */
 export function frontierPlot(results: Results): string {
-  const all = evaluations(results);
-  const own = all.filter(({ name }) => name === 'cover');
-  const prices = [TARGET, ...results.sweep, ...own];
-  const bottom = 330;
-  const [times, bytes] = [prices.map(({ timeRatio }) => timeRatio), prices.map(({ bytesRatio }) => bytesRatio)];
-  const x = scale(times, [LEFT, RIGHT]);
-  const y = scale(bytes, [bottom, TOP]);
-  const at = (price: (typeof prices)[number]): Point => [x.at(price.timeRatio), y.at(price.bytesRatio)];
-  const [targetX, targetY] = at(TARGET);
-  return svg('The frontier of time against bytes', bottom + FOOT, [
+  const points = results.frontier;
+  const [rowHeight, top, left, between] = [24, TOP + 6, 190, 34];
+  const bottom = top + rowHeight * points.length;
+  const width = (RIGHT - left - 3 * between) / 4;
+  const panel = (index: number, values: number[]): Scale =>
+    scale([0, ...values], [left + index * (width + between), left + index * (width + between) + width], 3);
+  const yOf = (row: number): number => top + rowHeight * (row + 0.5);
+  const framed = (x: Scale, title: string): string[] => [
+    label([x.pixels[0], 12], title, 'start'),
+    ...xAxis(x, [bottom, top], ''),
+  ];
+  const bars = (index: number, title: string, values: number[]): string[] => {
+    const x = panel(index, values);
+    const bar = (value: number, row: number): string =>
+      mark('rect', { x: x.at(0), y: yOf(row) - 6, width: x.at(value) - x.at(0), height: 12, fill: '#888888' });
+    return [...framed(x, title), ...values.map(bar)];
+  };
+  const scores = (index: number, title: string, all: (Score | Unscored | undefined)[]): string[] => {
+    const x = panel(index, [1]);
+    const marks = all.flatMap((score, row) => (isScored(score) ? scoreMarks(score, x, yOf(row), colour(3)) : []));
+    return [...framed(x, title), ...marks];
+  };
+  return svg('Accuracy beside price', bottom + 30, [
+    ...points.map((point, row) => label([left - 14, yOf(row)], short(variantName(point, results), 26), 'end')),
+    ...bars(
+      0,
+      'time, × direct',
+      points.map(({ timeRatio }) => timeRatio),
+    ),
+    ...bars(
+      1,
+      'session bytes, × direct',
+      points.map(({ sessionBytesRatio }) => sessionBytesRatio),
+    ),
+    ...scores(
+      2,
+      'link observer',
+      points.map(({ link }) => link),
+    ),
+    ...scores(
+      3,
+      'linking among 10',
+      points.map(({ linking }) => (isScored(linking) ? linking[1] : linking)),
+    ),
+  ]);
+}
+
+export function sweepPlot({ sweep }: Results): string {
+  const bottom = 300;
+  const x = scale(
+    sweep.map(({ timeRatio }) => timeRatio),
+    [LEFT, RIGHT],
+  );
+  const y = scale(
+    sweep.map(({ bytesRatio }) => bytesRatio),
+    [bottom, TOP],
+  );
+  const at = (price: (typeof sweep)[number]): Point => [x.at(price.timeRatio), y.at(price.bytesRatio)];
+  return svg('Time against bytes, by cell shape', bottom + FOOT, [
     yTitle('bytes, × direct'),
     ...xAxis(x, [bottom, bottom], 'time, × direct'),
     ...yAxis(y, x.pixels),
-    line([targetX, bottom], [targetX, TOP], DASHED),
-    line([LEFT, targetY], [RIGHT, targetY], DASHED),
-    ...results.sweep.map((price) => dot(at(price), 3, { 'fill-opacity': 0.3 })),
-    polyline(frontier(results.sweep).map(at), { stroke: 'currentColor', 'stroke-width': 1.5 }),
-    ...own.flatMap((run) => [
-      dot(at(run), 7, { fill: colour(all.indexOf(run)) }),
-      label([at(run)[0] - 10, at(run)[1] + 10], 'this run', 'end'),
-    ]),
+    ...sweep.map((price) => dot(at(price), 3, { 'fill-opacity': 0.3 })),
+    polyline(unbeaten(sweep).map(at), { stroke: 'currentColor', 'stroke-width': 1.5 }),
   ]);
 }

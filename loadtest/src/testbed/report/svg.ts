@@ -1,7 +1,10 @@
 /** Scales, axes and marks: as much of a charting library as the report's four plots need. */
 
 export const escaped = (text: string): string =>
-  text.replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
+  // A name's own direction marks would turn the sentence around it.
+  text
+    .replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, ' ')
+    .replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 
 export const WIDTH = 860;
 

@@ -1,9 +1,12 @@
 /** The results as plain text in rows, for the page and for Markdown alike. */
+import { formatDuration } from '@tacet/runtime/settings';
+import { percent } from '../explain.ts';
+import type { Variant } from '../frontier.ts';
 import { PROFILE_NAMES } from '../model.ts';
 import { CROWDS } from '../observe/linking.ts';
-import { isScored, type Score, type Unscored } from '../observe/score.ts';
+import { type Breakdown, isScored, type Score, type Unscored } from '../observe/score.ts';
 import type { Evaluation, Results } from '../results.ts';
-import { frontier } from '../simulate/sweep.ts';
+import { unbeaten } from '../simulate/sweep.ts';
 
 export interface Table {
   readonly head: readonly string[];
@@ -15,9 +18,13 @@ const share = (value: number | null | undefined): string => value?.toFixed(3) ??
 export const times = (value: number): string => (value > 0 ? `${value.toFixed(2)}×` : NONE);
 const kilobytes = (bytes: number): string => (bytes / 1000).toFixed(1);
 
-function scoreText(score: Score | Unscored | undefined): string {
+export function scoreText(score: Score | Unscored | undefined): string {
   if (!score) return NONE;
-  return isScored(score) ? `${share(score.accuracy)} (${score.low.toFixed(2)}–${score.high.toFixed(2)})` : 'not scored';
+  if (!isScored(score)) return 'not scored';
+  const digits = score.high - score.low < 0.1 ? 3 : 2;
+  return score.broken
+    ? 'broken'
+    : `${share(score.accuracy)} (${score.low.toFixed(digits)}–${score.high.toFixed(digits)})`;
 }
 
 /** Profiles, then shapers. */
@@ -55,7 +62,8 @@ export function observerTable(results: Results): Table {
       ),
       ['capture ratio κ', '0', ...all.map(({ kappa }) => kappa?.toFixed(2) ?? NONE)],
       ...linking,
-      ...(lone.some(Boolean) ? [row('content of one query', lone)] : []),
+      ...(lone.some(Boolean) ? [row('registry, from one query', lone)] : []),
+      ['least link accuracy detectable', '', ...all.map(({ detectable }) => share(detectable))],
       ['workflows', '', ...all.map(({ observers: { link } }) => (isScored(link) ? String(link.workflows) : NONE))],
     ],
   };
@@ -101,7 +109,7 @@ export function workloadTable({ workloads }: Results): Table {
         price ? [price.seconds.toFixed(1), times(price.timeRatio), times(price.bytesRatio)] : [NONE, NONE, NONE],
       ),
       times(simulated.sessionBytesRatio),
-      `${Math.round(100 * outlasting)}%`,
+      percent(outlasting),
       scoreText(link),
     ]),
   };
@@ -154,10 +162,68 @@ export function paperTable({ paper }: Results): Table {
   };
 }
 
-export function frontierTable({ sweep }: Results): Table {
+/** The link observer's guesses, counted over some of the workflows. */
+function partTable(results: Results, title: string, partsOf: (breakdown: Breakdown) => [string, Score][]): Table {
+  const columns = evaluations(results).flatMap(({ name, breakdowns: { link }, observers }) =>
+    link && isScored(observers.link) && !observers.link.broken ? [{ name, parts: new Map(partsOf(link)) }] : [],
+  );
+  const names = new Set(columns.flatMap(({ parts }) => [...parts.keys()]));
+  return {
+    head: [title, ...columns.map(({ name }) => name)],
+    rows: [...names].map((name) => [name, ...columns.map(({ parts }) => scoreText(parts.get(name)))]),
+  };
+}
+
+export const classTable = (results: Results): Table =>
+  partTable(results, 'link observer, by class', ({ classes }) => classes.map((one) => [one.label, one]));
+
+export const cohortTable = (results: Results): Table =>
+  partTable(results, 'link observer, on clients', ({ cohorts }) => cohorts.map((one) => [one.name, one]));
+
+/** What sets a point of the frontier apart from the run's own settings. */
+export function variantName({ rate, epochMs, hub, callDelayMs }: Variant, { settings }: Results): string {
+  const changes = [
+    rate !== 1 && `rate ${rate}`,
+    epochMs !== settings.epochMs && `epoch ${formatDuration(epochMs)}`,
+    hub && 'through a hub',
+    callDelayMs !== (settings.callDelayMs ?? 0) &&
+      (callDelayMs ? `call delay ${formatDuration(callDelayMs)}` : 'no call delay'),
+  ];
+  return changes.filter(Boolean).join(', ') || 'as in this run';
+}
+
+export function frontierTable(results: Results): Table {
+  const crowds = CROWDS.slice(1);
+  const blind = evaluations(results).some(
+    ({ name, observers: { link } }) => name === 'direct' && isScored(link) && link.broken,
+  );
+  return {
+    head: [
+      'cover',
+      'time',
+      'bytes',
+      'whole session',
+      'over an epoch',
+      'link observer',
+      ...crowds.map((n) => `linking among ${n}`),
+    ],
+    rows: results.frontier.map((point) => {
+      const { timeRatio, bytesRatio, sessionBytesRatio, outlasting, link, linking } = point;
+      return [
+        variantName(point, results),
+        ...[timeRatio, bytesRatio, sessionBytesRatio].map(times),
+        percent(outlasting),
+        blind && isScored(link) && link.low <= link.chance ? 'broken' : scoreText(link),
+        ...crowds.map((n) => scoreText(isScored(linking) ? linking.find(({ clients }) => clients === n) : linking)),
+      ];
+    }),
+  };
+}
+
+export function sweepTable({ sweep }: Results): Table {
   return {
     head: ['tick (ms)', 'up (B)', 'down (B)', 'time', 'bytes'],
-    rows: frontier(sweep).map(({ tickMs, up, down, timeRatio, bytesRatio }) => [
+    rows: unbeaten(sweep).map(({ tickMs, up, down, timeRatio, bytesRatio }) => [
       ...[tickMs, up, down].map(String),
       times(timeRatio),
       times(bytesRatio),

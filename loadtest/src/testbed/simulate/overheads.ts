@@ -31,7 +31,7 @@ export const OVERHEAD = {
   token: 354,
   /** A bare request's token in base64url, its `Date`, and their names. */
   bareFields: 530,
-  ohttp: { up: requestOverhead(KemId.x25519), down: responseOverhead(AeadId.aes128Gcm), chunk: 18 },
+  ohttp: { up: requestOverhead(KemId.x25519), down: responseOverhead(AeadId.chaCha20Poly1305), chunk: 18 },
 } as const;
 
 export function plainBytes({ size, envelope = OVERHEAD.envelope }: Message): number {

@@ -38,7 +38,7 @@ export function sweepPoint(
 }
 
 /** The points that no other beats on both time and bytes, fastest first. */
-export function frontier(points: readonly SweepPoint[]): SweepPoint[] {
+export function unbeaten(points: readonly SweepPoint[]): SweepPoint[] {
   const beaten = (point: SweepPoint): boolean =>
     points.some((other) => other.timeRatio < point.timeRatio && other.bytesRatio < point.bytesRatio);
   return points.filter((point) => !beaten(point)).sort((a, b) => a.timeRatio - b.timeRatio);

@@ -31,23 +31,25 @@ export class World {
 
   /** Makes each of the workflow's calls through `send`, when those that it waits for have ended. */
   work({ calls }: Workflow, send: (call: Call, onEnd: () => void) => void, onEnd?: () => void): void {
-    const unstarted = new Map(calls.entries());
-    const ended = new Set<number>();
-    const step = (): void => {
+    const waits = calls.map((call, index) => ({ call, index, awaited: new Set(awaitedBy(call, index)) }));
+    const followers = calls.map((): typeof waits => []);
+    for (const wait of waits) for (const earlier of wait.awaited) followers[earlier]?.push(wait);
+    let unfinished = calls.length;
+    const step = (next: typeof waits, ended = -1): void => {
       this.workEnd = this.clock.now();
-      if (ended.size === calls.length) onEnd?.();
-      for (const [index, call] of unstarted) {
-        if (!awaitedBy(call, index).every((earlier) => ended.has(earlier))) continue;
-        unstarted.delete(index);
+      if (unfinished === 0) onEnd?.();
+      for (const { call, index, awaited } of next) {
+        awaited.delete(ended);
+        if (awaited.size > 0) continue;
         const end = (): void => {
-          ended.add(index);
-          step();
+          unfinished--;
+          step(followers[index] ?? [], index);
         };
         this.clock.after(call.afterMs, () => send(call, end));
       }
     };
     this.workStart = this.clock.now();
-    step();
+    step(waits);
   }
 
   /** The agent's part: `write` gets each reply when it is due. */

@@ -1,8 +1,10 @@
 /** The A2A messages of a workflow's calls. A live run sends them, and the simulator takes its sizes from them. */
+import { deflateRawSync, gzipSync } from 'node:zlib';
 import { compressRequest } from '@tacet/client/link';
 import { gzipBody, gzipStream } from '@tacet/runtime/gzip';
 import { utf8 } from '@tacet/shared/bytes';
 import { answersTo, type Call, type Message, type Workflow } from '../model.ts';
+import { range } from '../numbers.ts';
 import { type Random, seededRandom } from '../random.ts';
 import { randomBytes, textOf } from './text.ts';
 
@@ -14,7 +16,8 @@ export interface Texts {
 /** The content of each call, which the workflow's id fixes. */
 export function textsOf({ id, content = 'random', calls }: Workflow): Texts[] {
   const next = textOf(content, seededRandom('text', id));
-  return calls.map((call) => ({ request: next(call.size), replies: answersTo(call).map(({ size }) => next(size)) }));
+  const fill = ({ size, noise = size }: Message): string => next(noise).padEnd(size, 'a');
+  return calls.map((call) => ({ request: fill(call), replies: answersTo(call).map(fill) }));
 }
 
 /** The parameters of `SendMessage` or `SendStreamingMessage`. */
@@ -50,20 +53,42 @@ const uuid = (random: Random): string =>
     .toString('hex')
     .replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
 
+function bodiesOf(call: Call, texts: Texts, random: Random): { request: Uint8Array; replies: Uint8Array[] } {
+  const streams = texts.replies.length > 1;
+  const method = streams ? 'SendStreamingMessage' : 'SendMessage';
+  const json = (rest: object): string => JSON.stringify({ jsonrpc: '2.0', id: 1, ...rest });
+  const request = utf8(json({ method, params: requestOf(call, texts.request, uuid(random)) }));
+  const ids = { taskId: uuid(random), contextId: uuid(random), messageId: uuid(random) };
+  const replies = repliesOf(call, texts.replies, ids).map((result) =>
+    utf8(streams ? `data: ${json({ result })}\n\n` : json({ result })),
+  );
+  return { request, replies };
+}
+
+/** The bytes around a message's content, and about what they compress to. */
+export interface Envelope {
+  readonly bytes: number;
+  readonly compressed: number;
+}
+
+/** The envelopes of a call with so many replies: the request's, and then each reply's. */
+export function envelopesOf(replies: number): Envelope[] {
+  const call = { afterMs: 0, size: 0, peer: '', replies: range(replies).map(() => ({ afterMs: 0, size: 0 })) };
+  const bodies = bodiesOf(call, { request: '', replies: call.replies.map(() => '') }, seededRandom('envelopes'));
+  const weigh = (body: Uint8Array, dictionary?: Uint8Array): Envelope => ({
+    bytes: body.length,
+    compressed: (dictionary ? deflateRawSync(body, { dictionary }) : gzipSync(body)).length,
+  });
+  return [weigh(bodies.request), ...bodies.replies.map((body, i) => weigh(body, bodies.replies[i - 1]))];
+}
+
 /** The workflow, with each message's envelope and with what the product's own compression leaves of it. */
 export async function weighed(workflow: Workflow): Promise<Workflow> {
   const random = seededRandom('ids', workflow.id);
   const calls: Call[] = [];
   for (const [index, texts] of textsOf(workflow).entries()) {
     const call = workflow.calls[index] as Call;
-    const streams = texts.replies.length > 1;
-    const method = streams ? 'SendStreamingMessage' : 'SendMessage';
-    const json = (rest: object): string => JSON.stringify({ jsonrpc: '2.0', id: 1, ...rest });
-    const request = utf8(json({ method, params: requestOf(call, texts.request, uuid(random)) }));
-    const ids = { taskId: uuid(random), contextId: uuid(random), messageId: uuid(random) };
-    const replies = repliesOf(call, texts.replies, ids).map((result) =>
-      utf8(streams ? `data: ${json({ result })}\n\n` : json({ result })),
-    );
+    const { request, replies } = bodiesOf(call, texts, random);
     const sizes = await compressedSizes(replies);
     calls.push({
       ...withWeight(call, request, (await compressRequest(request))?.length),

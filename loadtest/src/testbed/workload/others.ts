@@ -13,8 +13,6 @@ export interface Workload {
   readonly heavy?: boolean;
   /** Beside `direct`. */
   readonly profiles: readonly ProfileName[];
-  /** The price that the default settings aim at under `cover`. */
-  readonly target?: Partial<Record<'timeRatio' | 'bytesRatio' | 'seconds', number>>;
 }
 
 const PACED = ['interactive', 'cover'] as const;
@@ -55,7 +53,6 @@ export function otherWorkloads(paper: readonly Workflow[], random: Random): Work
       live: 2,
       heavy: true,
       profiles: PACED,
-      target: { timeRatio: 1.15, bytesRatio: 1 },
     },
     {
       name: '2 MB with bulk: runs',
@@ -63,7 +60,6 @@ export function otherWorkloads(paper: readonly Workflow[], random: Random): Work
       live: 3,
       heavy: true,
       profiles: ['cover'],
-      target: { seconds: 3 },
     },
   ];
 }

@@ -2,7 +2,7 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { parse } from 'csv-parse/sync';
 
 const REQUIRED = ['workflow', 'label', 'time', 'direction', 'size'] as const;
-const OPTIONAL = ['client', 'run', 'peer', 'capability'] as const;
+const OPTIONAL = ['client', 'run', 'peer', 'capability', 'call', 'compressed'] as const;
 export type Column = (typeof REQUIRED)[number] | (typeof OPTIONAL)[number];
 
 /** One message of a trace file, still as text. A value that is missing is empty. */
@@ -15,6 +15,13 @@ const COLUMNS: readonly Column[] = [...REQUIRED, ...OPTIONAL];
 const DELIMITERS = [',', ';', '\t', '|'];
 /** How far down the header may be, below titles and notes. */
 const HEADER_WITHIN = 50;
+const MAX_MESSAGES = 1_000_000;
+
+/** Throws once a trace file has given more messages than a run can hold. */
+export function checkCount(messages: number): void {
+  if (messages <= MAX_MESSAGES) return;
+  throw new TacetError('TRACE_INVALID', `There are over ${MAX_MESSAGES} messages. Give a part of them.`);
+}
 
 export function badLine(line: number, cause: string): TacetError {
   return new TacetError('TRACE_INVALID', `Line ${line} of the trace file: ${cause}`);
@@ -44,8 +51,10 @@ function checkDistinct(line: number, names: readonly string[]): void {
 }
 
 function jsonRows(lines: readonly string[]): TraceRow[] {
+  let count = 0;
   return lines.flatMap((text, index) => {
     if (text.trim() === '') return [];
+    checkCount(++count);
     let entries: [string, unknown][];
     try {
       entries = Object.entries(JSON.parse(text));
@@ -107,6 +116,7 @@ function csvRows(lines: readonly string[]): TraceRow[] {
         }
         // Files that were joined end to end repeat their header.
         if (!names.every((name, i) => name === columnName(cells[i] ?? ''))) rows.push(toRow(line, names, cells));
+        checkCount(rows.length);
         return null;
       },
     });

@@ -1,12 +1,10 @@
-import { readText } from '@tacet/runtime/files';
+/** Trace files with one message a row, in CSV or JSON Lines. */
 import { TacetError } from '@tacet/shared/errors';
-import type { Call, Workflow } from '../model.ts';
+import type { Workflow } from '../model.ts';
 import { groupBy } from '../numbers.ts';
+import { assemble, type Note, quote, type TracedMessage } from './assemble.ts';
+import { isoSeconds } from './iso-time.ts';
 import { badLine, type Column, parseRows, type TraceRow } from './rows.ts';
-
-const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
-const MAX_WORKFLOW_SECONDS = 3600;
-const MAX_CLASSES = 256;
 
 const NUMBER = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
 /** Either a fraction or a thousands separator, depending on the country. */
@@ -18,41 +16,29 @@ const DIRECTIONS = new Map([
   ['s2c', false],
 ]);
 
-interface Message extends TraceRow {
-  readonly seconds: number;
-  readonly up: boolean;
-  readonly size: number;
-}
-
-/**
- * Reads workflows from CSV or JSON Lines with one message a row. Throws `TRACE_INVALID`, naming the line.
- *
- * @example
- * await runTestbed({ out: 'out', workflows: readWorkflows('traces.csv') });
- */
-export function readWorkflows(path: string): Workflow[] {
-  return parseWorkflows(readText(path, 'trace file'));
-}
-
-export function parseWorkflows(text: string): Workflow[] {
+export function parseWorkflows(text: string, note: Note = () => {}): Workflow[] {
   const rows = parseRows(text);
   if (rows.length === 0) throw new TacetError('TRACE_INVALID', 'The trace file has a header but no messages.');
   const messages = rows.map(toMessage);
   checkDecimalMark(rows);
+  checkZones(rows);
   for (const column of ['label', 'client', 'run'] as const) checkSpelling(rows, column);
-  const workflows = [...groupBy(messages, ({ values }) => values.workflow)].map(toWorkflow);
-  const classes = new Set(workflows.map(({ label }) => label)).size;
-  if (classes > MAX_CLASSES) {
-    throw new TacetError('TRACE_INVALID', `The trace file has ${classes} labels. At most ${MAX_CLASSES} are allowed.`);
-  }
-  return workflows;
+  return assemble(messages, 'Line', note);
 }
 
-const quote = (text: string): string => JSON.stringify(text.slice(0, 60));
+/** Only differences between times count, so a zone may be left out, but not from some of a workflow's times. */
+function checkZones(rows: readonly TraceRow[]): void {
+  const zoned = ({ values }: TraceRow): boolean => isoSeconds(values.time)?.zoned === true;
+  for (const [first, ...rest] of groupBy(rows, ({ values }) => values.workflow).values()) {
+    const usual = zoned(first as TraceRow);
+    const other = rest.find((row) => zoned(row) !== usual);
+    if (other) throw badLine(other.line, `of its time and that on line ${first?.line}, only one has a time zone.`);
+  }
+}
 
 /** A comma in a time is a decimal mark only if the file shows that it cannot be a thousands separator. */
 function checkDecimalMark(rows: readonly TraceRow[]): void {
-  const commas = rows.filter(({ values }) => values.time.includes(','));
+  const commas = rows.filter(({ values }) => values.time.includes(',') && NUMBER.test(values.time));
   const [first] = commas;
   if (!first) return;
   if (
@@ -75,51 +61,22 @@ function checkSpelling(rows: readonly TraceRow[], column: Column): void {
 
 const toNumber = (text: string): number => (NUMBER.test(text) ? Number(text.replace(',', '.')) : Number.NaN);
 
-function toMessage(row: TraceRow): Message {
-  const { time, direction, size: sizeText } = row.values;
-  const seconds = toNumber(time);
-  if (!Number.isFinite(seconds)) throw badLine(row.line, `the time ${quote(time)} is not a number of seconds.`);
+function toMessage({ line, values }: TraceRow): TracedMessage {
+  const { time, direction, size, compressed, ...names } = values;
+  const seconds = isoSeconds(time)?.seconds ?? toNumber(time);
+  if (!Number.isFinite(seconds)) {
+    throw badLine(
+      line,
+      `the time ${quote(time)} is not a number of seconds, or a time such as 2026-05-01T09:30:00.250Z.`,
+    );
+  }
   const up = DIRECTIONS.get(direction.toLowerCase());
-  if (up === undefined) throw badLine(row.line, `the direction ${quote(direction)} is neither up nor down.`);
-  const size = toNumber(sizeText);
-  if (THOUSANDS.test(sizeText) || !Number.isInteger(size) || size < 0) {
-    throw badLine(row.line, `the size ${quote(sizeText)} is not a whole number of bytes. Write digits only.`);
-  }
-  if (size > MAX_MESSAGE_BYTES) throw badLine(row.line, `the size ${size} is over the limit of 4 MiB.`);
-  return { ...row, seconds, up, size };
-}
-
-/** The one value that a workflow's rows give for a column, if they give any. */
-function constant(messages: readonly Message[], column: Column): string | undefined {
-  const [first, ...rest] = messages.filter(({ values }) => values[column] !== '');
-  const other = rest.find(({ values }) => values[column] !== first?.values[column]);
-  if (first && other) {
-    const [here, there] = [other, first].map(({ values }) => quote(values[column]));
-    throw badLine(other.line, `its ${column} is ${here}, but line ${first.line} gives this workflow ${there}.`);
-  }
-  return first?.values[column];
-}
-
-function toWorkflow([id, messages]: [string, Message[]]): Workflow {
-  const label = constant(messages, 'label') as string;
-  const client = constant(messages, 'client') ?? id;
-  const run = constant(messages, 'run');
-  // A request goes before a reply of the same instant only if the file has them in that order.
-  messages.sort((a, b) => a.seconds - b.seconds);
-  const start = messages[0]?.seconds ?? 0;
-  const calls: (Call & { replies: Call['replies'][number][] })[] = [];
-  let previous = start;
-  for (const { line, values, seconds, up, size } of messages) {
-    if (seconds - start > MAX_WORKFLOW_SECONDS) {
-      throw badLine(line, `workflow ${quote(id)} has by now lasted over an hour. Times are in seconds.`);
-    }
-    const afterMs = Math.round((seconds - previous) * 1e6) / 1e3;
-    previous = seconds;
-    const { peer, capability } = values;
-    const open = calls.at(-1);
-    if (up) calls.push({ afterMs, peer: peer || 'agent', size, replies: [], ...(capability && { capability }) });
-    else if (open) open.replies.push({ afterMs, size });
-    else throw badLine(line, `workflow ${quote(id)} starts with a reply. Its first message must go up.`);
-  }
-  return { id, label, client, ...(run && { run }), calls };
+  if (up === undefined) throw badLine(line, `the direction ${quote(direction)} is neither up nor down.`);
+  const bytes = (column: Column): number => {
+    const [text, value] = [values[column], toNumber(values[column])];
+    if (!THOUSANDS.test(text) && Number.isInteger(value) && value >= 0) return value;
+    throw badLine(line, `"${column}" is ${quote(text)}, which is not a whole number of bytes. Write digits only.`);
+  };
+  const recorded = compressed !== '' && { recorded: true, compressed: bytes('compressed') };
+  return { ...names, position: line, seconds, up, size: bytes('size'), ...recorded };
 }
