@@ -204,6 +204,7 @@ export class JsonSession implements Lifecycle {
       },
       warn,
       restored: () => this.#resume(mailboxes),
+      callDelayMs: plan.own.callDelayMs ?? settings.callDelayMs,
     });
     const endpoints = new Map<string, EndpointClient>();
     const endpointAt = (agent: string, endpoint: string): EndpointClient => {
