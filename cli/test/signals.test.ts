@@ -15,9 +15,7 @@ it.concurrent.each([
     await server.waitFor(/Listening on/);
     for (const signal of ['SIGHUP', 'SIGUSR1', 'SIGUSR2'] as const) {
       server.child.kill(signal);
-      await server.waitFor(
-        new RegExp(signal === 'SIGHUP' && command === 'gateway' ? 'is reloaded' : `${signal} is ignored`),
-      );
+      await server.waitFor(new RegExp(signal === 'SIGHUP' ? 'is reloaded' : `${signal} is ignored`));
     }
     expect(await server.stop('SIGQUIT')).toMatchObject({ code: 0, stderr: expect.not.stringContaining('Debugger') });
   },

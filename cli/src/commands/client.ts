@@ -95,6 +95,8 @@ export const clientCommands: readonly Command[] = [
         key: 'forwardHeaders',
         repeat: true,
       },
+      { spec: '--metrics-port <n>', help: 'serve /healthz, /readyz and /metrics here; they show your activity' },
+      { spec: '--metrics-host <address>', help: 'the address of that port (default: 127.0.0.1)' },
       { spec: '--public-url <url>', help: 'the base URL to give in cards' },
       { spec: '--allow-host <name>', help: 'answer under this Host too; repeatable', key: 'allowHosts', repeat: true },
       {

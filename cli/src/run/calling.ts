@@ -15,7 +15,7 @@ import {
 } from '@tacet/client/session';
 import { readJson } from '@tacet/runtime/config-file';
 import { readAuthorities, readSecret } from '@tacet/runtime/files';
-import { duration, flag, parseSettings, slipInSecret } from '@tacet/runtime/settings';
+import { duration, flag, parseSettings, port, slipInSecret } from '@tacet/runtime/settings';
 import { isObject, type Json, type JsonObject, RpcError, reasonOf } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import type { A2AMethod } from '@tacet/shared/call';
@@ -46,6 +46,10 @@ export const clientSchema = z.strictObject({
   ...fileShape,
   ...servingShape,
   ...places,
+  metricsPort: port
+    .optional()
+    .describe("Serve a sidecar's /healthz, /readyz and /metrics on this port. They show its activity."),
+  metricsHost: z.string().optional().describe('The address of that port; 127.0.0.1 unless set.'),
   secretFile: z.string().optional().describe("A file that holds the sidecar's secret."),
   profile: z.enum(['cover', 'interactive']).optional().describe('How traffic is shaped.'),
   stayFor: duration('s', 1).optional().describe('Under cover: a fixed lifetime, rounded up to whole epochs.'),

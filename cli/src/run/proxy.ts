@@ -1,8 +1,11 @@
-import { servingShape } from '@tacet/client/serving';
-import { type SidecarOptions, startSidecar } from '@tacet/client/sidecar';
+import { type SidecarSettings, servedAgents, servingShape } from '@tacet/client/serving';
+import type { GatewayStatus } from '@tacet/client/session';
+import { type Sidecar, type SidecarOptions, startSidecar } from '@tacet/client/sidecar';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { Invocation, Run } from '../command.ts';
+import { printable } from '../output.ts';
+import { reloadServer, reloadsOf } from '../reload.ts';
 import { serverSignals, stopSignal } from '../signals.ts';
 import { clientSchema, sessionOf, sidecarSecret, targetOf } from './calling.ts';
 
@@ -37,16 +40,52 @@ export async function sidecarOptions({ args, settings: read, applying }: Invocat
 }
 
 export const proxy: Run = async (invocation) => {
-  const reload = (): void => console.error('SIGHUP is ignored. Restart to apply new settings.');
-  const stopping = serverSignals({ say: (message) => console.error(message), reload });
-  const settings = await sidecarOptions(invocation);
-  const sidecar = await invocation.applying(() => startSidecar(settings));
+  const say = (message: string): void => console.error(printable(message));
+  const reloads = reloadsOf({ info: say, error: say });
+  const stopping = serverSignals({ say, reload: reloads.request });
+  const config = await invocation.settings(clientSchema);
+  let settings = await sidecarOptions(invocation);
+  let sidecar: Sidecar | undefined;
+  let serving = false;
+  const gateways = async (): Promise<GatewayStatus[]> => {
+    const listed = [...servedAgents(settings as SidecarSettings).values()].flatMap(({ address }) => address);
+    const keys = new Set(listed.map((address) => parseAddress(address).gatewayKey));
+    return ((await sidecar?.status()) ?? []).filter(({ gatewayKey }) => keys.has(gatewayKey));
+  };
+  // As with the sidecar's own port, a busy one is found before any link shows itself.
+  const telemetry =
+    (config.metricsPort ?? config.metricsHost) === undefined
+      ? undefined
+      : await (await import('./proxy-telemetry.ts')).observeSidecar(config, { serving: () => serving, gateways });
+  try {
+    sidecar = await invocation.applying(() => startSidecar(settings));
+    const { reload } = sidecar;
+    serving = true;
+    reloads.serve(async () => {
+      const [next, options] = [await invocation.settings(clientSchema), await sidecarOptions(invocation)];
+      await invocation.applying(() => reloadServer(config, next, undefined, () => reload(options)));
+      settings = options;
+    });
+    introduce(sidecar, settings);
+    if (telemetry) console.log(`Health and metrics on ${telemetry.url}`);
+    const signalled = await Promise.race([stopping.then(() => true), sidecar.closed]);
+    serving = false;
+    reloads.stop();
+    await stop(sidecar, settings, signalled === true);
+  } finally {
+    await telemetry?.close();
+  }
+};
+
+function introduce(sidecar: Sidecar, settings: SidecarOptions): void {
   console.log(`Listening on ${settings.socket ?? sidecar.url}`);
   for (const name of Object.keys(settings.agents ?? {})) console.log(`  ${name}: ${sidecar.url}/agents/${name}/`);
   for (const [name, port] of Object.entries(sidecar.grpcPorts))
     console.log(`  gRPC${name && ` for ${name}`} on port ${port}`);
+}
 
-  if (await Promise.race([stopping.then(() => true), sidecar.closed])) {
+async function stop(sidecar: Sidecar, settings: SidecarOptions, signalled: boolean): Promise<void> {
+  if (signalled) {
     const closing = sidecar.close();
     const sleeps = settings.profile === 'interactive';
     const until = sleeps ? 'the lane sleeps' : settings.stayForMs ? '--stay-for is over' : 'this epoch ends';
@@ -55,4 +94,4 @@ export const proxy: Run = async (invocation) => {
   } else if (!settings.stayForMs) {
     throw new TacetError('LINK_CLOSED', 'A link to a gateway has stopped, and the sidecar with it. Start it again.');
   }
-};
+}

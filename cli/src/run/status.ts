@@ -128,10 +128,18 @@ async function ofSidecar(where: string, secret: string | undefined): Promise<Rep
   return answer.gateways.map((facts) => ({
     facts,
     lines: [
-      `relay    ${facts.relay}`,
-      `link     ${facts.profile}, up for ${formatDuration(Date.now() - facts.startedAt)}, ${facts.openCalls} calls open`,
-      `cells    ${facts.cellsSent} sent, ${facts.cellsLost} lost`,
-      ...(facts.transfers ?? []).map(transferLine),
+      ...(facts.fault ? [`fault    NOT ANSWERING. ${facts.fault}`] : []),
+      // Without a relay, no link has opened.
+      ...(facts.relay ? linkLines(facts) : []),
     ],
   }));
+}
+
+function linkLines(facts: GatewayStatus): string[] {
+  return [
+    `relay    ${facts.relay}`,
+    `link     ${facts.profile}, up for ${formatDuration(Date.now() - facts.startedAt)}, ${facts.openCalls} calls open`,
+    `cells    ${facts.cellsSent} sent, ${facts.cellsLost} lost`,
+    ...(facts.transfers ?? []).map(transferLine),
+  ];
 }

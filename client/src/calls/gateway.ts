@@ -35,6 +35,7 @@ export class GatewayClient {
   open: Link | undefined;
   readonly #options: GatewayClientOptions;
   readonly #stop = new AbortController();
+  readonly #takes = new Set<Promise<unknown>>();
   #wallet: Wallet | undefined;
   #fault: unknown = linkClosed();
 
@@ -70,7 +71,9 @@ export class GatewayClient {
   ): Promise<CallReply> {
     const attempt = async (): Promise<CallReply> => {
       signal?.throwIfAborted();
-      const credential = await this.wallet.take(agent, operation, signal);
+      const take = this.wallet.take(agent, operation, signal);
+      this.#takes.add(take);
+      const credential = await take.finally(() => this.#takes.delete(take));
       return this.link.call({ ...(await compose()), agent, operation, credential, signal }).catch(async (error) => {
         if (credential && error?.code === 'TOKEN_SPENT') await this.wallet.reportSpent(credential);
         throw error;
@@ -131,6 +134,18 @@ export class GatewayClient {
       this.#fault = error;
       throw error;
     }
+  }
+
+  /** Opens the wallet again, as for another account. It holds the same tokens, and calls that wait for one still get it. */
+  async renewWallet(): Promise<void> {
+    const [old, link] = [this.#wallet, this.open];
+    if (!old || !link) return;
+    const fresh = await this.#options.openWallet(link);
+    if (this.#wallet !== old || this.#stop.signal.aborted) return fresh.close();
+    this.#wallet = fresh;
+    Promise.allSettled(this.#takes)
+      .then(() => old.close())
+      .catch(() => {});
   }
 
   /** Replaces whatever is missing or closes, until `stop`. Once `until` has passed it resolves instead. */

@@ -17,6 +17,7 @@ import type { Emission } from '@tacet/shared/pacing';
 import type { GatewayKeys, HubCells } from './hub.ts';
 import { explainError } from './outer-errors.ts';
 import type { Relay, Relays } from './relay.ts';
+import { Silence } from './silence.ts';
 
 /** The keys of whoever opens a lane's cells. This is all that a lane knows of its far end. */
 export interface LaneKeys {
@@ -46,6 +47,7 @@ export interface CellContent {
 export class Carrier {
   cellsSent = 0;
   cellsLost = 0;
+  readonly silence = new Silence();
   /** Set when the relay says that it will not pass chunked messages on. */
   runsRefused = false;
   readonly #relays: Relays;
@@ -90,6 +92,7 @@ export class Carrier {
           fault = explainError(relay.url.href, error);
           this.cellsLost++;
         }
+        this.silence.report(fault, this.#now());
         this.#finish(relay, key, content.end, fault);
       });
     };

@@ -2,6 +2,7 @@ import { decodeCell, decodeReplyFrame, encodeCell, encodeFrame, type Flight, NO_
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { decodeHubReply, encodeHubRequest, type HubReply, roomIn } from '@tacet/shared/hub';
 import type { CellContent, LaneKeys } from './carrier.ts';
+import { Silence } from './silence.ts';
 
 /** While calls want every cell, requests for directories get one in this many. */
 const SHARE = { routine: 8, urgent: 2 };
@@ -33,6 +34,8 @@ const COVER: CellContent = { bytes: NO_BYTES, deliver: (reply) => void decodeHub
 export class HubCells {
   /** By gateway, in the order of their turns, so that one long directory holds up no other. */
   readonly #waiting = new Map<string, SliceRequest[]>();
+  /** Of each gateway that has been sent a cell. */
+  readonly #silences = new Map<string, Silence>();
   readonly #now: () => number;
   #cellsSinceClaim = 0;
 
@@ -45,6 +48,12 @@ export class HubCells {
     return new Promise((resolve, reject) =>
       this.#queue({ gatewayKey, offset, urgent, since: this.#now(), tries: 0, resolve, reject }),
     );
+  }
+
+  /** Why each gateway that is not answering is not, by its key. */
+  get faults(): Record<string, string> {
+    const all = [...this.#silences].map(([key, silence]) => [key, silence.describe(this.#now())]);
+    return Object.fromEntries(all.filter(([, fault]) => fault));
   }
 
   failWaiting(error: TacetError): void {
@@ -113,6 +122,9 @@ export class HubCells {
         // The link's rate follows the load, so this is worth a long wait.
         if (cause?.code === 'OVERLOADED') flight.deliver({ kind: 'retry', cause }, this.#now());
         keys.report(key, cause);
+        const silence = this.#silences.get(keys.gatewayKey) ?? new Silence();
+        this.#silences.set(keys.gatewayKey, silence);
+        silence.report(cause, this.#now());
       },
       end: (fault) => flight.end(this.#now(), fault ?? cause),
     };

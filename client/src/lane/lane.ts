@@ -45,6 +45,10 @@ export interface LaneStatus {
   readonly cellsSent: number;
   readonly cellsLost: number;
   readonly openCalls: number;
+  /** Why the lane's far end is not answering. */
+  readonly fault?: string | undefined;
+  /** The same for gateways behind a hub, by their keys. */
+  readonly faultsBehind?: Readonly<Record<string, string>> | undefined;
 }
 
 /** Decides when cells leave: it drives a pacer with a real clock, and owns the connections to the relays. */
@@ -168,6 +172,8 @@ export class Lane implements Lifecycle {
       cellsSent,
       cellsLost,
       openCalls,
+      fault: this.#carrier.silence.describe(now()),
+      faultsBehind: this.hub?.faults,
     };
   }
 

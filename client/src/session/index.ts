@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { refuseRestart } from '@tacet/runtime/reload';
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Address, type Directory, formatAddress, isPublicKey, parseAddress } from '@tacet/shared/directory';
 import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
@@ -25,6 +26,7 @@ import {
   planGateways,
   planHubs,
 } from './plan.ts';
+import { linkRestartKeys } from './reload.ts';
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
@@ -33,10 +35,10 @@ export { readUndelivered } from '../push/deliver.ts';
 export { addresses, agentSchema, sessionSchema, sessionShape } from '../settings.ts';
 export { parseVia } from './plan.ts';
 
-export type GatewayStatus = LinkStatus & {
+export type GatewayStatus = Omit<LinkStatus, 'fault' | 'faultsBehind'> & {
   readonly gatewayKey: string;
   readonly tokens: Balance;
-  /** Why the gateway cannot be called for now. It is being tried again. */
+  /** Why the gateway cannot be called, or is not answering. It is being tried again. */
   readonly fault?: string;
 };
 
@@ -77,6 +79,7 @@ export interface SessionMode {
 
 /** What a session holds for one gateway. */
 interface SessionGateway {
+  readonly plan: GatewayPlan;
   readonly client: GatewayClient;
   readonly mailboxes: CallerMailboxes;
   readonly endpoints: ReadonlyMap<string, EndpointClient>;
@@ -85,11 +88,19 @@ interface SessionGateway {
   pinOf(name: string): string | undefined;
   /** Takes up the settings of an agent that has none of its own so far. */
   learn(agent: AgentSettings): Promise<void>;
+  /** Reads all that a reload gives it, and returns the step that applies that. Without `account` it keeps its own. */
+  prepare(
+    next: GatewayPlan | undefined,
+    settings: SessionSettings,
+    account?: () => Account,
+  ): Promise<() => Promise<void>>;
 }
+
+type Account = SessionSettings['account'];
 
 /**
  * A session in ProtoJSON, on which the library, the sidecar and the commands are built. It makes every part and hands
- * each what it needs. Its lanes are fixed at its start: one opened on first use would show when that was. Behind a hub
+ * each what it needs. Its lanes start with it, or at a reload: one opened on first use would show when that was. Behind a hub
  * a gateway needs no lane of its own, and can be added at any time.
  */
 export class JsonSession implements Lifecycle {
@@ -97,7 +108,7 @@ export class JsonSession implements Lifecycle {
   readonly close: Lifecycle['close'];
   readonly destroy: Lifecycle['destroy'];
   readonly closed: Promise<void>;
-  readonly #settings: SessionSettings;
+  #settings: SessionSettings;
   readonly #warn: Warn;
   readonly #ledger: LazyLedger;
   readonly #gateways = new Map<string, SessionGateway>();
@@ -105,7 +116,7 @@ export class JsonSession implements Lifecycle {
   readonly #reaching = new Map<string, Promise<void>>();
   readonly #mode: SessionMode;
   /** For an agent that has no settings of its own. */
-  readonly #policy: AgentPolicy;
+  #policy: AgentPolicy;
   readonly #until: number;
   #closing = false;
 
@@ -120,13 +131,9 @@ export class JsonSession implements Lifecycle {
     if (settings.profile === 'interactive' && settings.stayForMs !== undefined) {
       session.#warn('--stay-for has no effect under interactive.');
     }
-    const secret = settings.account ?? (process.env.TACET_ACCOUNT?.trim() || undefined);
-    const needsTokens = new Map<string, boolean>();
     for (const plan of hubs) session.#addHub(plan);
     for (const plan of plans) {
-      const opened = (link: Link): unknown => needsTokens.set(plan.key, link.directory.tokens === 'required');
-      const account = (): string | undefined => accountFor(plan, plans, secret, needsTokens);
-      session.#gateways.set(plan.key, await session.#gatewayFor(plan, account, opened));
+      session.#gateways.set(plan.key, await session.#gatewayFor(plan, session.#accountOf(plan, plans, settings)));
     }
     await session.#start().catch(async (error) => {
       await session.destroy();
@@ -178,12 +185,9 @@ export class JsonSession implements Lifecycle {
     return (this.#mode.openLink ?? openLink)(options);
   }
 
-  async #gatewayFor(
-    plan: GatewayPlan,
-    account: () => string | undefined,
-    opened?: (link: Link) => unknown,
-  ): Promise<SessionGateway> {
-    const [ledger, warn, settings] = [this.#ledger, this.#warn, this.#settings];
+  async #gatewayFor(plan: GatewayPlan, account: () => Account, settings = this.#settings): Promise<SessionGateway> {
+    const [ledger, warn] = [this.#ledger, this.#warn];
+    let shown: Account;
     const { tunnel, remoteWebhooks } = settings;
     const policies = new Map<string, AgentPolicy>();
     for (const [name, own] of plan.agents) policies.set(name, await policyOf({ ...settings, ...own }));
@@ -193,13 +197,10 @@ export class JsonSession implements Lifecycle {
     };
     const via = plan.own.via ?? settings.via;
     const client = new GatewayClient(plan.key, {
-      openLink: async () => {
-        const link = await (via ? this.#hubAt(via).client.link.through(plan.key) : this.#openLink(plan));
-        opened?.(link);
-        return link;
-      },
+      openLink: async () => (via ? this.#hubAt(via).client.link.through(plan.key) : this.#openLink(plan)),
       openWallet: (link) => {
-        const own = { gatewayKey: plan.key, account: account(), onWarning: warn, oneShot: this.#mode.oneShot };
+        shown = account();
+        const own = { gatewayKey: plan.key, account: shown, onWarning: warn, oneShot: this.#mode.oneShot };
         return openWallet(link, { ...settings, ...plan.own, ...own });
       },
       warn,
@@ -232,6 +233,20 @@ export class JsonSession implements Lifecycle {
       warn,
       agent,
     });
+    const prepare: SessionGateway['prepare'] = async (next, nextSettings, nextAccount = account) => {
+      const read = new Map<string, AgentPolicy>();
+      for (const [name, own] of next?.agents ?? []) read.set(name, await policyOf({ ...nextSettings, ...own }));
+      const renews = !client.fault && nextAccount !== account && !isDeepStrictEqual(nextAccount(), shown);
+      return async () => {
+        policies.clear();
+        plan.agents.clear();
+        for (const [name, policy] of read) policies.set(name, policy);
+        for (const [name, own] of next?.agents ?? []) plan.agents.set(name, own);
+        if (next) plan.own.account = next.own.account;
+        account = nextAccount;
+        if (renews) await client.renewWallet().catch((error) => warn(`The earlier account stays. ${messageOf(error)}`));
+      };
+    };
     const learn = async (entry: AgentSettings): Promise<void> => {
       const [merged] = planGateways([...plan.agents.values(), entry], settings) as [GatewayPlan];
       for (const [name, own] of merged.agents) {
@@ -240,7 +255,7 @@ export class JsonSession implements Lifecycle {
         plan.agents.set(name, own);
       }
     };
-    return { client, mailboxes, endpoints, agent, pinOf, learn };
+    return { client, mailboxes, endpoints, agent, pinOf, learn, plan, prepare };
   }
 
   #hubAt(via: string | string[]): { plan: GatewayPlan; client: GatewayClient } {
@@ -287,6 +302,87 @@ export class JsonSession implements Lifecycle {
     if (Object.keys(agentShape).some((name) => name in agent)) await this.#gateways.get(key)?.learn(agent);
   }
 
+  /**
+   * Takes new settings, which may differ only in `SESSION_RELOADS`. No running lane is touched. One that has no agent
+   * left runs on, since its end would show that, and would cut its open calls. One at a time.
+   */
+  async reload(agents: readonly AgentSettings[], settings: SessionSettings): Promise<void> {
+    await Promise.allSettled(this.#reaching.values());
+    const plans = planGateways(agents, settings);
+    if (plans.some((plan) => plan.agents.has(''))) throw namesNoAgent();
+    const hubs = planHubs(plans, settings, true);
+    const changed = (running: { plan: GatewayPlan } | undefined, plan: GatewayPlan, isHub?: true): string[] =>
+      running ? linkRestartKeys(running.plan, plan, settings, isHub) : [];
+    refuseRestart([
+      ...hubs.flatMap((plan) => changed(this.#hubs.get(plan.key), plan, true)),
+      ...plans.flatMap((plan) => changed(this.#gateways.get(plan.key), plan)),
+    ]);
+
+    const sameCommon = isDeepStrictEqual(commonAccount(settings), commonAccount(this.#settings));
+    // A common secret that stays was given by an operator who is already here, and no other is shown it.
+    const accountOf = (plan: GatewayPlan): (() => Account) =>
+      sameCommon ? () => plan.own.account : this.#accountOf(plan, plans, settings);
+    const policy = await policyOf(settings);
+    const steps: (() => Promise<void>)[] = [];
+    for (const [key, gateway] of this.#gateways) {
+      const next = plans.find((plan) => plan.key === key);
+      const keeps = next && sameCommon && !next.own.account && !gateway.plan.own.account;
+      // One that has been removed draws no more: its account's file may hold another operator's secret by now.
+      const account = next ? accountOf(next) : (): undefined => undefined;
+      steps.push(await gateway.prepare(next, settings, keeps ? undefined : account));
+    }
+    const added: SessionGateway[] = [];
+    for (const plan of plans.filter(({ key }) => !this.#gateways.has(key))) {
+      added.push(await this.#gatewayFor(plan, accountOf(plan), settings));
+    }
+
+    const newHubs = hubs.filter(({ key }) => !this.#hubs.has(key));
+    if (newHubs.length > 0 || added.some(({ plan }) => !(plan.own.via ?? settings.via))) {
+      this.#warn('A new lane starts now, which its relay can see. Behind a hub, a new gateway needs none.');
+    }
+    for (const plan of newHubs) this.#addHub(plan);
+    await this.#startLate(this.#hubs, newHubs);
+    for (const gateway of added) this.#gateways.set(gateway.plan.key, gateway);
+    await this.#startLate(
+      this.#gateways,
+      added.map(({ plan }) => plan),
+    );
+    for (const { client, mailboxes } of added) if (!client.fault) await this.#resume(mailboxes);
+    [this.#settings, this.#policy] = [settings, policy];
+    await Promise.all(steps.map((step) => step()));
+  }
+
+  /** Opens what a reload has added. One that is down is tried again. A fault of this machine's drops it, and rejects. */
+  async #startLate(
+    among: Map<string, { readonly client: GatewayClient }>,
+    plans: readonly GatewayPlan[],
+  ): Promise<void> {
+    const faults = plans.map(async ({ key }): Promise<unknown> => {
+      const { client } = among.get(key) as { client: GatewayClient };
+      if (!this.#closing)
+        await client
+          .openLink()
+          .then(() => client.openWallet())
+          .catch(() => {});
+      const fault = this.#closing ? linkClosed() : client.fault;
+      if (!fault || hasCode(fault, ...REMOTE_FAULTS)) return void client.keepOpen(this.#until).then(this.close);
+      among.delete(key);
+      void Promise.allSettled([client.stop(), client.open?.close()]);
+      return fault;
+    });
+    const fault = (await Promise.all(faults)).find(Boolean);
+    if (fault) throw fault;
+  }
+
+  #accountOf(plan: GatewayPlan, plans: readonly GatewayPlan[], settings: SessionSettings): () => Account {
+    const common = commonAccount(settings);
+    return () => {
+      const reached = [...this.#gateways].filter(([, { client }]) => client.open);
+      const needs = reached.map(([key, { client }]) => [key, client.open?.directory.tokens === 'required'] as const);
+      return accountFor(plan, plans, common, new Map(needs));
+    };
+  }
+
   /** Rejects for a fault of this machine's, or one that leaves nothing to call or wait for. One that is down does not stop the rest. */
   async #start(): Promise<void> {
     const { oneShot, outlastsOutage } = this.#mode;
@@ -324,7 +420,7 @@ export class JsonSession implements Lifecycle {
       );
     }
     if (agent) return gateway.agent(agent, endpoint);
-    throw new TacetError('BAD_ADDRESS', 'The address names no agent. Add &agent=NAME; `tacet agents` lists the names.');
+    throw namesNoAgent();
   }
 
   async agents(address: string, skill?: string): Promise<ListedAgent<JsonObject>[]> {
@@ -368,7 +464,8 @@ export class JsonSession implements Lifecycle {
         const gatewayKey = client.key;
         if (!client.fault) {
           const { link, wallet } = client;
-          return { gatewayKey, ...(await link.status()), tokens: await wallet.balance() };
+          const { faultsBehind, fault = faultsBehind?.[gatewayKey], ...status } = await link.status();
+          return { gatewayKey, ...status, tokens: await wallet.balance(), ...(fault && { fault }) };
         }
         const profile = this.#settings.profile === 'cover' ? 'cover' : 'interactive';
         const idle = {
@@ -407,6 +504,12 @@ export class JsonSession implements Lifecycle {
     );
   }
 }
+
+const namesNoAgent = (): TacetError =>
+  new TacetError('BAD_ADDRESS', 'The address names no agent. Add &agent=NAME; `tacet agents` lists the names.');
+
+const commonAccount = ({ account }: SessionSettings): Account =>
+  account ?? (process.env.TACET_ACCOUNT?.trim() || undefined);
 
 async function policyOf(settings: SessionSettings): Promise<AgentPolicy> {
   const { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, onProgress } = settings;

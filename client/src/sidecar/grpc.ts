@@ -2,6 +2,7 @@
 import {
   createSecureServer,
   createServer,
+  type Http2SecureServer,
   type Http2Session,
   type IncomingHttpHeaders,
   type ServerHttp2Stream,
@@ -44,6 +45,9 @@ export interface GrpcPorts {
   readonly ports: ReadonlyMap<string, number>;
   /** Resolves when the ports and their connections have closed. */
   readonly closed: Promise<unknown>;
+  /** For a reload. The agents' paths must be the same. */
+  configure(settings: SidecarSettings, secret: string | undefined, addresses: ReadonlyMap<string, string>): void;
+  setTls(tls: { cert: string; key: string }): void;
   /** Takes no more calls, and lets the open ones end. */
   close(): void;
   destroy(): void;
@@ -56,23 +60,27 @@ export async function listenForGrpc(
   addresses: ReadonlyMap<string, string>,
   agentAt: (address: string) => Promise<PrivateAgent>,
 ): Promise<GrpcPorts> {
-  const { host, grpcPort = 0, publicUrl, binding } = settings;
-  const { secret } = http;
+  const { host, grpcPort = 0 } = settings;
+  let current = { ...settings, secret: http.secret, known: knownTo(settings), addresses };
   const tls = loadTls(settings);
-  const known = knownTo(settings);
   const ports = new Map<string, number>();
   const options = { maxSessionMemory: SESSION_MEMORY };
   const served = [...addresses]
     .sort(([a], [b]) => Number(b === '') - Number(a === ''))
-    .map(([prefix, address]) => ({
+    .map(([prefix]) => ({
       prefix,
-      address,
       server: tls ? createSecureServer({ ...options, ...tls }) : createServer(options),
     }));
   const [sockets, sessions] = [new Set<Socket>(), new Set<Http2Session>()];
   const listening: GrpcPorts = {
     ports,
     closed: Promise.all(served.map(({ server }) => new Promise((resolve) => server.once('close', resolve)))),
+    configure(next, secret, nextAddresses): void {
+      current = { ...next, secret, known: knownTo(next), addresses: nextAddresses };
+    },
+    setTls(next): void {
+      for (const { server } of served) (server as Http2SecureServer).setSecureContext(next);
+    },
     close(): void {
       for (const { server } of served) server.close();
       for (const session of sessions) session.close();
@@ -84,7 +92,7 @@ export async function listenForGrpc(
   };
 
   try {
-    for (const [index, { prefix, address, server }] of served.entries()) {
+    for (const [index, { prefix, server }] of served.entries()) {
       server.on('connection', (socket: Socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
       server.on('session', (session: Http2Session) => {
         sessions.add(session.once('close', () => sessions.delete(session)));
@@ -92,12 +100,13 @@ export async function listenForGrpc(
         session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders) => {
           const headers = { ...fields, host: fields[':authority'] ?? fields.host };
           serveCall(stream, headers, async () => {
+            const { known, secret, publicUrl, binding } = current;
             checkOrigin(headers, known);
             await checkCaller({ headers, socket }, '', { secret });
             const reached = Object.assign(new URL(http.url), { hostname: new URL(`http://${headers.host}`).hostname });
             const base = (publicUrl ?? reached.origin).replace(/\/+$/, '') + prefix;
             return {
-              agent: await agentAt(address),
+              agent: await agentAt(current.addresses.get(prefix) ?? ''),
               localise: (card) => localCard(card, base, binding, ports.get(prefix)),
             };
           }).catch(() => stream.destroy());
@@ -105,7 +114,7 @@ export async function listenForGrpc(
       });
       const { port } = await listen(server, { host, port: grpcPort && grpcPort + index }, '--grpc-port');
       ports.set(prefix, port);
-      if (secret === undefined && !(await tellsUsers(server.address() as AddressInfo))) {
+      if (http.secret === undefined && !(await tellsUsers(server.address() as AddressInfo))) {
         throw new TacetError(
           'CONFIG_ERROR',
           'This system cannot tell which user calls, so --grpc-port needs --secret-file.',

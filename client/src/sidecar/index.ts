@@ -4,16 +4,27 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { chmod, lstat, unlink } from 'node:fs/promises';
 import { createServer } from 'node:http';
-import { createServer as createTlsServer } from 'node:https';
+import { createServer as createTlsServer, Server as TlsServer } from 'node:https';
 import { type AddressInfo, connect, type Server } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isLoopback, listen, loadTls } from '@tacet/runtime/net';
+import { isDeepStrictEqual } from 'node:util';
+import { BALANCED_IDLE_MS, isLoopback, listen, loadTls } from '@tacet/runtime/net';
+import {
+  followCertificates,
+  LISTENER_RELOADS,
+  oneAtATime,
+  type Reloadable,
+  refuseRestart,
+  restartKeys,
+} from '@tacet/runtime/reload';
 import { parseSettings } from '@tacet/runtime/settings';
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import { linkClosed } from '../destination/destination.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type SidecarOptions, type SidecarSettings, servedAgents, sidecarSchema } from '../serving/index.ts';
 import { type GatewayStatus, JsonSession } from '../session/index.ts';
-import { warnOnce } from '../settings.ts';
+import { SESSION_RELOADS } from '../session/reload.ts';
+import { type AgentSettings, warnOnce } from '../settings.ts';
 import type { GrpcPorts } from './grpc.ts';
 import { tellsUsers } from './peer.ts';
 import { routes } from './routes.ts';
@@ -26,21 +37,42 @@ export interface Sidecar extends Lifecycle {
   /** With `grpcPort`, the port of each agent by its name. The agent at the root is under `''`. */
   readonly grpcPorts: Readonly<Record<string, number>>;
   status(): Promise<GatewayStatus[]>;
+  /**
+   * Takes new settings, whole, and reads their files again. Open calls and running lanes go on untouched. If anything is
+   * wrong, or a change needs a restart, it rejects and the earlier settings stay.
+   */
+  reload(options: SidecarOptions): Promise<void>;
 }
+
+const RELOADS: Reloadable<SidecarSettings> = {
+  ...SESSION_RELOADS,
+  ...LISTENER_RELOADS,
+  address: 'always',
+  agents: 'always',
+  // Without one, a socket has another mode and a URL may have a secret of its own.
+  secret: 'if set',
+  publicUrl: 'always',
+  allowHosts: 'always',
+  allowOrigins: 'always',
+  legacyCard: 'always',
+  keepAliveMs: 'always',
+};
+
+const addressesOf = (agents: ReadonlyMap<string, AgentSettings>): Map<string, string> =>
+  new Map([...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? '']));
 
 /** How long the errors of calls that were cut short get to reach their callers. */
 const FAREWELL_MS = 250;
 
 export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
-  const settings = parseSettings(sidecarSchema, options);
+  let settings = parseSettings(sidecarSchema, options);
   const agents = servedAgents(settings);
-
-  const addresses = new Map([...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? '']));
+  const addresses = addressesOf(agents);
 
   // The port is taken first, so that a busy one is found before any link shows itself to an observer.
-  const tls = loadTls(settings);
+  let tls = loadTls(settings);
   const server = tls ? createTlsServer(tls) : createServer();
-  server.keepAliveTimeout = 120_000;
+  server.keepAliveTimeout = BALANCED_IDLE_MS;
   const listening = startListening(server, settings);
   let grpc: GrpcPorts | undefined;
   const bound: Promise<void> = listening.then(async (http) => {
@@ -49,7 +81,7 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
     grpc = await listenForGrpc(settings, http, addresses, async (address) => (await opening).agent(address));
   });
   const opening = bound.then(() => JsonSession.open([...agents.values()], settings, { outlastsOutage: true }));
-  const ready = opening.then(async (session) =>
+  let ready = opening.then(async (session) =>
     routes(session, { ...settings, secret: (await listening).secret }, addresses, grpc?.ports),
   );
   server.on('request', (request, response) => {
@@ -63,9 +95,44 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   });
 
   const session = await opening;
+  const http = await listening;
+  const show = (next: typeof tls): boolean => {
+    if (!next || isDeepStrictEqual(next, tls)) return false;
+    tls = next;
+    if (server instanceof TlsServer) server.setSecureContext(next);
+    grpc?.setTls(next);
+    return true;
+  };
+  const following = followCertificates(
+    { files: () => [settings.tlsCert, settings.tlsKey], renew: () => show(loadTls(settings)), shown: () => tls?.cert },
+    { info() {}, error: (message) => warnOnce(settings.onWarning)(message) },
+  );
+  let closing = false;
+  const inTurn = oneAtATime();
+  async function reload(changed: SidecarOptions): Promise<void> {
+    if (closing) throw linkClosed();
+    const next = parseSettings(sidecarSchema, changed);
+    const served = servedAgents(next);
+    const samePorts = !grpc || isDeepStrictEqual([...served.keys()], [...agents.keys()]);
+    refuseRestart([
+      ...restartKeys(settings, next, RELOADS),
+      ...(samePorts ? [] : ['the list of agents with gRPC ports']),
+    ]);
+    const nextTls = loadTls(next);
+    await session.reload([...served.values()], next);
+    const secret = next.secret ?? http.secret;
+    ready = Promise.resolve(routes(session, { ...next, secret }, addressesOf(served), grpc?.ports));
+    grpc?.configure(next, secret, addressesOf(served));
+    settings = next;
+    show(nextTls);
+    following.lookAgain();
+  }
+
   const gone = Promise.all([new Promise((resolve) => server.once('close', resolve)), grpc?.closed]);
   const lifecycle = lifecycleOf({
     before: () => {
+      closing = true;
+      following.close();
       server.close();
       grpc?.close();
     },
@@ -81,9 +148,10 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
   const grpcPorts = [...(grpc?.ports ?? [])].map(([prefix, port]) => [prefix.slice('/agents/'.length), port]);
   return {
     ...lifecycle,
-    url: (await listening).url,
+    url: http.url,
     grpcPorts: Object.fromEntries(grpcPorts),
     status: () => session.status(),
+    reload: (changed) => inTurn(() => reload(changed)),
   };
 }
 

@@ -3,7 +3,7 @@
  * installed, so only what the code records leaves the process, and no trace context travels with a request.
  */
 import { createServer, type ServerResponse } from 'node:http';
-import { listen } from '../net/index.ts';
+import { isLoopback, listen } from '../net/index.ts';
 import type { TelemetryConfig } from './config.ts';
 
 export { type TelemetryConfig, telemetrySchema } from './config.ts';
@@ -11,6 +11,8 @@ export { type TelemetryConfig, telemetrySchema } from './config.ts';
 export interface TelemetrySubject {
   /** The `service.name` of metrics and spans. */
   readonly service: string;
+  /** Refuses any other `Host`, as a web page has that rebinds its own name to loopback. */
+  readonly loopbackNamesOnly?: boolean;
   /** Whether to send this process traffic. A rejection counts as no. */
   ready(): Promise<boolean>;
 }
@@ -31,7 +33,9 @@ export async function startTelemetry(config: TelemetryConfig, subject: Telemetry
 
   const server = createServer(async (request, response) => {
     const path = request.url?.split('?', 1)[0];
-    if (path === '/metrics') metrics.serve(request, response);
+    const name = request.headers.host?.replace(/:\d+$/, '') ?? '';
+    if (subject.loopbackNamesOnly && !isLoopback(name)) answer(response, 403, 'Ask as localhost or 127.0.0.1.');
+    else if (path === '/metrics') metrics.serve(request, response);
     else if (path === '/healthz') answer(response, 200, 'ok');
     else if (path !== '/readyz') answer(response, 404, 'Try /healthz, /readyz or /metrics.');
     else if (await subject.ready().catch(() => false)) answer(response, 200, 'ready');

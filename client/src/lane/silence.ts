@@ -1,0 +1,26 @@
+import type { TacetError } from '@tacet/shared/errors';
+
+/** Fewer or briefer losses are the network's usual ones. */
+const ENOUGH = { faults: 3, ms: 2000 };
+/** Where no cells go, as on a lane that sleeps, an older fault says nothing of the present. */
+const FORGOTTEN_MS = 30_000;
+
+/** Tells from the exchanges that happen anyway whether a gateway answers. It sends nothing to find out. */
+export class Silence {
+  #run: { faults: number; readonly since: number; last: number; cause: string } | undefined;
+
+  report(fault: TacetError | undefined, now: number): void {
+    if (!fault || (this.#run && now - this.#run.last > FORGOTTEN_MS)) this.#run = undefined;
+    if (!fault) return;
+    const { faults = 0, since = now } = this.#run ?? {};
+    this.#run = { faults: faults + 1, since, last: now, cause: fault.message };
+  }
+
+  /** In words, or nothing while it answers. */
+  describe(now: number): string | undefined {
+    if (!this.#run) return undefined;
+    const { faults, since, last, cause } = this.#run;
+    if (faults < ENOUGH.faults || last - since < ENOUGH.ms || now - last > FORGOTTEN_MS) return undefined;
+    return `No answer for ${Math.round((last - since) / 1000)} s. ${cause}`;
+  }
+}
