@@ -133,6 +133,13 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     prints: /supportedInterfaces[\s\S]*TASK_STATE_COMPLETED[\s\S]*Summarise this[\s\S]*Yes, go on/,
   }),
 
+  'docs/accounts.md': async () => ({ prints: /^tacet_\S+\nNAME.*\nAcme +all +5000 [\s\S]*Initech/ }),
+
+  'docs/backup.md': async () => ({
+    before: { 'tacet backup': 'tacet account add bob --data ./data' },
+    prints: /^Saved 2 entries.*\nRestored \d entries/m,
+  }),
+
   'docs/tokens.md': async () => ({
     env: { TACET_COUNT: '2' },
     before: { '# the operator': `ln -s '${stack.data}' gateway` },

@@ -15,7 +15,16 @@ export const addresses = z.union([z.string(), z.array(z.string()).min(1)]);
 export const gatewayShape = {
   profile: z.enum(['cover', 'interactive']).optional().describe("How traffic to the agent's gateway is shaped."),
   via: addresses.optional().describe("A hub's address. All gateways that are reached through it share one lane."),
-  account: z.string().trim().min(1).optional().describe('The account secret with which tokens are drawn.'),
+  account: z
+    .union([
+      z.string().trim().min(1),
+      z.strictObject({ file: z.string().min(1) }),
+      z.custom<() => string | Promise<string>>((value) => typeof value === 'function'),
+    ])
+    .optional()
+    .describe(
+      'The account secret or JWT with which tokens are drawn, a file that holds it, or a function that gets it.',
+    ),
   quotaShare: integer(1, 100).optional().describe("The percentage of the account's quota that this wallet draws."),
   directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
   ca: z.string().optional().describe("PEM certificates to trust for the relay, in place of the system's."),

@@ -10,6 +10,14 @@ import { type EndpointOptions, endpointSchema, type MiddlewareOptions, middlewar
 import { type Gateway, type GatewayOptions, gatewaySchema, serveGateway } from './server/index.ts';
 
 export { TacetError } from '@tacet/shared/errors';
+export {
+  type Account,
+  type AccountSecret,
+  type Accounts,
+  type AccountsOptions,
+  type NewAccount,
+  openAccounts,
+} from './accounts/index.ts';
 export type { Endpoint, EndpointMiddleware, EndpointOptions, Gateway, GatewayOptions, MiddlewareOptions };
 
 /**

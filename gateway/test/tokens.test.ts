@@ -1,6 +1,7 @@
 import { createSecretKey, randomBytes } from 'node:crypto';
 import { AuthorizationHeader, genericBatched, publicVerif, WWWAuthenticateHeader } from '@cloudflare/privacypass-ts';
 import {
+  credentialFromHeader,
   decodeBatchResponse,
   encodeBatchRequest,
   encodeTokenRequest,
@@ -14,7 +15,6 @@ import { z } from 'zod';
 import { type Desk, OVERLAP_MS, openDesk } from '../../test/support/token-desk.ts';
 import {
   addAccount,
-  credentialFromHeader,
   listAccounts,
   makeTokenKeys,
   revokeAccount,

@@ -1,10 +1,10 @@
+import { type Account, type Accounts, accountsOf } from '@tacet/gateway/accounts';
 import { readPublished } from '@tacet/gateway/state';
-import { addAccount, listAccounts, revokeAccount, updateAccount } from '@tacet/gateway/tokens';
 import { flag, integer } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Invocation } from '../command.ts';
-import { printJson, table } from '../output.ts';
+import { printable, printJson, table } from '../output.ts';
 import { withState } from './state.ts';
 
 /** Not strict, since `--config` names the gateway's own file. */
@@ -14,23 +14,46 @@ const schema = z.object({
   json: flag.default(false),
 });
 
-/** Only `add` may start a gateway's state. Elsewhere a mistyped `--data` would pass for a gateway with no accounts. */
-const EXISTING = { create: false };
+/** A mistyped `--data` would pass for a gateway with no accounts, so it must hold a gateway's state already. */
+function withAccounts<T>(invocation: Invocation, work: (accounts: Accounts) => Promise<T>): Promise<T> {
+  return withState(invocation, (state) => work(accountsOf(state)), { create: false });
+}
+
+/** For the commands that create accounts, which may do so before a gateway's first start. */
+function withNewAccounts<T>(invocation: Invocation, work: (accounts: Accounts) => Promise<T>): Promise<T> {
+  return withState(invocation, async (state) => {
+    const published = await readPublished(state.store);
+    const result = await work(accountsOf(state));
+    if (!published) {
+      console.error(
+        'warning: No gateway has run on this store yet. The account holds only for one with the same --data or --redis.',
+      );
+    }
+    return result;
+  });
+}
+
+function printSecret(name: string, secret: string, json: boolean): void {
+  if (json) printJson({ name, secret });
+  else console.log(secret);
+}
 
 export async function add(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   const { scope: scopes, quota, json } = await invocation.settings(schema);
-  const { secret, published } = await withState(invocation, async ({ store }) => ({
-    secret: await addAccount(store, name, { scopes, quota }),
-    published: await readPublished(store),
-  }));
-  if (!published) {
-    console.error(
-      'warning: No gateway has run on this store yet. The account holds only for one with the same --data or --redis.',
-    );
+  printSecret(name, await withNewAccounts(invocation, (accounts) => accounts.add(name, { scopes, quota })), json);
+}
+
+export async function importFile(invocation: Invocation): Promise<void> {
+  const { printSecrets, readAccountFile } = await import('./account-csv.ts');
+  const { scope, quota } = await invocation.settings(schema);
+  const { accounts: rows, place, ignored } = readAccountFile(invocation.args[0] ?? '');
+  const filled = rows.map((row) => ({ name: row.name, scopes: row.scopes ?? scope, quota: row.quota ?? quota }));
+  await withNewAccounts(invocation, (accounts) => accounts.import(filled, { place, save: printSecrets }));
+  if (ignored.length > 0) {
+    console.error(printable(`warning: Only name, scopes and quota are read. Left out: ${ignored.join(', ')}.`));
   }
-  if (json) printJson({ name, secret });
-  else console.log(secret);
+  console.error(`Accounts imported: ${rows.length}. Their secrets are not shown again.`);
 }
 
 export async function set(invocation: Invocation): Promise<void> {
@@ -38,35 +61,53 @@ export async function set(invocation: Invocation): Promise<void> {
   const { scope: scopes, quota } = await invocation.settings(schema);
   if (!scopes && quota === undefined)
     throw new TacetError('CONFIG_ERROR', 'Nothing to change. Give --scope or --quota.');
-  await withState(invocation, ({ store }) => updateAccount(store, name, { scopes, quota }), EXISTING);
+  await withAccounts(invocation, (accounts) => accounts.set(name, { scopes, quota }));
+}
+
+export async function rotate(invocation: Invocation): Promise<void> {
+  const [name = ''] = invocation.args;
+  const { json } = await invocation.settings(schema);
+  printSecret(name, await withAccounts(invocation, (accounts) => accounts.rotate(name)), json);
 }
 
 export async function revoke(invocation: Invocation): Promise<void> {
-  const [name = ''] = invocation.args;
-  await withState(invocation, ({ store }) => revokeAccount(store, name), EXISTING);
+  await withAccounts(invocation, (accounts) => accounts.revoke(invocation.args[0] ?? ''));
   console.error(
     'Revoked. What the account has drawn works until its voucher periods end: this one and the next.\n' +
       "`tacet keys retire` ends them now, along with everyone else's.",
   );
 }
 
+export function reinstate(invocation: Invocation): Promise<void> {
+  return withAccounts(invocation, (accounts) => accounts.reinstate(invocation.args[0] ?? ''));
+}
+
+const iso = (time: number): string => new Date(time).toISOString();
+
 export async function list(invocation: Invocation): Promise<void> {
   const { json } = await invocation.settings(schema);
-  const accounts = (await withState(invocation, ({ store }) => listAccounts(store), EXISTING)).map(
-    ({ createdAt, revokedAt, ...terms }) => ({
-      ...terms,
-      createdAt: new Date(createdAt).toISOString(),
-      revokedAt: revokedAt === undefined ? null : new Date(revokedAt).toISOString(),
-    }),
-  );
-  if (json) return printJson(accounts);
+  const accounts = await withAccounts(invocation, (each) => each.list());
+  if (json) return printJson(accounts.map(withDates));
   if (accounts.length === 0) return console.error('No accounts yet. Create one with `tacet account add NAME`.');
-  const rows = accounts.map(({ name, scopes, quota, createdAt, revokedAt }) => [
+  const now = Date.now();
+  const rows = accounts.map(({ name, scopes, quota, createdAt, revokedAt, drawn }) => [
     name,
     scopes.join(','),
     String(quota),
-    createdAt.slice(0, 10),
-    revokedAt ? `revoked ${revokedAt.slice(0, 10)}` : 'active',
+    iso(createdAt).slice(0, 10),
+    revokedAt === undefined ? 'active' : `revoked ${iso(revokedAt).slice(0, 10)}`,
+    ...[false, true].map((ahead) =>
+      String(drawn.reduce((sum, { start, calls }) => (start > now === ahead ? sum + calls : sum), 0)),
+    ),
   ]);
-  console.log(table([['NAME', 'SCOPES', 'QUOTA', 'CREATED', 'STATUS'], ...rows]));
+  console.log(table([['NAME', 'SCOPES', 'QUOTA', 'CREATED', 'STATUS', 'DRAWN', 'DRAWN AHEAD'], ...rows]));
+}
+
+function withDates({ createdAt, revokedAt, drawn, ...terms }: Account): object {
+  return {
+    ...terms,
+    createdAt: iso(createdAt),
+    revokedAt: revokedAt === undefined ? null : iso(revokedAt),
+    drawn: drawn.map((period) => ({ ...period, start: iso(period.start), end: iso(period.end) })),
+  };
 }

@@ -22,13 +22,15 @@ import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { printable } from '../output.ts';
+import { accountIn } from './account-file.ts';
 import { progressPrinter } from './progress.ts';
 
 /** Where the library takes a value, the command line takes the place that holds it. */
 const places = {
+  account: z.string().trim().min(1).optional().describe('The account secret with which tokens are drawn.'),
   ca: z.string().optional().describe('A PEM file with the certificates to trust for the relay.'),
   cardKeys: z.string().optional().describe("A JWK or JWKS file, a key in which must have signed the agent's card."),
-  accountFile: z.string().optional().describe('A file that holds the account secret.'),
+  accountFile: z.string().optional().describe('A file that holds the account secret, or a JWT that is kept fresh.'),
   accountEnv: z.string().optional().describe('An environment variable that holds the account secret.'),
 };
 const {
@@ -71,7 +73,7 @@ export const callSchema = clientSchema.extend({
 
 type ClientSettings = z.output<typeof clientSchema>;
 type CallSettings = z.output<typeof callSchema>;
-type Places = z.output<z.ZodObject<typeof places>> & { account?: string | undefined };
+type Places = z.output<z.ZodObject<typeof places>>;
 
 /** Reads the files and variables that settings name. */
 function loaded({ ca, cardKeys, accountFile, accountEnv, account }: Places): Record<string, unknown> {
@@ -86,7 +88,7 @@ function loaded({ ca, cardKeys, accountFile, accountEnv, account }: Places): Rec
   const values = {
     ca: ca && readAuthorities(ca),
     cardKeys: isObject(keys) ? (keys.keys ?? [keys]) : keys,
-    account: accountFile ? readSecret(accountFile, 'account file') : (fromVariable ?? account),
+    account: accountFile ? accountIn(accountFile) : (fromVariable ?? account),
   };
   return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined));
 }

@@ -1,13 +1,14 @@
 import { openBackgroundLink } from '@tacet/client/background';
 import { addresses, parseVia } from '@tacet/client/session';
 import { fetchFromIssuer, openWallet, readBalance } from '@tacet/client/tokens';
-import { defaultDataDir, readAuthorities, readSecret } from '@tacet/runtime/files';
+import { defaultDataDir, readAuthorities } from '@tacet/runtime/files';
 import { duration, flag, integer } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Invocation } from '../command.ts';
 import { printable, printJson, table } from '../output.ts';
+import { accountIn } from './account-file.ts';
 
 /** Not strict, since `--config` may name the sidecar's file. */
 const schema = z.object({
@@ -31,9 +32,7 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
   const settings = await invocation.settings(schema);
   const { count, issuer, profile, directory, insecureHttp, data, dataKeyFile, accountFile, quotaShare } = settings;
   const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
-  const account = accountFile
-    ? readSecret(accountFile, 'account secret')
-    : process.env.TACET_ACCOUNT || settings.account;
+  const account = accountFile ? accountIn(accountFile) : (process.env.TACET_ACCOUNT || settings.account)?.trim();
   const onWarning = (message: string): void => console.error(printable(message));
   const ca = settings.ca && readAuthorities(settings.ca);
 
@@ -51,7 +50,7 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
     } else if (issuer) {
       const secret = process.env.TACET_ISSUER_SECRET;
       await fetchFromIssuer(link.directory, { issuer, secret, data, dataKeyFile, gatewayKey, count, insecureHttp });
-    } else if (account?.trim()) {
+    } else if (account) {
       await link.wake();
       const wallet = await openWallet(link, {
         data,

@@ -63,7 +63,7 @@ export async function openBackgroundLink(
     link: { ...link, data: madeFolder(link.data), directory },
     wallet: {
       ...wallet,
-      account: wallet.account?.trim() || undefined,
+      account: typeof wallet.account === 'string' ? wallet.account.trim() || undefined : wallet.account,
       dataKeyFile: wallet.dataKeyFile && resolve(wallet.dataKeyFile),
     },
   };

@@ -143,9 +143,9 @@ export function checkProfile(
 export function accountFor(
   plan: GatewayPlan,
   plans: readonly GatewayPlan[],
-  common: string | undefined,
+  common: AgentSettings['account'],
   needsTokens: ReadonlyMap<string, boolean>,
-): string | undefined {
+): AgentSettings['account'] {
   if (plan.own.account || !common) return plan.own.account;
   if (plans.length === 1) return common;
   if (!needsTokens.get(plan.key)) return undefined;

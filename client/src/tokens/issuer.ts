@@ -1,12 +1,15 @@
 import { readBody } from '@tacet/runtime/net';
-import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { decodeUtf8 } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import {
   CHANGE_PATH,
   decodeBatchResponse,
+  drawCredential,
   encodeBatchRequest,
   GATEWAY_ISSUER,
+  isJwt,
+  MAX_JWT_BYTES,
   periodChallenge,
   SCOPE_NAME,
   TokenKey,
@@ -17,6 +20,7 @@ import {
 } from '@tacet/shared/tokens';
 import { z } from 'zod';
 import type { CallRequest, Link } from '../link/index.ts';
+import type { HeldAccount } from './account.ts';
 import type { Order } from './stock.ts';
 import type { KeySet } from './store.ts';
 
@@ -39,6 +43,9 @@ const listing = z.object({
 });
 const problem = z.object({ title: z.string().regex(/^[A-Z_]{1,64}$/), detail: z.string().max(500) });
 
+/** What a request shows the issuer: an account, or a voucher. */
+type Shown = Pick<CallRequest, 'operation' | 'credential' | 'urgent' | 'headers'>;
+
 const keyOf = ({ keys }: KeySet, value: number): TokenKey =>
   new TokenKey(Buffer.from(keys[VOUCHER_VALUES.indexOf(value)] ?? '', 'base64url'));
 
@@ -49,18 +56,18 @@ export const idOf = (set: KeySet): string => Buffer.from(keyOf(set, 1).id).toStr
 export class IssuerClient {
   readonly #link: Link;
   readonly #gatewayKey: string;
-  readonly #secret: Uint8Array;
+  readonly #account: HeldAccount | undefined;
   readonly #closed: AbortSignal;
 
-  constructor(link: Link, gatewayKey: string, account: string, closed: AbortSignal) {
+  constructor(link: Link, gatewayKey: string, account: HeldAccount | undefined, closed: AbortSignal) {
     this.#link = link;
     this.#gatewayKey = gatewayKey;
-    this.#secret = utf8(account);
+    this.#account = account;
     this.#closed = closed;
   }
 
   async offers(urgent: boolean): Promise<VoucherOffer[]> {
-    const answer = await this.#call({ ...this.#named(urgent), method: 'GET', path: VOUCHERS_PATH });
+    const answer = await this.#call({ ...(await this.#named(urgent)), method: 'GET', path: VOUCHERS_PATH });
     return readAnswer(() => listing.parse(JSON.parse(decodeUtf8(answer)))).offers;
   }
 
@@ -72,20 +79,29 @@ export class IssuerClient {
       blinded.set(value, keyOf(set, value).blindFrom(seed, challenge, values.filter((each) => each === value).length));
     }
     const pending = values.flatMap((value) => blinded.get(value)?.shift() ?? []);
+    const shown: Shown = voucher ? { operation: 'ChangeVoucher', credential: voucher } : await this.#named(urgent);
     const answer = await this.#call({
-      ...(voucher
-        ? { operation: 'ChangeVoucher', credential: voucher, path: CHANGE_PATH }
-        : { ...this.#named(urgent), path: `${VOUCHERS_PATH}/${idOf(set)}` }),
+      ...shown,
       method: 'POST',
-      headers: [['content-type', TokenMediaType.batchRequest]],
+      path: voucher ? CHANGE_PATH : `${VOUCHERS_PATH}/${idOf(set)}`,
+      headers: [...(shown.headers ?? []), ['content-type', TokenMediaType.batchRequest]],
       body: encodeBatchRequest(pending.map(({ request }) => request)),
     });
     const responses = readAnswer(() => decodeBatchResponse(answer));
     return pending.map(({ finalize }, index) => finalize(responses[index] ?? new Uint8Array()));
   }
 
-  #named(urgent: boolean): Pick<CallRequest, 'operation' | 'credential' | 'urgent'> {
-    if (this.#secret.length <= MAX_SECRET_BYTES) return { operation: 'IssueTokens', credential: this.#secret, urgent };
+  async #named(urgent: boolean): Promise<Shown> {
+    const account = (await this.#account?.current()) ?? '';
+    const named = { operation: 'IssueTokens', credential: drawCredential(account), urgent } as const;
+    if (isJwt(account)) {
+      if (account.length <= MAX_JWT_BYTES) return { ...named, headers: [['authorization', `Bearer ${account}`]] };
+      throw new TacetError(
+        'ACCOUNT_JWT_INVALID',
+        `The JWT is over ${MAX_JWT_BYTES} bytes. Ask for one with fewer claims.`,
+      );
+    }
+    if (named.credential.length <= MAX_SECRET_BYTES) return named;
     throw new TacetError('ACCOUNT_UNKNOWN', 'This is too long for an account secret. Check TACET_ACCOUNT.');
   }
 

@@ -6,6 +6,7 @@ import { periodAt } from '@tacet/shared/directory';
 import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
 import type { Link } from '../link/index.ts';
+import { type AccountSource, type HeldAccount, holdAccount } from './account.ts';
 import { Issuance } from './issuance.ts';
 import { IssuerClient } from './issuer.ts';
 import { TOKEN_RESERVE } from './plan.ts';
@@ -47,7 +48,7 @@ export interface WalletOptions extends DataKeyPlace {
   /** The gateway's Ed25519 public key, base64url. */
   readonly gatewayKey: string;
   /** Without it the wallet spends only what it holds. */
-  readonly account?: string | undefined;
+  readonly account?: AccountSource | undefined;
   /** The percentage of the account's quota that this wallet draws. */
   readonly quotaShare?: number | undefined;
   /** For a process that makes a call and ends. Anything it did by the clock would be next to that call, so it does none. */
@@ -72,7 +73,7 @@ export class Wallet {
   readonly #link: Link;
   readonly #options: WalletOptions;
   readonly #timing: Timing;
-  readonly #hasAccount: boolean;
+  readonly #account: HeldAccount | undefined;
   readonly #store: WalletStore;
   readonly #issuance: Issuance;
   readonly #upkeep: Upkeep | undefined;
@@ -89,7 +90,9 @@ export class Wallet {
 
   constructor(link: Link, options: WalletOptions) {
     const { gatewayKey, quotaShare, timing = realTiming } = options;
-    const account = options.account?.trim() ?? '';
+    const onFault = (error: unknown): void =>
+      this.#warn(`Could not get tokens ahead of need: ${messageOf(error)}`, 3_600_000);
+    const account = holdAccount(options.account, timing, onFault);
     setMaxListeners(0, this.#closing.signal);
     const store = new WalletStore(options, gatewayKey, () => this.#warn(COPIED));
     const issuance = new Issuance({
@@ -102,16 +105,14 @@ export class Wallet {
         throw new TacetError('TOKEN_SPENT', SPENT_ELSEWHERE);
       },
     });
-    const onFault = (error: unknown): void =>
-      this.#warn(`Could not get tokens ahead of need: ${messageOf(error)}`, 3_600_000);
     this.#link = link;
     this.#options = options;
     this.#timing = timing;
-    this.#hasAccount = account !== '';
+    this.#account = account;
     this.#store = store;
     this.#issuance = issuance;
     if (options.oneShot) return;
-    this.#upkeep = new Upkeep({ link, store, issuance, timing, hasAccount: this.#hasAccount, onFault });
+    this.#upkeep = new Upkeep({ link, store, issuance, timing, hasAccount: account !== undefined, onFault });
     void link.closed.then(() => this.close());
   }
 
@@ -123,7 +124,7 @@ export class Wallet {
     const { vouchers, all } = currentSets(directory, now);
     const empty = (await this.#store.of(all)).every(({ worth, doubted }) => worth === 0 && !doubted);
     // Before any call, so that the first ones are as far from it as they can be.
-    if (empty && this.#hasAccount && vouchers.length > 0) {
+    if (empty && this.#account && vouchers.length > 0) {
       void this.#upkeep?.run(() => this.#drawForEmpty('', () => this.#issuance.drawShares(vouchers, true, 1)));
     }
   }
@@ -191,6 +192,7 @@ export class Wallet {
   /** Call it before the link's own `close`. What is under way is on disk, and the next run finishes it. */
   close(): Promise<void> {
     this.#closing.abort(new TacetError('WALLET_CLOSED', 'The wallet is closed. Connect again to make more calls.'));
+    this.#account?.close();
     this.#closed ??= Promise.allSettled([this.#upkeep?.stop(), this.#emptyDraw?.done]).then(() => this.#store.close());
     return this.#closed;
   }
@@ -283,8 +285,8 @@ export class Wallet {
   }
 
   #drawable(sets: KeySet[]): KeySet[] {
-    if (this.#hasAccount && sets.length > 0) return sets;
-    const cure = this.#hasAccount
+    if (this.#account && sets.length > 0) return sets;
+    const cure = this.#account
       ? 'It offers no vouchers: check the clock, and ask its operator whether it uses an outside issuer or needs an upgrade.'
       : 'Set TACET_ACCOUNT to an account secret from its operator.';
     throw new TacetError(

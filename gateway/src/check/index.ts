@@ -19,6 +19,7 @@ import { backConfigOf, type EndpointConfig } from '../endpoint/settings.ts';
 import { checkNames, linksOf } from '../forwarder/index.ts';
 import { readLinkSecret } from '../forwarder/settings.ts';
 import { edgeSettingsOf } from '../front/settings.ts';
+import { fetchProviderKeys } from '../front/tokens/oidc.ts';
 import type { GatewayConfig } from '../server/index.ts';
 import { readIdentity } from '../state/identity.ts';
 import { checkState } from '../state/index.ts';
@@ -37,6 +38,15 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
     finding(`endpoint ${link.name}`, async () => `Its key is ${await link.key().finally(() => link.close())}.`),
   );
   const peers = [checkRelayUrl(config.relayUrl, key), ...findings, ...endpoints];
+  const issuer = config.oidc?.issuer;
+  if (issuer) {
+    peers.push(
+      finding('oidc', async () => {
+        if (isPlaceholder(issuer)) return { result: 'skipped', detail: `${issuer} is a name for examples.` };
+        return fetchProviderKeys(issuer, config.insecureHttp).then(() => 'The provider serves its keys.');
+      }),
+    );
+  }
   if (config.redis)
     peers.push(finding('store', () => checkState(config).then(() => 'Redis answers, and is fit to hold the store.')));
   return [...strayAgents(config), ...(await Promise.all(peers))];

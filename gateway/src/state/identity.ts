@@ -22,6 +22,10 @@ export class Identity {
     return sign(null, message, this.#key);
   }
 
+  toPem(): string {
+    return String(this.#key.export({ format: 'pem', type: 'pkcs8' }));
+  }
+
   /** A 32-byte secret that every node of this gateway derives alike. */
   derive(label: string): Uint8Array {
     return Buffer.from(hkdfSync('sha256', this.#seed, 'tacet identity v1', label, 32));
@@ -38,14 +42,19 @@ export class Identity {
   }
 }
 
-export function readIdentity(file: string): Identity {
-  const pem = readText(file, 'identity key');
+/** Nothing, unless it is an Ed25519 private key. */
+export function parseIdentity(pem: string): Identity | undefined {
   try {
     const key = createPrivateKey(pem);
-    if (key.asymmetricKeyType === 'ed25519') return new Identity(key);
+    return key.asymmetricKeyType === 'ed25519' ? new Identity(key) : undefined;
   } catch {
-    // Reported below, in the same words as a key of another type.
+    return undefined;
   }
+}
+
+export function readIdentity(file: string): Identity {
+  const identity = parseIdentity(readText(file, 'identity key'));
+  if (identity) return identity;
   throw new TacetError('CONFIG_ERROR', `${file} is not an Ed25519 private key in PEM form.`);
 }
 

@@ -26,7 +26,7 @@ import {
 } from '../store/index.ts';
 import { parseStored } from '../store/store.ts';
 import { createIdentity, type Identity, readIdentity } from './identity.ts';
-import { recoverFromLoss } from './loss.ts';
+import { recoverFromLoss, refuseHalfRestored } from './loss.ts';
 
 export type { Identity };
 
@@ -82,6 +82,7 @@ export async function openState(
     const cipher = new Cipher(new DataKey(identity.derive('store')));
     backend = await backend.convert(cipher);
     const store = new EncryptedStore(backend, cipher);
+    if (serve) await refuseHalfRestored(store);
     const state = { store, identity, data, redis: redis ? { url: redis, cipher } : undefined, close };
     // The default folder may serve several Redis servers. A named one follows its gateway to a restored server.
     const witness = hash('sha256', `${identity.publicKey} ${settings.data ? '' : redis}`).slice(0, 16);
@@ -124,7 +125,7 @@ export async function checkState(settings: z.output<typeof stateSchema>): Promis
 }
 
 /** A call lives in the process that took it, and without Redis one gateway cannot pass its frames to another. */
-async function lockFolder(data: string): Promise<() => Promise<void>> {
+export async function lockFolder(data: string): Promise<() => Promise<void>> {
   const release = await tryLock(data, 'gateway', TAKEOVER_PATIENCE_MS).catch((error) => {
     throw new TacetError('STORE_UNAVAILABLE', `Cannot lock the folder ${data}: ${messageOf(error)}.`);
   });

@@ -1,9 +1,12 @@
 import type { Logger } from '@tacet/runtime/log';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { TacetError } from '@tacet/shared/errors';
 import { type KeyState, retireKeys } from '../front/keys/schedule.ts';
 import { NEVER, type Store } from '../store/index.ts';
 
 const KEY = 'recovered-at';
+/** In `settings`, while a restore is filling a store that no server has used. */
+export const RESTORING_KEY = 'restoring';
 
 /** When the store was last found to have lost writes, or 0. A call from before then may have run and left no marker. */
 export async function lastRecovery(store: Pick<Store, 'get'>): Promise<number> {
@@ -28,6 +31,16 @@ export async function recoverFromLoss(
     'The store is a copy, or has lost writes. Retiring its keys, so that no call runs twice and no token is spent twice. ' +
       'Revoke again any account that was revoked since the copy was made.',
   );
+  await startOver(state);
+}
+
+/** Retires the keys, and notes that calls up to now may have left no marker. */
+export async function startOver(state: KeyState): Promise<void> {
   await retireKeys(state);
-  await store.put('settings', KEY, utf8(String(Date.now())), NEVER);
+  await state.store.put('settings', KEY, utf8(String(Date.now())), NEVER);
+}
+
+export async function refuseHalfRestored(store: Store): Promise<void> {
+  if (!(await store.get('settings', RESTORING_KEY))) return;
+  throw new TacetError('STORE_RESTORING', 'A restore into this store has not finished. Run tacet restore again.');
 }

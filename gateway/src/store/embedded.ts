@@ -8,7 +8,7 @@ import type { Cipher } from './cipher.ts';
 import { convertFile, type Db, formatOf, lastTransaction, openFault, openFile, witnessOf } from './lmdb-file.ts';
 import { decodeHead, entryKey, HEADS, headKey, isLive, Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
 import { Writer } from './lmdb-writer.ts';
-import type { Expiry, LogEntry, LogLimits, LogSpan, Table } from './store.ts';
+import type { Expiry, LogEntry, LogLimits, LogPiece, LogSpan, Piece, Table } from './store.ts';
 import type { Witness } from './witness.ts';
 
 /** The embedded store's file in the data folder. */
@@ -125,6 +125,21 @@ export class EmbeddedStore implements Backend {
       layout.dropItems(id, head, offset);
       layout.setHead(id, head, head.expiry);
     });
+  }
+
+  async startLog({ log, first, expiry }: LogPiece): Promise<number> {
+    const id = headKey(log);
+    return await this.#write(0, (layout) => {
+      const found = layout.head(id);
+      if (found && found.expiry > Date.now()) return found.next;
+      if (found) layout.dropItems(id, found, found.next);
+      layout.setHead(id, { expiry, first, next: first, bytes: 0 }, found?.expiry);
+      return first;
+    });
+  }
+
+  async *dump(tables: readonly Table[]): AsyncIterable<Piece> {
+    yield* this.#layout.dump(tables);
   }
 
   get format(): number {

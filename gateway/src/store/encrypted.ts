@@ -1,7 +1,7 @@
 import { equalBytes } from '@tacet/shared/bytes';
 import { checkName } from './backend.ts';
 import { type Cipher, OWNER_KEY } from './cipher.ts';
-import type { Expiry, LogEntry, LogLimits, Store, Table } from './store.ts';
+import type { Expiry, LogEntry, LogLimits, LogPiece, Piece, Store, Table } from './store.ts';
 
 /** Keeps the contract on top of a store that sees no names and no content. */
 export class EncryptedStore implements Store {
@@ -72,6 +72,20 @@ export class EncryptedStore implements Store {
 
   trim(log: string, offset: number): Promise<void> {
     return this.#inner.trim(log, offset);
+  }
+
+  startLog(start: LogPiece): Promise<number> {
+    return this.#inner.startLog(start);
+  }
+
+  async *dump(tables: readonly Table[]): AsyncIterable<Piece> {
+    for await (const piece of this.#inner.dump(tables)) {
+      if ('first' in piece) yield piece;
+      else if ('log' in piece) yield { ...piece, value: this.#cipher.openItem(piece.log, piece.value) };
+      else if (piece.table !== 'settings' || piece.key !== OWNER_KEY) {
+        yield { ...piece, ...this.#cipher.open(piece.table, piece) };
+      }
+    }
   }
 
   publish(channel: string, message: Uint8Array): Promise<boolean> {

@@ -1,6 +1,6 @@
 import type { RootDatabase } from 'lmdb';
 import { checkName } from './backend.ts';
-import { type Expiry, type LogEntry, NEVER, type Table } from './store.ts';
+import { type Expiry, type LogEntry, NEVER, type Piece, type Table } from './store.ts';
 
 // One LMDB database holds everything:
 //   format               the format version, as decimal text
@@ -89,6 +89,32 @@ export class Layout {
         const found = this.get(key);
         if (isLive(found)) yield { key: key.slice(prefix.length), ...found };
       }
+    }
+  }
+
+  /** Reads one snapshot. Until it ends, the file grows by what others write. */
+  *dump(tables: readonly Table[]): Generator<Piece> {
+    const transaction = this.#db.useReadTransaction();
+    const range = (start: string, end: string): Iterable<{ key: string; value: Buffer }> =>
+      this.#db.getRange({ start, end, transaction });
+    try {
+      for (const table of tables) {
+        const prefix = entryKey(table, '');
+        for (const { key, value } of range(prefix, `${prefix}\x7f`)) {
+          const found = decode(value);
+          if (isLive(found)) yield { table, key: key.slice(prefix.length), ...found };
+        }
+      }
+      for (const { key, value } of range(HEADS, `${HEADS}\x7f`)) {
+        const [log, { first, next, expiry }] = [key.slice(HEADS.length), decodeHead(decode(value))];
+        if (expiry <= Date.now()) continue;
+        yield { log, first, expiry };
+        let offset = first;
+        for (const item of range(itemKey(key, first), itemKey(key, next)))
+          yield { log, offset: offset++, value: item.value };
+      }
+    } finally {
+      transaction.done();
     }
   }
 

@@ -126,8 +126,10 @@ export const SCRIPTS = {
     end
     redis.call('HSET', KEYS[1], 'first', stop, 'bytes', bytes)`,
 
-  // ARGV: the offset of the first entry to come, deadline.
-  startLog: `${EXPIRE}
+  // ARGV: the offset of the first entry to come, deadline. Returns the next offset.
+  startLog: `${LOG}
+    if head[2] then return next end
     redis.call('HSET', KEYS[1], 'first', ARGV[1], 'next', ARGV[1], 'bytes', 0)
-    expire(KEYS[1], ARGV[2])`,
+    expire(KEYS[1], ARGV[2])
+    return tonumber(ARGV[1])`,
 } as const;

@@ -6,6 +6,7 @@ import type { Cipher } from './cipher.ts';
 import { checkServers, durabilityOf } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
 import { convertRedis } from './redis-convert.ts';
+import { dumpRedis } from './redis-dump.ts';
 import {
   deadline,
   entryKey,
@@ -21,7 +22,7 @@ import { Receipts } from './redis-receipts.ts';
 import { Subscriber } from './redis-subscriber.ts';
 import { parseRedisUrl, type RedisTarget } from './redis-url.ts';
 import { Watch } from './redis-watch.ts';
-import { type Expiry, type LogEntry, type LogLimits, type LogSpan, NEVER, type Table } from './store.ts';
+import { type Expiry, type LogEntry, type LogLimits, type LogPiece, NEVER, type Piece, type Table } from './store.ts';
 
 export interface RedisSettings {
   /** Accepts a Redis that evicts, or does not sync each write. */
@@ -181,9 +182,12 @@ export class RedisStore implements Backend {
     await this.#runWrite('trim', [logKey(log)], offset);
   }
 
-  /** Creates an empty log whose first entry will have the offset `first`. */
-  async startLog({ log, first, expiry }: LogSpan): Promise<void> {
-    await this.#runWrite('startLog', [logKey(log)], first, deadline(expiry));
+  async startLog({ log, first, expiry }: LogPiece): Promise<number> {
+    return this.#runWrite('startLog', [logKey(log)], first, deadline(expiry));
+  }
+
+  dump(tables: readonly Table[]): AsyncIterable<Piece> {
+    return dumpRedis(this.#client, this, tables);
   }
 
   async publish(channel: string, message: Uint8Array): Promise<boolean> {

@@ -42,6 +42,17 @@ export interface LogSpan {
   readonly expiry: Expiry;
 }
 
+export interface EntryPiece {
+  readonly table: Table;
+  readonly key: string;
+  readonly value: Uint8Array;
+  readonly expiry: Expiry;
+}
+export type LogPiece = Omit<LogSpan, 'next'>;
+export type ItemPiece = LogEntry & { readonly log: string };
+/** A part of a dump: a table's entry, the start of a log, or an item of the log that started last. */
+export type Piece = EntryPiece | LogPiece | ItemPiece;
+
 /**
  * All of a gateway's shared state. Each write is atomic across nodes and processes, and durable once it resolves.
  * A store that is down or full rejects promptly with the code `STORE_UNAVAILABLE`; it never queues.
@@ -72,6 +83,14 @@ export interface Store {
   read(log: string, offset: number, maxBytes: number): Promise<LogEntry[]>;
   /** Drops the entries before `offset`. */
   trim(log: string, offset: number): Promise<void>;
+  /** Creates an empty log whose offsets start at `first`, unless there is one. Resolves to the log's next offset. */
+  startLog(start: LogPiece): Promise<number>;
+
+  /**
+   * These tables and then every log, in bounded memory. The embedded store gives them as of one instant. Redis gives all
+   * that is there from the start to the end, and some of it twice.
+   */
+  dump(tables: readonly Table[]): AsyncIterable<Piece>;
 
   /** Hands a message to the gateway nodes listening now, at most once, and keeps nothing. False if none is. */
   publish(channel: string, message: Uint8Array): Promise<boolean>;

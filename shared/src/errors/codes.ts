@@ -102,6 +102,9 @@ export const ERROR_CODES = {
   ACCOUNT_MISSING: 'final',
   ACCOUNT_UNKNOWN: 'final',
   ACCOUNT_REVOKED: 'final',
+  ACCOUNT_JWT_INVALID: 'final',
+  ACCOUNT_JWT_EXPIRED: 'final',
+  ACCOUNT_PROVIDER_DOWN: 'final',
   ACCOUNT_EXISTS: 'final',
   ACCOUNT_NOT_FOUND: 'final',
   ACCOUNT_INVALID: 'final',
@@ -157,6 +160,8 @@ export const ERROR_CODES = {
   STORE_MOVED: 'final',
   STORE_MIGRATING: 'final',
   STORE_NOT_EMPTY: 'final',
+  STORE_RESTORING: 'final',
+  BACKUP_UNUSABLE: 'final',
   RECORD_TOO_LARGE: 'final',
   AUDIT_BACKLOG_FULL: 'final',
 

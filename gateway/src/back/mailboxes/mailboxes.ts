@@ -148,7 +148,7 @@ export class Mailboxes {
   }
 }
 
-function logOf(id: string): string {
+export function logOf(id: string): string {
   return `mailbox:${id}`;
 }
 

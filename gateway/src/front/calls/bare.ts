@@ -4,8 +4,8 @@ import { decodeRequest, encodeResponse, field, type Request } from '@tacet/share
 import { utf8 } from '@tacet/shared/bytes';
 import { AGENT_NAME, CALL_ID_BYTES, NO_BYTES, type Opening, type Operation, outcomeUnknown } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
+import { bearerIn, credentialFromHeader, drawCredential } from '@tacet/shared/tokens';
 import type { BareOutcome, BareRequest } from '../edge/protocol.ts';
-import { credentialFromHeader } from '../tokens/index.ts';
 import type { Admissions } from './admissions.ts';
 import { callName, markerExpiry } from './markers.ts';
 import { problemResponse, statusOf } from './problem.ts';
@@ -84,7 +84,7 @@ async function openingOf(request: Request, length: number): Promise<Opening> {
   const target = await targetOf(request);
   const credential =
     target.operation === 'IssueTokens'
-      ? utf8(/^Bearer +(\S+)$/i.exec(field(headers, 'authorization') ?? '')?.[1] ?? '')
+      ? drawCredential(bearerIn(field(headers, 'authorization')))
       : target.operation === 'GetChannelOffer'
         ? NO_BYTES
         : credentialFromHeader(field(headers, 'proxy-authorization'));

@@ -58,6 +58,8 @@ export interface KeyState {
 /** A schedule as anyone with the identity key can read it. */
 export interface ListedSchedule extends Pick<Schedule, 'generation' | 'nextKeyId'> {
   readonly periods: readonly Omit<HeldPeriod, 'secretKey'>[];
+  /** Without their private keys. */
+  readonly voucherPeriods?: readonly HeldVoucherPeriod[];
 }
 
 /** The entry in the store, and its bytes, which a change to it must still find there. */

@@ -1,83 +1,98 @@
-import { createHash, randomBytes } from 'node:crypto';
-import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { decodeUtf8 } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
-import { ALL, SCOPE_NAME } from '@tacet/shared/tokens';
-import { z } from 'zod';
-import { NEVER, type Store } from '../../store/store.ts';
+import { ALL } from '@tacet/shared/tokens';
+import type { Store } from '../../store/store.ts';
+import {
+  type AccountRecord,
+  checkName,
+  checkTerms,
+  digest,
+  invalid,
+  isNameKey,
+  isSubject,
+  type NameEntry,
+  nameEntry,
+  nameKey,
+  newSecret,
+  readName,
+  SUBJECT_PREFIX,
+  secretHashOf,
+  secretKey,
+  type Terms,
+  today,
+  writeName,
+  writePointer,
+} from './account-record.ts';
 import { refusal } from './refusals.ts';
 
-const DEFAULT_QUOTA = 1_000_000;
+export type { AccountRecord };
 
-export interface Account {
-  readonly name: string;
-  readonly scopes: readonly string[];
-  /** Tokens for each scope in each key period. */
-  readonly quota: number;
-  /** Unix milliseconds. */
-  readonly createdAt: number;
-  readonly revokedAt?: number | undefined;
+const USUAL = { scopes: [ALL], quota: 1_000_000 };
+
+/** A record that is not stored yet, and its secret, which never is. */
+export function newAccount(name: string, terms: Terms): { record: AccountRecord; secret: string } {
+  checkName(name);
+  const secret = newSecret();
+  return {
+    secret,
+    record: { version: 1, id: digest(secret), name, ...checkTerms(terms, USUAL), createdAt: Date.now() },
+  };
 }
 
-const accountRecord = z.object({
-  version: z.literal(1),
-  /** The hash of the secret. A secret is 256 random bits, so a slow hash would add nothing. */
-  id: z.string(),
-  name: z.string(),
-  scopes: z.array(z.string()),
-  quota: z.number(),
-  createdAt: z.number(),
-  revokedAt: z.number().optional(),
-});
-export type AccountRecord = z.output<typeof accountRecord>;
-
-interface Terms {
-  readonly scopes?: readonly string[] | undefined;
-  readonly quota?: number | undefined;
-}
-
-const hash = (data: Uint8Array | string): string => createHash('sha256').update(data).digest('base64url');
-const nameKey = (name: string): string => `name/${hash(name.normalize())}`;
-/** Holds the key of the account's record. */
-const secretKey = (id: string): string => `secret/${id}`;
-const encode = (record: AccountRecord): Uint8Array => utf8(JSON.stringify(record));
-
-/** Resolves to the new account's secret, which is kept nowhere. A revoked account's name may be used again. */
-export async function addAccount(store: Store, name: string, terms: Terms = {}): Promise<string> {
-  if (!/^[^\p{C}\p{Zl}\p{Zp}]{1,128}$/u.test(name) || name !== name.trim()) {
-    throw invalid("An account's name has 1 to 128 printable characters, and no space at either end.");
-  }
-  const secret = `tacet_${randomBytes(32).toString('base64url')}`;
-  const id = hash(secret);
-  const key = nameKey(name);
-  const record = encode({ version: 1, id, name, ...settle(terms, [ALL], DEFAULT_QUOTA), createdAt: Date.now() });
-
-  // The pointer goes first: alone it opens nothing, while a record alone would hold the name for a lost secret.
-  await store.put('accounts', secretKey(id), utf8(key), NEVER);
-  const held = await store.putIfAbsent('accounts', key, record, NEVER);
-  if (!held) return secret;
-  const earlier = decode(held);
-  const replaced = earlier.revokedAt !== undefined && (await store.replace('accounts', key, held, record, NEVER));
-  await store.delete('accounts', secretKey(replaced ? earlier.id : id));
-  if (replaced) return secret;
+/** A revoked account's name may be used again. */
+export async function readFreeName(store: Store, name: string): Promise<NameEntry> {
+  const read = await readName(store, nameKey(name));
+  if (!read.record || read.record.revokedAt !== undefined) return read;
   throw new TacetError('ACCOUNT_EXISTS', `The account "${name}" exists. Choose another name, or revoke it first.`);
 }
 
+/** Resolves to the new account's secret. */
+export async function addAccount(store: Store, name: string, terms: Terms = {}): Promise<string> {
+  const { record, secret } = newAccount(name, terms);
+  let read = await readFreeName(store, name);
+  await writePointer(store, record);
+  while (!(await writeName(store, read, record))) read = await readFreeName(store, name);
+  if (read.record) await dropPointer(store, read.record);
+  return secret;
+}
+
 /** Changes an account's scopes or quota. Tokens that it has drawn stay valid. */
-export function updateAccount(store: Store, name: string, terms: Terms): Promise<void> {
-  return change(store, name, (record) => ({ ...record, ...settle(terms, record.scopes, record.quota) }));
+export async function updateAccount(store: Store, name: string, terms: Terms): Promise<void> {
+  await change(store, name, (record) => ({ ...ours(record), ...checkTerms(terms, record) }));
+}
+
+/** Resolves to a new secret, which takes the old one's place at once. What the account has drawn still counts. */
+export async function rotateSecret(store: Store, name: string): Promise<string> {
+  const secret = newSecret();
+  const before = await change(store, name, async (record) => {
+    if (ours(record).revokedAt !== undefined) throw invalid(`The account "${name}" is revoked. Add it again.`);
+    const next = { ...record, secretHash: digest(secret) };
+    await writePointer(store, next);
+    return next;
+  });
+  await dropPointer(store, before);
+  return secret;
 }
 
 /** Stops issuance to an account. Nobody can tell which tokens are its own, so those last until their keys end. */
-export function revokeAccount(store: Store, name: string): Promise<void> {
-  return change(store, name, (record) => ({ ...record, revokedAt: record.revokedAt ?? Date.now() }));
+export async function revokeAccount(store: Store, name: string): Promise<void> {
+  const unseen = name.startsWith(SUBJECT_PREFIX) ? newSubject(name) : undefined;
+  await change(store, name, (record) => ({ ...record, revokedAt: record.revokedAt ?? Date.now() }), unseen);
 }
 
-export async function listAccounts(store: Store): Promise<Account[]> {
-  const accounts: Account[] = [];
+/** Lets a revoked OIDC subject draw again. Any other account comes back with a new secret, by `addAccount`. */
+export async function reinstateAccount(store: Store, name: string): Promise<void> {
+  await change(store, name, (record) => {
+    if (!isSubject(record)) throw invalid(`"${name}" is no OIDC subject. Add it again, which makes a new secret.`);
+    return { ...record, revokedAt: undefined, seenOn: today() };
+  });
+}
+
+export async function listAccounts(store: Store): Promise<AccountRecord[]> {
+  const accounts: AccountRecord[] = [];
   for await (const { key, value } of store.entries('accounts')) {
-    if (!key.startsWith('name/')) continue;
-    const { name, scopes, quota, createdAt, revokedAt } = decode(value);
-    accounts.push({ name, scopes, quota, createdAt, revokedAt });
+    const record = isNameKey(key) && (await nameEntry(store, key, value)).record;
+    if (record) accounts.push(record);
   }
   return accounts.sort((a, b) => a.name.localeCompare(b.name));
 }
@@ -85,45 +100,64 @@ export async function listAccounts(store: Store): Promise<Account[]> {
 /** The account in good standing that a secret belongs to. */
 export async function authenticate(store: Store, secret: Uint8Array): Promise<AccountRecord> {
   if (secret.length === 0) throw refusal('ACCOUNT_MISSING');
-  const id = hash(secret);
-  const key = await store.get('accounts', secretKey(id));
-  const held = key && (await store.get('accounts', decodeUtf8(key)));
-  const record = held && decode(held);
-  if (record?.id !== id) throw refusal('ACCOUNT_UNKNOWN');
+  const secretHash = digest(secret);
+  const key = await store.get('accounts', secretKey(secretHash));
+  const record = key && (await readName(store, decodeUtf8(key))).record;
+  if (!record || secretHashOf(record) !== secretHash) throw refusal('ACCOUNT_UNKNOWN');
   if (record.revokedAt !== undefined) throw refusal('ACCOUNT_REVOKED');
   return record;
 }
 
-async function change(store: Store, name: string, edit: (record: AccountRecord) => AccountRecord): Promise<void> {
+/** The account of a subject that the provider has vouched for. It is noted, so that it can be listed and revoked. */
+export async function admitSubject(
+  store: Store,
+  subject: string,
+  terms: Pick<AccountRecord, keyof Terms>,
+): Promise<AccountRecord> {
+  const name = SUBJECT_PREFIX + subject;
   for (;;) {
-    const held = await store.get('accounts', nameKey(name));
-    if (!held) {
+    // A subject is compared exactly, while names are normalised. OIDC Core §2 allows only ASCII, where the two agree.
+    const read = await readName(store, nameKey(name));
+    const known = read.record ?? newSubject(name);
+    if (!isSubject(known)) throw refusal('ACCOUNT_UNKNOWN');
+    if (known.revokedAt !== undefined) throw refusal('ACCOUNT_REVOKED');
+    const record = { ...known, ...terms, seenOn: today() };
+    if (JSON.stringify(record) === JSON.stringify(read.record) || (await writeName(store, read, record))) return record;
+  }
+}
+
+function newSubject(name: string): AccountRecord {
+  return { version: 1, id: digest(name), name, scopes: [], quota: 0, createdAt: Date.now(), seenOn: today() };
+}
+
+function ours(record: AccountRecord): AccountRecord {
+  if (!isSubject(record)) return record;
+  throw invalid(`"${record.name}" has no secret, and its scopes and quota come from the OIDC provider.`);
+}
+
+/** One that stays opens nothing, and the caller has a secret to hand over. */
+function dropPointer(store: Store, record: AccountRecord): Promise<void> {
+  return store.delete('accounts', secretKey(secretHashOf(record))).catch(() => {});
+}
+
+/** Resolves to the record as it was. */
+async function change(
+  store: Store,
+  name: string,
+  edit: (record: AccountRecord) => AccountRecord | Promise<AccountRecord>,
+  ifAbsent?: AccountRecord,
+): Promise<AccountRecord> {
+  for (;;) {
+    const read = await readName(store, nameKey(name));
+    const record = read.record ?? ifAbsent;
+    if (!record) {
       throw new TacetError(
         'ACCOUNT_NOT_FOUND',
         `There is no account ${JSON.stringify(name)}. See \`tacet account list\`.`,
       );
     }
-    if (await store.replace('accounts', nameKey(name), held, encode(edit(decode(held))), NEVER)) return;
+    // Later than the last change even if that one's clock was ahead, since a restore goes by this.
+    const changedAt = Math.max(Date.now(), (record.changedAt ?? record.createdAt) + 1);
+    if (await writeName(store, read, { ...(await edit(record)), changedAt })) return record;
   }
 }
-
-function settle(terms: Terms, usualScopes: string[], usualQuota: number): Pick<AccountRecord, 'scopes' | 'quota'> {
-  const scopes = terms.scopes?.length ? [...new Set(terms.scopes)] : usualScopes;
-  const quota = terms.quota ?? usualQuota;
-  const odd = scopes.find((scope) => !SCOPE_NAME.test(scope));
-  if (odd !== undefined)
-    throw invalid(`${JSON.stringify(odd)} is no scope's name: use up to 64 of a-z, 0-9 and : . _ -`);
-  if (!Number.isSafeInteger(quota) || quota < 0) throw invalid('A quota is a whole number of tokens, 0 or more.');
-  return { scopes, quota };
-}
-
-function decode(bytes: Uint8Array): AccountRecord {
-  const parsed = accountRecord.safeParse(JSON.parse(decodeUtf8(bytes)));
-  if (parsed.success) return parsed.data;
-  throw new TacetError(
-    'ACCOUNT_FORMAT',
-    'An account is stored in a format that this version cannot read. Upgrade tacet.',
-  );
-}
-
-const invalid = (message: string): TacetError => new TacetError('ACCOUNT_INVALID', message);

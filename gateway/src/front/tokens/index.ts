@@ -4,8 +4,7 @@
  * A token admits one call, even across nodes and restarts, and nothing that is kept or
  * logged at issuance recurs when it is spent.
  */
-export { credentialFromHeader } from '@tacet/shared/tokens';
-export { type Account, addAccount, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
+export { addAccount, listAccounts, revokeAccount, updateAccount } from './accounts.ts';
 export { type LiveKey, liveKeys, makeTokenKeys, voucherKeys } from './keys.ts';
 export { tokenErrorStatus } from './refusals.ts';
 export { createTokenService, type TokenService, type TokenServiceOptions } from './service.ts';

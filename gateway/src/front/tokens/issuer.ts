@@ -13,7 +13,7 @@ import {
   VOUCHERS_PATH,
 } from '@tacet/shared/tokens';
 import type { Reply, ServedCall } from '../../service.ts';
-import { type AccountRecord, authenticate } from './accounts.ts';
+import type { AccountRecord } from './accounts.ts';
 import { fits, type Issuer, type LiveKey, type OwnKey } from './keys.ts';
 import { Quota } from './quota.ts';
 import { parseRequest, problem, refusal, reply, tokenErrorStatus } from './refusals.ts';
@@ -28,9 +28,13 @@ interface IssuerRequest extends Issuer {
 }
 
 /** Answers `IssueTokens`. Refusals are HTTP replies, since a standard Privacy Pass client goes by the status. */
-export async function issue(issuer: Issuer, call: ServedCall): Promise<Reply> {
+export async function issue(
+  issuer: Issuer,
+  call: ServedCall,
+  accountOf: (call: ServedCall) => Promise<AccountRecord>,
+): Promise<Reply> {
   try {
-    const account = await authenticate(issuer.store, call.opening.credential);
+    const account = await accountOf(call);
     if (call.method === 'GET' && call.path === VOUCHERS_PATH) return await listOffers(issuer, account);
     if (call.method === 'POST' && call.path.startsWith(`${VOUCHERS_PATH}/`)) {
       return await drawVouchers(issuer, account, call.path.slice(VOUCHERS_PATH.length + 1), call.body);

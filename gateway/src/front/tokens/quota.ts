@@ -1,6 +1,8 @@
 import { createHash } from 'node:crypto';
 import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { TokenKey } from '@tacet/shared/tokens';
 import { parseStored, type Store } from '../../store/store.ts';
+import type { HeldVoucherPeriod } from '../keys/schedule.ts';
 import type { AccountRecord } from './accounts.ts';
 import type { LiveKey, VoucherSet } from './keys.ts';
 import { LINGER_MS } from './spend.ts';
@@ -20,7 +22,43 @@ export type Drawn =
   | { readonly vouchers: VoucherSet; readonly plain?: undefined }
   | { readonly vouchers: VoucherSet | undefined; readonly plain: LiveKey };
 
-const shortId = ({ key }: LiveKey): string => Buffer.from(key.id.subarray(0, 12)).toString('base64url');
+/** What an account has drawn for one scope and voucher period, in calls. Times are Unix milliseconds. */
+export interface DrawnInPeriod {
+  readonly scope: string;
+  readonly start: number;
+  readonly end: number;
+  readonly calls: number;
+  /** The most that it may draw. */
+  readonly allowance: number;
+}
+
+const shortId = ({ key }: Pick<LiveKey, 'key'>): string => Buffer.from(key.id.subarray(0, 12)).toString('base64url');
+const tallyName = ({ id }: AccountRecord, counted: Pick<LiveKey, 'key'>): string => `2/${id}/${shortId(counted)}`;
+const allowanceOf = ({ quota }: AccountRecord, keyPeriods: number): number =>
+  Math.min(Number.MAX_SAFE_INTEGER, quota * keyPeriods);
+
+/** Gives the function that reads an account's tallies in those of the periods that have not ended. It needs no private key. */
+export function drawCounter(
+  store: Store,
+  periods: readonly HeldVoucherPeriod[],
+): (account: AccountRecord) => Promise<DrawnInPeriod[]> {
+  const sets = periods
+    .filter(({ end }) => Date.now() < end)
+    .flatMap(({ tokenKeys, ...period }) =>
+      tokenKeys
+        .filter(({ scope }, index) => scope !== tokenKeys[index - 1]?.scope)
+        .map(({ scope, publicKey }) => ({ ...period, scope, key: new TokenKey(publicKey) })),
+    );
+  return async (account) => {
+    const counts = sets.map(async ({ scope, start, end, keyPeriods, key }) => {
+      const bytes = await store.get('quotas', tallyName(account, { key }));
+      const calls = bytes ? parseStored<Tally>(bytes, 'The quotas').total : 0;
+      const allowance = account.scopes.includes(scope) ? allowanceOf(account, keyPeriods) : 0;
+      return { scope, start, end, calls, allowance };
+    });
+    return (await Promise.all(counts)).filter(({ scope, calls }) => calls > 0 || account.scopes.includes(scope));
+  };
+}
 
 /** What one account may draw. Retiring the keys kills what it drew, and so starts the count afresh. */
 export class Quota {
@@ -34,11 +72,11 @@ export class Quota {
 
   constructor(store: Store, account: AccountRecord, { vouchers, plain }: Drawn) {
     const counted = (vouchers?.keys[0] ?? plain) as LiveKey;
-    this.allowance = Math.min(Number.MAX_SAFE_INTEGER, account.quota * (vouchers?.keyPeriods ?? 1));
+    this.allowance = allowanceOf(account, vouchers?.keyPeriods ?? 1);
     this.#store = store;
     this.#account = account;
     this.#plain = plain;
-    this.#name = `2/${account.id}/${shortId(counted)}`;
+    this.#name = tallyName(account, counted);
     this.#expiry = counted.period.end + LINGER_MS;
   }
 

@@ -16,6 +16,9 @@ export const REFUSALS = {
   TOKEN_SCOPE: [407, "The token's scope does not cover this agent and operation. Ask the operator for one that does."],
   ACCOUNT_MISSING: [401, 'Drawing tokens needs an account secret. Ask the operator for one, and set TACET_ACCOUNT.'],
   ACCOUNT_UNKNOWN: [401, 'This gateway has no account with that secret. Check TACET_ACCOUNT, or ask the operator.'],
+  ACCOUNT_JWT_INVALID: [401, "The JWT is not signed by this gateway's OIDC provider. Check where it comes from."],
+  ACCOUNT_JWT_EXPIRED: [401, 'The JWT has expired. Give the client a file or a function that keeps it fresh.'],
+  ACCOUNT_PROVIDER_DOWN: [503, "The gateway cannot get its OIDC provider's keys. Try again, or tell the operator."],
   ACCOUNT_REVOKED: [403, 'This account has been revoked. Ask the operator for a new one.'],
   ACCOUNT_SCOPE: [403, "The gateway signs no tokens for this account's scopes. Ask the operator to check them."],
   QUOTA_EXCEEDED: [

@@ -1,12 +1,23 @@
 import { metrics } from '@opentelemetry/api';
+import { RateLimiter } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
+import { field } from '@tacet/shared/bhttp';
+import { equalBytes, utf8 } from '@tacet/shared/bytes';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { formatChallenges, MAX_DRAW, TOKEN_REQUEST_LENGTH } from '@tacet/shared/tokens';
-import type { Admission, Handler } from '../../service.ts';
+import {
+  bearerIn,
+  formatChallenges,
+  JWT_CREDENTIAL,
+  MAX_DRAW,
+  MAX_JWT_BYTES,
+  TOKEN_REQUEST_LENGTH,
+} from '@tacet/shared/tokens';
+import type { Admission, Handler, ServedCall } from '../../service.ts';
 import type { Store } from '../../store/store.ts';
-import { authenticate } from './accounts.ts';
+import { type AccountRecord, admitSubject, authenticate } from './accounts.ts';
 import { issue } from './issuer.ts';
 import { type Issuer, type LiveKey, liveKeys, type TokenRing, voucherSets } from './keys.ts';
+import { OidcProvider } from './oidc.ts';
 import { refusal } from './refusals.ts';
 import { scopesOf, type TokenSettings } from './settings.ts';
 import { Signer } from './signer.ts';
@@ -17,9 +28,11 @@ import { changeVoucher, checkVoucher } from './vouchers.ts';
 const REQUEST_HEAD_BYTES = 4096;
 /** A change may be repeated for free, so this bounds the room and the signatures that one voucher can take. */
 const CHANGES_PER_MINUTE = 8;
+/** A JWT comes after the first frame, so anyone can begin such a draw. They all count as one holder of places. */
+const JWT_DRAWS_PER_SECOND = 200;
 
 export interface TokenServiceOptions {
-  readonly config: TokenSettings;
+  readonly config: TokenSettings & { readonly insecureHttp?: boolean };
   readonly store: Store;
   readonly ring: TokenRing;
   /** The gateway's Ed25519 public key, base64url. */
@@ -45,6 +58,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     const [keys, vouchers] = [liveKeys({ scopes }, ring, gatewayKey), voucherSets({ scopes }, ring, gatewayKey)];
     return { keys, vouchers, spendable: [...keys, ...vouchers.map((set) => set.keys[0])] };
   };
+  const provider = config.oidc && new OidcProvider(config.oidc, config.insecureHttp ?? false, logger);
   let held = readRing();
   const stopWatching = ring.onChange(() => {
     held = readRing();
@@ -88,14 +102,26 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     changes.calls.set(name, calls.add(call));
   };
 
+  const jwtDraws = new RateLimiter();
+  const showsJwt = (credential: Uint8Array): boolean =>
+    provider !== undefined && equalBytes(credential, utf8(JWT_CREDENTIAL));
+  async function accountOf({ opening, openedAt, headers }: ServedCall): Promise<AccountRecord> {
+    if (!provider || !showsJwt(opening.credential)) return authenticate(store, opening.credential);
+    const { subject, ...terms } = await provider.verify(bearerIn(field(headers, 'authorization')), openedAt);
+    return admitSubject(store, subject, terms);
+  }
+
   return {
     async admit(opening, callKey): Promise<void> {
       if (opening.operation === 'ChangeVoucher') return admitChange(opening, callKey);
       if (opening.operation === 'IssueTokens') {
-        if (opening.length > Math.max(config.tokenBatch, MAX_DRAW) * TOKEN_REQUEST_LENGTH + REQUEST_HEAD_BYTES) {
+        const jwt = showsJwt(opening.credential);
+        const head = REQUEST_HEAD_BYTES + (jwt ? MAX_JWT_BYTES : 0);
+        if (opening.length > Math.max(config.tokenBatch, MAX_DRAW) * TOKEN_REQUEST_LENGTH + head) {
           throw refusal('TOKEN_REQUEST_TOO_LARGE');
         }
-        await authenticate(store, opening.credential);
+        if (!jwt) await authenticate(store, opening.credential);
+        else if (!jwtDraws.admit(JWT_DRAWS_PER_SECOND)) throw refusal('TOKEN_ISSUER_BUSY');
         return;
       }
       try {
@@ -107,7 +133,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
       }
     },
 
-    issue: (call) => issue(issuer(), call),
+    issue: (call) => issue(issuer(), call, accountOf),
     change: (call) => changeVoucher(issuer(), call),
 
     challenge(agent): string {
@@ -131,6 +157,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
 
     close(): Promise<void> {
       stopWatching();
+      provider?.close();
       return signer.close();
     },
   };

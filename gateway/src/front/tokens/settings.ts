@@ -34,6 +34,22 @@ const scope = z.strictObject({
   issuer: issuer.optional().describe('An outside RFC 9578 issuer that signs these tokens in place of the gateway'),
 });
 
+const claim = z.string().regex(/^[\x21-\x7e]{1,100}$/, "Give a claim's name");
+
+const oidc = z.strictObject({
+  issuer: z.url({ protocol: /^https?$/ }).describe("The provider's issuer URL, exactly as its JWTs give it in `iss`"),
+  audience: z.string().min(1).describe('What a JWT must have in `aud`. Use it for this gateway alone'),
+  scopeClaim: claim.default('tacet_scopes').describe('The claim with the scopes: a list, or names between spaces'),
+  quotaClaim: claim.default('tacet_quota').describe('The claim with the quota'),
+  scopes: z
+    .array(z.string().regex(SCOPE_NAME, "Give a scope's name"))
+    .min(1)
+    .optional()
+    .describe('The scopes of a JWT without that claim, which is otherwise refused'),
+  quota: integer(0).optional().describe('The quota of a JWT without that claim, which is otherwise refused'),
+});
+export type OidcSettings = z.output<typeof oidc>;
+
 type Scopes = Record<string, z.output<typeof scope>>;
 
 function checkScopes(scopes: Scopes, context: z.RefinementCtx): void {
@@ -73,6 +89,7 @@ export const tokenSettings = {
     .prefault('24h')
     .describe('How long vouchers last, and so how often a wallet shows its account. Rounded up to whole key periods'),
   tokenBatch: integer(1, MAX_BATCH).default(32).describe('The most plain tokens signed for one request'),
+  oidc: oidc.optional().describe('An OpenID Connect provider whose subjects are accounts too'),
 };
 
 export type TokenSettings = z.output<z.ZodObject<typeof tokenSettings>>;

@@ -1,0 +1,226 @@
+import { generateKeyPairSync, randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { startSidecar } from '@tacet/client';
+import { openAccounts } from '@tacet/gateway';
+import { silentLogger } from '@tacet/runtime/log';
+import { SignJWT, UnsecuredJWT } from 'jose';
+import Provider from 'oidc-provider';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { accountIn } from '../cli/src/run/account-file.ts';
+import { holdAccount } from '../client/src/tokens/account.ts';
+import { OidcProvider } from '../gateway/src/front/tokens/oidc.ts';
+import { tokenSettings } from '../gateway/src/front/tokens/settings.ts';
+import { runTacet } from './support/cli.ts';
+import { scratchDir } from './support/scratch.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
+
+const AUDIENCE = 'https://gateway.example/';
+const signingKey = () => generateKeyPairSync('rsa', { modulusLength: 2048 }).privateKey;
+const PLANS = {
+  acme: { tacet_scopes: 'all openid', tacet_quota: '50' },
+  globex: { tacet_scopes: ['all'], tacet_quota: 9 },
+};
+
+/** A real provider, which gives each client JWT access tokens with the claims of its plan. */
+async function startProvider() {
+  const server = createServer();
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const issuer = `http://127.0.0.1:${server.address().port}`;
+  const clients = [...Object.keys(PLANS), 'stranger'].map((client_id) => ({
+    ...{ client_id, client_secret: 'pw', grant_types: ['client_credentials'], redirect_uris: [], response_types: [] },
+  }));
+  const provider = {
+    issuer,
+    key: signingKey(),
+    up: true,
+    requests: 0,
+    handle: undefined as any,
+    rotate(key = signingKey()) {
+      provider.key = key;
+      provider.handle = new Provider(issuer, {
+        clients,
+        jwks: { keys: [key.export({ format: 'jwk' })] },
+        ttl: { ClientCredentials: 600 },
+        extraTokenClaims: (_, { clientId }) => PLANS[clientId],
+        features: {
+          devInteractions: { enabled: false },
+          clientCredentials: { enabled: true },
+          resourceIndicators: {
+            getResourceServerInfo: (_, audience) => ({ audience, scope: '', accessTokenFormat: 'jwt' }),
+          },
+        },
+      }).callback();
+    },
+    async token(client: string, resource = AUDIENCE): Promise<string> {
+      const body = new URLSearchParams({ grant_type: 'client_credentials', resource });
+      const headers = { authorization: `Basic ${btoa(`${client}:pw`)}` };
+      return (await (await fetch(`${issuer}/token`, { method: 'POST', headers, body })).json()).access_token;
+    },
+    close: () => server.close().closeAllConnections(),
+  };
+  provider.rotate(provider.key);
+  server.on('request', (request, response) => {
+    provider.requests++;
+    return provider.up ? provider.handle(request, response) : response.writeHead(503).end();
+  });
+  return provider;
+}
+
+let provider: Awaited<ReturnType<typeof startProvider>>;
+beforeAll(async () => {
+  provider = await startProvider();
+});
+afterAll(() => provider.close());
+
+describe('accounts at a running gateway', () => {
+  let stack: Awaited<ReturnType<typeof startStack>>;
+  let accounts: Awaited<ReturnType<typeof openAccounts>>;
+  beforeAll(async () => {
+    stack = await startStack({
+      gateway: { tokens: 'required', oidc: { issuer: provider.issuer, audience: AUDIENCE } },
+    });
+    accounts = await openAccounts({ data: stack.data });
+  });
+  afterAll(() => accounts.close().then(stack.close));
+
+  async function callerWith(account: any, more = {}) {
+    const options = { address: stack.address, data: scratchDir(), ...INTERACTIVE, onWarning() {} };
+    const sidecar = await startSidecar({ ...options, account, ...more });
+    onTestFinished(() => sidecar.destroy());
+    return async () => {
+      const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'hi' }] };
+      const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'SendMessage', params: { message } });
+      const headers = { 'content-type': 'application/json', 'a2a-version': '1.0' };
+      const { error }: any = await (await fetch(sidecar.url, { method: 'POST', headers, body })).json();
+      return error?.data[0].reason ?? 'answered';
+    };
+  }
+  const listed = async (name: string) => (await accounts.list()).find((each) => each.name === name);
+
+  it("a JWT's claims give the scope and the quota, and every JWT of a subject draws on the same one", async () => {
+    const fetches = vi.fn(() => provider.token('acme'));
+    const call = await callerWith(fetches, { quotaShare: 100 });
+    expect([await call(), await call(), fetches.mock.calls.length]).toEqual(['answered', 'answered', 1]);
+    const account = await listed('oidc:acme');
+    expect(account).toMatchObject({ scopes: ['all', 'openid'], quota: 50 });
+    expect(account.drawn[0]).toMatchObject({ scope: 'all', calls: 200, allowance: 200 });
+    expect(await (await callerWith(await provider.token('acme')))()).toBe('QUOTA_EXCEEDED');
+    await expect(accounts.rotate('oidc:acme')).rejects.toThrow('come from the OIDC provider');
+  });
+
+  it('a file is read again at each draw, and a subject can be revoked before it has come', async () => {
+    const file = join(scratchDir(), 'jwt');
+    writeFileSync(file, `${await provider.token('stranger')}\r\n`);
+    await accounts.revoke('oidc:globex');
+    const call = await callerWith(accountIn(file));
+    expect(await call()).toBe('ACCOUNT_JWT_INVALID');
+    writeFileSync(file, await provider.token('globex'));
+    expect(await call()).toBe('ACCOUNT_REVOKED');
+    await accounts.reinstate('oidc:globex');
+    const sent = await runTacet(['send', stack.address, 'by hand', '--account-file', file]);
+    expect(sent).toMatchObject({ code: 0, stdout: expect.stringContaining('by hand') });
+  });
+
+  it('a new secret brings no new quota, and the list shows what was drawn', async () => {
+    const call = await callerWith(await accounts.add('alice', { quota: 5 }));
+    expect(await call()).toBe('answered');
+    const { stdout: secret } = await runTacet(['account', 'rotate', 'alice', '--data', stack.data]);
+    expect([await call(), await (await callerWith(secret))()]).toEqual(['answered', 'QUOTA_EXCEEDED']);
+    expect((await runTacet(['account', 'list', '--data', stack.data])).stdout).toMatch(
+      /^alice +all +5 .* active +20 /m,
+    );
+  });
+});
+
+describe("the gateway's check of a JWT", () => {
+  function checker(settings = {}) {
+    const oidc = tokenSettings.oidc.parse({ issuer: provider.issuer, audience: AUDIENCE, ...settings });
+    const check = new OidcProvider(oidc, false, silentLogger);
+    onTestFinished(() => check.close());
+    return (jwt: string, at = Date.now()) => check.verify(jwt, at).catch(({ code, message }) => `${code} ${message}`);
+  }
+
+  it('refuses one that is forged, expired, meant for another, or gives no terms', async () => {
+    const verify = checker();
+    const claims = { iss: provider.issuer, aud: AUDIENCE, sub: 'x', exp: Date.now() / 1000 + 60, ...PLANS.globex };
+    const signed = (changes, key: any = provider.key, alg = 'RS256') =>
+      new SignJWT({ ...claims, ...changes }).setProtectedHeader({ alg }).sign(key);
+    expect(await verify(await signed({}))).toEqual({ subject: 'x', scopes: ['all'], quota: 9 });
+    const forged = [
+      signed({}, signingKey()),
+      signed({}, Buffer.alloc(32), 'HS256'),
+      new UnsecuredJWT(claims).encode(),
+      '',
+    ];
+    for (const jwt of forged) expect(await verify(await jwt)).toMatch(/^ACCOUNT_JWT_INVALID .*not signed/);
+    const slips = { iss: 'https://other.example', exp: undefined, sub: 'é', tacet_quota: -1, tacet_scopes: 7 };
+    for (const [name, value] of Object.entries(slips)) {
+      expect(await verify(await signed({ [name]: value }))).toContain(`claim "${name}"`);
+    }
+    expect(await verify(await provider.token('acme', 'https://other.example/'))).toContain('claim "aud"');
+    expect(await verify(await provider.token('acme'), Date.now() + 700_000)).toMatch(/^ACCOUNT_JWT_EXPIRED/);
+    const plain = await provider.token('stranger');
+    expect(await verify(plain)).toContain('claim "tacet_scopes"');
+    expect(await checker({ scopes: ['all'], quota: 3 })(plain)).toEqual({
+      subject: 'stranger',
+      scopes: ['all'],
+      quota: 3,
+    });
+  });
+
+  it("follows the provider's new key, asks seldom, and outlives an outage for an hour", async () => {
+    const [verify, now] = [checker(), performance.now.bind(performance)];
+    const clock = vi.spyOn(performance, 'now');
+    onTestFinished(() => clock.mockRestore());
+    const after = (ms: number) => clock.mockImplementation(() => now() + ms);
+    const old = await provider.token('acme');
+    expect(await verify(old)).toMatchObject({ subject: 'acme' });
+    provider.rotate();
+    const [fresh, asked] = [await provider.token('acme'), provider.requests];
+    expect([await verify(fresh), provider.requests]).toEqual([expect.stringMatching(/^ACCOUNT_JWT_INVALID/), asked]);
+    after(11_000);
+    expect([await verify(fresh), await verify(old)]).toMatchObject([{ quota: 50 }, expect.stringMatching(/INVALID/)]);
+    provider.up = false;
+    after(3_000_000);
+    expect(await verify(fresh)).toMatchObject({ quota: 50 });
+    after(3_700_000);
+    expect(await verify(fresh)).toMatch(/^ACCOUNT_PROVIDER_DOWN/);
+  });
+});
+
+it('a client asks its provider at the same instants, however often it draws', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const timing = {
+    now: () => Date.now(),
+    at(time, work) {
+      const timer = setTimeout(work, Math.min(60_000, time - Date.now()));
+      return () => clearTimeout(timer);
+    },
+  };
+  async function instants(drawEverySeconds: number) {
+    vi.setSystemTime(0);
+    const [asked, faults] = [[], []];
+    const fetch = () => {
+      // The third request is never answered.
+      if (asked.push(Date.now() / 1000) === 3) return new Promise<string>(() => {});
+      return new UnsecuredJWT({ exp: Date.now() / 1000 + 600 }).encode();
+    };
+    const account = holdAccount(fetch, timing, (fault) => faults.push(fault));
+    for (let second = 1; second < 1000; second++) {
+      await vi.advanceTimersByTimeAsync(1000);
+      if (second % drawEverySeconds === 0) expect(UnsecuredJWT.decode(await account.current())).toBeDefined();
+    }
+    account.close();
+    expect([faults.length, vi.getTimerCount()]).toEqual([1, 0]);
+    return asked;
+  }
+  const random = vi.spyOn(Math, 'random').mockReturnValue(0.5);
+  onTestFinished(() => random.mockRestore());
+  const idle = await instants(Number.POSITIVE_INFINITY);
+  expect(idle.map((second) => Math.round(second / 10) * 10)).toEqual([0, 300, 600, 660, 960]);
+  expect(await instants(1)).toEqual(idle);
+});
