@@ -39,9 +39,13 @@ export async function backUp(path: string, settings: StateSettings, logger: Logg
     await refuseHalfRestored(store);
     const pem = settings.identityFile ? undefined : identity.toPem();
     const { generation } = (await readSchedule(state)).schedule;
+    // Redis may give a Merkle log's head after passing the place of its newest tile. A second pass has that tile, and a
+    // restore keeps the first head.
+    const again = store.fleet ? TABLES.filter((table: string) => table === 'logs') : [];
+    const tables = [...TABLES.filter((table) => !LEFT_OUT.includes(table)), ...again];
     let entries = 0;
     async function* counted(): AsyncGenerator<Piece> {
-      for await (const piece of store.dump(TABLES.filter((table) => !LEFT_OUT.includes(table)))) {
+      for await (const piece of store.dump(tables)) {
         if ('value' in piece) entries++;
         yield piece;
       }

@@ -119,7 +119,7 @@ export function openFault(path: string, error: unknown): TacetError {
   const kind = error instanceof LmdbProblem ? error.kind : 'other';
   const [code, cure] = (
     {
-      damaged: ['STORE_DAMAGED', ' Put back a backup, or move it away to start with an empty store.'],
+      damaged: ['STORE_DAMAGED', ' Put back a backup with tacet restore, or move it away to start with an empty store.'],
       'in use': ['STORE_IN_USE', ''],
       full: ['STORE_UNAVAILABLE', ' Make room.'],
       other: ['STORE_UNAVAILABLE', ' Give --data a local folder that this user can write to.'],
