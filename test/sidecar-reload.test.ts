@@ -6,6 +6,7 @@ import { afterAll, expect, it, onTestFinished, vi } from 'vitest';
 import { rpc, saying } from './support/a2a.ts';
 import { makeCertificate, nameShownAt } from './support/certificates.ts';
 import { runTacet, startTacet } from './support/cli.ts';
+import { startHubStack } from './support/hub.ts';
 import { describeWith } from './support/needs.ts';
 import { startRecorder } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -64,6 +65,24 @@ it("a reload adds a gateway, which is never shown another's account, and then ta
   await sidecar.reload({ ...base, agents: { paid: { address: paid.address, account } } });
   expect(await says(`${sidecar.url}/agents/paid/`)).toContain('hello');
   expect(await sidecar.status()).toMatchObject([{ asleep: false }, { asleep: false }]);
+}, 90_000);
+
+it('behind a hub a new gateway needs no lane, and only the silent one is said to be', async () => {
+  const hub = await startHubStack([{}, {}]);
+  onTestFinished(() => hub.close());
+  const [a, b] = hub.gateways;
+  const warnings: string[] = [];
+  const base = { data: scratchDir(), via: hub.via, onWarning: (text: string) => warnings.push(text) };
+  const sidecar = await startSidecar({ ...base, agents: { a: a.address } });
+  onTestFinished(() => sidecar.destroy());
+  const [{ startedAt }] = await sidecar.status();
+  await sidecar.reload({ ...base, agents: { a: a.address, b: b.address } });
+  expect(await says(`${sidecar.url}/agents/b/`)).toContain('hello');
+  expect([await sidecar.status(), warnings]).toMatchObject([[{ startedAt }, { startedAt }], []]);
+  await b.close();
+  says(`${sidecar.url}/agents/b/`).catch(() => {});
+  const faults = async () => (await sidecar.status()).map(({ fault }) => fault);
+  await until(async () => expect(await faults()).toEqual([undefined, expect.stringContaining('No answer for')]));
 }, 90_000);
 
 it('the command reloads on SIGHUP, and its status, readiness and metrics say when a gateway is silent', async () => {

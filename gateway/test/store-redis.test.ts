@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { inspect } from 'node:util';
 import { silentLogger } from '@tacet/runtime/log';
+import { trusting } from '@tacet/runtime/net';
 import { afterAll, beforeAll, beforeEach, expect, it, onTestFinished } from 'vitest';
 import { runTacet } from '../../test/support/cli.ts';
 import { describeWith } from '../../test/support/needs.ts';
@@ -21,7 +22,12 @@ it('reads Redis URLs', () => {
   expect(parseRedisUrl('rediss://app:p%2F@:s@cache.example/3\n')).toEqual({
     cluster: false,
     nodes: [{ host: 'cache.example', port: 6379 }],
-    access: { username: 'app', password: 'p/@:s', db: 3, tls: { servername: 'cache.example' } },
+    access: {
+      username: 'app',
+      password: 'p/@:s',
+      db: 3,
+      tls: { servername: 'cache.example', secureContext: trusting() },
+    },
     label: 'cache.example:6379',
   });
   expect(parseRedisUrl('redis+cluster://[::1]:7000,b:7001').nodes).toEqual([

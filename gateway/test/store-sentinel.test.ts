@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { silentLogger } from '@tacet/runtime/log';
+import { trusting } from '@tacet/runtime/net';
 import { expect, it } from 'vitest';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedisSentinel } from '../../test/support/redis.ts';
@@ -22,7 +23,7 @@ it("reads a Sentinel URL, and keeps the servers' password apart from the sentine
       { host: 'a.example', port: 26379 },
       { host: 'b.example', port: 5 },
     ],
-    access: { username: 'app', password: 'pw', db: 3, tls: { servername: 'a.example' } },
+    access: { username: 'app', password: 'pw', db: 3, tls: { servername: 'a.example', secureContext: trusting() } },
     label: 'a.example:26379,b.example:5',
   });
   for (const url of ['redis+sentinel://a', 'redis+sentinel://a/main?password=x', 'redis://a/main'])

@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { type BackgroundStatus, backgroundLanes } from '@tacet/client/background';
 import { type GatewayStatus, JsonSession } from '@tacet/client/session';
 import { type Balance, listWallets, readBalance } from '@tacet/client/tokens';
-import { checkUrl } from '@tacet/runtime/net';
+import { checkUrl, trustFor } from '@tacet/runtime/net';
 import { formatDuration } from '@tacet/runtime/settings';
 import { type JsonObject, reasonOf } from '@tacet/shared/a2a';
 import { periodAt } from '@tacet/shared/directory';
@@ -110,7 +110,7 @@ async function ofSidecar(where: string, secret: string | undefined): Promise<Rep
   const base = checkUrl(socketPath ? 'http://localhost' : where, 'The --sidecar URL', true);
   const { Agent, request } = await import('undici');
   const answer = await request(`${base.href.replace(/\/$/, '')}/tacet/status`, {
-    dispatcher: new Agent({ connect: { socketPath }, pipelining: 0 }),
+    dispatcher: new Agent({ connect: { socketPath, ...trustFor(base) }, pipelining: 0 }),
     headers: { 'tacet-secret': secret },
     signal: AbortSignal.timeout(10_000),
   })

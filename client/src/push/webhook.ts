@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '@tacet/runtime/limits';
-import { connectOption, isLoopback } from '@tacet/runtime/net';
+import { connectOption, isLoopback, trustFor } from '@tacet/runtime/net';
 import { a2aError, type JsonObject } from '@tacet/shared/a2a';
 import type { Webhook } from '../ledger/index.ts';
 import type { Warn } from '../settings.ts';
@@ -56,7 +56,7 @@ export async function postToWebhook(
   const post = async (): Promise<number> => {
     const timeouts = { headersTimeout: TIMEOUT_MS, bodyTimeout: TIMEOUT_MS };
     // A proxy hides nothing from a webhook on this machine, and would be shown each event and its time.
-    const connect = isLoopback(url.hostname) ? {} : connectOption(url);
+    const connect = isLoopback(url.hostname) ? trustFor(url) : connectOption(url);
     const dispatcher = new Client(url.origin, { connect, ...timeouts });
     try {
       const response = await request(url, { method: 'POST', headers, body, signal, dispatcher });

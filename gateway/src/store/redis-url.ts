@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
+import { trusting } from '@tacet/runtime/net';
 import { TacetError } from '@tacet/shared/errors';
 import type { RedisOptions } from 'ioredis';
 
@@ -46,12 +47,12 @@ export function parseRedisUrl(text: string): RedisTarget {
   const guard = { username: decode(auth.slice(0, Math.max(0, colon))), password: decode(auth.slice(colon + 1)) };
   const [user = '', ...password] = credentials.split(':');
   // A cluster and Sentinel announce nodes by IP address, so their certificates are checked against the first name.
-  const tls = isIP(first.host) ? {} : { servername: first.host };
+  const tls = secure && { secureContext: trusting(), ...(!isIP(first.host) && { servername: first.host }) };
   return {
     cluster,
     ...(name && { sentinel: { name: decode(name) ?? '', ...guard } }),
     nodes: [first, ...others],
-    access: { username: decode(user), password: decode(password.join(':')), db: Number(db), ...(secure && { tls }) },
+    access: { username: decode(user), password: decode(password.join(':')), db: Number(db), ...(tls && { tls }) },
     label: [first, ...others].map(({ host, port }) => `${host}:${port}`).join(','),
   };
 }
