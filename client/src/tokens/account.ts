@@ -3,13 +3,18 @@ import { readSecret } from '@tacet/runtime/files';
 import { backoffMs } from '@tacet/runtime/limits';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { isJwt } from '@tacet/shared/tokens';
-import type { Timing } from './upkeep.ts';
 
 /** The secret or JWT itself, a file that something else keeps current, or a function that fetches a fresh JWT. */
 export type AccountSource = string | { readonly file: string } | (() => string | Promise<string>);
 
 const REFRESH_MS = { least: 1000, most: 3_600_000 };
 const FETCH_TIMEOUT_MS = 60_000;
+
+interface Clock {
+  now(): number;
+  /** Returns what cancels the work. */
+  at(time: number, work: () => Promise<void>): () => void;
+}
 
 export interface HeldAccount {
   /** Makes nothing happen that anyone could see. */
@@ -20,7 +25,7 @@ export interface HeldAccount {
 /** Nothing if there is no account. `onFault` hears of each refresh that fails. */
 export function holdAccount(
   source: AccountSource | undefined,
-  timing: Pick<Timing, 'now' | 'at'>,
+  timing: Clock,
   onFault: (error: unknown) => void,
 ): HeldAccount | undefined {
   if (typeof source === 'function') return refreshed(source, timing, onFault);
@@ -36,7 +41,7 @@ export function holdAccount(
  */
 function refreshed(
   fetch: () => string | Promise<string>,
-  timing: Pick<Timing, 'now' | 'at'>,
+  timing: Clock,
   onFault: (error: unknown) => void,
 ): HeldAccount {
   let held: string | undefined;
