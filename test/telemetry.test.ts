@@ -118,7 +118,7 @@ it('the logs, metrics and spans of a full run hold no address, id, token, secret
   ).toContain('The gateway is draining.');
   expect(metrics[0]).toMatch(/tacet_gateway_calls_total\{operation="SendMessage",outcome="admitted".*\} [1-9]/);
   expect(metrics[0]).toMatch(/tacet_gateway_late_replies_total\{over_ms="10"/);
-  // This run has no audit webhook, workers or certificate, and its sidecars serve no metrics.
+  // This run has no audit webhook, hub, workers or certificate, and its sidecars serve no metrics.
   const alerted = readFileSync(new URL('../infra/prometheus/alerts.yaml', import.meta.url), 'utf8').match(
     /tacet_\w+/g,
   )!;
@@ -129,6 +129,8 @@ it('the logs, metrics and spans of a full run hold no address, id, token, secret
   ).toEqual([
     'tacet_audit_deliveries_total',
     'tacet_certificate_expiry_timestamp_seconds',
+    'tacet_hub_link_cells_total',
+    'tacet_hub_link_up',
     'tacet_relay_worker_busy_seconds_total',
     'tacet_relay_worker_memory_bytes',
     'tacet_sidecar_gateway_up',
