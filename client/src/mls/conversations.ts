@@ -8,7 +8,7 @@ const MAX_GROUPS = 1024;
 
 export interface Membership {
   readonly group: ClientGroup;
-  /** What the gateway asks of this group's mailbox calls. */
+  /** What the gateway asks of this group's calls that take no token. */
   readonly pass: Uint8Array;
 }
 

@@ -6,7 +6,7 @@ import { CardCache } from './card.ts';
 /** Where a sidecar with `via` serves every agent behind its hub. `KEY` and `NAME` are those of the agent's address. */
 export const BEHIND_HUB = {
   form: '/gateways/KEY/agents/NAME',
-  pattern: '/gateways/:key{[\\w-]+}/agents/:name{[\\w.-]+}',
+  pattern: '/gateways/:key{[\\w-]+}/agents/:name{[\\w.:-]+}',
 };
 /** Past this many agents, the card of the one that was named first is forgotten. */
 const MAX_REMEMBERED = 1024;
@@ -24,7 +24,7 @@ export const servedAt = (prefix: string, agent: PrivateAgent): Served => ({
   cards: new CardCache(agent),
 });
 
-/** Finds an agent by its gateway's key and its name. A new gateway joins the session's lane to the hub. */
+/** Finds an agent by its gateway's key and its name, which may end in an endpoint's key. A new gateway joins the session's lane to the hub. */
 export function agentsBehindHub(
   session: JsonSession,
   via: string | readonly string[],

@@ -36,7 +36,7 @@ import type { Reply, Reserve, Service } from '../service.ts';
 import { inBatches } from './batches.ts';
 import type { Groups } from './groups.ts';
 
-/** Anyone who reaches the endpoint can ask for a refusal, and each is stored. */
+/** Each refusal is stored. They are counted for each operation, so that those that take no token cannot use up the rest's. */
 const REFUSALS_PER_SECOND = 500;
 const NOT_OPENED = new TacetError('ENDPOINT_REFUSED', 'The endpoint could not open the request.');
 
@@ -86,9 +86,9 @@ export class SealedCalls {
   }
 
   /** A request that cannot be opened now may have run before a restart. Only its marker can tell. */
-  async #refuse({ minute }: SealedRequest, name: string, expiry: number): ReturnType<Markers['refuse']> {
+  async #refuse({ minute, operation }: SealedRequest, name: string, expiry: number): ReturnType<Markers['refuse']> {
     const { markers } = this.#parts;
-    if (!this.#refusals.admit(REFUSALS_PER_SECOND)) {
+    if (!this.#refusals.admit(REFUSALS_PER_SECOND, operation)) {
       throw new TacetError('OVERLOADED', 'The endpoint gets too many requests that it cannot open.');
     }
     if (await markers.mayBeLost(minute - GROUP_LIMITS.skewMs / 60_000)) {

@@ -5,6 +5,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { encodeJson, isObject, type JsonObject, objectsIn, REPLY_LIMITS, readJson } from '@tacet/shared/a2a';
+import type { Opening } from '@tacet/shared/call';
 import { MLS_PATH, PASS_FIELD, SEALED_OPERATIONS, UPLOAD_FIELD, withOwnAddress } from '@tacet/shared/endpoint';
 import { TacetError } from '@tacet/shared/errors';
 import { InUse } from '../back/in-use.ts';
@@ -85,6 +86,7 @@ export async function startForwarder(parts: ForwarderParts): Promise<Forwarder> 
   const endpoints = new InUse(new Endpoints(linksOf(parts.config), parts));
   await endpoints.current.started();
 
+  const hasPass = ({ agent, credential }: Opening): boolean => passes.admits(agent, credential, Date.now());
   const sealed = endpoints.handler(({ named }, call) => forward(linkFor(named, call), call));
   const either =
     (plain: Handler): Handler =>
@@ -94,6 +96,8 @@ export async function startForwarder(parts: ForwarderParts): Promise<Forwarder> 
     handlers: {
       ...back.handlers,
       ...Object.fromEntries(SEALED_OPERATIONS.map((name) => [name, either(back.handlers[name])])),
+      // Offers take no token, so without a pass an endpoint's name is answered as any unknown one.
+      GetChannelOffer: (call) => (hasPass(call.opening) ? sealed(call) : back.handlers.GetChannelOffer(call)),
       ListAgents: endpoints.handler((current, call) => listAll(current, call, parts)),
     },
     keyPackage: endpoints.handler(async ({ named }, call) => {
@@ -103,9 +107,7 @@ export async function startForwarder(parts: ForwarderParts): Promise<Forwarder> 
       return { status: 200, headers: [[PASS_FIELD, pass]], body };
     }),
     async admitMailbox(opening, callKey): Promise<void> {
-      if (!endpoints.current.named.has(opening.agent)) return back.admitMailbox(opening, callKey);
-      if (passes.admits(opening.agent, opening.credential, Date.now())) return;
-      throw new TacetError('TOKEN_INVALID', 'A sealed mailbox call needs the pass that came with its key package.');
+      if (!hasPass(opening)) await back.admitMailbox(opening, callKey);
     },
     keyOf(agent): string | undefined {
       const endpoint = endpoints.current.named.get(agent);

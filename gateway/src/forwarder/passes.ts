@@ -4,7 +4,7 @@ import { GROUP_LIMITS } from '@tacet/shared/endpoint';
 const [BODY_BYTES, MAC_BYTES] = [12, 16];
 
 /**
- * Reading a mailbox costs no token, and the gateway cannot see a sealed read's secret. So it admits whoever has paid
+ * Offers and mailboxes cost no token, and the gateway cannot see a sealed read's secret. So it admits whoever has paid
  * for a key package lately, by a pass that any node can check and none has to store.
  */
 export class Passes {

@@ -24,7 +24,7 @@ export type SealedOperation = (typeof SEALED_OPERATIONS)[number];
 /** The status of a reply that holds the endpoint's signed word that the request did not run. */
 export const NOT_RUN_STATUS = 409;
 
-/** With a key package, the gateway's credential for that group's mailbox calls. */
+/** With a key package, the gateway's credential for that group's calls that take no token. */
 export const PASS_FIELD = 'tacet-pass';
 /** Inside a sealed request, a mailbox's read secret. A plain call shows it to the gateway as its credential. */
 export const READ_SECRET_FIELD = 'tacet-read-secret';
