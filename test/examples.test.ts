@@ -4,6 +4,7 @@ import { afterAll, expect, it, vi } from 'vitest';
 import { parse } from 'yaml';
 import { callee, root } from '../ca2a/test/support/parties.ts';
 import { clientSchema } from '../cli/src/run/calling.ts';
+import { endpointFileSchema } from '../cli/src/run/endpoint.ts';
 import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
 import { relayFileSchema } from '../cli/src/run/relay.ts';
 import { runExamples, type Setting, type Swap } from './support/examples.ts';
@@ -54,7 +55,7 @@ const PLACEHOLDERS: Swap[] = [
 /** Local stand-ins for the manual's hosts and ports. Each page has ports of its own. */
 const standIns = async (): Promise<Swap[]> => [
   ...(await Promise.all(
-    [443, 8080, 8081, 8082].map(
+    [443, 8080, 8081, 8082, 8083].map(
       async (port) => [new RegExp(`(?<=[: ])${port}\\b`, 'g'), `${await freePort()}`] as Swap,
     ),
   )),
@@ -96,6 +97,11 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     },
     before: { 'tacet keys list': 'tacet gateway --config gateway.yaml --port 8081 --tokens off' },
     prints: /^current .*\nnext /m,
+  }),
+
+  'docs/mls.md': async () => ({
+    declared: 'const app = { use() {} };',
+    prints: /agent=billing:([\w-]{43})\n\1\n[\w-]{43}$/m,
   }),
 
   'docs/relay.md': async () => ({
@@ -206,7 +212,12 @@ it('an example that fails, or names another host, fails the test', async ({ sign
 });
 
 it('every configuration in the manual passes its schema', () => {
-  const schemas = { gateway: gatewayFileSchema, relay: relayFileSchema, proxy: clientSchema };
+  const schemas = {
+    gateway: gatewayFileSchema,
+    relay: relayFileSchema,
+    endpoint: endpointFileSchema,
+    proxy: clientSchema,
+  };
   const configurations = PAGES.flatMap(blocksOf).filter(({ language }) => language === 'yaml');
   expect(configurations.length).toBeGreaterThan(5);
   for (const { code } of configurations) {

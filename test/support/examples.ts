@@ -26,7 +26,8 @@ const quoted = (words: string[]) => words.map((word) => `'${word.replaceAll("'",
 const PRELUDE = `set -euo pipefail
 tacet() {
   local command=(${quoted([process.execPath, ...TACET])} "$@") out
-  case $1 in gateway | relay | proxy) ;; *) "\${command[@]}"; return ;; esac
+  [ "$1 \${2-}" = 'endpoint key' ] && { "\${command[@]}"; return; }
+  case $1 in endpoint | gateway | relay | proxy) ;; *) "\${command[@]}"; return ;; esac
   out=$(mktemp server.XXXX)
   "\${command[@]}" >"$out" &
   until [ -s "$out" ]; do kill -0 $! && sleep 0.1 || return 1; done

@@ -1,7 +1,7 @@
 /** Writes the references for commands and configuration from the declarations and the schemas. */
 import type { Command } from '../../cli/src/command.ts';
 
-export const CONFIGURED = ['gateway', 'relay', 'hub', 'proxy'];
+export const CONFIGURED = ['gateway', 'relay', 'hub', 'endpoint', 'proxy'];
 
 const GENERATED = '<!-- Generated. Change the source, then run: npx vitest run test/surface.test.ts -u -->';
 
@@ -102,7 +102,7 @@ export function configurationReference(schemas: Record<string, object>) {
 
 # Configuration
 
-\`--config FILE\` takes YAML or JSON in UTF-8, for a [gateway](#tacet-gateway), a [relay](#tacet-relay), a [hub](#tacet-hub) or a
+\`--config FILE\` takes YAML or JSON in UTF-8, for a [gateway](#tacet-gateway), a [relay](#tacet-relay), a [hub](#tacet-hub), an [endpoint](#tacet-endpoint) or a
 [sidecar](#tacet-proxy). A gateway's file also serves the commands that act on its store, and a sidecar's serves \`send\`,
 \`card\`, \`agents\`, \`task\` and \`status\`. \`tacet check --config FILE\` validates one.
 

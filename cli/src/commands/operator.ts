@@ -12,6 +12,7 @@ import {
   STATE,
   TELEMETRY,
   VIA,
+  withUrl,
   withUrls,
 } from '../flags.ts';
 
@@ -29,6 +30,22 @@ const TO_GATEWAYS: readonly Flag[] = [
   { spec: '--client-key <file>', help: "that certificate's PEM key" },
   { spec: '--allow-private', help: 'allow gateways at private addresses while listening publicly' },
 ];
+
+/** What a gateway and an endpoint both do for their agents. */
+const BACK_HALF: readonly Flag[] = [
+  {
+    spec: '--mailbox-port <n>',
+    help: 'where agents post push notifications (default: a free port, kept)',
+    key: 'mailbox.port',
+  },
+  { spec: '--mailbox-host <address>', help: 'the address of that port (default: 127.0.0.1)', key: 'mailbox.host' },
+  { spec: '--mailbox-url <url>', help: 'the URL at which agents reach that port', key: 'mailbox.url' },
+  { spec: '--audit-url <url>', help: 'post every provenance record to this webhook' },
+  { spec: '--audit-secret-file <file>', help: "that webhook's bearer secret" },
+];
+
+/** An endpoint is one process, since its groups are in memory. */
+const OWN_STATE = STATE.filter(({ spec }) => !spec.startsWith('--redis'));
 
 const scope = (usual: string): Flag => ({
   spec: '--scope <name>',
@@ -56,6 +73,14 @@ export const operatorCommands: readonly Command[] = [
         parse: (values) => namedUrls('--agent', values),
         over: withUrls,
       },
+      {
+        spec: '--endpoint <name=url...>',
+        help: 'an agent that has a `tacet endpoint`, whose calls pass unread; repeatable',
+        key: 'endpoints',
+        repeat: true,
+        parse: (values) => namedUrls('--endpoint', values),
+        over: withUrls,
+      },
       RELAY_URL,
       ...LISTENER,
       { spec: '--min-profile <profile>', help: 'bare, interactive or cover (default: interactive)' },
@@ -68,15 +93,7 @@ export const operatorCommands: readonly Command[] = [
       { spec: '--voucher-period <duration>', help: 'how long vouchers last, in whole key periods (default: 24h)' },
       { spec: '--relay-secret-file <file>', help: 'require this bearer secret of the relay' },
       { spec: '--relay-ca <file>', help: 'require a client certificate from this PEM authority' },
-      {
-        spec: '--mailbox-port <n>',
-        help: 'where agents post push notifications (default: a free port, kept)',
-        key: 'mailbox.port',
-      },
-      { spec: '--mailbox-host <address>', help: 'the address of that port (default: 127.0.0.1)', key: 'mailbox.host' },
-      { spec: '--mailbox-url <url>', help: 'the URL at which agents reach that port', key: 'mailbox.url' },
-      { spec: '--audit-url <url>', help: 'post every provenance record to this webhook' },
-      { spec: '--audit-secret-file <file>', help: "that webhook's bearer secret" },
+      ...BACK_HALF,
       { spec: '--workers <n>', help: 'how many processes open and seal cells (default: 1)' },
       { spec: '--idle-timeout <duration>', help: 'how long an idle connection is kept (default: 620s)' },
       { spec: '--drain-timeout <duration>', help: 'how long open calls may go on after SIGTERM (default: 30s)' },
@@ -85,6 +102,34 @@ export const operatorCommands: readonly Command[] = [
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/gateway.ts')).gateway,
+  },
+  {
+    name: 'endpoint',
+    summary: 'end MLS beside an agent, so that its gateway reads no call',
+    example: 'tacet endpoint --data ./endpoint --port 8083 --agent http://127.0.0.1:9000',
+    flags: [
+      ...OWN_STATE,
+      {
+        spec: '--agent <url>',
+        help: 'the agent, by the base URL that holds its card',
+        over: (url, inFile) => withUrl(url as string, inFile),
+      },
+      ...LISTENER,
+      { spec: '--gateway-secret-file <file>', help: 'require this bearer secret of the gateway' },
+      ...BACK_HALF,
+      { spec: '--drain-timeout <duration>', help: 'how long open calls may go on after SIGTERM (default: 30s)' },
+      ...TELEMETRY,
+      LOG_LEVEL,
+      JSON_OUTPUT,
+    ],
+    load: async () => (await import('../run/endpoint.ts')).endpoint,
+  },
+  {
+    name: 'endpoint key',
+    summary: "print an endpoint's key, in which its agent's address must end",
+    example: 'tacet endpoint key --data ./endpoint',
+    flags: OWN_STATE,
+    load: async () => (await import('../run/state.ts')).endpointKey,
   },
   {
     name: 'address',
@@ -289,14 +334,17 @@ export const operatorCommands: readonly Command[] = [
     example: 'tacet check --config gateway.yaml',
     flags: [
       CONFIG,
-      { spec: '--for <command>', help: 'gateway, relay, hub or proxy (default: judged by the keys in the file)' },
+      {
+        spec: '--for <command>',
+        help: 'gateway, relay, hub, endpoint or proxy (default: judged by the keys in the file)',
+      },
       JSON_OUTPUT,
     ],
     load: async () => (await import('../run/check.ts')).check,
   },
   {
     name: 'schema',
-    args: '<gateway|relay|hub|proxy>',
+    args: '<gateway|relay|hub|endpoint|proxy>',
     summary: "print a configuration file's JSON Schema",
     example: 'tacet schema gateway > gateway.schema.json',
     flags: [],
