@@ -1,4 +1,4 @@
-import { randomBytes, randomUUID } from 'node:crypto';
+import { randomBytes, randomInt, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Artifact, Message, Part, Task, TaskState } from '@a2a-js/sdk';
 import { AgentEvent, type AgentExecutor, type ExecutionEventBus, type RequestContext } from '@a2a-js/sdk/server';
@@ -6,7 +6,7 @@ import { AgentEvent, type AgentExecutor, type ExecutionEventBus, type RequestCon
 /** An extension that does nothing, which the agent activates for any caller that asks. */
 export const DEMO_EXTENSION = 'urn:tacet:demo-extension';
 
-const COMMAND = /^(?:(stream|delay|bytes) (\d{1,8})(?: (\d{1,8}))?|(ask|hold|fail))$/;
+const COMMAND = /^(?:(stream|tokens|delay|bytes) (\d{1,8})(?: (\d{1,8}))?|(ask|hold|fail))$/;
 const AN_HOUR = 3_600_000;
 
 /** Does what the text of a message says. See `startDemoAgent` for the words. */
@@ -66,10 +66,12 @@ async function work(
   if (command === 'ask') return TaskState.TASK_STATE_INPUT_REQUIRED;
   if (command === 'fail') return TaskState.TASK_STATE_FAILED;
   publishStatus(bus, taskId, contextId, TaskState.TASK_STATE_WORKING);
-  if (command === 'stream') {
+  if (command === 'stream' || command === 'tokens') {
     for (let index = 0; index < count; index++) {
       if (gap !== '0') await sleep(Number(gap), undefined, { signal });
-      emit([Part.fromJSON({ text: String(index) })], index > 0, index === count - 1);
+      const text =
+        command === 'stream' ? String(index) : randomBytes(6).toString('base64url').slice(0, randomInt(2, 8));
+      emit([Part.fromJSON({ text })], index > 0, index === count - 1);
     }
   } else if (command === 'bytes') {
     // Like a file's content. One letter repeated would be compressed to nothing, and so measure nothing.

@@ -58,6 +58,7 @@ const RECORDED = 1000;
  *
  * - `reply TEXT`: answers with a message and no task
  * - `stream N [GAP_MS]`: sends N artifact chunks
+ * - `tokens N [GAP_MS]`: the same, each of 2 to 7 random characters
  * - `delay MS`: works that long first
  * - `bytes N`: answers with N random characters
  * - `ask`: waits for input, `hold`: works until cancelled, `fail`: fails

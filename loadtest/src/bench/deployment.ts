@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { workerUrl } from '@tacet/runtime/threads';
-import { type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
+import { formatAddress, type KeyPeriod, parseAddress, periodAt, verifyDirectory } from '@tacet/shared/directory';
 import { GATEWAY_PATH } from '@tacet/shared/http';
 import { type KemName, loadKems } from '@tacet/shared/ohttp';
 import type { PemCertificate } from '../rig/certificate.ts';
@@ -19,6 +19,8 @@ export interface Deployment {
   readonly gatewayUrl: string;
   readonly relayUrl: string;
   readonly address: string;
+  /** Of the same agent behind an endpoint, if the setup has one. */
+  readonly sealedAddress: string;
   /** The gateway's data folder. */
   readonly data: string;
   readonly pids: { readonly gateway: number; readonly relay: number };
@@ -34,6 +36,7 @@ export interface Setup {
   readonly workers?: number;
   readonly kem?: KemName;
   readonly redis?: string;
+  readonly endpoint?: boolean;
   /** For TLS between the relay and the gateway. */
   readonly certificate?: PemCertificate;
 }
@@ -42,7 +45,7 @@ export async function deploy(
   { rig, tacet }: Bench,
   tokens: 'required' | 'off',
   agent: 'agent' | 'quick-agent' = 'agent',
-  { workers = 1, kem = 'x25519', redis, certificate }: Setup = {},
+  { workers = 1, kem = 'x25519', redis, certificate, endpoint }: Setup = {},
 ): Promise<Deployment> {
   const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
   const gatewayUrl = `${certificate ? 'https' : 'http'}://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
@@ -55,7 +58,12 @@ export async function deploy(
   const agentCommand = workerCommand(workerUrl('./agent.worker', import.meta.url), agent);
   const { output } = await rig.start(agentCommand, (printed) => /^http.*\n/m.test(printed));
   const agentUrl = output.match(/^http.*/m)?.[0] ?? '';
+  const endpointCommand = [...tacet, 'endpoint', `--data=${join(rig.dir, 'endpoint')}`, `--agent=${agentUrl}`] as const;
+  const introduction = /^Listening on (\S+)\nkey: (\S+)\n/m;
+  const sealing = endpoint && (await rig.start(endpointCommand, (printed) => introduction.test(printed)));
+  const [, endpointUrl, endpointKey] = introduction.exec(sealing ? sealing.output : '') ?? [];
   const gatewayFlags = {
+    ...(endpointUrl && { endpoint: `sealed=${endpointUrl}` }),
     workers,
     kem,
     ...(certificate && { 'tls-cert': ca, 'tls-key': rig.file('gateway-key.pem', certificate.key) }),
@@ -90,6 +98,7 @@ export async function deploy(
     gatewayUrl,
     relayUrl,
     address,
+    sealedAddress: formatAddress({ ...parseAddress(address), agent: 'sealed', endpoint: endpointKey }),
     data,
     period,
     pids: { gateway: gateway.pid, relay: relay.pid },

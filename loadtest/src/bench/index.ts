@@ -15,6 +15,7 @@ import { chain, tokens } from './scenarios/checks.ts';
 import { clientCpu, latency } from './scenarios/client.ts';
 import { cover, tls, workers, xWing } from './scenarios/cover.ts';
 import { hub } from './scenarios/hub.ts';
+import { mls } from './scenarios/mls.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
 import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
@@ -38,6 +39,7 @@ const SCENARIOS = new Map<string, Scenario>(
     redis,
     client: clientCpu,
     latency,
+    mls,
     streams,
     'open-calls': openCalls,
     mailboxes,
