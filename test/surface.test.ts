@@ -94,11 +94,11 @@ it.each(CONFIGURED)('docs/schema/%s.json is what `tacet schema` prints', async (
 });
 
 it('a schema gives each default as a user would write it', () => {
-  const { recordRetention, tick, cellUp, insecureHttp } = schemas.gateway.properties;
-  expect([recordRetention, tick, cellUp, insecureHttp].map((key) => key.default)).toEqual([
+  const { recordRetention, tick, cellDown, insecureHttp } = schemas.gateway.properties;
+  expect([recordRetention, tick, cellDown, insecureHttp].map((key) => key.default)).toEqual([
     '30d',
     '175ms',
-    1024,
+    1152,
     false,
   ]);
 });
