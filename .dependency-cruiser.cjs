@@ -34,7 +34,13 @@ module.exports = {
     {
       name: 'shared-does-no-io',
       from: { path: '^shared/src/' },
-      to: { dependencyTypes: ['core'], pathNot: '^(node:)?(buffer|crypto|util)$' },
+      to: { dependencyTypes: ['core'], pathNot: '^(node:)?(buffer|crypto|module|util)$' },
+    },
+    {
+      // That file loads sodium-native, which is optional, so a static import would fail where it is not installed.
+      name: 'shared-loads-no-modules',
+      from: { path: '^shared/src/', pathNot: '^shared/src/hpke/primitives\\.ts$' },
+      to: { dependencyTypes: ['core'], path: '^(node:)?module$' },
     },
     {
       name: 'front-needs-no-back',

@@ -10,38 +10,14 @@ import {
   paddedBurst,
   RUN_END,
 } from '@tacet/shared/call';
-import type { CellShape } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { ClientKey } from '@tacet/shared/ohttp';
 import type { Emission } from '@tacet/shared/pacing';
+import type { CellContent, LaneKeys } from './cells.ts';
 import type { GatewayKeys, HubCells } from './hub.ts';
 import { explainError } from './outer-errors.ts';
 import type { Relay, Relays } from './relay.ts';
 import { Silence } from './silence.ts';
-
-/** The keys of whoever opens a lane's cells. This is all that a lane knows of its far end. */
-export interface LaneKeys {
-  at(now: number): { key: ClientKey; cell: CellShape & { readonly kemId: number } };
-  /** False while only cover may be sent under these keys. */
-  mayCall(now: number): boolean;
-  /** True while cells are kept for draws, just after a retirement. */
-  isRedrawing(now: number): boolean;
-  /** Sends nothing more until `resume`. */
-  pause(): void;
-  /** Resolves once the keys are fresh enough to call under, or one try to make them so has failed. */
-  resume(): Promise<void>;
-  /** Hears how each exchange ended, whether it held a call or cover. */
-  report(key: ClientKey, fault: TacetError | undefined): void;
-}
-
-/** What one cell holds, and who hears of its reply. */
-export interface CellContent {
-  readonly bytes: Uint8Array;
-  /** Takes what the reply cell held. It throws only for what the lane's far end did wrong. */
-  deliver(reply: Uint8Array): void;
-  /** Called last, with the exchange's fault if it had one. */
-  end(fault: TacetError | undefined): void;
-}
 
 /** Turns what a pacer emits into sealed exchanges with the relay, and their replies back into frames. */
 export class Carrier {

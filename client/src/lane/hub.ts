@@ -1,7 +1,7 @@
 import { decodeCell, decodeReplyFrame, encodeCell, encodeFrame, type Flight, NO_BYTES } from '@tacet/shared/call';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { decodeHubReply, encodeHubRequest, type HubReply, roomIn } from '@tacet/shared/hub';
-import type { CellContent, LaneKeys } from './carrier.ts';
+import type { CellContent, LaneKeys } from './cells.ts';
 import { Silence } from './silence.ts';
 
 /** While calls want every cell, requests for directories get one in this many. */

@@ -3,7 +3,8 @@ import type { Capacity, ClientCall } from '@tacet/shared/call';
 import type { CellShape } from '@tacet/shared/directory';
 import { capacityOf, Pacer, secureRandom } from '@tacet/shared/pacing';
 import type { Lifecycle } from '../lifecycle.ts';
-import { Carrier, type LaneKeys } from './carrier.ts';
+import { Carrier } from './carrier.ts';
+import type { LaneKeys } from './cells.ts';
 import { type GatewayKeys, HubCells } from './hub.ts';
 import type { Relays } from './relay.ts';
 
