@@ -53,7 +53,7 @@ describeWith(['redis-server'], 'tacet drill', () => {
     const { stdout, stderr } = await drill.exited;
     expect(stdout && JSON.parse(stdout), stderr + stdout).toMatchObject({
       passed: true,
-      phases: { length: 8 },
+      phases: { length: 7 },
       slowdowns: { length: 5 },
     });
   });

@@ -15,7 +15,7 @@ import type { Instruction, SeenStream } from './tally.ts';
 const TOKENS_BEFORE_FAULT = 8;
 
 /** Gives an order a name, has `call` send it, and notes how that fails. */
-type Ordered = <T>(order: Omit<Instruction, 'ran'>, call: (order: Instruction) => Promise<T>) => Promise<T>;
+export type Ordered = <T>(order: Omit<Instruction, 'ran'>, call: (order: Instruction) => Promise<T>) => Promise<T>;
 
 export interface Callers {
   /** Each is called over and over, at the same time as the others. */
@@ -37,7 +37,7 @@ export interface Callers {
 const limited = (): { signal: AbortSignal } => ({ signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
 
 export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers> {
-  const { addresses, account, delegation } = fleet;
+  const { addresses, via, account, delegation } = fleet;
   const streams: SeenStream[] = [];
   const eventsReceived = new Set<string>();
 
@@ -112,7 +112,7 @@ export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers>
     const holdSend = (): Promise<void> =>
       new Promise((begun) => {
         const sent = ordered({ held: true }, (order) => {
-          const noted = (): boolean => fleet.journal().some((entry) => 'ran' in entry && entry.ran === order.ran);
+          const noted = (): unknown => fleet.journal().findLast((entry) => 'ran' in entry && entry.ran === order.ran);
           void until(noted, CALL_TIMEOUT_MS).then(() => begun());
           return resultOf(raw.call({ order, signal: cut.signal }));
         });
@@ -128,10 +128,11 @@ export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers>
     };
   }
 
-  const [runs, cells, cover, delegated, raw] = await Promise.all([
+  const [runs, cells, cover, hubbed, delegated, raw] = await Promise.all([
     open(addresses.plain, { profile: 'interactive', rate: 3 }),
     open(addresses.plain, { profile: 'interactive', rate: 3, runs: false }),
     open(addresses.plain, { profile: 'cover', rate: 3 }),
+    open(addresses.plain, { profile: 'cover', rate: 3, via }),
     open(addresses.guarded, { profile: 'interactive', rate: 3, delegation }),
     openRawCaller(join(rig.dir, randomUUID()), fleet, rig),
   ]);
@@ -146,12 +147,14 @@ export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers>
     stream(cells),
     stream(cover),
     push(cover),
+    stream(hubbed),
+    push(hubbed),
     spender.makeCall,
   ];
   return {
     repeated,
     async straddle(): Promise<() => Promise<unknown>> {
-      const release = await holdCalls([runs, runs, cells, cells, cover]);
+      const release = await holdCalls([runs, runs, cells, cells, cover, hubbed]);
       const spendAgain = spender.remember();
       return () => Promise.all([release(), spendAgain()]);
     },

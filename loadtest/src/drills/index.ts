@@ -8,7 +8,9 @@ import { silentLogger } from '@tacet/runtime/log';
 import { Rig } from '../rig/index.ts';
 import { type CommandLine, until } from '../rig/processes.ts';
 import { type Callers, openCallers } from './callers.ts';
-import { type DrillFleet, faultsOf, startFleet } from './fleet.ts';
+import { openCheapCallers } from './cheap-callers.ts';
+import { faultsOf } from './faults.ts';
+import { type DrillFleet, startFleet } from './fleet.ts';
 import { HeavyCaller, type Slowdown } from './heavy-use.ts';
 import { Load, type Phase } from './load.ts';
 import { type Figure, type Figures, passes, tally } from './tally.ts';
@@ -16,6 +18,9 @@ import { type Figure, type Figures, passes, tally } from './tally.ts';
 export { FIGURES } from './tally.ts';
 
 const CALLS_PER_ROUND = 2500;
+const MAX_ROUNDS = 3;
+/** One cheap caller for each so many calls, up to about what two cores can serve. */
+const CHEAP_CALLERS = { perCalls: 1250, most: 80 };
 /**
  * After a retirement, calls wait for a quarter of a key period, up to the default's minute, and then for 96 ticks.
  * A short drill's period is no shorter because tokens end with it, and callers under cover replace them slowly.
@@ -68,10 +73,13 @@ export async function runDrill({
       signal?.throwIfAborted();
       onFault?.(name, 0);
     });
-    const load = new Load(callers.repeated, callEveryMs, signal);
+    const count = Math.min(CHEAP_CALLERS.most, Math.ceil(calls / CHEAP_CALLERS.perCalls));
+    const cheap = await openCheapCallers(rig, fleet, { link: callers.raw.coverLink, ordered: callers.ordered, count });
+    const load = new Load([...callers.repeated, ...cheap], callEveryMs, signal);
     rig.defer(() => void load.stop());
-    const rounds = Array.from({ length: Math.ceil(calls / CALLS_PER_ROUND) }, (_, round) => round);
-    const faults = rounds.flatMap((round) => faultsOf(fleet, round, lossyRedis));
+    const faults = Array.from({ length: Math.min(MAX_ROUNDS, Math.ceil(calls / CALLS_PER_ROUND)) }, (_, round) =>
+      faultsOf(fleet, { round, short: length === 'short', lossyRedis }),
+    ).flat();
 
     await load.recovered();
     for (const [index, { name, strike }] of faults.entries()) {

@@ -10,7 +10,7 @@ import type { Thread } from '../rig/threads.ts';
 import type { DrillFleet } from './fleet.ts';
 import type { Instruction } from './tally.ts';
 
-const AGENT = 'plain';
+export const AGENT = 'plain';
 /** Calls wait for a minute and more while retired keys are replaced. */
 export const CALL_TIMEOUT_MS = 150_000;
 
@@ -41,6 +41,7 @@ export interface Bystander {
 /** Drives links by hand, to do what the library would not: offer a token twice, or leave an answer unread. */
 export interface RawCaller {
   readonly link: Link;
+  readonly coverLink: Link;
   readonly bystander: Thread<Bystander>;
   token(): Promise<Uint8Array | undefined>;
   call(call: RawCall): Promise<CallReply>;
@@ -62,6 +63,7 @@ export async function openRawCaller(data: string, { addresses, account }: DrillF
   await bystander.call('open', addresses.plain);
   return {
     link: links.interactive,
+    coverLink: links.cover,
     bystander,
     token,
     call: async (call) =>
