@@ -204,6 +204,13 @@ test("commands print the hub's address, and call two gateways through one backgr
   expect(await backgroundLanes(undefined, env)).toHaveLength(1);
 });
 
+test('the demo calls three operators, and its relay can read nothing of them', async () => {
+  const { code, stdout, stderr } = await runTacet(['demo', 'hub']);
+  expect(code, stderr).toBe(0);
+  expect(stdout).toContain("the agents' names and the texts: none");
+  expect(stdout).toContain('financing heard only "Quote a bridge loan"\n');
+});
+
 test('a hub and a gateway never share a store', async () => {
   const data = scratchDir();
   const hub = await startHub({ ...stack.hubOptions, data, gateways: [stack.gateways[0].entry] });

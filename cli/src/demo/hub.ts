@@ -62,6 +62,7 @@ export async function runHubDemo(): Promise<void> {
     }
 
     console.log(`\nAn observer of the caller's link\n${observerView(onLink.events, phases, TICK_MS)}`);
+    console.log(indent("Any other size is a refresh of the hub's own directory, which goes by the clock."));
     const secrets = operators.flatMap(({ name, text, key }) => [name, text, key, Buffer.from(key, 'base64url')]);
     const seen = relayView(atRelay.streams(), secrets, "the gateways' keys, the agents' names and the texts");
     console.log(`\nThe relay, which also knows the caller's address\n${seen}`);
