@@ -16,6 +16,8 @@ import type { Balancer } from './balancer.worker.ts';
 import type { JournalEntry } from './tally.ts';
 
 const CAPABILITY = 'drill';
+/** Plain tokens in one draw. */
+export const TOKEN_BATCH = 64;
 /** The hold is long, so that answers are in time on a machine that the drill keeps busy. */
 const HUB = { hold: 250, linkRate: 3 };
 
@@ -85,6 +87,7 @@ export async function startFleet(
       mailbox: { port: mailboxPort, url: origin(mailboxes) },
       auditUrl: origin(auditPort),
       drainTimeout: '2s',
+      tokenBatch: TOKEN_BATCH,
       keyPeriod,
       tick,
       agents: {

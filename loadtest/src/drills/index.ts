@@ -8,11 +8,11 @@ import { silentLogger } from '@tacet/runtime/log';
 import { Rig } from '../rig/index.ts';
 import { type CommandLine, until } from '../rig/processes.ts';
 import { type Callers, openCallers } from './callers.ts';
-import { openCheapCallers } from './cheap-callers.ts';
+import { cheapCaller } from './cheap-callers.ts';
 import { faultsOf } from './faults.ts';
 import { type DrillFleet, startFleet } from './fleet.ts';
 import { HeavyCaller, type Slowdown } from './heavy-use.ts';
-import { Load, type Phase } from './load.ts';
+import { Load, type MakeCall, type Phase } from './load.ts';
 import { type Figure, type Figures, passes, tally } from './tally.ts';
 
 export { FIGURES } from './tally.ts';
@@ -20,7 +20,7 @@ export { FIGURES } from './tally.ts';
 const CALLS_PER_ROUND = 2500;
 const MAX_ROUNDS = 3;
 /** One cheap caller for each so many calls, up to about what two cores can serve. */
-const CHEAP_CALLERS = { perCalls: 1250, most: 80 };
+const CHEAP_CALLERS = { perCalls: 2500, most: 40 };
 /**
  * After a retirement, calls wait for a quarter of a key period, up to the default's minute, and then for 96 ticks.
  * A short drill's period is no shorter because tokens end with it, and callers under cover replace them slowly.
@@ -74,7 +74,7 @@ export async function runDrill({
       onFault?.(name, 0);
     });
     const count = Math.min(CHEAP_CALLERS.most, Math.ceil(calls / CHEAP_CALLERS.perCalls));
-    const cheap = await openCheapCallers(rig, fleet, { link: callers.raw.coverLink, ordered: callers.ordered, count });
+    const cheap = new Array<MakeCall>(count).fill(cheapCaller(fleet, callers.raw.coverLink, callers.ordered));
     const load = new Load([...callers.repeated, ...cheap], callEveryMs, signal);
     rig.defer(() => void load.stop());
     const faults = Array.from({ length: Math.min(MAX_ROUNDS, Math.ceil(calls / CALLS_PER_ROUND)) }, (_, round) =>

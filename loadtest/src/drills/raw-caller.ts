@@ -10,7 +10,7 @@ import type { Thread } from '../rig/threads.ts';
 import type { DrillFleet } from './fleet.ts';
 import type { Instruction } from './tally.ts';
 
-export const AGENT = 'plain';
+const AGENT = 'plain';
 /** Calls wait for a minute and more while retired keys are replaced. */
 export const CALL_TIMEOUT_MS = 150_000;
 

@@ -12,10 +12,10 @@ import { type CellShape, type Directory, parseAddress } from '@tacet/shared/dire
 import type { PemCertificate } from '../../rig/certificate.ts';
 import { Cleanup } from '../../rig/index.ts';
 import { serveThread } from '../../rig/threads.ts';
+import { unpacedCall } from '../../rig/unpaced-call.ts';
 import type { SeenCall, Workflow } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
 import { currentKey } from './bare-fetch.ts';
-import { unpacedCall } from './unpaced-call.ts';
 
 export interface OperatorOptions {
   readonly folder: string;
@@ -68,7 +68,11 @@ export class Operator {
     const asleep = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive' });
     this.#cleanup.defer(() => asleep.destroy());
     const key = currentKey(asleep.directory);
-    const link: Link = { ...asleep, wake: async () => {}, call: (request) => unpacedCall(gateway.url, key, request) };
+    const link: Link = {
+      ...asleep,
+      wake: async () => {},
+      call: (request) => unpacedCall(gateway.url, () => key, request),
+    };
     this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
   }
