@@ -78,6 +78,10 @@ async function serve(request: IncomingMessage, response: ServerResponse): Promis
   const order: Instruction = JSON.parse(params.message.parts[0].text);
   const handle = request.headers[HANDLE_HEADER];
   note({ ...order, record: handle && decodeHandle(String(handle)).records.at(-1)?.record_id });
+  if (order.brief) {
+    const message = { messageId: randomUUID(), role: 'ROLE_AGENT', parts: [{ text: 'noted' }] };
+    return void response.end(answer({ message }));
+  }
 
   const ids = { taskId: randomUUID(), contextId: params.message.contextId ?? randomUUID() };
   const working = { ...ids, status: { state: 'TASK_STATE_WORKING' } };

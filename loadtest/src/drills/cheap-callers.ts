@@ -15,15 +15,14 @@ import {
   TokenKey,
   TokenMediaType,
 } from '@tacet/shared/tokens';
-import { unpacedCall } from '../rig/unpaced-call.ts';
+import { type PeriodKeys, unpacedCall } from '../rig/unpaced-call.ts';
 import type { Ordered } from './callers.ts';
 import { type DrillFleet, TOKEN_BATCH } from './fleet.ts';
 import type { MakeCall } from './load.ts';
 import { CALL_TIMEOUT_MS, requestFor, resultOf } from './raw-caller.ts';
 
 /** What serves for one key period. */
-interface Supplies {
-  readonly key: ClientKey;
+interface Supplies extends PeriodKeys {
   readonly tokens: Uint8Array[];
   drawing?: Promise<void> | undefined;
 }
@@ -34,13 +33,17 @@ export function cheapCaller({ addresses, account }: DrillFleet, link: Link, orde
   const supplies = new Map<string, Supplies>();
   const current = (): [Supplies, KeyPeriod] => {
     const period = periodFor(link.directory, Date.now());
-    const { keyConfig } = period;
+    const { keyConfig, cell } = period;
     if (!supplies.has(keyConfig)) {
-      supplies.set(keyConfig, { key: new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url'))), tokens: [] });
+      supplies.set(keyConfig, {
+        key: new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url'))),
+        cell,
+        tokens: [],
+      });
     }
     return [supplies.get(keyConfig) as Supplies, period];
   };
-  const call = (request: CallRequest): Promise<CallReply> => unpacedCall(relay, () => current()[0].key, request);
+  const call = (request: CallRequest): Promise<CallReply> => unpacedCall(relay, () => current()[0], request);
 
   /** Plain tokens, as a standard client draws them. The drill's gateway has one scope, and so one key. */
   async function draw(own: Supplies, period: KeyPeriod): Promise<void> {
@@ -79,6 +82,6 @@ export function cheapCaller({ addresses, account }: DrillFleet, link: Link, orde
   return async () => {
     const credential = await token();
     const signal = AbortSignal.timeout(CALL_TIMEOUT_MS);
-    await ordered({}, (order) => resultOf(call(requestFor({ order, credential, signal }))));
+    await ordered({ brief: true }, (order) => resultOf(call(requestFor({ order, credential, signal }))));
   };
 }

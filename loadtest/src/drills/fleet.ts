@@ -18,8 +18,6 @@ import type { JournalEntry } from './tally.ts';
 const CAPABILITY = 'drill';
 /** Plain tokens in one draw. */
 export const TOKEN_BATCH = 64;
-/** The hold is long, so that answers are in time on a machine that the drill keeps busy. */
-const HUB = { hold: 250, linkRate: 3 };
 
 /** A relay, a hub and a gateway of two nodes each, their Redis servers and an agent: each a process, all on loopback. */
 export interface DrillFleet {
@@ -99,7 +97,9 @@ export async function startFleet(
   };
   const hubNode = (port: number): Promise<Program> => {
     const config = rig.file(`hub-${port}.json`, {
-      ...HUB,
+      // Long, so that answers are in time on a machine that the drill keeps busy.
+      hold: 150 + 2 * tick,
+      linkRate: 2,
       data: join(rig.dir, 'hub'),
       redis: hubRedis.url,
       identityFile: hub.identityFile,

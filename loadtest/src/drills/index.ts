@@ -18,6 +18,7 @@ import { type Figure, type Figures, passes, tally } from './tally.ts';
 export { FIGURES } from './tally.ts';
 
 const CALLS_PER_ROUND = 2500;
+const LONG_CALLS = 25_000;
 const MAX_ROUNDS = 3;
 /** One cheap caller for each so many calls, up to about what two cores can serve. */
 const CHEAP_CALLERS = { perCalls: 2500, most: 40 };
@@ -25,10 +26,12 @@ const CHEAP_CALLERS = { perCalls: 2500, most: 40 };
  * After a retirement, calls wait for a quarter of a key period, up to the default's minute, and then for 96 ticks.
  * A short drill's period is no shorter because tokens end with it, and callers under cover replace them slowly.
  * A full drill has the shortest period that gives the whole minute, so that keys also rotate while it runs.
+ * A long one has slow lanes, whose cover would otherwise take a third of the machine from its calls.
  */
 const PACE = {
   short: { callEveryMs: 900, keyPeriod: '1m', tick: 50 },
   full: { callEveryMs: 150, keyPeriod: '4m', tick: 100 },
+  long: { callEveryMs: 150, keyPeriod: '4m', tick: 250 },
 };
 /** How long events and records may still be on their way once the calls have stopped. */
 const SETTLE_MS = 45_000;
@@ -65,7 +68,7 @@ export async function runDrill({
   const rig = new Rig('drill');
   try {
     const length = calls < CALLS_PER_ROUND ? 'short' : 'full';
-    const { callEveryMs, ...timings } = PACE[length];
+    const { callEveryMs, ...timings } = PACE[calls < LONG_CALLS ? length : 'long'];
     const fleet = await startFleet(rig, { tacet, ...timings, redisMayLoseWrites: lossyRedis });
     const callers = await openCallers(rig, fleet);
     const heavy = new HeavyCaller(callers, fleet, length);

@@ -7,6 +7,8 @@ export interface Instruction {
   readonly delegated?: boolean;
   /** The answer, or all of a stream after its first chunk, waits until the drill releases it. */
   readonly held?: boolean;
+  /** The answer is a message and starts no task, which costs the gateway least. */
+  readonly brief?: boolean;
   /** The size of the answer, or of each chunk. */
   readonly bytes?: number;
 }

@@ -9,43 +9,58 @@ import {
   ClientCall,
   decodeReplyFrame,
   decodeRunChunk,
+  encodeCell,
   encodeFrame,
   encodeRunChunk,
   type Flight,
   NO_BYTES,
-  RUN_CAPACITY,
   RUN_END,
 } from '@tacet/shared/call';
+import type { CellShape } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { MediaType } from '@tacet/shared/http';
 import type { ClientKey } from '@tacet/shared/ohttp';
+import { capacityOf } from '@tacet/shared/pacing';
 import { request as post } from 'undici';
 
 /** After a run that failed, so that a server that is down is not hammered. */
 const PAUSE_MS = 500;
 const SILENCE_MS = 20_000;
 
+export interface PeriodKeys {
+  readonly key: ClientKey;
+  readonly cell: CellShape;
+}
+
 /**
  * Makes a call in runs, with no lane: to stock the testbed's wallets, and for the bulk of a long drill. One lane would
  * take hours over those, and a faster one would send its cells whether or not the machine kept up. A run that fails is
  * made again under the same id, for as long as the production call's patience lasts.
  */
-export async function unpacedCall(url: string, key: () => ClientKey, options: CallRequest): Promise<CallReply> {
+export async function unpacedCall(url: string, keys: () => PeriodKeys, options: CallRequest): Promise<CallReply> {
   const { agent, operation, credential = NO_BYTES, method, path, headers = [], body: content = NO_BYTES } = options;
   const request = encodeRequest({ method, scheme: 'https', authority: '_', path, headers, content });
   const call = new ClientCall({ id: randomBytes(CALL_ID_BYTES), agent, operation, credential, request });
   while (!call.outcome) {
     options.signal?.throwIfAborted();
     const flight = call.run(Date.now());
-    const fault = await exchange(url, key(), flight);
+    const fault = await exchange(url, keys().key, flight);
     flight.end(Date.now(), fault);
     if (!call.outcome) await sleep(PAUSE_MS);
   }
   if (call.outcome.error) throw call.outcome.error;
   const reply = decodeResponse(concat(call.read()));
-  // The closing frame, which lets the gateway drop the call.
-  await exchange(url, key(), call.cell({ up: RUN_CAPACITY, down: RUN_CAPACITY }, Date.now()));
+  // A call whose closing frame is lost expires by itself.
+  close(url, keys(), call).catch(() => {});
   return { ...reply, body: Readable.from([reply.content]) };
+}
+
+/** Lets the gateway drop the call. A cell costs it less than another run. */
+async function close(url: string, { key, cell }: PeriodKeys, call: ClientCall): Promise<void> {
+  const [frame] = call.cell(capacityOf(cell), Date.now()).frames;
+  const { bytes } = key.seal(encodeCell('up', encodeFrame(frame), cell.up - key.requestOverhead));
+  const headers = { 'content-type': MediaType.request };
+  await (await post(url, { method: 'POST', headers, body: bytes, headersTimeout: SILENCE_MS })).body.dump();
 }
 
 /** Resolves to what went wrong, if anything did. */

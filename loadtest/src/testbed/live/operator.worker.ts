@@ -71,7 +71,7 @@ export class Operator {
     const link: Link = {
       ...asleep,
       wake: async () => {},
-      call: (request) => unpacedCall(gateway.url, () => key, request),
+      call: (request) => unpacedCall(gateway.url, () => ({ key, cell }), request),
     };
     this.#running = { folder, store: state.store, link, gatewayKey };
     return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
