@@ -34,12 +34,19 @@ export class Cleanup {
 export class Rig extends Cleanup {
   readonly dir: string;
   readonly #services: Program[] = [];
+  #closed = false;
   readonly #removeDir = (): void => rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
 
   constructor(name: string) {
     super();
     this.dir = mkdtempSync(join(tmpdir(), `tacet-${name}-`));
     process.once('exit', this.#removeDir);
+  }
+
+  /** What was still starting when a failure closed the rig would otherwise keep this process alive. */
+  override defer(step: () => unknown): void {
+    super.defer(step);
+    if (this.#closed) void this.stop();
   }
 
   /** Writes a private file, as JSON unless it is text, and returns its path. */
@@ -69,6 +76,7 @@ export class Rig extends Cleanup {
   }
 
   async close(): Promise<void> {
+    this.#closed = true;
     await this.stop();
     process.off('exit', this.#removeDir);
     this.#removeDir();
