@@ -37,6 +37,7 @@ export interface Setup {
   readonly kem?: KemName;
   readonly redis?: string;
   readonly endpoint?: boolean;
+  readonly tick?: number;
   /** For TLS between the relay and the gateway. */
   readonly certificate?: PemCertificate;
 }
@@ -45,7 +46,7 @@ export async function deploy(
   { rig, tacet }: Bench,
   tokens: 'required' | 'off',
   agent: 'agent' | 'quick-agent' = 'agent',
-  { workers = 1, kem = 'x25519', redis, certificate, endpoint }: Setup = {},
+  { workers = 1, kem = 'x25519', redis, certificate, endpoint, tick = TICK_MS }: Setup = {},
 ): Promise<Deployment> {
   const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
   const gatewayUrl = `${certificate ? 'https' : 'http'}://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
@@ -71,7 +72,7 @@ export async function deploy(
     'metrics-port': gatewayMetrics,
     'relay-url': relayUrl,
     tokens,
-    tick: TICK_MS,
+    tick,
   };
   const gateway = await rig.start(
     [
