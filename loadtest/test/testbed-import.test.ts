@@ -149,6 +149,7 @@ describe('HAR', () => {
   test.each<[string | Buffer, RegExp]>([
     [har(entry(0), entry(1)).slice(0, -30), /cut short or not valid JSON after 1 items/],
     [har(entry(0), { ...entry(1), startedDateTime: 'noon' }), /Entry 2 .* startedDateTime/],
+    [`// May\n${har(entry(0))}`, /not valid JSON after 0 items/],
     [har(image), /no answered POST/],
     [har(entry(0, {}, { size: 5e6 })), /Entry 1 .* over the limit/],
     [gzipSync(har(entry(0))), /Unpack it/],
@@ -191,6 +192,10 @@ describe('OpenTelemetry', () => {
       [900, 3000],
       [500, 700],
     ]);
+  });
+
+  test('a list of exports, with ids in either case, reads the same', () => {
+    expect(read(`[${calls.replaceAll('"ab"', '"AB"')}, ${root()}]`)).toEqual(read(`${calls}\n${root()}`));
   });
 
   test('an attribute gives the label, and spans without sizes are refused', () => {

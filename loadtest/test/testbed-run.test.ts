@@ -197,6 +197,7 @@ describeWith(['chromium'], 'in a browser', () => {
       }
       expect(await page.locator('img, script').count()).toBe(0);
       expect(await page.locator('body').innerText()).toContain('padded <img src=x onerror=alert(1)>');
+      expect(await page.locator('.confusion').first().innerText()).toContain('<img src=x onerror=alert(1)>');
       expect(trouble).toEqual([]);
     } finally {
       await browser.close();

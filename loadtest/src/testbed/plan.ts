@@ -78,7 +78,7 @@ export interface Plan {
  */
 const SCALES = {
   quick: { perClass: 16, few: 16, seeds: 1, trees: 60 },
-  full: { perClass: 171, few: 21, seeds: 3, trees: 200 },
+  full: { perClass: 171, few: 16, seeds: 3, trees: 200 },
 };
 /** Enough for shapers, controls and the frontier, of which there are many to run. */
 const SIDE_PER_CLASS = 48;

@@ -273,6 +273,7 @@ class Experiment {
     const { samples, priced, load, notes } = await recordLive(this.#plan, {
       signal,
       recordForMs,
+      onStocking: (done) => onProgress?.('Drawing tokens', done),
       onProgress: (done) => onProgress?.('Recording live traffic', done),
       onRecording: (profile, group, recording) => this.#output.trace(profile, group, recording),
     });

@@ -1,8 +1,6 @@
 /** The operator's side of a live run: the agents, the gateway, and the drawing of everyone's tokens. */
 import { mkdtemp } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { type Link, openLocalLink } from '@tacet/client/link';
-import { openWallet } from '@tacet/client/tokens';
 import { startGateway } from '@tacet/gateway';
 import { openState } from '@tacet/gateway/state';
 import type { Store } from '@tacet/gateway/store';
@@ -12,10 +10,9 @@ import { type CellShape, type Directory, parseAddress } from '@tacet/shared/dire
 import type { PemCertificate } from '../../rig/certificate.ts';
 import { Cleanup } from '../../rig/index.ts';
 import { serveThread } from '../../rig/threads.ts';
-import { unpacedCall } from '../../rig/unpaced-call.ts';
 import type { SeenCall, Workflow } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
-import { currentKey } from './bare-fetch.ts';
+import { type Newcomer, openStocker, type Stocker } from './stocker.ts';
 
 export interface OperatorOptions {
   readonly folder: string;
@@ -34,8 +31,7 @@ export interface Operated {
 interface Running {
   readonly folder: string;
   readonly store: Store;
-  readonly link: Link;
-  readonly gatewayKey: string;
+  readonly stocker: Stocker;
 }
 
 export class Operator {
@@ -65,34 +61,24 @@ export class Operator {
     const state = this.#cleanup.own(await openState({ data }, silentLogger));
 
     const { gatewayKey } = parseAddress(gateway.address(agents[0] as string));
-    const asleep = await openLocalLink({ relays: [gateway.url], gatewayKey, profile: 'interactive' });
-    this.#cleanup.defer(() => asleep.destroy());
-    const key = currentKey(asleep.directory);
-    const link: Link = {
-      ...asleep,
-      wake: async () => {},
-      call: (request) => unpacedCall(gateway.url, () => ({ key, cell }), request),
-    };
-    this.#running = { folder, store: state.store, link, gatewayKey };
-    return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: link.directory };
+    const stocker = this.#cleanup.own(await openStocker(gateway.url, gatewayKey, cell));
+    this.#running = { folder, store: state.store, stocker };
+    return { directUrl: outer, gatewayUrl: gateway.url, gatewayKey, directory: stocker.directory };
   }
 
-  /** Resolves to a new client's data folder, with `count` tokens drawn on its own account as `tacet tokens fetch` does. */
-  async stock(count: number): Promise<string> {
-    const { folder, store, link, gatewayKey } = this.#running as Running;
+  /** Gives a new client a data folder, and if it needs tokens an account of its own. */
+  async enrol(count: number): Promise<Newcomer> {
+    const { folder, store } = this.#running as Running;
     const data = await mkdtemp(join(folder, 'client-'));
-    if (count === 0) return data;
-    const account = await addAccount(store, basename(data), { quota: count });
-    const wallet = await openWallet(link, { data, gatewayKey, account, oneShot: true });
-    await wallet.refill(count).finally(() => wallet.close());
-    return data;
+    return { data, count, account: count > 0 ? await addAccount(store, basename(data), { quota: count }) : '' };
   }
 
-  /** Takes tokens from a stocked folder, for a client that has no wallet. */
-  async tokens(data: string, agents: readonly string[]): Promise<(Uint8Array | undefined)[]> {
-    const { link, gatewayKey } = this.#running as Running;
-    const wallet = await openWallet(link, { data, gatewayKey, oneShot: true });
-    return Promise.all(agents.map((agent) => wallet.take(agent, 'SendMessage'))).finally(() => wallet.close());
+  stock(client: Newcomer): Promise<void> {
+    return (this.#running as Running).stocker.stock(client);
+  }
+
+  tokens(data: string, agents: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    return (this.#running as Running).stocker.take(data, agents);
   }
 
   async expect(workflow: Workflow): Promise<string[]> {

@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { CellShape } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { PROFILE_NAMES, type ProfileName, type Recording, type Sample } from '../model.ts';
 import { range } from '../numbers.ts';
@@ -10,6 +11,7 @@ import type { LiveLoad } from '../results.ts';
 import { deploy, type LiveDeployment } from './deployment.ts';
 import { OVERLOADED_MS, watchLateness } from './lateness.ts';
 import { play } from './play.ts';
+import { openStocker } from './stocker.ts';
 import { Capacity, meanStayMs, type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
@@ -23,6 +25,7 @@ export interface LiveOptions {
   readonly signal: AbortSignal | undefined;
   /** No client of the crowd starts later than this after the first. */
   readonly recordForMs: number | undefined;
+  onStocking(done: number): void;
   onProgress(done: number): void;
   onRecording(profile: ProfileName, group: keyof Sample, recording: Recording): void;
 }
@@ -50,12 +53,15 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   // A client counts half when it starts, since a covered one takes an epoch to finish.
   let steps = 0;
   const step = (): void => options.onProgress(++steps / (2 * starts.length));
-  options.onProgress(0);
+  options.onStocking(0);
   const deployment = await deploy(settings, [...peers]);
-  const folders = await stockAll(deployment, starts, signal).catch(async (error: unknown) => {
-    await deployment.close();
-    throw error;
-  });
+  const folders = await stockAll(deployment, settings.cell, starts, signal, options.onStocking).catch(
+    async (error: unknown) => {
+      await deployment.close();
+      throw error;
+    },
+  );
+  options.onProgress(0);
   let running = 0;
   const run = async (start: Start): Promise<void> => {
     const { profile, group, workflow, priceOnly, ownThread } = start;
@@ -132,18 +138,25 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
 /** Each client's data folder. All tokens are drawn before the run, so that signing them disturbs no timing. */
 async function stockAll(
   deployment: LiveDeployment,
+  cell: CellShape,
   starts: readonly Start[],
   signal: AbortSignal,
+  onProgress: (done: number) => void,
 ): Promise<Map<Start, string>> {
   const folders = new Map<Start, string>();
   const waiting = [...starts];
-  const stock = async (): Promise<void> => {
+  const here = await openStocker(deployment.gatewayUrl, deployment.gatewayKey, cell);
+  // Making wallets is most of the work, so this thread takes half of it.
+  const stock = async (turn: number): Promise<void> => {
     for (let start = waiting.pop(); start && !signal.aborted; start = waiting.pop()) {
       const count = start.profile === 'direct' ? 0 : start.workflow.calls.length;
-      folders.set(start, await deployment.operator.call('stock', count));
+      const client = await deployment.operator.call('enrol', count);
+      if (count > 0) await (turn % 2 === 0 ? here.stock(client) : deployment.operator.call('stock', client));
+      folders.set(start, client.data);
+      onProgress(folders.size / starts.length);
     }
   };
-  await Promise.all(range(DRAWS_AT_ONCE).map(stock));
+  await Promise.all(range(DRAWS_AT_ONCE).map(stock)).finally(() => here.close());
   return folders;
 }
 

@@ -4,7 +4,7 @@ import { deviation, groupBy, mean, quantile, sum } from '../numbers.ts';
 type Draft = Record<string, number>;
 
 /** The ends of the stretches of time that are described one by one, in seconds. Work comes early, so they widen. */
-const WINDOWS = [1, 2, 4, 6, 9, 13, 18, 25, 40, Number.POSITIVE_INFINITY];
+export const WINDOWS = [1, 2, 4, 6, 9, 13, 18, 25, 40, Number.POSITIVE_INFINITY];
 
 function add(features: Draft, name: string): void {
   features[name] = (features[name] ?? 0) + 1;

@@ -30,9 +30,9 @@ export function describeRun({ settings, machine, load }: Results): string {
 export function findings(results: Results): string[] {
   const { complete, settings, profiles, workloads, insiders, controls, notes } = results;
   const lines = complete ? [] : ['This run did not finish. These are the figures it had reached.'];
-  const { cover, interactive } = profiles;
-  if (cover) lines.push(...onLeaks(cover.observers, 'observers'), ...onCauses('cover', cover), ...onPower(cover));
-  if (interactive) lines.push(...onCauses('interactive', interactive));
+  const { cover } = profiles;
+  lines.push(...onLink(results));
+  if (cover) lines.push(...onLeaks(cover.observers, 'observers'), ...onCauses(cover), ...onPower(cover));
   lines.push(...onBroken(results));
   if (cover) lines.push(...onLinking(cover), ...onRegistry(cover, settings.mode), ...onPrice(cover));
   lines.push(...workloads.flatMap(onWorkload));
@@ -81,8 +81,19 @@ function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'inside
   return [`Under cover, none of the ${scored} working ${kind} does better than chance.`];
 }
 
-function onCauses(profile: string, { causes }: Evaluation): string[] {
-  return causes.map(({ cause, remedy }) => `Why ${profile} leaks: ${cause} ${remedy}`);
+function onCauses({ causes }: Evaluation): string[] {
+  return causes.map(({ cause, remedy }) => `${cause} ${remedy}`);
+}
+
+/** The link observer under each profile and shaper. */
+function onLink(results: Results): string[] {
+  const scores = evaluations(results).flatMap(({ name, observers: { link } }) =>
+    isScored(link) && !link.broken ? [`${percent(link.accuracy)} under ${name}`] : [],
+  );
+  if (scores.length === 0) return [];
+  return [
+    `An observer of the link names a workflow’s class ${scores.join(', ')}. Guessing scores ${(100 * results.chance).toPrecision(3)}%.`,
+  ];
 }
 
 function onPower({ observers: { link }, detectable }: Evaluation): string[] {
@@ -117,7 +128,8 @@ function onLinking({ linking }: Evaluation): string[] {
 }
 
 function onRegistry({ queries }: Evaluation, mode: Mode): string[] {
-  if (!queries || mode === 'simulated') return [];
+  // Among a few workflows, one of the gateway's pooled connections can pass for a client's own.
+  if (!queries || !isScored(queries.lone) || mode === 'simulated') return [];
   return [`Under cover, an identifier tied ${queries.tied} of the registry’s ${queries.read} queries to a client.`];
 }
 

@@ -1,8 +1,8 @@
 /** For each profile that leaks: its causes, what was taken for what, and the features that carried it. */
-import { percent } from '../explain.ts';
 import { sum } from '../numbers.ts';
 import { type Breakdown, isScored } from '../observe/score.ts';
 import type { Results } from '../results.ts';
+import { featureInWords } from './feature-names.ts';
 import { tags } from './html.ts';
 import { evaluations, scoreText } from './tables.ts';
 
@@ -21,11 +21,9 @@ export function leakSections(results: Results): string {
     if (!best) return [];
     const breakdown = breakdowns[best.observer] as Breakdown;
     // The sequence classifier's filters have no names, so the forest's features speak for it.
-    const withFeatures = winners.find(({ observer }) => breakdowns[observer]?.features.length);
-    const features = breakdowns[withFeatures?.observer ?? '']?.features.map(
-      (one) => `${one.name} (${percent(one.share)})`,
-    );
-    const leaning = withFeatures ? [`“${withFeatures.observer}” leaned most on: ${features?.join(', ')}.`] : [];
+    const speaker = best.observer === 'sequence' ? winners.find(({ observer }) => observer === 'link') : best;
+    const features = breakdowns[speaker?.observer ?? '']?.features.map((one) => featureInWords(one.name));
+    const leaning = features?.length ? [`“${speaker?.observer}” relied most on: ${features.join('; ')}.`] : [];
     return [
       tags('h3', [`${name}: “${best.observer}” scores ${scoreText(best.score)}`]),
       tags('p', [...causes.map(({ cause, remedy }) => `${cause} ${remedy}`), ...leaning]),

@@ -63,7 +63,7 @@ const SECTIONS: readonly PageSection[] = [
     text:
       'Each observer guesses a workflow’s class, except that “idle or busy” guesses whether any call was made, and the ' +
       'linking gateway which call is the same client’s next. The upright mark is chance. The intervals of one profile all hold at once with 95% confidence; the linking ' +
-      'gateway’s hold singly. An interval that includes chance puts a bound on a leak, and does not rule out a smaller one.',
+      'gateway’s hold singly. An interval that includes chance puts a bound on a leak. The smallest leak detectable is the accuracy at which the link observer would be caught four times in five.',
     shown: anyMeasured,
     body: (results) => accuracyPlot(results) + table(observerTable(results)) + table(cohortTable(results)),
   },

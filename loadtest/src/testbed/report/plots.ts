@@ -24,13 +24,13 @@ function short(name: string, most: number): string {
 
 export function trafficPlot(results: Results): string {
   const all = evaluations(results);
-  const [rowHeight, right] = [110, WIDTH - 110];
+  const [rowHeight, right] = [120, WIDTH - 110];
   const bottom = TOP + rowHeight * all.length;
   const x = scale([0, ...all.map(({ timeline }) => timeline.length)], [LEFT, right]);
   const rates = all.flatMap(({ timeline }) => timeline.flatMap(({ up, down }) => [up / 1000, -down / 1000]));
   const rows = all.flatMap(({ name, timeline }, row) => {
     const top = TOP + rowHeight * row;
-    const y = scale([0, ...rates], [top + rowHeight - 22, top], 3);
+    const y = scale([0, ...rates], [top + rowHeight - 40, top], 3);
     const bars = timeline.map(({ up, down }, second) => {
       const [high, low] = [y.at(up / 1000), y.at(-down / 1000)];
       const width = x.at(0.9) - x.at(0);

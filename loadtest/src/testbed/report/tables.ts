@@ -21,7 +21,7 @@ const kilobytes = (bytes: number): string => (bytes / 1000).toFixed(1);
 export function scoreText(score: Score | Unscored | undefined): string {
   if (!score) return NONE;
   if (!isScored(score)) return 'not scored';
-  const digits = score.high - score.low < 0.1 ? 3 : 2;
+  const digits = score.high < 0.25 && score.high - score.low < 0.1 ? 3 : 2;
   return score.broken
     ? 'broken'
     : `${share(score.accuracy)} (${score.low.toFixed(digits)}–${score.high.toFixed(digits)})`;
@@ -63,7 +63,7 @@ export function observerTable(results: Results): Table {
       ['capture ratio κ', '0', ...all.map(({ kappa }) => kappa?.toFixed(2) ?? NONE)],
       ...linking,
       ...(lone.some(Boolean) ? [row('registry, from one query', lone)] : []),
-      ['least link accuracy detectable', '', ...all.map(({ detectable }) => share(detectable))],
+      ['smallest leak detectable', '', ...all.map(({ detectable }) => share(detectable))],
       ['workflows', '', ...all.map(({ observers: { link } }) => (isScored(link) ? String(link.workflows) : NONE))],
     ],
   };

@@ -6,10 +6,10 @@ import { groupBy, sum } from '../numbers.ts';
 import type { Note, TracedMessage } from './assemble.ts';
 import { NAMING_HEADERS, namedWorkflow, Stretches } from './grouping.ts';
 import { isoSeconds } from './iso-time.ts';
-import { amount, type ItemReader, type Labelling, parseItem, text } from './json-items.ts';
+import { amount, type ItemReader, type Labelling, parseItem, text, tidy } from './json-items.ts';
 import { checkCount } from './rows.ts';
 
-const headers = z.array(z.object({ name: z.string(), value: text })).nullish();
+const headers = z.array(z.object({ name: text.transform(tidy), value: text.transform(tidy) })).nullish();
 const entrySchema = z.object({
   pageref: text,
   startedDateTime: z.string().refine(isoSeconds, 'not an ISO 8601 time'),
@@ -60,7 +60,7 @@ export class HarReader implements ItemReader {
     if (!isCall(entry)) return;
     const { request, pageref } = entry;
     const header = (name: string): string | undefined =>
-      request.headers?.find((field) => field.name.toLowerCase() === name.toLowerCase())?.value;
+      request.headers?.find((field) => field.name?.toLowerCase() === name.toLowerCase())?.value;
     const messages = messagesOf(entry);
     this.#messages += messages.length;
     checkCount(this.#messages);

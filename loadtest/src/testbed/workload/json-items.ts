@@ -37,6 +37,9 @@ export const text = z
   .nullish()
   .transform((value) => value ?? undefined);
 
+/** A name, the same however it was typed. */
+export const tidy = (name: string | undefined): string | undefined => name?.trim().normalize() || undefined;
+
 export function parseItem<S extends z.ZodType>(schema: S, item: unknown, where: string): z.output<S> {
   const { data, error } = schema.safeParse(item);
   if (!error) return data;

@@ -3,7 +3,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { groupBy } from '../numbers.ts';
 import type { Note, TracedMessage } from './assemble.ts';
-import { amount, type ItemReader, type Labelling, parseItem, text } from './json-items.ts';
+import { amount, type ItemReader, type Labelling, parseItem, text, tidy } from './json-items.ts';
 import { checkCount } from './rows.ts';
 
 /** Today's names first, and then those that older instrumentation still writes. */
@@ -60,11 +60,13 @@ const nanoseconds = z.coerce
   .number()
   .positive()
   .transform((value) => value / 1e9);
+/** Hex, in either case. */
+const id = z.string().trim().toLowerCase();
 const spanSchema = z.object({
-  traceId: z.string().min(1),
-  spanId: z.string().min(1),
-  parentSpanId: text,
-  name: text,
+  traceId: id.min(1),
+  spanId: id.min(1),
+  parentSpanId: id.nullish().transform((value) => value ?? undefined),
+  name: text.transform(tidy),
   kind: text,
   startTimeUnixNano: nanoseconds,
   endTimeUnixNano: nanoseconds,
@@ -99,7 +101,7 @@ interface Span extends Labelled {
 
 export class OtlpReader implements ItemReader {
   readonly unit = 'Span';
-  readonly paths = ['resourceSpans', 'batches'].flatMap((root) =>
+  readonly paths = ['resourceSpans', 'batches', '*.resourceSpans'].flatMap((root) =>
     ['resource', 'scopeSpans.*.spans.*', 'instrumentationLibrarySpans.*.spans.*'].map((rest) => `$.${root}.*.${rest}`),
   );
   readonly #labelling: Labelling;
@@ -115,7 +117,7 @@ export class OtlpReader implements ItemReader {
   }
 
   take(item: unknown, key: unknown, parents: readonly object[]): void {
-    const holder = parents[2] as object;
+    const holder = parents.at(key === 'resource' ? -1 : -4) as object;
     const resource = this.#resources.get(holder) ?? {};
     this.#resources.set(holder, resource);
     const labelled = (get: Attributes): Labelled => ({
@@ -136,7 +138,7 @@ export class OtlpReader implements ItemReader {
     checkCount(this.#messages);
     this.#spans.set(`${trace} ${id}`, {
       ...{ position, trace, id, parent, name, start, resource, messages, ...labelled(get) },
-      side: messages.length > 0 || get(KEYS.method) ? side : undefined,
+      side: messages.length > 0 ? (side ?? 'client') : get(KEYS.method) ? side : undefined,
       peer: peerOf(get),
     });
   }

@@ -103,9 +103,11 @@ function readFile(path: string, labelling: Labelling, note: Note): Workflow[] {
 }
 
 function readerFor(head: string, labelling: Labelling): ItemReader | undefined {
-  if (!/^\s*\{/.test(head) || /^[^\n]*"direction"\s*:/i.test(head.trimStart().slice(0, 1000))) return undefined;
-  const [, root] = /"(log)"\s*:\s*\{|"(?:resourceSpans|batches)"\s*:\s*\[/.exec(head) ?? [undefined, 'none'];
-  if (root !== 'none') return root ? new HarReader(labelling) : new OtlpReader(labelling);
+  // A row of JSON Lines may have any other keys.
+  if (/^[^\n]*"direction"\s*:/i.test(head.trimStart().slice(0, 1000))) return undefined;
+  const [marker, har] = /"(log)"\s*:\s*\{|"(?:resourceSpans|batches)"\s*:\s*\[/.exec(head) ?? [];
+  if (marker) return har ? new HarReader(labelling) : new OtlpReader(labelling);
+  if (!/^\s*[{[]/.test(head)) return undefined;
   if (!/"(trace_?id|resource(Metrics|Logs))"/i.test(head)) return undefined;
   throw new TacetError('TRACE_INVALID', 'The trace file holds no resourceSpans. Export traces in OTLP’s JSON.');
 }
