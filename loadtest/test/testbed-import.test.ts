@@ -1,4 +1,5 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { SendMessageRequest } from '@a2a-js/sdk';
@@ -8,6 +9,7 @@ import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { startDemoAgent } from '../src/agent/index.ts';
+import { listenOnLoopback } from '../src/rig/loopback.ts';
 import { type ReadOptions, readWorkflows, type Workflow } from '../src/testbed/index.ts';
 import { seededRandom } from '../src/testbed/random.ts';
 import { recorderSchema, startRecorder } from '../src/testbed/recorder/index.ts';
@@ -237,6 +239,16 @@ describe('the recorder', () => {
     expect(within!.waitsFor).toEqual([]);
     expect(plainBytes(within!)).toBe(Number(agent.received.at(-2)!.headers['content-length']));
     expect(compressedBytes(within!)).toBeLessThan(400);
+  });
+
+  test('passes on an answer that comes before a large request has been read', async () => {
+    const agent = createServer((_, response) => response.writeHead(401).end('no'));
+    const out = join(scratchDir(), 'traces.csv');
+    const recorder = await start(out, `http://${await listenOnLoopback(agent)}/`);
+    onTestFinished(() => agent.close().closeAllConnections());
+    const { status } = await fetch(recorder.urls.demo!, { method: 'POST', body: Buffer.alloc(3e6) });
+    await recorder.close();
+    expect([status, readWorkflows(out)[0]!.calls[0]!.replies.length]).toEqual([401, 1]);
   });
 
   test('answers 502 for an agent that is down, and never writes into a file that is not a recording', async () => {

@@ -163,8 +163,30 @@ class RecordingProxy {
     const sent = pass(request.iterator({ destroyOnReturn: false }), onward, 'request', (weight) =>
       write('up', { ...weight, at }),
     );
-    const [[answer]] = await Promise.all([answered, sent]);
+    // The agent may answer, and stop reading, before the request is whole. Any other fault shows in the answer.
+    const finished = sent.catch(() => {
+      onward.destroy();
+      request.resume();
+    });
+    try {
+      const [answer] = await answered;
+      // Rows are sorted by time, and the request's is written only when it has ended.
+      await this.#answer(request, answer, response, isCard, (weight) =>
+        write('down', { ...weight, at: Math.max(weight.at, at + 1) }),
+      );
+    } finally {
+      if (!onward.writableEnded) onward.destroy();
+      await finished;
+    }
+  }
 
+  async #answer(
+    request: IncomingMessage,
+    answer: IncomingMessage,
+    response: ServerResponse,
+    isCard: boolean,
+    write: (weight: Weight) => void,
+  ): Promise<void> {
     const { statusCode = 502 } = answer;
     const fields = passed(answer.headers);
     if (fields.location && URL.canParse(fields.location)) {
@@ -178,7 +200,7 @@ class RecordingProxy {
     }
     response.writeHead(statusCode, fields).flushHeaders();
     const streams = /^text\/event-stream/i.test(fields['content-type'] ?? '');
-    await pass(body, response, streams ? 'events' : 'reply', (weight) => write('down', weight));
+    await pass(body, response, streams ? 'events' : 'reply', write);
   }
 
   /** The recorder's origin for the agent at this URL, as this caller reaches it. */
