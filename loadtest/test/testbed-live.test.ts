@@ -4,9 +4,11 @@ import { DEFAULT_CELL } from '@tacet/shared/directory';
 import { expect, test } from 'vitest';
 import { runTacet } from '../../test/support/cli.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
+import { runTestbed } from '../src/testbed/index.ts';
 import { AT_ONCE, fitted, timetable } from '../src/testbed/live/timetable.ts';
 import { mean } from '../src/testbed/numbers.ts';
 import { planOf } from '../src/testbed/plan.ts';
+import { parseWorkflows } from '../src/testbed/workload/trace-file.ts';
 
 const TRACES = `workflow,label,time,direction,size,peer,capability
 a,short,0,up,120,registry,payments
@@ -73,6 +75,19 @@ test('a live run carries a trace file through every profile, and is too small to
     expect(new Set(replies.map(([, , , size]: number[]) => size))).toEqual(new Set([DEFAULT_CELL.down]));
   }
 });
+
+test('a live run that is interrupted is not called complete, though no part follows it', async () => {
+  const stop = new AbortController();
+  const { complete } = await runTestbed({
+    out: scratchDir(),
+    only: ['traffic'],
+    workflows: parseWorkflows(TRACES),
+    epochMs: 3000,
+    signal: stop.signal,
+    onProgress: (step) => step === 'Recording live traffic' && stop.abort(),
+  });
+  expect(complete).toBe(false);
+}, 120_000);
 
 test('a client’s start says nothing of its class or of its being idle', () => {
   const starts = new Map<string, number[]>();

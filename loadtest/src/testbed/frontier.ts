@@ -12,7 +12,7 @@ import type { RunSettings } from './results.ts';
 import { simulate } from './simulate/simulate.ts';
 
 const MAX_POINTS = 200;
-/** More would move no figure by as much as its interval, and every point pays for them. */
+/** As in a quick run, since every point pays for them. */
 const TREES = 60;
 
 export interface Variant {

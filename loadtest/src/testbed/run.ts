@@ -291,6 +291,7 @@ class Experiment {
       onProgress?.('Scoring live traffic', (index + 1) / PROFILE_NAMES.length);
     }
     await this.#save();
+    signal?.throwIfAborted();
   }
 
   async #repeatPaper(): Promise<void> {

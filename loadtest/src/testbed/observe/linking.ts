@@ -12,6 +12,8 @@ import { credit, interval } from './statistics.ts';
 
 export const CROWDS = [2, 10, 100] as const;
 const MAX_WORKFLOWS = 400;
+/** Each workflow gives 30 rows to train on, so a larger forest would take most of a run's time for scoring. */
+const MAX_TREES = 60;
 const TRAINING_ANCHORS = 6;
 const TRAINING_STRANGERS = 4;
 
@@ -62,7 +64,8 @@ export function scoreLinking(
   tickMs: number,
   scoring: Scoring,
 ): LinkingScore[] | Unscored {
-  const { trees, random } = scoring;
+  const { random } = scoring;
+  const trees = Math.min(MAX_TREES, scoring.trees);
   const usable = recordings.filter(({ calls = [] }) => calls.length > 1).slice(0, MAX_WORKFLOWS);
   const folds = assignFolds(
     usable.map(({ workflow }) => workflow),
