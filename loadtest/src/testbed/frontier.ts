@@ -4,37 +4,18 @@ import { TacetError } from '@tacet/shared/errors';
 import { evaluate } from './evaluate.ts';
 import { outlasting } from './explain.ts';
 import type { Recording, Workflow } from './model.ts';
-import { type LinkingScore, scoreLinking } from './observe/linking.ts';
+import { scoreLinking } from './observe/linking.ts';
 import type { Score, Unscored } from './observe/score.ts';
-import type { Price } from './price.ts';
 import { seededRandom } from './random.ts';
-import type { RunSettings } from './results.ts';
+import type { FrontierPoint, RunSettings, Variant } from './results.ts';
 import { simulate } from './simulate/simulate.ts';
 
 const MAX_POINTS = 200;
 /** As in a quick run, since every point pays for them. */
 const TREES = 60;
 
-export interface Variant {
-  /** Cells in each tick. */
-  readonly rate: number;
-  readonly epochMs: number;
-  readonly hub: boolean;
-  /** The mean of the client's wait before each call. */
-  readonly callDelayMs: number;
-}
-
 /** The values to try of each setting. Every combination is run. */
 export type Variation = { readonly [Name in keyof Variant]?: readonly Variant[Name][] | undefined };
-
-export interface FrontierPoint
-  extends Variant,
-    Pick<Price, 'seconds' | 'timeRatio' | 'bytesRatio' | 'sessionBytesRatio'> {
-  /** The share of workflows that need more than one epoch. */
-  readonly outlasting: number;
-  readonly link: Score | Unscored;
-  readonly linking: readonly LinkingScore[] | Unscored;
-}
 
 /** With no `vary`: the run's own settings, and then each changed by itself. */
 export function variantsOf({ epochMs, callDelayMs = 0 }: RunSettings, vary: Variation | undefined): Variant[] {

@@ -1,5 +1,4 @@
 import type { CellShape } from '@tacet/shared/directory';
-import type { FrontierPoint } from './frontier.ts';
 import type { Load } from './live/timetable.ts';
 import type { Network, ProfileName } from './model.ts';
 import type { LinkingScore } from './observe/linking.ts';
@@ -58,6 +57,25 @@ export interface WorkloadPrice {
   readonly link?: Score | Unscored;
   /** The share of the simulated workflows that took longer than an epoch. */
   readonly outlasting: number;
+}
+
+/** The settings of a `cover` client that the frontier varies. */
+export interface Variant {
+  /** Cells in each tick. */
+  readonly rate: number;
+  readonly epochMs: number;
+  readonly hub: boolean;
+  /** The mean of the client's wait before each call. */
+  readonly callDelayMs: number;
+}
+
+export interface FrontierPoint
+  extends Variant,
+    Pick<Price, 'seconds' | 'timeRatio' | 'bytesRatio' | 'sessionBytesRatio'> {
+  /** The share of workflows that need more than one epoch. */
+  readonly outlasting: number;
+  readonly link: Score | Unscored;
+  readonly linking: readonly LinkingScore[] | Unscored;
 }
 
 /** What the crowd of a live run took of the machine, on average, and how late its clients ran. */

@@ -1,11 +1,10 @@
 /** The results as plain text in rows, for the page and for Markdown alike. */
 import { formatDuration } from '@tacet/runtime/settings';
 import { percent } from '../explain.ts';
-import type { Variant } from '../frontier.ts';
 import { PROFILE_NAMES } from '../model.ts';
 import { CROWDS } from '../observe/linking.ts';
 import { type Breakdown, isScored, type Score, type Unscored } from '../observe/score.ts';
-import type { Evaluation, Results } from '../results.ts';
+import type { Evaluation, Results, Variant } from '../results.ts';
 import { unbeaten } from '../simulate/sweep.ts';
 
 export interface Table {
