@@ -1,5 +1,4 @@
 import type { CellShape } from '@tacet/shared/directory';
-import type { Load } from './live/timetable.ts';
 import type { Network, ProfileName } from './model.ts';
 import type { LinkingScore } from './observe/linking.ts';
 import type { PaperRow } from './observe/paper.ts';
@@ -76,6 +75,16 @@ export interface FrontierPoint
   readonly outlasting: number;
   readonly link: Score | Unscored;
   readonly linking: readonly LinkingScore[] | Unscored;
+}
+
+/** What the run took of the machine over some seconds. */
+export interface Load {
+  /** The mean number of clients. */
+  readonly clients: number;
+  /** The share of the machine's cores that the process used. */
+  readonly cores: number;
+  /** The share of the time in which the clients' thread was at work, or waited for a core. */
+  readonly thread: number;
 }
 
 /** What the crowd of a live run took of the machine, on average, and how late its clients ran. */

@@ -4,6 +4,7 @@ import { GROUPS, PROFILE_NAMES, type ProfileName, type Sample, type Workflow } f
 import { mean, sum } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
 import { seededRandom, shuffled } from '../random.ts';
+import type { Load } from '../results.ts';
 
 export interface Start {
   readonly profile: ProfileName;
@@ -60,16 +61,6 @@ export function meanStayMs(crowd: readonly Start[], epochMs: number): number {
     return priceOnly || profile === 'direct' || profile === 'bare' ? workMs : Math.max(workMs, epochMs);
   });
   return mean(stays);
-}
-
-/** What the run took of the machine over some seconds. */
-export interface Load {
-  /** The mean number of clients. */
-  readonly clients: number;
-  /** The share of the machine's cores that the process used. */
-  readonly cores: number;
-  /** The share of the time in which the clients' thread was at work, or waited for a core. */
-  readonly thread: number;
 }
 
 /** Above these shares, cells begin to wait for one another. */
