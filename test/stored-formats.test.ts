@@ -65,7 +65,9 @@ async function expectWhole(where: Parameters<typeof openState>[0]) {
   onTestFinished(() => state.close());
   const { store, identity } = state;
   expect(identity.publicKey).toBe(facts.gatewayKey);
-  for (const table of TABLES) expect(await collect(store.entries(table)), table).not.toEqual([]);
+  for (const table of TABLES.filter((each) => each !== 'logs')) {
+    expect(await collect(store.entries(table)), table).not.toEqual([]);
+  }
   expect((await readSchedule(state)).schedule.periods).toHaveLength(2);
   expect(await readPublished(store)).toMatchObject({ agents: ['demo'] });
   expect(await exportCard(store, 'demo', 'address')).toMatchObject({ supportedInterfaces: [{ url: 'address' }] });

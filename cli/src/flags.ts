@@ -15,6 +15,19 @@ export const VIA: Flag = { spec: '--via <hub-address>', help: 'reach gateways th
 export const LOG_LEVEL: Flag = { spec: '--log-level <level>', help: 'debug, info, warn, error or silent' };
 export const INSECURE_HTTP: Flag = { spec: '--insecure-http', help: 'allow plain HTTP beyond loopback' };
 
+export const RPC: Flag = { spec: '--rpc <url>', help: 'the JSON-RPC URL of a chain node that you trust' };
+export const TRUSTED_WITNESS: Flag = {
+  spec: '--witness <key>',
+  help: "a witness's verifier key; a majority of them must have cosigned; repeatable",
+  repeat: true,
+};
+
+/** For servers, which keep transparency logs. */
+export const LOGS: readonly Flag[] = [
+  { spec: '--witness <key@url>', help: 'a witness that cosigns the logs; repeatable', key: 'witnesses', repeat: true },
+  { spec: '--log-dir <dir>', help: 'keep the logs in this folder as static files, to be served' },
+];
+
 /** For commands that act on a gateway's store. `withState` in `run/state.ts` opens it. */
 export const STATE: readonly Flag[] = [
   CONFIG,

@@ -27,6 +27,12 @@ export const gatewayShape = {
     ),
   quotaShare: integer(1, 100).optional().describe("The percentage of the account's quota that this wallet draws."),
   directory: z.string().optional().describe("A URL or file that supplies the gateway's directory."),
+  witnesses: z
+    .array(z.string())
+    .optional()
+    .describe(
+      "Witnesses' verifier keys, besides any in the address. A majority must have cosigned the gateway's keys.",
+    ),
   ca: z.string().optional().describe("PEM certificates to trust for the relay, in place of the system's."),
   rate: integer(1, 1000).optional().describe('Cells per tick.'),
   callDelayMs: duration('ms', 0, 600_000)

@@ -6,7 +6,7 @@ import { TacetError } from '@tacet/shared/errors';
 
 /** What the front half needs behind it, and what the back half gives. */
 export interface Service {
-  readonly handlers: Readonly<Record<AgentOperation | 'GetChannelOffer', Handler>>;
+  readonly handlers: Readonly<Record<AgentOperation | 'GetChannelOffer' | 'GetRecordProof', Handler>>;
   /** For ReadMailbox and AckMailbox, which show a read secret in place of a token. */
   readonly admitMailbox: Admission;
   /** Serves GetKeyPackage, where agents may have endpoints. */

@@ -10,11 +10,24 @@ import {
   verifyPath,
   verifyTraceDag,
 } from '../records/index.ts';
-import type { KeptRecord } from '../verifier/verifier.ts';
-import { auditForest, verifyRecordedChain, withParents } from './forest.ts';
-import { type AuditReport, type AuditRules, GAPS, type Gap, type Hop } from './report.ts';
+import { auditForest, verifyRecordedChain } from './forest.ts';
+import { type AuditReport, type AuditRules, closingGaps, type Gap, type Hop } from './report.ts';
 
-export { type AuditReport, type AuditRules, formatTree, GAPS, type Gap, type Hop, isProven } from './report.ts';
+export { exportRecords, RecordExporter } from './export.ts';
+export { auditLarge } from './large.ts';
+export { auditLogs, type Coverage, type LogReport } from './logged.ts';
+export {
+  type AuditReport,
+  type AuditRules,
+  type AuditSummary,
+  formatTree,
+  GAPS,
+  type Gap,
+  type Hop,
+  isProven,
+  summaryOf,
+} from './report.ts';
+export { openSource, type Source, sourceOf } from './source.ts';
 
 /**
  * Rebuilds workflows from records, offline, and throws at the first fault. Each document is `{"records": [...]}` or a
@@ -36,15 +49,10 @@ export function auditRecords(documents: readonly unknown[], rules: AuditRules = 
     [format, hops] = ['signed', auditForest(records, rules, gaps)];
   } else [format, hops] = ['reference', auditPath(records, rules, gaps)];
 
-  if (gaps.has('chain') && (rules.trustedRoots || rules.revocations)) {
-    throw linkBroken('Some records come with no chain, so their root and revocation cannot be checked. Give --chain.');
-  }
-  if (!rules.trustedRoots) gaps.add('trusted_root');
-  if (!rules.revocations) gaps.add('revocation');
   if (hops.some(({ record }) => record.caller_attestation === 'hardware')) gaps.add('attestation_evidence');
   const children = new Set(hops.flatMap((hop) => hop.children));
   const roots = hops.filter((hop) => !children.has(hop));
-  return { format, hops, roots, notChecked: (Object.keys(GAPS) as Gap[]).filter((gap) => gaps.has(gap)) };
+  return { format, hops, roots, notChecked: closingGaps(gaps, rules) };
 }
 
 /** The reference's order: records, then the chain, then one against the other. */
@@ -97,24 +105,4 @@ function auditTrace(records: readonly unknown[], rules: AuditRules, gaps: Set<Ga
     if (traced.parent) hops.get(traced.parent)?.children.push(hop);
   }
   return [...hops.values()];
-}
-
-/**
- * Turns the kept records of a period, in Unix seconds, into an export. With their parents in it, however old, it can
- * be audited without any other export.
- */
-export async function* exportRecords(
-  kept: AsyncIterable<object> | Iterable<object>,
-  { since = 0, before = Infinity }: { readonly since?: number; readonly before?: number } = {},
-): AsyncGenerator<KeptRecord> {
-  const written = new Set<string>();
-  for await (const entry of kept) {
-    const { iat } = (entry as KeptRecord).receipt;
-    if (iat < since || iat >= before) continue;
-    for (const record of withParents(entry as KeptRecord)) {
-      if (written.has(record.receipt.signature)) continue;
-      written.add(record.receipt.signature);
-      yield record;
-    }
-  }
 }

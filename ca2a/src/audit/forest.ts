@@ -27,7 +27,7 @@ export function auditForest(values: readonly unknown[], rules: AuditRules, gaps:
   // Every copy is verified, so that a good one cannot cover for an edited one.
   for (const [index, value] of values.flatMap(unnest).entries()) {
     const hop = readHop(value, `Record ${index}`, rules, gaps);
-    const identity = hop.receipt?.signature ?? recordHash(hop.record);
+    const identity = identityOf(hop);
     if (!distinct.get(identity)?.chain) distinct.set(identity, hop);
   }
   const hops = [...distinct.values()];
@@ -35,37 +35,48 @@ export function auditForest(values: readonly unknown[], rules: AuditRules, gaps:
   const byHash = new Map<string, Hop[]>();
   const unsignedIds = new Set<string>();
   for (const hop of hops) {
-    if (!hop.chain && isProven(hop)) gaps.add('chain');
-    if (!hop.receipt && unsignedIds.has(hop.record.record_id)) throw linkBroken(`${nameOf(hop)} appears twice.`);
-    if (!hop.receipt) unsignedIds.add(hop.record.record_id);
+    checkOnce(hop, unsignedIds, gaps);
     const hash = recordHash(hop.record);
     if (!byHash.get(hash)?.push(hop)) byHash.set(hash, [hop]);
   }
   for (const hop of hops) {
-    // Where the verifier saw no parent records, the link is only the caller's word, and must not spoil the audit.
-    const vouched = hop.receipt?.checked.includes('lineage') ?? true;
-    const link = hop.record.parent_record_hash;
-    if (link === null) {
-      const posesAsFirst = restsOnGrant(hop.chain ?? []);
-      if (posesAsFirst && vouched) throw linkBroken(`${nameOf(hop)} acts under a grant, but names no parent.`);
-      if (posesAsFirst && !isDenial(hop.record)) gaps.add('lineage');
-      continue;
-    }
-    const candidates = byHash.get(link) ?? [];
-    const parent = candidates.find((candidate) => !linkFault(candidate, hop, rules));
-    if (parent) {
-      parent.children.push(hop);
-      if (isProven(hop) && !isSignerBound(parent, hop, rules)) gaps.add('signer_binding');
-    } else if (vouched) {
-      const missing = "has no parent among these records. Add its operator's export with another --dag";
-      throw linkBroken(`${nameOf(hop)} ${candidates[0] ? linkFault(candidates[0], hop, rules) : missing}.`);
-    } else if (!isDenial(hop.record)) gaps.add('lineage');
+    linkHop(hop, byHash.get(hop.record.parent_record_hash ?? '') ?? [], rules, gaps)?.children.push(hop);
   }
   return hops;
 }
 
+/** The same for every copy of a record. */
+export const identityOf = ({ receipt, record }: Hop): string => receipt?.signature ?? recordHash(record);
+
+/** What is checked of the best copy of each record. */
+export function checkOnce(hop: Hop, unsignedIds: Set<string>, gaps: Set<Gap>): void {
+  if (!hop.chain && isProven(hop)) gaps.add('chain');
+  if (!hop.receipt && unsignedIds.has(hop.record.record_id)) throw linkBroken(`${nameOf(hop)} appears twice.`);
+  if (!hop.receipt) unsignedIds.add(hop.record.record_id);
+}
+
+/** Finds a record's parent among those with the hash that it names. */
+export function linkHop(hop: Hop, candidates: readonly Hop[], rules: AuditRules, gaps: Set<Gap>): Hop | undefined {
+  // Where the verifier saw no parent records, the link is only the caller's word, and must not spoil the audit.
+  const vouched = hop.receipt?.checked.includes('lineage') ?? true;
+  if (hop.record.parent_record_hash === null) {
+    const posesAsFirst = restsOnGrant(hop.chain ?? []);
+    if (posesAsFirst && vouched) throw linkBroken(`${nameOf(hop)} acts under a grant, but names no parent.`);
+    if (posesAsFirst && !isDenial(hop.record)) gaps.add('lineage');
+    return undefined;
+  }
+  const parent = candidates.find((candidate) => !linkFault(candidate, hop, rules));
+  if (parent) {
+    if (isProven(hop) && !isSignerBound(parent, hop, rules)) gaps.add('signer_binding');
+  } else if (vouched) {
+    const missing = "has no parent among these records. Add its operator's export with another --dag";
+    throw linkBroken(`${nameOf(hop)} ${candidates[0] ? linkFault(candidates[0], hop, rules) : missing}.`);
+  } else if (!isDenial(hop.record)) gaps.add('lineage');
+  return parent;
+}
+
 /** An audit sink holds records as they were kept, with their parents inside. */
-function unnest(value: unknown): unknown[] {
+export function unnest(value: unknown): unknown[] {
   const { parents, chain } = Object(value);
   return Array.isArray(parents) && Array.isArray(chain) ? withParents(value as KeptRecord) : [value];
 }
@@ -74,7 +85,7 @@ function nameOf({ record }: Pick<Hop, 'record'>): string {
   return `Record ${quote(record.record_id)}`;
 }
 
-function readHop(value: unknown, name: string, rules: AuditRules, gaps: Set<Gap>): Hop {
+export function readHop(value: unknown, name: string, rules: AuditRules, gaps: Set<Gap>): Hop {
   const members: { receipt?: unknown; chain?: unknown } = Object(value);
   if (members.receipt === undefined) {
     const record = parseRecord(value, name);

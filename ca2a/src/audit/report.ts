@@ -1,6 +1,6 @@
 import type { ChainRules, Credential } from '../credentials/index.ts';
 import { quote } from '../encoding.ts';
-import { isDenial, type ProvenanceRecord, type Receipt, type TrustedSigner } from '../records/index.ts';
+import { isDenial, linkBroken, type ProvenanceRecord, type Receipt, type TrustedSigner } from '../records/index.ts';
 
 export interface AuditRules extends ChainRules {
   /** Chains that the records must match. Signed records bring their own, so these only narrow what passes. */
@@ -23,8 +23,21 @@ export const GAPS = {
   instruction_binding: 'that the caller signed the instruction, in some calls',
   attestation_evidence: "hardware evidence: the records hold only their signers' appraisal of it",
   completeness: 'that no record was withheld',
+  logging: 'the dates of some records, which no given checkpoint covers',
+  witnesses: 'that everyone is shown this same log (give --witness)',
+  outside_time: "the log's own times (give --witness, --timestamp or --anchor)",
 } as const;
 export type Gap = keyof typeof GAPS;
+
+/** The gaps in their order, with those that follow from the rules. */
+export function closingGaps(gaps: Set<Gap>, rules: AuditRules): Gap[] {
+  if (gaps.has('chain') && (rules.trustedRoots || rules.revocations)) {
+    throw linkBroken('Some records come with no chain, so their root and revocation cannot be checked. Give --chain.');
+  }
+  if (!rules.trustedRoots) gaps.add('trusted_root');
+  if (!rules.revocations) gaps.add('revocation');
+  return (Object.keys(GAPS) as Gap[]).filter((gap) => gaps.has(gap));
+}
 
 /** One verified record, in its place in the workflow. */
 export interface Hop {
@@ -49,6 +62,31 @@ export interface AuditReport {
   /** The first call of each workflow. */
   readonly roots: readonly Hop[];
   readonly notChecked: readonly Gap[];
+}
+
+/** A report without its records. Anyone can have a request refused, so unproven ones are counted and describe nothing. */
+export interface AuditSummary extends Pick<AuditReport, 'format' | 'notChecked'> {
+  readonly records: number;
+  readonly denied: number;
+  readonly unproven: number;
+  readonly workflows: number;
+  /** The last proven call that led to no other. */
+  readonly leaf: ProvenanceRecord | undefined;
+  readonly signers: readonly string[];
+}
+
+export function summaryOf({ format, hops, roots, notChecked }: AuditReport): AuditSummary {
+  const proven = hops.filter(isProven);
+  return {
+    format,
+    records: hops.length,
+    denied: hops.filter(({ record }) => isDenial(record)).length,
+    unproven: hops.length - proven.length,
+    workflows: roots.filter(isProven).length,
+    leaf: proven.findLast(({ children }) => !children.some(isProven))?.record,
+    signers: [...new Set(hops.flatMap(({ signer }) => signer ?? []))],
+    notChecked,
+  };
 }
 
 /** Formats workflows for a person, a call to a line. `names` gives keys their names; others are cut short. */

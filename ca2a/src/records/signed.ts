@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import {
@@ -58,6 +58,11 @@ export function signRecord(
   return { ...record, receipt: { ...receipt, signature: key.signHex(receiptBytes(recordHash(record), receipt)) } };
 }
 
+const encodeSigned = jcsOfMembers([...Object.keys(signedRecordSchema.shape), ...Object.keys(receiptSchema.shape)]);
+
+/** What the record log holds of a record: all that is signed, and the signature. Its chain and parents follow by their hashes. */
+export const loggedDigest = (record: object): Buffer => hash('sha256', encodeSigned(record), 'buffer');
+
 export function parseSignedRecord(
   value: unknown,
   what: string,
@@ -67,10 +72,10 @@ export function parseSignedRecord(
 }
 
 /** Checks the signature under the key that the record names. Whether to trust that key is the caller's question. */
-export function verifyReceipt(record: SignedRecord, now: number, hash = recordHash(record)): void {
+export function verifyReceipt(record: SignedRecord, now: number, ownHash = recordHash(record)): void {
   const { receipt } = record;
   const name = `Record ${quote(record.record_id)}`;
-  if (!verifyRecurring(receipt.signer, receiptBytes(hash, receipt), Buffer.from(receipt.signature, 'hex'))) {
+  if (!verifyRecurring(receipt.signer, receiptBytes(ownHash, receipt), Buffer.from(receipt.signature, 'hex'))) {
     throw new TacetError('TRACE_RECORD_INVALID', `${name} was changed after it was signed.`);
   }
   if (receipt.iat > now + CLOCK_SKEW_SECONDS) {

@@ -1,11 +1,21 @@
 import type { Command, Flag } from '../command.ts';
-import { JSON_OUTPUT, STATE } from '../flags.ts';
+import { INSECURE_HTTP, JSON_OUTPUT, RPC, STATE, TRUSTED_WITNESS } from '../flags.ts';
 
 const CHAIN_RULES: readonly Flag[] = [
   { spec: '--max-depth <n>', help: 'the deepest credential allowed; the root is 0 (default: 8)' },
   { spec: '--at-time <seconds>', help: "the Unix time for validity (default: a signed record's own, else now)" },
   { spec: '--trusted-root <key>', help: 'a key that may start a chain; repeatable', repeat: true },
   { spec: '--revocations <file>', help: 'a revocation list' },
+];
+
+const ANCHORS: readonly Flag[] = [
+  {
+    spec: '--anchor <file>',
+    help: 'an anchor on an EVM chain: chain_id, contract and tx_hash; repeatable',
+    repeat: true,
+  },
+  RPC,
+  INSECURE_HTTP,
 ];
 
 export const ca2aCommands: readonly Command[] = [
@@ -56,6 +66,16 @@ export const ca2aCommands: readonly Command[] = [
     load: async () => (await import('../run/records.ts')).exportAll,
   },
   {
+    name: 'records checkpoint',
+    summary: "print the record log's signed checkpoint",
+    example: 'tacet records checkpoint --data ./gateway > checkpoint.txt',
+    flags: [
+      ...STATE,
+      { spec: '--origin <origin>', help: 'of an earlier log, from `tacet log list` (default: the current one)' },
+    ],
+    load: async () => (await import('../run/records.ts')).checkpoint,
+  },
+  {
     name: 'verify-chain',
     summary: 'verify a delegation chain offline',
     example: 'tacet verify-chain --chain chain.json --trusted-root "$(cat root.pub)"',
@@ -64,6 +84,7 @@ export const ca2aCommands: readonly Command[] = [
       ...CHAIN_RULES,
       { spec: '--public-keys <file>', help: 'delegation-chain-ref-v1: a JSON map from names to base64 keys' },
       { spec: '--require-signed', help: 'delegation-chain-ref-v1: demand a signature on every hop' },
+      ...ANCHORS,
       { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },
     ],
     load: async () => (await import('../run/verify.ts')).verifyChainFile,
@@ -83,6 +104,17 @@ export const ca2aCommands: readonly Command[] = [
         repeat: true,
       },
       { spec: '--require-signed', help: 'refuse unsigned records (implied by --trusted-signer)' },
+      {
+        spec: '--checkpoint <file>',
+        help: "a record log's checkpoint: prove that nothing it covers is missing or changed; repeatable",
+        repeat: true,
+      },
+      { spec: '--since <seconds>', help: 'with --checkpoint: the export is a part, made with this --since' },
+      { spec: '--before <seconds>', help: 'with --checkpoint: the export is a part, made with this --before' },
+      TRUSTED_WITNESS,
+      { spec: '--timestamp <file>', help: 'an RFC 3161 reply on a checkpoint; repeatable', repeat: true },
+      { spec: '--tsa-ca <file>', help: 'the PEM roots to trust for time stamps' },
+      ...ANCHORS,
       { spec: '--tree', help: 'draw the calls for a person, in place of JSON' },
       { spec: '--names <file>', help: "draw them with agents' names, from YAML or JSON with NAME: [KEY, KEY]" },
       { ...JSON_OUTPUT, help: 'put what was not checked in the JSON, not on stderr' },

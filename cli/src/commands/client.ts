@@ -1,6 +1,6 @@
 /** The commands of those who call agents. */
 import type { Command, Flag } from '../command.ts';
-import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER, STATE, VIA } from '../flags.ts';
+import { CONFIG, DATA, DATA_KEY, INSECURE_HTTP, JSON_OUTPUT, LISTENER, STATE, TRUSTED_WITNESS, VIA } from '../flags.ts';
 
 /** The caller's side of cA2A, for `proxy` and `send`. The keys are those of the client's `delegationSchema`. */
 const DELEGATION_FLAGS: readonly Flag[] = [
@@ -20,6 +20,7 @@ const LINK: readonly Flag[] = [
   DATA,
   DATA_KEY,
   VIA,
+  { ...TRUSTED_WITNESS, key: 'witnesses' },
   { spec: '--account-file <file>', help: 'the account secret, in place of TACET_ACCOUNT' },
   { spec: '--quota-share <percent>', help: "how much of the account's quota this wallet draws" },
   { spec: '--directory <url|file>', help: "where to get the gateway's directory, if the relay only forwards POST" },
@@ -143,6 +144,14 @@ export const clientCommands: readonly Command[] = [
       ...DELEGATION,
     ],
     load: async () => (await import('../run/send.ts')).send,
+  },
+  {
+    name: 'records prove',
+    args: '<address> <file>',
+    summary: 'fetch, as a call, the proof that a record you hold was logged',
+    example: 'tacet records prove "$ADDRESS" reply.json > proved.json',
+    flags: ONE_CALL,
+    load: async () => (await import('../run/prove.ts')).prove,
   },
   {
     name: 'card',

@@ -1,6 +1,7 @@
 import type { Command } from '../command.ts';
 import { ca2aCommands } from './ca2a.ts';
 import { clientCommands } from './client.ts';
+import { logCommands } from './log.ts';
 import { measureCommands } from './measure.ts';
 import { operatorCommands } from './operator.ts';
 
@@ -30,6 +31,7 @@ export const commands: readonly Command[] = [
   ...operatorCommands,
   ...clientCommands,
   ...ca2aCommands,
+  ...logCommands,
   ...measureCommands,
 ];
 
@@ -42,6 +44,7 @@ export const GROUPS: Readonly<Record<string, string>> = {
   lane: 'manage the background lanes of one-call commands',
   tokens: 'stock your wallet',
   ca2a: 'delegate authority',
-  records: "read a gateway's delegation records",
+  records: 'export and prove delegation records',
+  log: 'watch, stamp and anchor transparency logs',
   testbed: 'set observers on the traffic',
 };

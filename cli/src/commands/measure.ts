@@ -91,9 +91,10 @@ export const measureCommands: readonly Command[] = [
       { spec: '--quick', help: 'short rounds with rough figures' },
       {
         spec: '--only <name>',
-        help: 'run one scenario; repeatable: cover, relay, hub, peer, tls, workers, capacity, calls, redis, client, latency, streams, open-calls, mailboxes, tokens, chain, overload, call-overload, soak',
+        help: 'run one scenario; repeatable: cover, relay, hub, peer, tls, workers, capacity, calls, redis, client, latency, streams, open-calls, mailboxes, tokens, chain, record-log, audit, overload, call-overload, soak',
         repeat: true,
       },
+      { spec: '--records <n>', help: 'how many records the audit scenario exports and verifies (default: 50000)' },
       { spec: '--soak <minutes>', help: 'also watch memory under 500 covered clients for this long' },
       { spec: '--peer-url <url>', help: 'also load this RFC 9458 gateway, which must be on loopback' },
       { spec: '--peer-pid <pid>', help: "that gateway's process id" },

@@ -8,6 +8,7 @@ import {
   JSON_OUTPUT,
   LISTENER,
   LOG_LEVEL,
+  LOGS,
   namedUrls,
   STATE,
   TELEMETRY,
@@ -42,6 +43,8 @@ const BACK_HALF: readonly Flag[] = [
   { spec: '--mailbox-url <url>', help: 'the URL at which agents reach that port', key: 'mailbox.url' },
   { spec: '--audit-url <url>', help: 'post every provenance record to this webhook' },
   { spec: '--audit-secret-file <file>', help: "that webhook's bearer secret" },
+  { spec: '--log-interval <time>', help: 'how often the record log gets a leaf; 0 turns it off (default: 1m)' },
+  ...LOGS,
 ];
 
 /** An endpoint is one process, since its groups are in memory. */
@@ -297,6 +300,7 @@ export const operatorCommands: readonly Command[] = [
       { spec: '--link-rate <n>', help: 'cells per tick to each gateway when idle (default: 8)' },
       { spec: '--max-link-rate <n>', help: 'the most cells per tick to each gateway (default: 512)' },
       { spec: '--key-period <duration>', help: 'how long each key is in use (default: 6h)' },
+      ...LOGS,
       { spec: '--relay-secret-file <file>', help: 'require this bearer secret of the relay' },
       { spec: '--relay-ca <file>', help: 'require a client certificate from this PEM authority' },
       ...TO_GATEWAYS,

@@ -13,6 +13,7 @@ const schema = z.strictObject({
   quick: flag.default(false),
   only: z.array(z.string()).optional(),
   soak: z.coerce.number({ error: MINUTES }).min(0.1, MINUTES).max(120, MINUTES).optional(),
+  records: integer(100, 10_000_000).optional(),
   peerUrl: z.string().optional(),
   peerPid: integer(1).optional(),
   peerKeysUrl: z.string().optional(),
@@ -30,6 +31,7 @@ export const bench: Run = async (invocation) => {
     quick: settings.quick,
     only: settings.only && [...settings.only, ...(peer ? ['peer'] : []), ...(settings.soak ? ['soak'] : [])],
     soakMinutes: settings.soak,
+    records: settings.records,
     peer,
     onProgress: (scenario) => console.error(`Measuring: ${scenario}`),
   });

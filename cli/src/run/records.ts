@@ -1,6 +1,5 @@
 import { once } from 'node:events';
-import { exportRecords } from '@tacet/ca2a/audit';
-import { readRecords } from '@tacet/gateway/audit';
+import { exportWithProofs, recordCheckpoint } from '@tacet/gateway/audit';
 import { unixSeconds } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
@@ -9,23 +8,30 @@ import { withState } from './state.ts';
 
 /** Not strict, since `--config` names the gateway's own file. */
 const schema = z.object({ since: unixSeconds().optional(), before: unixSeconds().optional() });
+/** A mistyped folder must not pass for a gateway that has no records. */
+const EXISTING = { create: false };
+const WRITE_BYTES = 64 * 1024;
 
 /** One record to a line, written as it is read. */
 export const exportAll: Run = async (invocation) => {
   const period = await invocation.settings(schema);
   await withState(
     invocation,
-    async ({ store }) => {
-      let separator = '';
-      process.stdout.write('{"records":[');
-      for await (const record of exportRecords(readRecords(store), period)) {
-        const line = `${separator}\n${printable(JSON.stringify(record))}`;
-        if (!process.stdout.write(line)) await once(process.stdout, 'drain');
-        separator = ',';
+    async (state) => {
+      let held = '';
+      for await (const piece of exportWithProofs(state, period)) {
+        held += piece;
+        if (held.length < WRITE_BYTES) continue;
+        if (!process.stdout.write(printable(held))) await once(process.stdout, 'drain');
+        held = '';
       }
-      process.stdout.write('\n]}\n');
+      process.stdout.write(printable(held));
     },
-    // A mistyped folder must not pass for a gateway that has no records.
-    { create: false },
+    EXISTING,
   );
+};
+
+export const checkpoint: Run = async (invocation) => {
+  const { origin } = await invocation.settings(z.object({ origin: z.string().trim().optional() }));
+  process.stdout.write(await withState(invocation, (state) => recordCheckpoint(state, origin), EXISTING));
 };

@@ -1,6 +1,7 @@
 /** The commands that need no more than a gateway's store, and the way in for those that do more with it. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { checkRole, type GatewayState, moveState, openState, readPublished, stateSchema } from '@tacet/gateway/state';
+import { readLog } from '@tacet/gateway/transparency';
 import { createLogger } from '@tacet/runtime/log';
 import { flag } from '@tacet/runtime/settings';
 import { formatAddress } from '@tacet/shared/directory';
@@ -31,11 +32,12 @@ export const address: Run = async (invocation) => {
     async ({ store, identity }) => {
       const published = await readPublished(store);
       const endpoint = published?.endpoints?.includes(agent) ? await awaitEndpointKey(store, agent) : undefined;
-      return { published, gatewayKey: identity.publicKey, endpoint };
+      const series = (await readLog({ store, identity }, 'keys'))?.name.series;
+      return { published, gatewayKey: identity.publicKey, endpoint, series };
     },
     { create: false },
   );
-  const { published, gatewayKey, endpoint } = await read;
+  const { published, ...named } = await read;
   if (published?.endpoint) {
     const advice = 'Its gateway has the address. For the key in which that must end, run `tacet endpoint key`.';
     throw new TacetError('CONFIG_ERROR', `This is an endpoint's folder. ${advice}`);
@@ -52,7 +54,8 @@ export const address: Run = async (invocation) => {
       `The gateway has no agent named ${agent}. It has: ${published.agents.join(', ')}.`,
     );
   }
-  console.log(formatAddress({ relay: new URL(relayUrl ?? published.relayUrl).href, gatewayKey, agent, endpoint }));
+  const relay = new URL(relayUrl ?? published.relayUrl).href;
+  console.log(formatAddress({ relay, agent, witnesses: published.witnesses, ...named }));
 };
 
 /** Waits a little, since a gateway and an endpoint are often started together. */
@@ -88,7 +91,14 @@ export const cardExport: Run = async (invocation) => {
         'The card of an agent with an endpoint comes sealed. Fetch it with `tacet card`.',
       );
     }
-    const address = formatAddress({ relay: published.relayUrl, gatewayKey: identity.publicKey, agent });
+    const series = (await readLog({ store, identity }, 'keys'))?.name.series;
+    const address = formatAddress({
+      relay: published.relayUrl,
+      gatewayKey: identity.publicKey,
+      witnesses: published.witnesses,
+      series,
+      agent,
+    });
     printJson(await exportCard(store, agent, address));
   };
   await withState(invocation, print, { create: false });

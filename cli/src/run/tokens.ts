@@ -5,6 +5,7 @@ import { defaultDataDir, readAuthorities } from '@tacet/runtime/files';
 import { duration, flag, integer } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
+import { witnessingOf } from '@tacet/shared/tlog';
 import { z } from 'zod';
 import type { Invocation } from '../command.ts';
 import { printable, printJson, table } from '../output.ts';
@@ -18,6 +19,7 @@ const schema = z.object({
   accountFile: z.string().optional(),
   issuer: z.string().optional(),
   via: addresses.optional(),
+  witnesses: z.array(z.string()).optional(),
   profile: z.enum(['cover', 'interactive', 'auto']).default('auto'),
   epoch: duration('s', 1).optional(),
   directory: z.string().optional(),
@@ -31,20 +33,22 @@ const schema = z.object({
 export async function fetchTokens(invocation: Invocation): Promise<void> {
   const settings = await invocation.settings(schema);
   const { count, issuer, profile, directory, insecureHttp, data, dataKeyFile, accountFile, quotaShare } = settings;
-  const { relay, gatewayKey } = parseAddress(invocation.args[0] ?? '');
+  const address = parseAddress(invocation.args[0] ?? '');
+  const { relay, gatewayKey } = address;
+  const witnessing = witnessingOf([address], settings.witnesses);
   const account = accountFile ? accountIn(accountFile) : (process.env.TACET_ACCOUNT || settings.account)?.trim();
   const onWarning = (message: string): void => console.error(printable(message));
   const ca = settings.ca && readAuthorities(settings.ca);
 
   const hub = settings.via && parseVia(settings.via);
-  const farEnd = hub ? { relays: hub.relays, gatewayKey: hub.key, hub: true } : { relays: [relay], gatewayKey };
+  const farEnd = hub ? { relays: hub.relays, gatewayKey: hub.key, hub: true, witnessing: witnessingOf(hub.addresses, settings.witnesses) } : { relays: [relay], gatewayKey, witnessing };
   const lane = await openBackgroundLink(
     { ...farEnd, profile, epochMs: settings.epoch, directory, ca, data, insecureHttp, onWarning },
     { account, quotaShare, dataKeyFile },
   );
   let link = lane;
   try {
-    if (hub) link = await lane.through(gatewayKey);
+    if (hub) link = await lane.through(gatewayKey, witnessing);
     if (link.directory.tokens === 'off') {
       console.error('This gateway takes no tokens, so there are none to draw.');
     } else if (issuer) {

@@ -2,13 +2,17 @@
 import {
   type AuditReport,
   type AuditRules,
+  type AuditSummary,
+  auditLarge,
   auditRecords,
   formatTree,
   GAPS,
   type Gap,
-  isProven,
+  openSource,
+  type Source,
+  summaryOf,
 } from '@tacet/ca2a/audit';
-import { ChainRefVerifier } from '@tacet/ca2a/chain-ref';
+import { ChainRefVerifier, submissionSchema } from '@tacet/ca2a/chain-ref';
 import {
   type ChainRules,
   parseChain,
@@ -20,11 +24,13 @@ import {
 import { parseAs, readJsonFile } from '@tacet/ca2a/encoding';
 import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
 import { flag, integer, parseSettings, unixSeconds } from '@tacet/runtime/settings';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { ExitCode, printable } from '../output.ts';
+import { isoDate } from './checkpoints.ts';
 import { readNames } from './names.ts';
+import { anchorShape, logShape, verifyLogs } from './verify-logs.ts';
 
 const rulesShape = {
   maxDepth: integer(Number.MIN_SAFE_INTEGER).optional(),
@@ -64,18 +70,25 @@ function printVerified(result: object, gaps: readonly Gap[], inline: boolean): v
   if (!inline) console.error(describeGaps(gaps));
 }
 
-/** A fault in what is being verified is a result. A fault in the command line is not. */
-function reportingFaults(verify: () => number): number {
+const NO_VERDICT = ['CONFIG_ERROR', 'FILE_UNREADABLE', 'INSECURE_HTTP', 'PEER_UNREACHABLE', 'PEER_REFUSED'] as const;
+
+/** A fault in what is being verified is a result. One in the command line, or at a chain's node, is not. */
+async function reportingFaults(verify: () => number | Promise<number>): Promise<number> {
   try {
-    return verify();
+    return await verify();
   } catch (error) {
-    if (!(error instanceof TacetError) || error.code === 'CONFIG_ERROR') throw error;
+    if (!(error instanceof TacetError) || hasCode(error, ...NO_VERDICT)) throw error;
     printLine({ verified: false, code: error.code, error: error.message });
     return ExitCode.failed;
   }
 }
 
-const chainSchema = z.strictObject({ ...rulesShape, chain: z.string(), publicKeys: z.string().optional() });
+const chainSchema = z.strictObject({
+  ...rulesShape,
+  ...anchorShape,
+  chain: z.string(),
+  publicKeys: z.string().optional(),
+});
 type Flags = z.output<typeof chainSchema>;
 
 export const verifyChainFile: Run = async ({ settings }) => {
@@ -89,7 +102,12 @@ export const verifyChainFile: Run = async ({ settings }) => {
 };
 
 function verifyCredentials(document: unknown, flags: Flags): number {
-  if (flags.publicKeys) throw new TacetError('CONFIG_ERROR', '--public-keys is for delegation-chain-ref-v1 only.');
+  if (flags.publicKeys || flags.anchor) {
+    throw new TacetError(
+      'CONFIG_ERROR',
+      `--${flags.anchor ? 'anchor' : 'public-keys'} is for delegation-chain-ref-v1 only.`,
+    );
+  }
   const rules = chainRules(flags);
   const chain = parseChain(document);
   const { scope } = verifyChain(chain, rules);
@@ -100,7 +118,7 @@ function verifyCredentials(document: unknown, flags: Flags): number {
   return 0;
 }
 
-function verifyChainRef(document: unknown, flags: Flags): number {
+async function verifyChainRef(document: unknown, flags: Flags): Promise<number> {
   const { publicKeys: file, requireSigned, trustedRoot: trustedRoots, atTime } = flags;
   if (flags.revocations !== undefined || flags.maxDepth !== undefined) {
     throw new TacetError('CONFIG_ERROR', '--revocations and --max-depth do not apply to delegation-chain-ref-v1.');
@@ -112,13 +130,26 @@ function verifyChainRef(document: unknown, flags: Flags): number {
   const verifier = new ChainRefVerifier({ publicKeys, requireSigned, trustedRoots, atTime });
   const { verified, failures, notChecked } = verifier.verify(document);
   const fault = { code: failures[0], error: `The chain fails: ${failures.join(', ')}.`, failures };
+  const anchored = verified && flags.anchor ? { anchored: await anchorsOf(document, flags) } : {};
   // One run knows nothing of the chains that earlier runs accepted.
-  printLine({ verified, ...(!verified && fault), not_checked: [...notChecked, 'replay'] });
+  printLine({ verified, ...(!verified && fault), ...anchored, not_checked: [...notChecked, 'replay'] });
   return verified ? 0 : ExitCode.failed;
+}
+
+/** An anchor on the chain's own reference dates all of it. One on the leaf's action dates that action alone. */
+async function anchorsOf(document: unknown, flags: Flags): Promise<object[]> {
+  const { delegation_chain_ref, chain_artifact } = submissionSchema.parse(document);
+  const values = [delegation_chain_ref, chain_artifact.leaf_action_ref].map((ref) => Buffer.from(ref, 'hex'));
+  const dated = await (await import('./anchors.ts')).datesOf(values, flags);
+  return dated.map(({ value, time }) => ({
+    ref: value === values[0] ? 'delegation_chain_ref' : 'leaf_action_ref',
+    existed_by: isoDate(time),
+  }));
 }
 
 const dagSchema = z.strictObject({
   ...rulesShape,
+  ...logShape,
   dag: z.array(z.string()),
   chain: z.array(z.string()).optional(),
   trustedSigner: z.array(z.string()).optional(),
@@ -136,25 +167,49 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     trustedSigners: flags.trustedSigner?.map(parseSigner),
   };
   const names = flags.names === undefined ? undefined : readNames(flags.names, rules.trustedSigners);
-  return reportingFaults(() => {
-    const documents = flags.dag.map((file) => readJsonFile(file, 'PROVENANCE_LINK_BROKEN'));
-    const report = auditRecords(documents, { ...rules, chains: readChains(flags.chain, documents, rules) });
-    const { roots, notChecked, format } = report;
+  return reportingFaults(async () => {
+    const sources = flags.dag.map((file) => openSource(file));
+    const drawn = flags.tree || names !== undefined;
+    const { summary, roots } = audit(sources, flags.chain, rules, drawn);
+    const { format } = summary;
+    const { facts, lines, notChecked } = await verifyLogs(sources, flags, summary.notChecked);
+    const result = { ...summarise(summary), ...facts };
     // Anyone can make records that agree with themselves.
     const trusted = rules.trustedSigners !== undefined;
     // The verdict on the reference's own files, which have no signatures, is the reference's.
     const passed = trusted || format === 'reference';
-    if (flags.tree || names)
-      console.log(`${formatTree(roots, names)}\n\n${trusted ? 'Verified.' : UNTRUSTED}\n${describeGaps(notChecked)}`);
-    else if (passed) {
-      printVerified(summarise(report), notChecked, flags.json || format !== 'reference');
+    if (drawn) {
+      const verdict = [trusted ? 'Verified.' : UNTRUSTED, ...lines, describeGaps(notChecked)];
+      console.log(`${formatTree(roots, names)}\n\n${verdict.join('\n')}`);
+    } else if (passed) {
+      printVerified(result, notChecked, flags.json || format !== 'reference');
     } else {
-      printLine({ verified: false, consistent: true, ...summarise(report), not_checked: notChecked });
+      printLine({ verified: false, consistent: true, ...result, not_checked: notChecked });
       console.error(UNTRUSTED);
     }
     return passed ? 0 : ExitCode.failed;
   });
 };
+
+/** Large exports are read a record at a time. A drawing, and the other formats, need every record in memory. */
+function audit(
+  sources: readonly Source[],
+  chainFiles: string[] | undefined,
+  rules: AuditRules,
+  drawn: boolean,
+): { summary: AuditSummary; roots: AuditReport['roots'] } {
+  const large = sources.filter(({ document }) => document === undefined);
+  const isExport = (source: Source): boolean => {
+    for (const record of source.list('records')) return Object(record).receipt !== undefined;
+    return true;
+  };
+  if (!drawn && large.length > 0 && large.every(isExport)) {
+    return { summary: auditLarge(sources, { ...rules, chains: chainFiles?.map(readChain) }), roots: [] };
+  }
+  const documents = sources.map(({ name, document }) => document ?? readJsonFile(name, 'PROVENANCE_LINK_BROKEN'));
+  const report = auditRecords(documents, { ...rules, chains: readChains(chainFiles, documents, rules) });
+  return { summary: summaryOf(report), roots: report.roots };
+}
 
 function parseSigner(text: string): TrustedSigner {
   const at = text.indexOf('=');
@@ -175,13 +230,9 @@ function readChains(files: string[] | undefined, documents: unknown[], rules: Au
   }
 }
 
-/** Anyone can have a request refused, with any claims in it. Such records are counted, and describe nothing. */
-function summarise({ format, hops, roots, notChecked }: AuditReport): object {
-  const proven = hops.filter(isProven);
-  const leaf = proven.findLast(({ children }) => !children.some(isProven))?.record;
-  const denied = hops.filter(({ record }) => isDenial(record)).length;
+function summarise({ format, records, denied, unproven, workflows, leaf, signers, notChecked }: AuditSummary): object {
   return {
-    records: hops.length,
+    records,
     leaf_scope: leaf?.scope,
     leaf_caller_attestation: leaf?.caller_attestation,
     ...(leaf &&
@@ -193,11 +244,11 @@ function summarise({ format, hops, roots, notChecked }: AuditReport): object {
       }),
     ...(leaf && !notChecked.includes('chain') && { cross_checked: true }),
     ...(format !== 'reference' && {
-      workflows: roots.filter(isProven).length,
-      allowed: hops.length - denied,
+      workflows,
+      allowed: records - denied,
       denied,
-      unproven: hops.length - proven.length,
-      signers: [...new Set(hops.flatMap(({ signer }) => signer ?? []))],
+      unproven,
+      signers,
     }),
   };
 }

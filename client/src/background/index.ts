@@ -263,7 +263,8 @@ async function joinLane(
     // A lane that has ended says so at the call.
     wake: () => lane.wake().catch(() => {}),
     status: () => lane.status(),
-    async through(behind): Promise<Link> {
+    async through(gatewayKey, witnessing): Promise<Link> {
+      const behind = { gatewayKey, witnessing };
       const next = await dial(path);
       const ended = new TacetError('LANE_UNAVAILABLE', 'The background lane has ended. No call was made.');
       if (!next) throw ended;

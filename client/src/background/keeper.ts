@@ -29,9 +29,11 @@ interface Waking {
   users: number;
   /** Given as the link opened. They would have met any command that opened one. */
   readonly warnings: string[];
-  /** If the link is to a hub: those to the gateways behind it, by their keys. */
+  /** If the link is to a hub: those to the gateways behind it, by their keys and witnesses. */
   readonly behind: Map<string, Promise<Link>>;
 }
+
+type Behind = NonNullable<LaneSettings['behind']>;
 
 export interface KeeperOptions {
   /** Whether commands can still find this process. */
@@ -52,7 +54,7 @@ export class LaneKeeper {
   #settings: LaneSettings | undefined;
   #last: Link | undefined;
   /** Behind a hub: the last gateway that wanted tokens, which is the one that the account is for. */
-  #paid: { readonly gatewayKey: string; readonly link: Link } | undefined;
+  #paid: { readonly gatewayKey: string; readonly witnessing?: Behind['witnessing']; readonly link: Link } | undefined;
   #unheard: string[] = [];
   #drawTimer: NodeJS.Timeout | undefined;
   #drawAt = 0;
@@ -201,16 +203,18 @@ export class LaneKeeper {
   }
 
   /** The waking's own link, or the one through it to the gateway with this key. */
-  async #linkOf(waking: Waking, gatewayKey: string | undefined): Promise<Link> {
+  async #linkOf(waking: Waking, behind: Behind | undefined): Promise<Link> {
     const own = await waking.link;
-    if (!gatewayKey) return own;
-    const opening = waking.behind.get(gatewayKey) ?? own.through(gatewayKey);
-    waking.behind.set(gatewayKey, opening);
+    if (!behind) return own;
+    const { gatewayKey, witnessing } = behind;
+    const name = JSON.stringify([gatewayKey, witnessing]);
+    const opening = waking.behind.get(name) ?? own.through(gatewayKey, witnessing);
+    waking.behind.set(name, opening);
     const link = await opening.catch((error: unknown) => {
-      waking.behind.delete(gatewayKey);
+      waking.behind.delete(name);
       throw error;
     });
-    if (link.directory.tokens === 'required') this.#paid = { gatewayKey, link };
+    if (link.directory.tokens === 'required') this.#paid = { gatewayKey, witnessing, link };
     return link;
   }
 
@@ -273,7 +277,7 @@ export class LaneKeeper {
     if (!this.#drawTimer || (!last && !this.#drawDue)) return;
     const waking = this.#use();
     try {
-      const link = await this.#linkOf(waking, this.#paid?.gatewayKey);
+      const link = await this.#linkOf(waking, this.#paid);
       await link.wake();
       await this.#withWallet(link, (wallet) => wallet.drawAhead());
       this.#drew = true;

@@ -24,7 +24,7 @@ export interface LaneSettings {
   readonly link: Omit<LinkOptions, 'onWarning'> & { readonly data: string };
   readonly wallet: Pick<WalletOptions, 'account' | 'quotaShare' | 'dataKeyFile'>;
   /** The gateway that a command calls through a lane to a hub. Commands need not agree on this one. */
-  readonly behind?: string;
+  readonly behind?: Pick<LinkOptions, 'gatewayKey' | 'witnessing'>;
 }
 
 export interface BackgroundStatus {

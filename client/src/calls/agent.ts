@@ -121,6 +121,17 @@ export class PrivateAgent {
     return this.checked(await documentOf(reply));
   }
 
+  /**
+   * The proof that this agent's operator has logged a record that it returned, as c2sp.org/tlog-proof. It is there once
+   * the record's interval has ended.
+   */
+  async recordProof(record: object, { signal }: CallOptions = {}): Promise<string> {
+    const { fetchRecordProof } = await import('./record-proof.ts');
+    return fetchRecordProof(record, this.#host.gatewayKey, (path) =>
+      this.#paid({ operation: 'GetRecordProof', signal }, async () => ({ method: 'GET', path })),
+    );
+  }
+
   async checked(card: JsonObject): Promise<JsonObject> {
     if (this.#policy.cardKeys) await checkSignature(card, this.#policy.cardKeys);
     return this.endpoint ? withOwnAddress(card, this.endpoint.address) : card;

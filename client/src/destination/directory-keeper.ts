@@ -11,9 +11,10 @@ import {
   type Served,
 } from '@tacet/shared/consistency';
 import { type CellShape, type Directory, type KeyPeriod, verifyDirectory } from '@tacet/shared/directory';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type ClientKey, loadKems, periodKey } from '@tacet/shared/ohttp';
 import { REDRAW_TICKS } from '@tacet/shared/pacing';
+import { type Witnessing, witnessedPart } from '@tacet/shared/tlog';
 import { z } from 'zod';
 import type { GatewayKeys } from '../lane/hub.ts';
 import { Relay, type RelayOptions, type SignedDirectory } from '../lane/relay.ts';
@@ -44,6 +45,8 @@ const waitsSchema = z.object({ settlesAt: z.number().default(0), retirements: z.
 export interface DirectoryOptions extends Omit<RelayOptions, 'relays'> {
   /** The gateway's Ed25519 public key, base64url, as in an address. */
   readonly gatewayKey: string;
+  /** If given, only keys that these witnesses have cosigned are used. */
+  readonly witnessing?: Witnessing | undefined;
   /** A URL or file that supplies the directory in place of the relay. */
   readonly directory?: string;
   /** A folder in which the directory is remembered, so that contradictions show across restarts. */
@@ -222,13 +225,21 @@ export class DirectoryKeeper implements GatewayKeys {
     this.#events.stalled(fault);
   }
 
+  #witnessed(directory: Directory, now: number): Directory {
+    const { witnessing } = this.#options;
+    return witnessing ? witnessedPart(directory, this.gatewayKey, witnessing, now) : directory;
+  }
+
   #recall(): void {
     if (!this.#file || !existsSync(this.#file)) return;
     try {
       this.#saved = readText(this.#file, 'remembered directory');
       const directory = verifyDirectory(this.#saved, this.#options.gatewayKey);
-      this.#rule = new ClientRule(Date.now(), { directory, ...waitsSchema.parse(JSON.parse(this.#saved)) });
+      const witnessed = this.#witnessed(directory, periodFor(directory, 0).start);
+      this.#rule = new ClientRule(Date.now(), { directory: witnessed, ...waitsSchema.parse(JSON.parse(this.#saved)) });
     } catch (error) {
+      // It was remembered before these witnesses were named, and none of its keys may be used now.
+      if (hasCode(error, 'KEYS_NOT_WITNESSED')) return;
       throw new TacetError(
         'FILE_UNREADABLE',
         `The remembered directory ${this.#file} is damaged. Delete it. (${messageOf(error)})`,
@@ -285,7 +296,7 @@ export class DirectoryKeeper implements GatewayKeys {
     const ask = async (get: () => Promise<SignedDirectory>): Promise<Served & SignedDirectory> => {
       const askedAt = Date.now();
       const answer = await get();
-      const directory = verifyDirectory(answer.signed, this.#options.gatewayKey);
+      const directory = this.#witnessed(verifyDirectory(answer.signed, this.gatewayKey), Date.now());
       await loadKems(directory);
       for (const period of directory.periods) {
         const known = this.#rule.directory?.periods.find(({ keyConfig }) => keyConfig === period.keyConfig);

@@ -27,7 +27,7 @@ export interface LinkHost {
   /** Comes before all else. Fetches the directory, and starts a lane under its keys. */
   start(options: HostOptions): Promise<{ profile: Lane['profile']; directory: Directory }>;
   /** Fetches a gateway's directory through the hub. */
-  attach(id: number, gatewayKey: string): Promise<Directory>;
+  attach(id: number, gatewayKey: string, witnessing?: DirectoryOptions['witnessing']): Promise<Directory>;
   detach(id: number): Promise<void>;
   open(handle: number, call: Parameters<Destination['open']>[1], id?: number): Promise<void>;
   read(handle: number, id?: number): Promise<Progress>;
@@ -81,10 +81,10 @@ export function hostLink(events: HostEvents, ownThread: boolean): LinkHost {
         throw error;
       }
     },
-    async attach(id, gatewayKey): Promise<Directory> {
+    async attach(id, gatewayKey, witnessing): Promise<Directory> {
       if (!behind) throw wrongKind(true);
       const directory = (next: Directory): void => events.directory(next, id);
-      return behind.attach(id, { gatewayKey, data }, { directory, warning: events.warning });
+      return behind.attach(id, { gatewayKey, witnessing, data }, { directory, warning: events.warning });
     },
     detach: async (id) => behind?.detach(id),
     async open(handle, call, id): Promise<void> {

@@ -69,7 +69,7 @@ export interface Link extends Lifecycle {
   call(request: CallRequest): Promise<CallReply>;
   status(): Promise<LinkStatus>;
   /** Of a link opened with `hub`: a link to a gateway behind it, on the same lane. Closing that one leaves the lane as it is. */
-  through(gatewayKey: string): Promise<Link>;
+  through(gatewayKey: string, witnessing?: HostOptions['witnessing']): Promise<Link>;
 }
 
 /**
@@ -163,7 +163,7 @@ async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: Sta
   const usual = bulk ?? (profile === 'cover' || options.hub ? 'lane' : 'runs');
   const shared = { host, profile, runs, usual, status: await host.status(), through };
 
-  async function through(gatewayKey: string): Promise<Link> {
+  async function through(gatewayKey: string, witnessing?: HostOptions['witnessing']): Promise<Link> {
     const id = ids++;
     const state: LinkState = { listeners: new Set(), stopped: false };
     behind.set(id, state);
@@ -171,7 +171,7 @@ async function link({ onWarning, bulk, ...options }: LinkOptions, startHost: Sta
       state.stopped = true;
       if (behind.delete(id) && !own.stopped) await host.detach(id).catch(() => {});
     };
-    const first = await host.attach(id, gatewayKey).catch((error: unknown) => {
+    const first = await host.attach(id, gatewayKey, witnessing).catch((error: unknown) => {
       behind.delete(id);
       throw error;
     });

@@ -42,7 +42,7 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
         await keeper.start();
         const { minProfile, tokens, periods } = keeper.directory;
         const ahead = periodAt(periods, Date.now()) === periods.at(-1) ? 'are not published yet' : 'are published';
-        return `Signed by the key in the address. Profile ${minProfile} or stronger, tokens ${tokens}. The next keys ${ahead}.`;
+        return `Signed by the key in the address${options.witnessing ? ', and cosigned by a majority of its witnesses' : ''}. Profile ${minProfile} or stronger, tokens ${tokens}. The next keys ${ahead}.`;
       })) &&
       (await check('cover cell', () => coverCell(relays, keeper)));
     if (usable && keeper.directory.hub) skipped = 'This is a hub. Give it as --via to try a gateway behind it.';
@@ -62,7 +62,11 @@ export async function probe(options: Omit<LinkOptions, 'profile'>): Promise<Find
 }
 
 /** Probes a hub, and then makes the `Probe` call to the gateway with this key through it. */
-export async function probeThroughHub(hub: Omit<LinkOptions, 'profile'>, gatewayKey: string): Promise<Finding[]> {
+export async function probeThroughHub(
+  hub: Omit<LinkOptions, 'profile'>,
+  gatewayKey: string,
+  witnessing?: LinkOptions['witnessing'],
+): Promise<Finding[]> {
   const outer = (await probe(hub)).slice(0, CHECKS.indexOf('cover cell') + 1);
   if (outer.some(({ result }) => result !== 'ok')) {
     return [...outer, { check: 'gateway', result: 'skipped', detail: 'An earlier check failed.' }];
@@ -70,7 +74,7 @@ export async function probeThroughHub(hub: Omit<LinkOptions, 'profile'>, gateway
   const inner = await finding('gateway', async () => {
     const lane = await openLocalLink({ ...hub, hub: true, profile: 'cover' });
     try {
-      const link = await lane.through(gatewayKey);
+      const link = await lane.through(gatewayKey, witnessing);
       const sentAt = Date.now();
       const signal = AbortSignal.timeout(CALL_MS);
       const reply = await link.call({ agent: '', operation: 'Probe', method: 'GET', path: '/probe', signal });

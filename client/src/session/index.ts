@@ -20,11 +20,13 @@ import {
   accountFor,
   checkProfile,
   checkSameLane,
+  checkWitnesses,
   endpointOf,
   type GatewayPlan,
   parseVia,
   planGateways,
   planHubs,
+  witnessingFor,
 } from './plan.ts';
 import { linkRestartKeys } from './reload.ts';
 
@@ -55,6 +57,7 @@ const REMOTE_FAULTS: ErrorCode[] = [
   'WRONG_GATEWAY_KEY',
   'DIRECTORY_CONTRADICTION',
   'TOO_MANY_RETIREMENTS',
+  'KEYS_NOT_WITNESSED',
   'PROFILE_REFUSED',
   'NOT_AT_HUB',
   'HUB_MISFIT',
@@ -181,7 +184,12 @@ export class JsonSession implements Lifecycle {
   }
 
   #openLink(plan: GatewayPlan, hub?: true): Promise<Link> {
-    const options = { ...linkOptions(plan, this.#settings, this.#until), hub, onWarning: this.#warn };
+    const options = {
+      ...linkOptions(plan, this.#settings, this.#until),
+      witnessing: witnessingFor(plan, this.#settings),
+      hub,
+      onWarning: this.#warn,
+    };
     return (this.#mode.openLink ?? openLink)(options);
   }
 
@@ -197,7 +205,8 @@ export class JsonSession implements Lifecycle {
     };
     const via = plan.own.via ?? settings.via;
     const client = new GatewayClient(plan.key, {
-      openLink: async () => (via ? this.#hubAt(via).client.link.through(plan.key) : this.#openLink(plan)),
+      openLink: async () =>
+        via ? this.#hubAt(via).client.link.through(plan.key, witnessingFor(plan, settings)) : this.#openLink(plan),
       openWallet: (link) => {
         shown = account();
         const own = { gatewayKey: plan.key, account: shown, onWarning: warn, oneShot: this.#mode.oneShot };
@@ -446,7 +455,7 @@ export class JsonSession implements Lifecycle {
         listed.push({
           name,
           card,
-          address: formatAddress({ relay, gatewayKey: gateway.client.key, agent: name, endpoint }),
+          address: formatAddress({ ...parseAddress(address), relay, agent: name, endpoint }),
         });
     }
     return listed;
@@ -497,6 +506,7 @@ export class JsonSession implements Lifecycle {
   #find(address: string): Address & { gateway: SessionGateway } {
     const parsed = parseAddress(address);
     const gateway = this.#gateways.get(parsed.gatewayKey);
+    if (gateway) checkWitnesses(gateway.plan, parsed, this.#settings);
     if (gateway) return { ...parsed, gateway };
     throw new TacetError(
       'GATEWAY_NOT_IN_SESSION',

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import { parseAddress } from '@tacet/shared/directory';
+import { type Address, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
+import { type Witnessing, witnessingOf } from '@tacet/shared/tlog';
 import { NO_RUNS_AT_HUB } from '../destination/destination.ts';
 import { type AgentSettings, agentShape, gatewayShape, type SessionSettings, TUNNEL_UNDER_COVER } from '../settings.ts';
 
@@ -10,6 +11,8 @@ export interface GatewayPlan {
   readonly key: string;
   /** Best first. */
   readonly relays: string[];
+  /** All that were given for it. */
+  readonly addresses: Address[];
   /** What its agents' own settings say of it. */
   readonly own: GatewaySettings;
   readonly agents: Map<string, AgentSettings>;
@@ -32,8 +35,9 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
     }
     const own = Object.entries(entry).filter(([name, value]) => name in gatewayShape && value !== undefined);
     for (const { gatewayKey: key, relay, agent, endpoint } of addresses) {
-      const plan: GatewayPlan = plans.get(key) ?? { key, relays: [], own: {}, agents: new Map() };
+      const plan: GatewayPlan = plans.get(key) ?? { key, relays: [], addresses: [], own: {}, agents: new Map() };
       plans.set(key, plan);
+      plan.addresses.push(...addresses.filter((address) => !plan.addresses.includes(address)));
       if (!plan.relays.includes(relay)) plan.relays.push(relay);
       const [clash] =
         own.find(([name, value]) => !isDeepStrictEqual(plan.own[name as keyof GatewaySettings] ?? value, value)) ?? [];
@@ -66,11 +70,26 @@ export function planGateways(agents: readonly AgentSettings[], settings: Session
   return [...plans.values()];
 }
 
+/** An agent's own witnesses are its gateway's alone. The session's hold for hubs too. */
+export const witnessingFor = ({ addresses, own }: GatewayPlan, settings: SessionSettings): Witnessing | undefined =>
+  witnessingOf(addresses, own.witnesses ?? settings.witnesses);
+
+/** A link's witnesses are fixed when it opens, so a later address must not seem to have its own checked. */
+export function checkWitnesses(plan: GatewayPlan, address: Address, settings: SessionSettings): void {
+  if (!address.witnesses) return;
+  const both = { ...plan, addresses: [...plan.addresses, address] };
+  if (isDeepStrictEqual(witnessingFor(both, settings), witnessingFor(plan, settings))) return;
+  throw new TacetError(
+    'CONFIG_ERROR',
+    "The address names witnesses that this session's link to its gateway does not check. Open the session with it.",
+  );
+}
+
 /** What shapes a lane, and so must agree between the gateways behind one hub. `directory` and `ca` are then the hub's. */
 const LANE_KEYS = ['profile', 'directory', 'ca', 'rate'] as const;
 
 /** Reads a `via`: one hub, by one relay or several. */
-export function parseVia(via: string | readonly string[]): Pick<GatewayPlan, 'key' | 'relays'> {
+export function parseVia(via: string | readonly string[]): Pick<GatewayPlan, 'key' | 'relays' | 'addresses'> {
   const addresses = [via].flat().map(parseAddress);
   const [key = '', ...others] = new Set(addresses.map(({ gatewayKey }) => gatewayKey));
   if (others.length > 0) throw new TacetError('CONFIG_ERROR', "A hub's addresses may differ only in their relay.");
@@ -80,16 +99,23 @@ export function parseVia(via: string | readonly string[]): Pick<GatewayPlan, 'ke
       "The address given as via is an agent's. Give the hub's, which has no &agent=.",
     );
   }
-  return { key, relays: [...new Set(addresses.map(({ relay }) => relay))] };
+  return { key, addresses, relays: [...new Set(addresses.map(({ relay }) => relay))] };
 }
 
 /** One plan for each hub that these gateways are behind. With `always`, the session's own hub has one even if none is. */
 export function planHubs(plans: readonly GatewayPlan[], settings: SessionSettings, always: boolean): GatewayPlan[] {
   const hubs = new Map<string, GatewayPlan>();
   const add = (via: string | string[], own: GatewaySettings): void => {
-    const { key, relays } = parseVia(via);
-    const hub: GatewayPlan = hubs.get(key) ?? { key, relays: [], own, agents: new Map() };
+    const { key, relays, addresses } = parseVia(via);
+    const hub: GatewayPlan = hubs.get(key) ?? {
+      key,
+      relays: [],
+      addresses: [],
+      own: { ...own, witnesses: undefined },
+      agents: new Map(),
+    };
     hubs.set(key, hub);
+    hub.addresses.push(...addresses);
     hub.relays.push(...relays.filter((relay) => !hub.relays.includes(relay)));
     checkSameLane(hub, own, settings);
   };

@@ -13,6 +13,8 @@ import type { Service } from '../service.ts';
 import { createAgentService } from './a2a/service.ts';
 import { agentSchemaWith } from './agents/config.ts';
 import { openRecordBook, type RecordBookOptions } from './audit/book.ts';
+import { recordProofs } from './audit/proofs.ts';
+import { RecordLog, type RecordLogParts } from './audit/record-log.ts';
 import { auditSettings, auditTargetOf } from './audit/settings.ts';
 import { InUse } from './in-use.ts';
 import { mailboxSchema } from './mailboxes/listener.ts';
@@ -40,8 +42,10 @@ export const backSchema = z.object({
   ...auditSettings,
 });
 
-export interface BackParts extends Omit<RecordBookOptions, 'config'>, Pick<VerifierParts, 'identity' | 'ring'> {
-  readonly config: z.output<typeof backSchema> & { readonly insecureHttp?: boolean; readonly idleTimeout?: number };
+export interface BackParts extends Omit<RecordBookOptions, 'config'>, Pick<VerifierParts, 'ring'> {
+  readonly identity: RecordLogParts['identity'];
+  readonly config: z.output<typeof backSchema> &
+    RecordLogParts['config'] & { readonly insecureHttp?: boolean; readonly idleTimeout?: number };
   /** An agent's tacet address, for its card. */
   address(agent: string): string;
 }
@@ -59,7 +63,8 @@ export function startBack(parts: BackParts): Promise<Back> {
     const { config, store, identity, ring, address, logger } = parts;
     const { agents, binding, mailbox, insecureHttp, idleTimeout } = config;
     const gatewayKey = identity.publicKey;
-    const records = own(await openRecordBook(parts));
+    const log = own(await RecordLog.open(parts));
+    const records = own(await openRecordBook({ ...parts, log }));
     const verifying = { store, identity, ring, records, logger };
     const verifiers = own(new InUse(await createVerifiers({ agents, ...verifying })));
     const { guards } = verifiers.current;
@@ -78,7 +83,11 @@ export function startBack(parts: BackParts): Promise<Back> {
       }),
     );
     return {
-      handlers: { ...handlers, GetChannelOffer: verifiers.handler(({ offer }, call) => offer(call)) },
+      handlers: {
+        ...handlers,
+        GetChannelOffer: verifiers.handler(({ offer }, call) => offer(call)),
+        GetRecordProof: recordProofs(parts),
+      },
       admitMailbox,
       async reload(next): Promise<void> {
         const audit = auditTargetOf(next);

@@ -5,6 +5,7 @@ import { z } from 'zod';
 import { type BackParts, backSchema, hostedAgent } from '../back/index.ts';
 import { frontSchema } from '../front/settings.ts';
 import { stateSchema } from '../state/index.ts';
+import { logSettings } from '../transparency/settings.ts';
 
 const { agents, ...back } = backSchema.shape;
 const { keyPeriod, drainTimeout } = frontSchema.shape;
@@ -19,6 +20,7 @@ export const middlewareSchema = z.strictObject({
   insecureHttp: listenerSettings.insecureHttp,
   keyPeriod: keyPeriod.describe("How long each of cA2A's channel keys is in use."),
   ...back,
+  ...logSettings,
 });
 
 export const endpointSchema = middlewareSchema.extend({

@@ -22,7 +22,7 @@ import { keepAccess } from './edge/access.ts';
 import { Edges } from './edge/host.ts';
 import type { EdgeKeys } from './edge/keys.ts';
 import type { Core, EdgeAccess, EdgeSettings } from './edge/protocol.ts';
-import { type KeyRing, publishDirectory } from './keys/index.ts';
+import { type KeyLog, type KeyRing, publishDirectory } from './keys/index.ts';
 import type { FrontConfig } from './settings.ts';
 import { observe } from './telemetry.ts';
 import { createTokenService } from './tokens/index.ts';
@@ -34,6 +34,7 @@ export interface FrontParts {
   readonly state: GatewayState;
   /** From `openRing`. */
   readonly ring: KeyRing;
+  readonly keyLog?: KeyLog;
   readonly service: Service;
   readonly logger: Logger;
 }
@@ -53,7 +54,7 @@ export interface Front {
   readonly failed: Promise<never>;
 }
 
-export function startFront({ config, listener, state, ring, service, logger }: FrontParts): Promise<Front> {
+export function startFront({ config, listener, state, ring, keyLog, service, logger }: FrontParts): Promise<Front> {
   return assemble(async (own, close) => {
     const { store, identity } = state;
     const gatewayKey = identity.publicKey;
@@ -78,14 +79,17 @@ export function startFront({ config, listener, state, ring, service, logger }: F
       closeBare: async (callId) => table.drop(callName(callId)),
     };
     const edgeKeys = (): EdgeKeys => ({
-      directory: publishDirectory(ring, config, identity),
+      directory: publishDirectory(ring, config, identity, keyLog),
       overlapMs: ring.overlapMs,
       periods: ring.periods.map(({ tokenKeys: _, ...period }) => period),
     });
     const edges = own(new Edges(core, config.workers));
     const origin = await edges.start(listener, edgeKeys(), { host: config.host, port: config.port });
     own({ close: observe(edges, 'gateway', table) });
-    own({ close: ring.onChange(() => edges.setKeys(edgeKeys())) });
+    const setKeys = (): void => edges.setKeys(edgeKeys());
+    for (const source of keyLog ? [ring, keyLog] : [ring]) own({ close: source.onChange(setKeys) });
+    // A cosignature may have come while the edge was starting.
+    if (keyLog?.named.witnesses?.length) setKeys();
     const access = own(keepAccess(edges, config, listener, logger));
     ring.follow();
     let { drainTimeout } = config;

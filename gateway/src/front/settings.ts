@@ -7,6 +7,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { cellGrowth, KEM_NAMES, KEMS, KemId } from '@tacet/shared/ohttp';
 import { z } from 'zod';
 import type { GatewayState } from '../state/index.ts';
+import { logSettings, witnessesOf } from '../transparency/settings.ts';
 import { readAccess } from './edge/access.ts';
 import type { EdgeSettings } from './edge/protocol.ts';
 import { KeyRing, retireKeys } from './keys/index.ts';
@@ -43,6 +44,7 @@ export const frontSchema = z.object({
   keyPeriod: duration('s', 1000, 7 * 86_400_000)
     .prefault('6h')
     .describe('How long each set of keys is in use.'),
+  ...logSettings,
   workers: integer(1, 64).default(1).describe('How many processes open and seal cells.'),
   idleTimeout: duration('s', 1000, 86_400_000)
     .prefault(`${BALANCED_IDLE_MS / 1000}s`)
@@ -70,6 +72,7 @@ export function cellOf({ kem, cellUp, cellDown, tick }: FrontConfig): CellShape 
 
 /** Checks the settings that concern the listener, and reads its files. */
 export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
+  witnessesOf(config);
   cellOf(config);
   if (checkUrl(config.relayUrl, 'The relay URL', config.insecureHttp).hash) {
     throw new TacetError('CONFIG_ERROR', "The relay URL has a #fragment. Give the relay's own URL, not an address.");

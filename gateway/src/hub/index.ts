@@ -18,10 +18,11 @@ import { ACCESS_RELOADS, keepAccess, readAccess } from '../front/edge/access.ts'
 import { Edges } from '../front/edge/host.ts';
 import type { EdgeKeys } from '../front/edge/keys.ts';
 import type { Core } from '../front/edge/protocol.ts';
-import { publishDirectory } from '../front/keys/index.ts';
+import { KeyLog, publishDirectory } from '../front/keys/index.ts';
 import { cellOf, edgeSettingsOf, openRing } from '../front/settings.ts';
 import { observe } from '../front/telemetry.ts';
 import { checkRole, openState, readPublished, writePublished } from '../state/index.ts';
+import { witnessKeys } from '../transparency/settings.ts';
 import type { HubShape } from './fit.ts';
 import { route } from './link.ts';
 import { Links } from './links.ts';
@@ -80,12 +81,14 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
     const state = own(await openState(config, logger, { serve: true }));
     const { store, identity } = state;
     const relay = new URL(config.relayUrl).href;
-    const publish = (): Promise<void> => writePublished(store, { relayUrl: relay, agents: [], hub: true });
+    const publish = (): Promise<void> =>
+      writePublished(store, { relayUrl: relay, agents: [], hub: true, witnesses: witnessKeys(config) });
     const published = await readPublished(store);
     checkRole(published, 'hub');
     if (!published) await publish();
 
     const ring = own(await openRing(front, state, logger));
+    const keyLog = own(await KeyLog.open(ring, { store, identity, config, logger }));
     const configured = { cell: cellOf(front), kemId: KEMS[config.kem] };
     const shape = (): HubShape => {
       const { cell, kemId } = ring.current ?? configured;
@@ -98,14 +101,17 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
     await Promise.race([links.started, sleep(START_WAIT_MS, undefined, { ref: false })]);
 
     const edgeKeys = (): EdgeKeys => ({
-      directory: publishDirectory(ring, { minProfile: 'interactive', tokens: 'off', hub: true }, identity),
+      directory: publishDirectory(ring, { minProfile: 'interactive', tokens: 'off', hub: true }, identity, keyLog),
       overlapMs: ring.overlapMs,
       periods: ring.periods,
     });
     const edges = own(new Edges(coreOf(links), config.workers));
     const origin = await edges.start(listener, edgeKeys(), { host: config.host, port: config.port });
     own({ close: observe(edges, 'hub') });
-    own({ close: ring.onChange(() => edges.setKeys(edgeKeys())) });
+    const setKeys = (): void => edges.setKeys(edgeKeys());
+    for (const source of [ring, keyLog]) own({ close: source.onChange(setKeys) });
+    // A cosignature may have come while the edge was starting.
+    if (config.witnesses?.length) setKeys();
     const access = own(keepAccess(edges, config, listener, logger));
     const setPlans = (next: typeof plans): boolean => {
       if (isDeepStrictEqual(next, plans)) return false;
@@ -122,7 +128,7 @@ export function serveHub(config: HubConfig, logger: Logger): Promise<Hub> {
     let draining = false;
     return {
       url: origin + GATEWAY_PATH,
-      address: formatAddress({ relay, gatewayKey: identity.publicKey, agent: '' }),
+      address: formatAddress({ relay, gatewayKey: identity.publicKey, agent: '', ...keyLog.named }),
       ready: () => !draining && ring.current !== undefined,
       async reload(next): Promise<void> {
         refuseRestart(restartKeys(ownKeys(config), ownKeys(next), RELOADS));

@@ -67,6 +67,8 @@ export const hubSchema = z.strictObject({
     .describe('The bytes of a cell from a client: 1152, or 3328 with x-wing, unless set.'),
   cellDown: integer(bytes.min, bytes.max).default(DEFAULT_HUB_CELL.down).describe('The bytes of a cell to a client.'),
   keyPeriod: front.keyPeriod,
+  witnesses: front.witnesses,
+  logDir: front.logDir,
   epoch: duration('s', 100).default(EPOCH_MS).describe("How long a link's rate stays fixed."),
   workers: front.workers,
   idleTimeout: front.idleTimeout,

@@ -11,8 +11,10 @@ import { checkNames, startForwarder } from '../forwarder/index.ts';
 import { endpointEntry } from '../forwarder/settings.ts';
 import { ACCESS_RELOADS, readAccess } from '../front/edge/access.ts';
 import { type Front, startFront } from '../front/index.ts';
+import { KeyLog } from '../front/keys/index.ts';
 import { edgeSettingsOf, frontSchema, openRing } from '../front/settings.ts';
 import { checkRole, openState, readPublished, stateSchema, writePublished } from '../state/index.ts';
+import { witnessKeys } from '../transparency/settings.ts';
 
 const { agents, ...back } = backSchema.shape;
 const { workers, drainTimeout, ...front } = frontSchema.shape;
@@ -66,12 +68,12 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
     const state = own(await openState(config, logger, { serve: true }));
     const { store, identity, redis } = state;
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
-    const address = (agent: string, endpoint?: string): string => formatAddress({ relay, gatewayKey, agent, endpoint });
     const publish = ({ agents, endpoints } = config): Promise<void> =>
       writePublished(store, {
         relayUrl: relay,
         agents: Object.keys({ ...agents, ...endpoints }),
         endpoints: Object.keys(endpoints),
+        witnesses: witnessKeys(config),
       });
     const published = await readPublished(store);
     checkRole(published, 'gateway');
@@ -79,9 +81,12 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
     if (!published) await publish();
 
     const ring = own(await openRing(config, state, logger));
+    const keyLog = own(await KeyLog.open(ring, { store, identity, config, logger }));
+    const address = (agent: string, endpoint?: string): string =>
+      formatAddress({ relay, gatewayKey, agent, endpoint, ...keyLog.named });
     const back = own(await startBack({ config, store, redis, identity, ring, address, logger }));
     const service = own(await startForwarder({ config, back, store, identity, address, logger }));
-    const { configure, ...front } = own(await startFront({ config, listener, state, ring, service, logger }));
+    const { configure, ...front } = own(await startFront({ config, listener, state, ring, keyLog, service, logger }));
     await publish();
 
     const inTurn = oneAtATime();

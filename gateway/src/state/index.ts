@@ -160,6 +160,8 @@ export interface Published {
   readonly agents: readonly string[];
   /** Those of `agents` that have an endpoint. */
   readonly endpoints?: readonly string[];
+  /** Their verifier keys. */
+  readonly witnesses?: readonly string[];
   readonly hub?: true;
   readonly endpoint?: true;
 }

@@ -1,18 +1,14 @@
 import type { Logger } from '@tacet/runtime/log';
-import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { utf8 } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
 import { type KeyState, retireKeys } from '../front/keys/schedule.ts';
 import { NEVER, type Store } from '../store/index.ts';
+import { lastRecovery, RECOVERED_AT } from './recovery.ts';
 
-const KEY = 'recovered-at';
 /** In `settings`, while a restore is filling a store that no server has used. */
 export const RESTORING_KEY = 'restoring';
 
-/** When the store was last found to have lost writes, or 0. A call from before then may have run and left no marker. */
-export async function lastRecovery(store: Pick<Store, 'get'>): Promise<number> {
-  const stored = await store.get('settings', KEY);
-  return stored ? Number(decodeUtf8(stored)) : 0;
-}
+export { lastRecovery };
 
 /**
  * A store that has lost writes no longer knows which tokens were spent and which calls ran. Both were under keys that
@@ -37,7 +33,7 @@ export async function recoverFromLoss(
 /** Retires the keys, and notes that calls up to now may have left no marker. */
 export async function startOver(state: KeyState): Promise<void> {
   await retireKeys(state);
-  await state.store.put('settings', KEY, utf8(String(Date.now())), NEVER);
+  await state.store.put('settings', RECOVERED_AT, utf8(String(Date.now())), NEVER);
 }
 
 export async function refuseHalfRestored(store: Store): Promise<void> {

@@ -13,6 +13,7 @@ export const TABLES = [
   'challenges',
   'records',
   'settings',
+  'logs',
 ] as const;
 export type Table = (typeof TABLES)[number];
 

@@ -19,6 +19,7 @@ import { mls } from './scenarios/mls.ts';
 import { mailboxes, openCalls, streams } from './scenarios/open-calls.ts';
 import { callOverload, overload } from './scenarios/overload.ts';
 import { peer } from './scenarios/peer.ts';
+import { audit, recordLog } from './scenarios/records.ts';
 import { relay } from './scenarios/relay.ts';
 import { soak } from './scenarios/soak.ts';
 
@@ -45,6 +46,8 @@ const SCENARIOS = new Map<string, Scenario>(
     mailboxes,
     tokens,
     chain,
+    'record-log': recordLog,
+    audit,
     overload,
     'call-overload': callOverload,
     soak,

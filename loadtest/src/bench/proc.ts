@@ -35,6 +35,7 @@ function memory(pid: number, line: RegExp): number {
 }
 
 export const residentBytes = (pid: number): number => memory(pid, /^VmRSS:\s*(\d+)/m);
+export const anonymousBytes = (pid: number): number => memory(pid, /^RssAnon:\s*(\d+)/m);
 export const peakResidentBytes = (pid: number): number => memory(pid, /^VmHWM:\s*(\d+)/m);
 
 /** Runs `work`, and says what CPU time each named process spent meanwhile. */

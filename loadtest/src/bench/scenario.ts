@@ -11,6 +11,8 @@ export interface BenchOptions {
   /** The names of the scenarios to run. All by default. */
   readonly only?: readonly string[] | undefined;
   readonly soakMinutes?: number | undefined;
+  /** How many records the audit is measured with. */
+  readonly records?: number | undefined;
   /** An outside RFC 9458 gateway on this machine, and where its key list is if not at its URL. */
   readonly peer?: { readonly url: string; readonly pid: number; readonly keysUrl?: string | undefined } | undefined;
   readonly onProgress?: (scenario: string) => void;

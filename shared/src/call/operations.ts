@@ -14,6 +14,7 @@ export const OPERATIONS = [
   'Probe',
   'ChangeVoucher',
   'GetKeyPackage',
+  'GetRecordProof',
 ] as const;
 
 export type Operation = (typeof OPERATIONS)[number];

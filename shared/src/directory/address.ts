@@ -1,5 +1,6 @@
 import { AGENT_NAME } from '../call/operations.ts';
-import { TacetError } from '../errors/index.ts';
+import { messageOf, TacetError } from '../errors/index.ts';
+import { parseWitnesses } from '../tlog/note.ts';
 
 /** The `protocolBinding` of a card entry whose `url` is an address. */
 export const DEFAULT_BINDING = 'https://github.com/dangoldbj/agent-metadata-privacy/bindings/metadata-private/v1';
@@ -13,6 +14,10 @@ export interface Address {
   readonly agent: string;
   /** The Ed25519 public key of the agent's endpoint, base64url. With it, every call is sealed to that endpoint. */
   readonly endpoint?: string | undefined;
+  /** Verifier keys. A majority of them must have cosigned the gateway's keys. */
+  readonly witnesses?: readonly string[] | undefined;
+  /** Of the key log that they cosign; 0 if absent. */
+  readonly series?: number | undefined;
 }
 
 /** Whether the text is 32 bytes in base64url, as an address gives a key. */
@@ -52,11 +57,30 @@ export function parseAddress(text: string): Address {
     throw badAddress('has a misspelt "agent"');
   }
   url.hash = '';
-  return { relay: url.href, gatewayKey, agent, ...(endpoint && { endpoint }) };
+  return { relay: url.href, gatewayKey, agent, ...(endpoint && { endpoint }), ...witnessesIn(fragment) };
 }
 
-export function formatAddress({ relay, gatewayKey, agent, endpoint }: Address): string {
-  return `${relay}#gateway=${gatewayKey}${agent ? `&agent=${agent}` : ''}${endpoint ? `:${endpoint}` : ''}`;
+function witnessesIn(fragment: URLSearchParams): Pick<Address, 'witnesses' | 'series'> {
+  if ([...fragment.keys()].some((name) => name !== 'witness' && /^w.{4,8}$/i.test(name))) {
+    throw badAddress('has a misspelt "witness"');
+  }
+  // A key pasted as its witness prints it has plus signs, which a query reads as spaces.
+  const witnesses = fragment.getAll('witness').map((key) => key.replaceAll(' ', '+'));
+  const series = fragment.getAll('log').join();
+  if (!/^\d{0,15}$/.test(series)) throw badAddress('has a log that is not one number');
+  try {
+    parseWitnesses(witnesses);
+  } catch (error) {
+    throw new TacetError('BAD_ADDRESS', `The address names its witnesses wrongly. ${messageOf(error)}`);
+  }
+  return { ...(witnesses.length > 0 && { witnesses }), ...(Number(series) > 0 && { series: Number(series) }) };
+}
+
+export function formatAddress({ relay, gatewayKey, agent, endpoint, witnesses = [], series }: Address): string {
+  // Before the agent, so that an address that is cut short fails, and does not just lose its witnesses.
+  const named = witnesses.map((key) => `&witness=${encodeURIComponent(key)}`).join('');
+  const log = named && series ? `&log=${series}` : '';
+  return `${relay}#gateway=${gatewayKey}${named}${log}${agent ? `&agent=${agent}` : ''}${endpoint ? `:${endpoint}` : ''}`;
 }
 
 function badAddress(fault: string): TacetError {

@@ -28,6 +28,19 @@ export interface VoucherPeriod extends Pick<KeyPeriod, 'start' | 'end' | 'genera
   readonly keys: readonly (readonly string[])[];
 }
 
+/** Where a period is in the key log, and the path from that leaf up, in base64. */
+export interface KeyProof {
+  readonly index: number;
+  readonly path: readonly string[];
+}
+
+export interface LoggedKeys {
+  /** Of the key log, with its cosignatures. */
+  readonly checkpoint: string;
+  /** For each voucher period and then each key period; null for one that is later than the checkpoint. */
+  readonly proofs: readonly (KeyProof | null)[];
+}
+
 /** What a gateway publishes to everyone, under its signature. */
 export interface Directory {
   readonly version: 1;
@@ -43,6 +56,8 @@ export interface Directory {
   readonly periods: readonly KeyPeriod[];
   /** Likewise. Absent if the gateway signs no tokens itself. */
   readonly voucherPeriods?: readonly VoucherPeriod[] | undefined;
+  /** One for each size at which a witness last saw the key log. Absent if there are no witnesses. */
+  readonly log?: readonly LoggedKeys[] | undefined;
 }
 
 /** The period that the clock selects, if the directory reaches that far. */

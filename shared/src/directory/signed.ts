@@ -52,6 +52,15 @@ const directorySchema: z.ZodType<Directory> = z.object({
     .max(8)
     .refine(inOrder)
     .optional(),
+  log: z
+    .array(
+      z.object({
+        checkpoint: z.string(),
+        proofs: z.array(z.object({ index: z.int().nonnegative(), path: z.array(z.string()).max(64) }).nullable()),
+      }),
+    )
+    .max(16)
+    .optional(),
 });
 
 export function signDirectory(directory: Directory, sign: (message: Uint8Array) => Uint8Array): string {

@@ -18,6 +18,7 @@ export const SEALED_OPERATIONS = [
   'GetChannelOffer',
   'ReadMailbox',
   'AckMailbox',
+  'GetRecordProof',
 ] as const;
 export type SealedOperation = (typeof SEALED_OPERATIONS)[number];
 

@@ -149,6 +149,22 @@ export const ERROR_CODES = {
   ATTESTATION_UNSUPPORTED: 'final',
   CA2A_ERROR: 'final',
 
+  // Transparency
+  KEYS_NOT_WITNESSED: 'final',
+  LOG_INVALID: 'final',
+  LOG_FORKED: 'final',
+  LOG_NOT_WITNESSED: 'final',
+  RECORD_WITHHELD: 'final',
+  RECORD_BACKDATED: 'final',
+  RECORD_REWRITTEN: 'final',
+  RECORD_NOT_LOGGED: 'final',
+  RECORD_NOT_YET_LOGGED: 'final',
+  RECORD_EXPIRED: 'final',
+  TIMESTAMP_INVALID: 'final',
+  ANCHOR_INVALID: 'final',
+  PEER_UNREACHABLE: 'final',
+  PEER_REFUSED: 'final',
+
   // The store
   STORE_UNAVAILABLE: 'final',
   STORE_FORMAT: 'final',

@@ -1,10 +1,16 @@
-/** Provenance records: kept in the store, and delivered at least once to the operator's audit webhook. */
+/** Provenance records: kept in the store, logged, and delivered at least once to the operator's audit webhook. */
 import { randomBytes } from 'node:crypto';
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
 import type { Cipher, Store } from '../../store/index.ts';
 import { type Outbox, openLogOutbox } from './outbox.ts';
+import type { RecordLog } from './record-log.ts';
 import { type AuditConfig, auditTargetOf, DEFAULT_RETENTION_MS } from './settings.ts';
+import { storeRecord } from './stored.ts';
+
+export { exportWithProofs, recordCheckpoint } from './export.ts';
+export { RecordLog } from './record-log.ts';
+export { readRecords } from './stored.ts';
 
 const MAX_RECORD_BYTES = 1024 * 1024;
 
@@ -22,6 +28,7 @@ export interface RecordBookOptions {
   /** In a fleet: the URL that `store` was opened with, and what encrypts it. */
   readonly redis?: { readonly url: string; readonly cipher: Cipher } | undefined;
   readonly config: AuditConfig;
+  readonly log?: Pick<RecordLog, 'sealed'>;
   readonly logger: Logger;
 }
 
@@ -37,9 +44,13 @@ export async function openRecordBook(options: RecordBookOptions): Promise<Record
       }
       const id = newRecordId();
       const expiry = Date.now() + (config.recordRetention ?? DEFAULT_RETENTION_MS);
-      // In this order, no crash leaves a record in the table that will never be delivered.
+      // In this order, no crash leaves a record in the store that will never be delivered.
       await outbox?.add({ id, expiry, body });
-      await store.put('records', id, bytes, expiry);
+      const sealed = options.log?.sealed ?? 0;
+      // A store that has lost its last records gives their offsets out again, and no later leaf would hold this one.
+      if ((await storeRecord(store, record, bytes, expiry)) < sealed) {
+        throw new TacetError('STORE_UNAVAILABLE', 'The store has lost records, and cannot log this one. Try again.');
+      }
     },
     setSecret: (secret) => outbox?.setSecret(secret),
     close: async () => outbox?.close(),
@@ -78,10 +89,4 @@ export function newRecordId(): string {
   lastId.time = time;
   const digits = (value: number, width: number): string => value.toString(16).padStart(width, '0');
   return digits(time, 12) + digits(lastId.count, 4) + randomBytes(8).toString('hex');
-}
-
-/** Every record that the store still keeps, oldest first. */
-export async function* readRecords(store: Store): AsyncIterable<object> {
-  const decoder = new TextDecoder();
-  for await (const { value } of store.entries('records')) yield JSON.parse(decoder.decode(value));
 }

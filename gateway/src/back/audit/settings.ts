@@ -2,10 +2,12 @@ import { readSecret } from '@tacet/runtime/files';
 import { checkUrl } from '@tacet/runtime/net';
 import { duration } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
+import { MAX_INTERVAL_MS } from '@tacet/shared/tlog';
 import { z } from 'zod';
 
 const DAY_MS = 86_400_000;
 export const DEFAULT_RETENTION_MS = 30 * DAY_MS;
+export const DEFAULT_INTERVAL_MS = 60_000;
 
 export const auditSettings = {
   auditUrl: z.string().optional().describe('A webhook that is sent every provenance record, at least once.'),
@@ -13,6 +15,9 @@ export const auditSettings = {
   recordRetention: duration('d', 60_000, 3650 * DAY_MS)
     .default(DEFAULT_RETENTION_MS)
     .describe('How long provenance records are kept, and their delivery is retried.'),
+  logInterval: duration('s', 0, MAX_INTERVAL_MS)
+    .default(DEFAULT_INTERVAL_MS)
+    .describe('How often the record log gets a leaf, busy or idle. 0 turns it off.'),
 };
 
 export interface AuditConfig {
@@ -20,6 +25,7 @@ export interface AuditConfig {
   readonly auditSecretFile?: string;
   /** In milliseconds. */
   readonly recordRetention?: number;
+  readonly logInterval?: number;
   readonly insecureHttp?: boolean;
 }
 

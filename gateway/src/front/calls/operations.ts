@@ -49,6 +49,7 @@ export function rulesOf(
     GetAgentCard: paid(handlers.GetAgentCard, SMALL),
     ListAgents: paid(handlers.ListAgents, SMALL),
     GetKeyPackage: paid(keyPackage, TINY),
+    GetRecordProof: paid(handlers.GetRecordProof, SMALL),
     IssueTokens: free(tokens?.admit ?? tokensOff, tokens?.issue ?? tokensOff, 2000, LARGE),
     ChangeVoucher: free(tokens?.admit ?? tokensOff, tokens?.change ?? tokensOff, 2000, 2 * TINY),
     GetChannelOffer: free(atMostPerSecond(1000), handlers.GetChannelOffer, 2000),

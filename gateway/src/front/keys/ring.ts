@@ -1,8 +1,9 @@
 import { hkdfSync } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { faultOf, type Logger, silentLogger } from '@tacet/runtime/log';
-import { type CellShape, type Directory, periodAt, signDirectory } from '@tacet/shared/directory';
+import { type CellShape, type Directory, periodAt, signDirectory, type VoucherPeriod } from '@tacet/shared/directory';
 import { encodeKeyConfig, GatewayKey, generateSecretKey, loadKem } from '@tacet/shared/ohttp';
+import { keyEntries } from '@tacet/shared/tlog';
 import type { Identity } from '../../state/identity.ts';
 import {
   type HeldPeriod,
@@ -228,12 +229,8 @@ export class KeyRing {
 
 const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url');
 
-/** The signed directory for the ring's current and next period. Every node of a fleet signs the same bytes. */
-export function publishDirectory(
-  ring: KeyRing,
-  policy: Pick<Directory, 'minProfile' | 'tokens' | 'hub'>,
-  identity: Identity,
-): string {
+/** The public part of the ring's current and next periods. */
+export function listedPeriods(ring: KeyRing): Pick<Directory, 'periods'> & { voucherPeriods: VoucherPeriod[] } {
   const periods = ring.periods
     .slice(-2)
     .map(({ start, end, generation, cell, keyId, kemId, secretKey, tokenKeys }) => ({
@@ -252,9 +249,21 @@ export function publishDirectory(
       .map((scope) => tokenKeys.filter((key) => key.scope === scope).map(({ publicKey }) => base64url(publicKey)))
       .sort(),
   }));
+  return { periods, voucherPeriods };
+}
+
+/** The signed directory. Every node of a fleet signs the same keys. */
+export function publishDirectory(
+  ring: KeyRing,
+  policy: Pick<Directory, 'minProfile' | 'tokens' | 'hub'>,
+  identity: Identity,
+  keyLog?: { proofs(entries: readonly string[]): Directory['log'] },
+): string {
+  const { periods, voucherPeriods } = listedPeriods(ring);
+  const log = keyLog?.proofs(keyEntries({ periods, voucherPeriods }));
   const { minProfile, tokens, hub } = policy;
   const offers = hub ? { hub } : { codings: ['gzip'] };
-  const directory = { version: 1 as const, minProfile, tokens, ...offers, overlapMs: ring.overlapMs, periods };
+  const directory = { version: 1 as const, minProfile, tokens, ...offers, overlapMs: ring.overlapMs, periods, log };
   return signDirectory(voucherPeriods.length > 0 ? { ...directory, voucherPeriods } : directory, (text) =>
     identity.sign(text),
   );
