@@ -298,7 +298,12 @@ describeWith(['anvil'], 'an anchor', () => {
     const result = await verify(exported, '--checkpoint', file, '--anchor', saved(anchor), '--rpc', url);
     expect(Math.abs(Date.parse(result.checkpoints[0].existed_by.anchor) - Date.now())).toBeLessThan(MINUTE);
 
-    const hops = [{ delegator: 'a', delegatee: 'b', scope: 'pay', delegation_ref: digestOf('d') }];
+    const hops = ['ab', 'bc'].map(([delegator, delegatee]) => ({
+      delegator,
+      delegatee,
+      scope: 'pay',
+      delegation_ref: digestOf(delegator),
+    }));
     const chain_artifact = {
       version: 'delegation-chain-ref-v1',
       chain_id: 'c',

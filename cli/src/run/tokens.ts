@@ -41,7 +41,14 @@ export async function fetchTokens(invocation: Invocation): Promise<void> {
   const ca = settings.ca && readAuthorities(settings.ca);
 
   const hub = settings.via && parseVia(settings.via);
-  const farEnd = hub ? { relays: hub.relays, gatewayKey: hub.key, hub: true, witnessing: witnessingOf(hub.addresses, settings.witnesses) } : { relays: [relay], gatewayKey, witnessing };
+  const farEnd = hub
+    ? {
+        relays: hub.relays,
+        gatewayKey: hub.key,
+        hub: true,
+        witnessing: witnessingOf(hub.addresses, settings.witnesses),
+      }
+    : { relays: [relay], gatewayKey, witnessing };
   const lane = await openBackgroundLink(
     { ...farEnd, profile, epochMs: settings.epoch, directory, ca, data, insecureHttp, onWarning },
     { account, quotaShare, dataKeyFile },

@@ -4,7 +4,7 @@
  */
 import { type Reloadable, restartKeys } from '@tacet/runtime/reload';
 import { gatewayShape, type SessionSettings } from '../settings.ts';
-import type { GatewayPlan } from './plan.ts';
+import { type GatewayPlan, witnessingFor } from './plan.ts';
 
 /** These act inside the encryption, and on this machine. */
 export const SESSION_RELOADS: Reloadable<SessionSettings> = {
@@ -26,13 +26,14 @@ export function linkRestartKeys(
   settings: SessionSettings,
   isHub = false,
 ): string[] {
-  const linkOf = ({ own, relays, agents: _, ...pinned }: GatewayPlan): Record<string, unknown> => {
+  const linkOf = (plan: GatewayPlan): Record<string, unknown> => {
+    const { own, relays } = plan;
     const { profile, directory, ca, rate, ...rest } = Object.fromEntries(
       Object.entries({ ...settings, ...own }).filter(([key]) => key in gatewayShape),
     );
     // Behind a hub, only the hub's relays are used.
     return {
-      ...pinned,
+      witnessing: witnessingFor(plan, settings),
       profile,
       directory,
       ca,

@@ -41,7 +41,7 @@ export async function backUp(path: string, settings: StateSettings, logger: Logg
     const { generation } = (await readSchedule(state)).schedule;
     // Redis may give a Merkle log's head after passing the place of its newest tile. A second pass has that tile, and a
     // restore keeps the first head.
-    const again = store.fleet ? TABLES.filter((table: string) => table === 'logs') : [];
+    const again = store.fleet ? TABLES.filter((table) => table === 'logs') : [];
     const tables = [...TABLES.filter((table) => !LEFT_OUT.includes(table)), ...again];
     let entries = 0;
     async function* counted(): AsyncGenerator<Piece> {

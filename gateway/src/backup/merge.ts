@@ -54,7 +54,7 @@ export class Merge {
   async #addEntry(entry: EntryPiece): Promise<void> {
     const [store, { table, key, value, expiry }] = [this.#store, entry];
     // The heads and tiles of two histories would mix into a tree that never was.
-    if (expiry <= Date.now() || ((table as string) === 'logs' && !this.#fresh)) return;
+    if (expiry <= Date.now() || (table === 'logs' && !this.#fresh)) return;
     await store.get(table, key).catch((error) => {
       if (!hasCode(error, 'STORE_DAMAGED')) throw error;
       return store.delete(table, key);

@@ -38,6 +38,8 @@ export interface Setup {
   readonly redis?: string;
   readonly endpoint?: boolean;
   readonly tick?: number;
+  /** The agent's verifier settings. */
+  readonly ca2a?: object;
   /** For TLS between the relay and the gateway. */
   readonly certificate?: PemCertificate;
 }
@@ -46,7 +48,7 @@ export async function deploy(
   { rig, tacet }: Bench,
   tokens: 'required' | 'off',
   agent: 'agent' | 'quick-agent' = 'agent',
-  { workers = 1, kem = 'x25519', redis, certificate, endpoint, tick = TICK_MS }: Setup = {},
+  { workers = 1, kem = 'x25519', redis, certificate, endpoint, ca2a, tick = TICK_MS }: Setup = {},
 ): Promise<Deployment> {
   const [gatewayPort, gatewayMetrics, relayPort] = await freePorts(3);
   const gatewayUrl = `${certificate ? 'https' : 'http'}://127.0.0.1:${gatewayPort}${GATEWAY_PATH}`;
@@ -65,6 +67,7 @@ export async function deploy(
   const [, endpointUrl, endpointKey] = introduction.exec(sealing ? sealing.output : '') ?? [];
   const gatewayFlags = {
     ...(endpointUrl && { endpoint: `sealed=${endpointUrl}` }),
+    ...(ca2a && { config: rig.file('gateway.json', { agents: { [AGENT]: { url: agentUrl, ca2a } } }) }),
     workers,
     kem,
     ...(certificate && { 'tls-cert': ca, 'tls-key': rig.file('gateway-key.pem', certificate.key) }),
