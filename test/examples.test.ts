@@ -22,6 +22,7 @@ const NOT_RUN: Record<string, Record<string, string>> = {
   'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
   'docs/privacy.md': { 'tacet testbed': 'It takes minutes. testbed-live.test.ts runs a short one.' },
   'docs/testbed.md': { 'tacet testbed': 'Likewise. The commands further down run, on one workflow.' },
+  'docs/transparency.md': { '': 'They need a witness, an authority and a chain. transparency.test.ts runs each.' },
   'docs/operations.md': { 'tacet drill': 'It takes a minute. drill.test.ts runs a short one.' },
   'docs/delegation.md': {
     'curl "$SIDECAR"': 'Only an agent in mid-call has the handle. delegation.test.ts makes that hop.',

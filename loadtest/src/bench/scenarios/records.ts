@@ -5,7 +5,7 @@ import { closeSync, openSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Caller, createVerifier, issueCredential, SigningKey } from '@tacet/ca2a';
-import { recordHash, type SignedRecord, signRecord } from '@tacet/ca2a/records';
+import { recordHash, signRecord } from '@tacet/ca2a/records';
 import { startSidecar } from '@tacet/client';
 import { newRecordId, openRecordBook, RecordLog, recordCheckpoint } from '@tacet/gateway/audit';
 import { type GatewayState, openState } from '@tacet/gateway/state';
@@ -39,7 +39,9 @@ async function recordMaker(): Promise<() => object> {
   const params = await new Caller({ key: agent, chain }).prepare({ method, params: send() }, (nonce) =>
     verifier.offer(nonce),
   );
-  const { receipt, ...record } = (await verifier.check({ method, params }))?.record as SignedRecord;
+  const allowed = await verifier.check({ method, params });
+  if (!allowed) throw benchError('The verifier took a delegated send for a plain one.');
+  const { receipt, ...record } = allowed.record;
   const { capability, chain_hash, policy_hash, checked } = receipt;
   return () => {
     const facts = { capability, chain_hash, policy_hash, checked, iat: Math.floor(Date.now() / 1000) };
