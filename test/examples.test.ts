@@ -6,6 +6,7 @@ import { callee, root } from '../ca2a/test/support/parties.ts';
 import { clientSchema } from '../cli/src/run/calling.ts';
 import { endpointFileSchema } from '../cli/src/run/endpoint.ts';
 import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
+import { hubFileSchema } from '../cli/src/run/hub.ts';
 import { relayFileSchema } from '../cli/src/run/relay.ts';
 import { runExamples, type Setting, type Swap } from './support/examples.ts';
 import { blocksOf, PAGES } from './support/manual.ts';
@@ -19,6 +20,7 @@ const NOT_RUN: Record<string, Record<string, string>> = {
   'docs/connections.md': { 'HTTPS_PROXY=': 'needs proxies, which proxy-variables.test.ts starts' },
   'README.md': { 'npm ': 'It would run this suite again, or install globally. package.test.ts packs and installs.' },
   'infra/README.md': { '': 'They need Docker, Kubernetes or systemd. infra.test.ts checks their files.' },
+  'docs/hub.md': { '': 'They need a hub before several gateways, which hub.test.ts starts and calls through.' },
   'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
   'docs/privacy.md': { 'tacet testbed': 'It takes minutes. testbed-live.test.ts runs a short one.' },
   'docs/testbed.md': { 'tacet testbed': 'Likewise. The commands further down run, on one workflow.' },
@@ -216,6 +218,7 @@ it('every configuration in the manual passes its schema', () => {
   const schemas = {
     gateway: gatewayFileSchema,
     relay: relayFileSchema,
+    hub: hubFileSchema,
     endpoint: endpointFileSchema,
     proxy: clientSchema,
   };
