@@ -7,6 +7,7 @@ import { afterAll, beforeAll, expect, it } from 'vitest';
 import { describeWith, RELEASE } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
 import { startStack } from './support/stack.ts';
+import { startWitness } from './support/witnesses.ts';
 
 const run = promisify(execFile);
 
@@ -22,7 +23,10 @@ describeWith(['release', 'tar'], "the released client, with today's gateway and 
       cwd: release,
       env: { ...process.env, NODE_EXTRA_CA_CERTS: process.env.TEST_NPM_CA_CERTS },
     });
-    stack = await startStack({ gateway: { tokens: 'required' } });
+    // So that the address and the directory hold what the release does not know.
+    const witness = await startWitness();
+    stack = await startStack({ gateway: { tokens: 'required', witnesses: [witness.setting] } });
+    return witness.close;
   }, 300_000);
   afterAll(() => stack?.close());
 

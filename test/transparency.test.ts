@@ -22,6 +22,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'v
 import { alice, bob, callee, chain, code, root, saved } from '../ca2a/test/support/parties.ts';
 import { openLocalLink } from '../client/src/link/index.ts';
 import { runTacet } from './support/cli.ts';
+import { startHubStack } from './support/hub.ts';
 import { describeWith } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
@@ -439,4 +440,19 @@ it('a witness that is down delays nothing until the published periods run out', 
   expect(usable(rotated, last.end - 1)).toEqual([last]);
   expect(() => usable(rotated, last.end)).toThrow(code('KEYS_NOT_WITNESSED'));
   expect(() => usable(first, last.end + 10 * MINUTE)).toThrow('too old');
+});
+
+it("through a hub, the hub's keys and the gateway's each need their witnesses", async () => {
+  const [own, stranger] = [await startWitness(), await startWitness('stranger.example')];
+  const witnesses = [own.setting];
+  const { via, gateways, close } = await startHubStack([{ witnesses }], { witnesses });
+  onTestFinished(() => close().finally(() => [own.close(), stranger.close()]));
+  const { address } = gateways[0]!;
+  const through = await soon(() => openSession(address, { via }));
+  onTestFinished(() => through.destroy());
+  expect((await send(through, address)).task.status.state).toBe('TASK_STATE_COMPLETED');
+  const other = (text: string) => formatAddress({ ...parseAddress(text), witnesses: [stranger.key] });
+  expect(() => through.agent(other(address))).toThrow('does not check');
+  await expect(openSession(other(address), { via })).rejects.toThrow(code('KEYS_NOT_WITNESSED'));
+  await expect(openSession(address, { via: other(via) })).rejects.toThrow(code('KEYS_NOT_WITNESSED'));
 });
