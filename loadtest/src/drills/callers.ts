@@ -128,11 +128,12 @@ export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers>
     };
   }
 
-  const [runs, cells, cover, hubbed, delegated, raw] = await Promise.all([
+  const [runs, cells, cover, hubbed, sealed, delegated, raw] = await Promise.all([
     open(addresses.plain, { profile: 'interactive', rate: 3 }),
     open(addresses.plain, { profile: 'interactive', rate: 3, runs: false }),
     open(addresses.plain, { profile: 'cover', rate: 3 }),
     open(addresses.plain, { profile: 'cover', rate: 3, via }),
+    open(addresses.sealed, { profile: 'cover', rate: 3 }),
     open(addresses.guarded, { profile: 'interactive', rate: 3, delegation }),
     openRawCaller(join(rig.dir, randomUUID()), fleet, rig),
   ]);
@@ -149,12 +150,14 @@ export async function openCallers(rig: Rig, fleet: DrillFleet): Promise<Callers>
     push(cover),
     stream(hubbed),
     push(hubbed),
+    stream(sealed),
+    push(sealed),
     spender.makeCall,
   ];
   return {
     repeated,
     async straddle(): Promise<() => Promise<unknown>> {
-      const release = await holdCalls([runs, runs, cells, cells, cover, hubbed]);
+      const release = await holdCalls([runs, runs, cells, cells, cover, hubbed, sealed]);
       const spendAgain = spender.remember();
       return () => Promise.all([release(), spendAgain()]);
     },

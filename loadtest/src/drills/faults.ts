@@ -34,7 +34,7 @@ export interface Round {
 
 /** Each fault once. Only the first round retires the keys, since that stops all calls for over a minute. */
 export function faultsOf(fleet: DrillFleet, { round, short, lossyRedis }: Round): Fault[] {
-  const { relay, nodes, hubNodes, redis, agent } = fleet;
+  const { relay, nodes, hubNodes, endpoint, redis, agent } = fleet;
   const kill = (name: string, program: Program): Fault => ({
     name: `kill -9 ${name}`,
     strike: () => restart(program, 'SIGKILL'),
@@ -45,7 +45,7 @@ export function faultsOf(fleet: DrillFleet, { round, short, lossyRedis }: Round)
   const hangUp: Fault = {
     name: 'SIGHUP every server',
     async strike(): Promise<void> {
-      const servers = [relay, ...hubNodes, ...nodes];
+      const servers = [relay, ...hubNodes, ...nodes, endpoint];
       for (const server of servers) server.signal('SIGHUP');
       await sleep(SIGNAL_MS);
       const dead = servers.find(({ running }) => !running);
@@ -53,7 +53,7 @@ export function faultsOf(fleet: DrillFleet, { round, short, lossyRedis }: Round)
     },
   };
   return [
-    kill('the relay', relay),
+    ...pair(kill('the relay', relay), kill('the endpoint', endpoint)),
     ...pair(kill('a gateway node', nodes[turn]), kill('a hub node', hubNodes[turn])),
     {
       name: 'kill -9 Redis while the agent works',

@@ -19,7 +19,7 @@ const CAPABILITY = 'drill';
 /** Plain tokens in one draw. */
 export const TOKEN_BATCH = 64;
 
-/** A relay, a hub and a gateway of two nodes each, their Redis servers and an agent: each a process, all on loopback. */
+/** A relay, a hub and a gateway of two nodes each, their Redis servers, an endpoint and an agent: each a process, all on loopback. */
 export interface DrillFleet {
   readonly redis: RedisServer;
   /** The settings that open the fleet's store. */
@@ -27,11 +27,12 @@ export interface DrillFleet {
   readonly relay: Program;
   readonly nodes: readonly [Program, Program];
   readonly hubNodes: readonly [Program, Program];
+  readonly endpoint: Program;
   readonly agent: Program;
   /** The hub's address. */
   readonly via: string;
-  /** Of the agent, as plain A2A and behind the cA2A verifier. */
-  readonly addresses: { readonly plain: string; readonly guarded: string };
+  /** Of the agent, as plain A2A, behind the cA2A verifier and behind the endpoint. */
+  readonly addresses: { readonly plain: string; readonly guarded: string; readonly sealed: string };
   readonly account: string;
   readonly delegation: { readonly key: string; readonly chain: string; readonly capability: string };
   /** The records that the audit webhook has taken. */
@@ -58,9 +59,9 @@ export async function startFleet(
   const serve = (port: number, command: CommandLine): Promise<Program> => rig.start(command, () => accepts(port));
   const ownRedis = async (): Promise<RedisServer> => rig.own(await startRedis());
   const [redis, hubRedis] = [await ownRedis(), await ownRedis()];
-  const ports = await freePorts(12);
-  const [relayPort = 0, agentPort = 0, auditPort = 0, front = 0, mailboxes = 0] = ports;
-  const [nodeA = 0, nodeB = 0, mailboxA = 0, mailboxB = 0, hubFront = 0, hubA = 0, hubB = 0] = ports.slice(5);
+  const ports = await freePorts(13);
+  const [relayPort = 0, agentPort = 0, auditPort = 0, front = 0, mailboxes = 0, endpointPort = 0] = ports;
+  const [nodeA = 0, nodeB = 0, mailboxA = 0, mailboxB = 0, hubFront = 0, hubA = 0, hubB = 0] = ports.slice(6);
   const balancer = rig.thread<Balancer>(workerUrl('./balancer.worker', import.meta.url));
   await balancer.call('listen', front, [nodeA, nodeB]);
   await balancer.call('listen', mailboxes, [mailboxA, mailboxB]);
@@ -69,7 +70,7 @@ export async function startFleet(
 
   const [root, caller] = [SigningKey.generate(), SigningKey.generate()];
   const chain = [issueCredential(root, { subject: caller.publicKey, scope: [CAPABILITY] })];
-  const [gateway, hub] = [newIdentity(rig, 'gateway'), newIdentity(rig, 'hub')];
+  const [gateway, hub, sealing] = [newIdentity(rig, 'gateway'), newIdentity(rig, 'hub'), newIdentity(rig, 'endpoint')];
   const [relayUrl, hubRelayUrl] = [`${origin(relayPort)}/ohttp`, `${origin(relayPort)}/ohttp/hub`];
   const state = {
     data: rig.dir,
@@ -88,6 +89,7 @@ export async function startFleet(
       tokenBatch: TOKEN_BATCH,
       keyPeriod,
       tick,
+      endpoints: { sealed: origin(endpointPort) },
       agents: {
         plain: origin(agentPort),
         guarded: { url: origin(agentPort), ca2a: { trustedRoots: [root.publicKey], allow: [CAPABILITY] } },
@@ -121,7 +123,14 @@ export async function startFleet(
   const journal = rig.file('journal', '');
   const agentEntry = workerUrl('./agent.worker', import.meta.url);
   const agent = await serve(agentPort, workerCommand(agentEntry, String(agentPort), journal));
-  const [relay, ...nodes] = await Promise.all([
+  const endpointConfig = {
+    data: join(rig.dir, 'endpoint'),
+    identityFile: sealing.identityFile,
+    port: endpointPort,
+    agent: origin(agentPort),
+  };
+  const [endpoint, relay, ...nodes] = await Promise.all([
+    serve(endpointPort, [...tacet, 'endpoint', '--config', rig.file('endpoint.json', endpointConfig)]),
     serve(relayPort, [...tacet, 'relay', '--config', rig.file('relay.json', relayConfig)]),
     node(nodeA, mailboxA),
     node(nodeB, mailboxB),
@@ -141,9 +150,14 @@ export async function startFleet(
     relay,
     nodes,
     hubNodes,
+    endpoint,
     agent,
     via: formatAddress({ relay: hubRelayUrl, gatewayKey: hub.key, agent: '' }),
-    addresses: { plain: addressOf('plain'), guarded: addressOf('guarded') },
+    addresses: {
+      plain: addressOf('plain'),
+      guarded: addressOf('guarded'),
+      sealed: `${addressOf('sealed')}:${sealing.key}`,
+    },
     account,
     delegation: {
       key: rig.file('caller.pem', caller.toPem()),
