@@ -111,7 +111,7 @@ describe('a group', () => {
     expect(a.first.groupId).not.toBe(b.first.groupId);
     expect(signatureKeyOf(a.first)).not.toBe(signatureKeyOf(b.first));
     expect(a.first.join.length).toBe(b.first.join.length);
-    expect((await a.seal('x'.repeat(40))).length).toBe((await a.seal('x'.repeat(90))).length);
+    expect((await a.seal('x'.repeat(40))).length).toBe((await a.seal('x'.repeat(60))).length);
   });
 
   test('seals and opens nothing once it is erased', async () => {

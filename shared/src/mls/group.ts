@@ -18,7 +18,7 @@ import { concat } from '../bytes/index.ts';
 import type { Operation } from '../call/index.ts';
 import { GROUP_LIMITS } from '../endpoint/index.ts';
 import { TacetError } from '../errors/index.ts';
-import { REPLY_KEY_BYTES, ReplyOpener, ReplySealer, STEP } from './records.ts';
+import { REPLY_KEY_BYTES, ReplyOpener, ReplySealer } from './records.ts';
 import { authenticatedData, GROUP_ID_BYTES, type SealedRequest, writeSealed } from './sealed.ts';
 import { newSigner, type Signer, SUITE, suiteFor } from './suite.ts';
 
@@ -173,9 +173,9 @@ export class ClientGroup extends Member {
   }
 }
 
-/** Up to a whole step, which grows with the request from 64 bytes to 4 KiB. */
+/** Up to a whole step, which grows with the request from 32 bytes to 4 KiB. A short one then still fits one cell. */
 function paddingFor(length: number): number {
-  const step = Math.min(64 * STEP, Math.max(STEP, 2 ** Math.floor(Math.log2(length)) / 16));
+  const step = Math.min(4096, Math.max(32, 2 ** Math.floor(Math.log2(length)) / 16));
   return (step - (length % step)) % step;
 }
 
