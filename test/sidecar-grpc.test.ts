@@ -1,6 +1,7 @@
 import { execFile, execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { connect } from 'node:http2';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -9,6 +10,7 @@ import { ClientFactory } from '@a2a-js/sdk/client';
 import { GrpcTransportFactory } from '@a2a-js/sdk/client/grpc';
 import { compressionAlgorithms, credentials, status } from '@grpc/grpc-js';
 import { type SidecarOptions, startSidecar } from '@tacet/client';
+import { encodeMessage } from '@tacet/shared/grpc';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { eventually, say } from './support/a2a.ts';
 import { grpcClient, metadataOf, serveGrpc } from './support/grpc.ts';
@@ -108,14 +110,12 @@ test('allowed metadata crosses both ways, and an error keeps its status and text
 test("a message may pass gRPC's 4 MiB both ways, but not tacet's limit, even compressed", async () => {
   const address = at(await sidecar());
   const compressing = client(address, { 'grpc.default_compression_algorithm': compressionAlgorithms.gzip });
-  const text = 'x'.repeat(5 * 2 ** 20);
+  const text = 'x'.repeat(4 * 2 ** 20 + 1);
   const { response } = await compressing.call('sendMessage', say(text));
   expect(response.payload.value.parts[0].content.value === text).toBe(true);
   const before = seen.length;
-  for (const { call } of [client(address), compressing]) {
-    const { error } = await call('sendMessage', say('x'.repeat(2 ** 25)));
-    expect(error).toMatchObject({ code: status.RESOURCE_EXHAUSTED, details: expect.stringContaining('33554432') });
-  }
+  const { error } = await compressing.call('sendMessage', say('x'.repeat(2 ** 25)));
+  expect(error).toMatchObject({ code: status.RESOURCE_EXHAUSTED, details: expect.stringContaining('33554432') });
   expect(seen).toHaveLength(before);
 });
 
@@ -131,6 +131,40 @@ test('a caller who cancels a stream cancels it at the agent, and a sidecar that 
   await once(second, 'data');
   const [[error]] = await Promise.all([once(second, 'error'), started.destroy()]);
   expect(`${error.metadata.get('grpc-status-details-bin')[0]}`).toContain('tacet');
+});
+
+test('the sidecar keeps a deadline that its caller does not, and frees a stream that a refused caller leaves open', async () => {
+  const session = connect(`http://${at(await sidecar())}`);
+  onTestFinished(() => session.destroy());
+  const params = { message: { messageId: 'm', role: 'ROLE_USER', parts: [{ text: 'hold' }] } };
+  const message = await encodeMessage('SendMessageRequest', params, 'params', 255);
+  const statusOf = async (timeout: string, length?: number) => {
+    const path = '/lf.a2a.v1.A2AService/SendStreamingMessage';
+    const stream = session.request({
+      ':method': 'POST',
+      ':path': path,
+      'content-type': 'application/grpc',
+      'grpc-timeout': timeout,
+    });
+    const fields: any = {};
+    for (const event of ['response', 'trailers']) stream.on(event, (each) => Object.assign(fields, each));
+    const framed = Buffer.concat([Buffer.alloc(5), message]);
+    framed.writeUInt32BE(length ?? 0, 1);
+    if (length === message.length) stream.end(framed);
+    else if (length) stream.write(framed);
+    await once(stream.resume(), 'close');
+    return Number(fields['grpc-status']);
+  };
+  const before = seen.length;
+  expect(
+    await Promise.all([
+      statusOf('1000m', message.length),
+      statusOf('1u'),
+      statusOf('soon'),
+      statusOf('1H', 2 ** 25 + 1),
+    ]),
+  ).toEqual([status.DEADLINE_EXCEEDED, status.DEADLINE_EXCEEDED, status.INVALID_ARGUMENT, status.RESOURCE_EXHAUSTED]);
+  await eventually(() => expect(seen.slice(before).filter(({ cancelled }) => !cancelled)).toEqual([]));
 });
 
 test('over TLS and with a secret, only a caller who shows it under a known name is served', async () => {

@@ -1,5 +1,6 @@
 /** The sidecar's gRPC ports. A gRPC address has no path, so each agent has a port of its own. */
 import {
+  constants,
   createSecureServer,
   createServer,
   type Http2SecureServer,
@@ -23,7 +24,7 @@ import {
   REQUEST_LIMITS,
 } from '@tacet/shared/a2a';
 import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
-import { decodeMessage, encodeMessage, RPCS, SERVICE_PATH, writeStatus } from '@tacet/shared/grpc';
+import { decodeMessage, encodeMessage, RPCS, SERVICE_PATH, STATUS, writeStatus } from '@tacet/shared/grpc';
 import { Limits } from '@tacet/shared/http';
 import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
@@ -33,6 +34,13 @@ import { tellsUsers } from './peer.ts';
 
 /** In megabytes. Each stream whose caller is slow holds a piece of its answer, and Node's 10 would refuse the 160th. */
 const SESSION_MEMORY = 256;
+/** On one connection. It is above the calls that a gateway may have open, so that a caller is refused and not kept waiting. */
+const MAX_STREAMS = 1024;
+/** The units of `grpc-timeout`. */
+const UNIT_MS: Readonly<Record<string, number>> = { H: 3_600_000, M: 60_000, S: 1000, m: 1, u: 1e-3, n: 1e-6 };
+const MAX_TIMER_MS = 2 ** 31 - 1;
+/** How long a caller who has its status may go on sending. */
+const LINGER_MS = 1000;
 
 interface Target {
   readonly agent: PrivateAgent;
@@ -64,7 +72,7 @@ export async function listenForGrpc(
   let current = { ...settings, secret: http.secret, known: knownTo(settings), addresses };
   const tls = loadTls(settings);
   const ports = new Map<string, number>();
-  const options = { maxSessionMemory: SESSION_MEMORY };
+  const options = { maxSessionMemory: SESSION_MEMORY, settings: { maxConcurrentStreams: MAX_STREAMS } };
   const served = [...addresses]
     .sort(([a], [b]) => Number(b === '') - Number(a === ''))
     .map(([prefix]) => ({
@@ -136,9 +144,11 @@ async function serveCall(
   const responder = new GrpcResponder(stream);
   if (headers[':method'] !== 'POST' || !isGrpc(headers['content-type'])) return responder.refuse();
   try {
+    responder.endAfter(timeoutOf(headers));
     const { agent, localise } = await admit();
     const method = methodOf(headers);
     const params = await paramsOf(stream, method);
+    responder.signal.throwIfAborted();
     const options: CallOptions = {
       headers: Object.entries(headers).map(([name, value]) => [name, String(value)]),
       signal: responder.signal,
@@ -170,6 +180,15 @@ function methodOf(headers: IncomingHttpHeaders): A2AMethod {
   return method;
 }
 
+/** In milliseconds. A caller's library usually cancels at its deadline too, but gRPC leaves that to the server. */
+function timeoutOf({ 'grpc-timeout': given }: IncomingHttpHeaders): number {
+  if (given === undefined) return Number.POSITIVE_INFINITY;
+  // gRPC allows eight digits, but some libraries write more.
+  const [, count, unit = ''] = /^(\d{1,19})([HMSmun])$/.exec(`${given}`) ?? [];
+  if (!count) throw a2aError('INVALID_REQUEST', 'grpc-timeout must be a number and a unit, such as 30S.');
+  return Number(count) * (UNIT_MS[unit] as number);
+}
+
 async function paramsOf(stream: ServerHttp2Stream, method: A2AMethod): Promise<JsonObject> {
   const messages: Uint8Array[] = [];
   try {
@@ -192,13 +211,26 @@ class GrpcResponder {
   readonly signal: AbortSignal;
   httpStatus = 200;
   readonly #stream: ServerHttp2Stream;
+  readonly #left = new AbortController();
+  #ended = false;
+  #isWriting = false;
+  #timer: NodeJS.Timeout | undefined;
   readonly #head = { ':status': 200, 'content-type': GRPC_TYPE, 'grpc-accept-encoding': GRPC_ENCODINGS.join() };
 
   constructor(stream: ServerHttp2Stream) {
-    const left = new AbortController();
-    this.signal = left.signal;
+    this.signal = this.#left.signal;
     this.#stream = stream;
-    for (const event of ['aborted', 'error', 'close']) stream.on(event, () => left.abort());
+    for (const event of ['aborted', 'error', 'close']) stream.on(event, () => this.#left.abort());
+    stream.once('close', () => clearTimeout(this.#timer));
+  }
+
+  endAfter(ms: number): void {
+    if (ms > MAX_TIMER_MS) return;
+    this.#timer = setTimeout(() => {
+      // No status can follow half a message, or reach a caller who does not read.
+      if (this.#isWriting) this.#stream.close(constants.NGHTTP2_CANCEL);
+      this.end({ 'grpc-status': `${STATUS.DEADLINE_EXCEEDED}`, 'grpc-message': 'The deadline has passed.' });
+    }, ms);
   }
 
   readonly adopt: CallOptions['onHead'] = (status, fields) => {
@@ -211,16 +243,24 @@ class GrpcResponder {
     const message = await encodeMessage(RPCS[method][1], result ?? {}, 'result', Limits.replyBytes).catch((error) => {
       throw a2aError('INVALID_AGENT_RESPONSE', `The call ran, but gRPC cannot carry its answer: ${messageOf(error)}`);
     });
+    this.signal.throwIfAborted();
     if (!this.#stream.headersSent) this.#stream.respond(this.#head, { waitForTrailers: true });
+    this.#isWriting = true;
     await writeMessage(this.#stream, message, this.signal);
+    this.#isWriting = false;
   }
 
   end(trailers: Record<string, string>): void {
     const stream = this.#stream;
-    if (stream.closed || stream.destroyed) return;
-    if (stream.headersSent) stream.once('wantTrailers', () => stream.sendTrailers(trailers)).end();
-    else stream.respond({ ...this.#head, ...trailers }, { endStream: true });
+    if (this.#ended || stream.closed || stream.destroyed) return;
+    this.#ended = true;
+    this.#left.abort();
+    clearTimeout(this.#timer);
+    if (stream.headersSent) return void stream.once('wantTrailers', () => stream.sendTrailers(trailers)).end();
+    stream.respond({ ...this.#head, ...trailers }, { endStream: true });
+    // The request may not have ended, and a caller who was refused must not hold the stream (RFC 9113 §8.1).
     stream.resume();
+    this.#timer = setTimeout(() => stream.close(), LINGER_MS);
   }
 
   /** For a request that is not gRPC. */
