@@ -9,11 +9,17 @@ import { blocksOf, ROOT, read } from './support/manual.ts';
 import { connectHost, overStdio, REVISIONS } from './support/mcp.ts';
 import { describeWith } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
 
 const stack = await startStack({ gateway: { tokens: 'required', tick: 20 } });
 const account = await stack.addAccount('reader');
-const sidecar = await startSidecar({ address: stack.address, data: scratchDir(), account, onWarning() {} });
+const sidecar = await startSidecar({
+  address: stack.address,
+  data: scratchDir(),
+  account,
+  ...INTERACTIVE,
+  onWarning() {},
+});
 afterAll(() => sidecar.destroy().then(stack.close));
 
 const EXAMPLES = join(ROOT, 'examples');
@@ -40,19 +46,6 @@ describeWith(['python3'], 'the Python caller', () => {
   });
 });
 
-test("an MCP host's settings, which are the manual's too, start a server that answers", async () => {
-  const settings = read('examples/mcp/settings.json');
-  expect(blocksOf('docs/mcp.md')[0].code).toBe(settings);
-  const filled = settings
-    .replace(/https:[^"]+/, stack.address)
-    .replace('/path/to/tacet-data', scratchDir())
-    .replace('ACCOUNT_SECRET', account);
-  const { command, args, env } = JSON.parse(filled).mcpServers['private-agents'];
-  expect(command).toBe('tacet');
-  const { call } = await connectHost(overStdio(args, env), REVISIONS[1]);
-  expect((await call('demo', { text: 'hello' })).content[0].text).toBe('hello');
-});
-
 // Like the package's own test, this needs the npm registry. The kit is some 170 packages, so it is no dependency of ours.
 test("Google's ADK holds a conversation, and keeps its ids from the agent", { timeout: 240_000 }, async () => {
   const cwd = scratchDir();
@@ -72,4 +65,18 @@ test('authority narrows over three hops, and the last refuses what the second wi
     'airline is asked "Seats to Lisbon?" under search',
     'assistant is told: Two flights on Friday. Booking was refused: SCOPE_NOT_PERMITTED.',
   ]);
+});
+
+// Last, since its lane sends cover until the file ends.
+test("an MCP host's settings, which are the manual's too, start a server that answers", async () => {
+  const settings = read('examples/mcp/settings.json');
+  expect(blocksOf('docs/mcp.md')[0].code).toBe(settings);
+  const filled = settings
+    .replace(/https:[^"]+/, stack.address)
+    .replace('/path/to/tacet-data', scratchDir())
+    .replace('ACCOUNT_SECRET', account);
+  const { command, args, env } = JSON.parse(filled).mcpServers['private-agents'];
+  expect(command).toBe('tacet');
+  const { call } = await connectHost(overStdio(args, env), REVISIONS[1]);
+  expect((await call('demo', { text: 'hello' })).content[0].text).toBe('hello');
 });
