@@ -1,9 +1,9 @@
 import { randomInt } from 'node:crypto';
-import { setMaxListeners } from 'node:events';
+import { once, setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '@tacet/runtime/limits';
 import type { Operation } from '@tacet/shared/call';
-import { hasCode, messageOf } from '@tacet/shared/errors';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { callDelay, secureRandom } from '@tacet/shared/pacing';
 import { linkClosed } from '../destination/destination.ts';
 import type { CallReply, CallRequest, Link } from '../link/index.ts';
@@ -38,6 +38,8 @@ export class GatewayClient {
   readonly #takes = new Set<Promise<unknown>>();
   #wallet: Wallet | undefined;
   #fault: unknown = linkClosed();
+  /** The first try, while the session runs without waiting for it. */
+  #late: Promise<void> | undefined;
 
   constructor(key: string, options: GatewayClientOptions) {
     this.key = key;
@@ -79,6 +81,7 @@ export class GatewayClient {
         throw error;
       });
     };
+    if (this.#late) await this.#arrival(signal);
     await this.#delay(signal);
     // The token is chosen by the directory, which is old after a sleep.
     await this.link.wake();
@@ -93,6 +96,23 @@ export class GatewayClient {
         if (tries >= (directory === this.link.directory ? 2 : 3)) throw error;
       }
     }
+  }
+
+  /** Lets the session start while `opening`, the first try at the link, is still out. Paid calls wait for how it ends. */
+  openLate(opening: Promise<unknown>): void {
+    this.#fault = new TacetError('GATEWAY_UNREACHABLE', 'The gateway has not answered yet. No call was made.');
+    this.#late = this.#complete(opening)
+      .catch(() => {})
+      .then(() => {
+        this.#late = undefined;
+      });
+  }
+
+  async #arrival(signal: AbortSignal | undefined): Promise<void> {
+    const either = AbortSignal.any(signal ? [signal, this.#stop.signal] : [this.#stop.signal]);
+    if (!either.aborted) await Promise.race([this.#late, once(either, 'abort')]);
+    signal?.throwIfAborted();
+    if (this.#stop.signal.aborted) throw linkClosed();
   }
 
   /** Nothing is spent or sent until it is over, so a call that is given up in it did not run. */
@@ -151,6 +171,7 @@ export class GatewayClient {
   /** Replaces whatever is missing or closes, until `stop`. Once `until` has passed it resolves instead. */
   async keepOpen(until: number): Promise<void> {
     const { signal } = this.#stop;
+    if (this.#late) await this.#late;
     for (let failures = 0; !signal.aborted; failures++) {
       if (!this.fault) {
         const { link } = this;
@@ -166,16 +187,19 @@ export class GatewayClient {
       const waitMs = backoffMs(failures, RETRY);
       await sleep(randomInt(waitMs / 2, waitMs), undefined, { signal }).catch(() => {});
       if (signal.aborted || Date.now() >= until) return;
-      await this.#tryAgain().catch(() => {});
+      await this.#complete(this.openLink()).catch(() => {});
     }
   }
 
   /** `stop` does not wait for a slow try, so what opens after it is closed here. */
-  async #tryAgain(): Promise<void> {
+  async #complete(opening: Promise<unknown>): Promise<void> {
     const { signal } = this.#stop;
-    await this.openLink();
-    if (signal.aborted) return this.open?.destroy();
+    const owners = this.open;
+    await opening;
+    if (signal.aborted) return owners ? undefined : this.open?.destroy();
     await this.openWallet();
+    // What is restored may itself make calls.
+    this.#late = undefined;
     await (signal.aborted ? this.#wallet?.close() : this.#options.restored());
   }
 

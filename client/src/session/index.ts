@@ -29,6 +29,7 @@ import {
   witnessingFor,
 } from './plan.ts';
 import { linkRestartKeys } from './reload.ts';
+import { openAll } from './start.ts';
 
 export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
@@ -72,7 +73,7 @@ export interface ListedAgent<Card> {
 export interface SessionMode {
   /** Nothing runs in the background: no mailbox is read and no tokens are drawn ahead. */
   readonly oneShot?: boolean;
-  /** Starts even while all its gateways are down, as a server should. */
+  /** Starts even while all its gateways are down, and without waiting for a silent one, as a server should. */
   readonly outlastsOutage?: boolean;
   /** Reads no mailbox: their events are for a sidecar or program that shares the data folder. */
   readonly leavesMailboxes?: boolean;
@@ -395,12 +396,13 @@ export class JsonSession implements Lifecycle {
   /** Rejects for a fault of this machine's, or one that leaves nothing to call or wait for. One that is down does not stop the rest. */
   async #start(): Promise<void> {
     const { oneShot, outlastsOutage } = this.#mode;
-    const groups = [this.#hubClients, [...this.#gateways.values()].map(({ client }) => client)];
-    for (const group of groups) {
-      await Promise.allSettled(group.map((client) => client.openLink()));
-      await Promise.allSettled(group.map((client) => client.openWallet()));
+    const gateways = new Map<GatewayClient, GatewayClient | undefined>();
+    for (const { client, plan } of this.#gateways.values()) {
+      const via = plan.own.via ?? this.#settings.via;
+      gateways.set(client, via ? this.#hubAt(via).client : undefined);
     }
-    const clients = groups.flat();
+    await openAll(this.#hubClients, gateways, outlastsOutage ?? false);
+    const clients = [...this.#hubClients, ...gateways.keys()];
     const goesOn =
       this.#links.length > 0 || (outlastsOutage && clients.some(({ fault }) => hasCode(fault, ...OUTAGES)));
     for (const { fault } of clients) {
