@@ -26,7 +26,7 @@ const stack = await startStack({
 const account = await stack.addAccount('caller');
 const addressOf = (name: string) => stack.gateway.address(name);
 const secret = 'a-secret-of-the-sidecar';
-const sidecar = await startSidecar({
+const settings = {
   address: stack.address,
   agents: { demo: stack.address, plain: addressOf('plain'), dead: addressOf('dead') },
   data: scratchDir(),
@@ -34,7 +34,8 @@ const sidecar = await startSidecar({
   secret,
   rate: 2,
   onWarning() {},
-});
+};
+const sidecar = await startSidecar(settings);
 afterAll(async () => {
   await sidecar.destroy();
   await Promise.all([stack.close(), plain.close()]);
@@ -211,6 +212,24 @@ describe("at the sidecar's /mcp", () => {
     expect((await call('tacet_get_task', { agent: 'demo', task: 'none' })).content[0].text).toContain('TASK_NOT_FOUND');
   });
 
+  test('an id that the agent did not give, which could join two conversations, never leaves', async () => {
+    const replies = await Promise.all([call('demo', { text: 'one' }), call('demo', { text: 'two' })]);
+    const [one, two] = replies.map(({ structuredContent }) => structuredContent);
+    const before = [calls(/./).length, calls(/./, plain).length];
+    const slips = [
+      ['demo', { text: 'hello', conversation: 'new' }],
+      ['demo', { text: 'hello', conversation: one.conversation, task: two.task }],
+      ['plain', { text: 'hello', conversation: one.conversation }],
+      ['plain', { text: 'hello', task: one.task }],
+      ['tacet_get_task', { agent: 'plain', task: one.task }],
+      ['tacet_cancel_task', { agent: 'plain', task: one.task }],
+    ];
+    for (const [tool, args] of slips) {
+      expect((await call(tool, args)).structuredContent.error?.message).toMatch(/^Nothing was sent\./);
+    }
+    expect([calls(/./).length, calls(/./, plain).length]).toEqual(before);
+  });
+
   test('an agent without streams is followed to its question and to its end', async () => {
     const { task, state } = (await call('plain', { text: 'ask' })).structuredContent;
     expect(state).toBe('input-required');
@@ -228,12 +247,20 @@ describe("at the sidecar's /mcp", () => {
     ]);
   });
 
-  test('a host with the tasks extension gets a long task as one of its own, and can cancel it', async () => {
+  test('a host with the tasks extension gets a long task as one of its own, which outlasts a reload and can be cancelled', async () => {
     const tasks = new TasksClientExtension();
     await connectHost(overHttp(mcpUrl), REVISIONS[0], { extensions: [tasks] });
     const start = async (text: string) =>
       ((await tasks.callTool({ name: 'demo', arguments: { text } })) as any).task.taskId;
     const [slow, held] = await Promise.all([start('delay 2300'), start('hold')]);
+    const older = await connectHost(overHttp(mcpUrl), REVISIONS[1]);
+    const told = new Promise((resolve) =>
+      older.client.setNotificationHandler('notifications/tools/list_changed', resolve),
+    );
+    await older.tools();
+    await sidecar.reload({ ...settings, agents: { ...settings.agents, added: addressOf('other') } });
+    await told;
+    expect((await older.tools()).map(({ name }) => name)).toContain('added');
     await tasks.cancel(held);
     expect(await Promise.all([slow, held].map((id) => tasks.waitFor(id, { pollIntervalMs: 50 })))).toMatchObject([
       { status: 'completed', result: { structuredContent: { text: 'delay 2300' } } },
@@ -294,9 +321,9 @@ describe('tacet mcp', () => {
     expect(cancelled()).toHaveLength(before);
   });
 
-  test('lists its tools while a relay is silent, and tells when the other gateway has sent its card', async () => {
+  test("a silent relay holds up no other gateway's tools, and its own calls wait to learn the cause", async () => {
     const sockets: any[] = [];
-    const silent = createServer((socket) => sockets.push(socket)).listen(0, '127.0.0.1');
+    const silent = createServer((socket) => sockets.push(socket.resume())).listen(0, '127.0.0.1');
     await once(silent, 'listening');
     const down = `http://127.0.0.1:${(silent.address() as any).port}/ohttp#gateway=${'A'.repeat(43)}&agent=down`;
     // The wallet has tokens from the tests before, and one account would be refused for two gateways.
@@ -306,12 +333,17 @@ describe('tacet mcp', () => {
       host.client.setNotificationHandler('notifications/tools/list_changed', resolve),
     );
     expect((await host.tools()).map(({ name }) => name)).toEqual(['down', 'demo', ...OWN]);
-    await eventually(() => expect(sockets).not.toEqual([]));
-    silent.close();
-    for (const socket of sockets) socket.destroy();
+    const { task } = (await host.call('down', { text: 'hello' })).structuredContent;
     await told;
     expect((await host.tools())[1].description).toContain('Echoes');
-    expect((await host.call('down', { text: 'hello' })).structuredContent.error.code).toBe('RELAY_UNREACHABLE');
+    // The first request to the silent relay is still out.
+    await eventually(() => expect(sockets.map((socket) => socket.readableEnded)).toEqual([false]));
+    silent.close();
+    for (const socket of sockets) socket.destroy();
+    await eventually(async () => {
+      const { structuredContent } = await host.call('tacet_get_task', { agent: 'down', task });
+      expect(structuredContent.error?.code).toBe('RELAY_UNREACHABLE');
+    });
   });
 
   test('calls two gateways through a hub, in one lane, and fetches no URL that an agent gives', async () => {

@@ -93,16 +93,35 @@ test("no name, and no gateway's list, takes another's tool", async () => {
   ]);
 });
 
-const agentWith = (): any => ({ address: '', card: { get: async () => ({ capabilities: { streaming: true } }) } });
+test("a tool of a gateway whose list is missing fails with the cause, and does not wait for another's list", async () => {
+  const warnings: string[] = [];
+  const lists = {
+    [at('A')]: () => Promise.reject(new Error('No account.')),
+    [at('B')]: () => new Promise(() => {}),
+    [at('C')]: async () => [{ name: 'billing', address: at('C', 'billing'), card: {} }],
+  };
+  const session: any = Promise.resolve({ agents: (address) => lists[address]() });
+  const addresses = ['A', 'B', 'C'].map((key) => [key, at(key)] as const);
+  const catalog = new Catalog({ session, addresses, warn: (message) => warnings.push(message) }, () => {});
+  expect(await catalog.find('C_billing', 3_600_000)).toMatchObject({ address: at('C', 'billing') });
+  await expect(catalog.find('A_billing', 1)).rejects.toThrow('No account.');
+  expect(warnings).toEqual([expect.stringContaining('No account.')]);
+});
+
+const names = { task: (_, id) => ({ id, context: '' }), restore: (id) => id };
+const agentWith = (address = ''): any => ({
+  address,
+  card: { get: async () => ({ capabilities: { streaming: true } }) },
+});
 const turnsOf = (stream) =>
-  new Turns({ session: Promise.resolve({ agent: () => ({ names: async () => ({ task() {} }), stream }) } as any) });
+  new Turns({ session: Promise.resolve({ agent: () => ({ names: async () => names, stream }) } as any) });
 
 test('an agent that never answers holds up only its own turns', () => {
   const turns = new Turns({ session: new Promise(() => {}) });
   const stuck = agentWith();
   for (let n = 0; n < 32; n++) turns.start(stuck, { send: {} });
   expect(() => turns.start(stuck, { send: {} })).toThrow('32 tasks are running');
-  turns.start(agentWith(), { send: {} });
+  turns.start(agentWith('another'), { send: {} });
   turns.close();
 });
 

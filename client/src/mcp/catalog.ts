@@ -5,7 +5,7 @@ import type { JsonObject } from '@tacet/shared/a2a';
 import type { Fields } from '@tacet/shared/bhttp';
 import { AGENT_NAME } from '@tacet/shared/call';
 import { parseAddress } from '@tacet/shared/directory';
-import { hasCode } from '@tacet/shared/errors';
+import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import type { JsonSession, ListedAgent } from '../session/index.ts';
 import type { Warn } from '../settings.ts';
 import { OWN_TOOLS } from './tools.ts';
@@ -43,11 +43,13 @@ class Fetched<T> {
   fault: unknown;
   readonly #fetch: () => Promise<T>;
   readonly #changed: (value: T | undefined) => void;
+  readonly #warn: Warn;
   #fetching: Promise<void> | undefined;
   #freshUntil = 0;
   #failures = 0;
 
-  constructor(fetch: () => Promise<T>, changed: (value: T | undefined) => void) {
+  constructor(fetch: () => Promise<T>, changed: (value: T | undefined) => void, warn: Warn) {
+    this.#warn = warn;
     this.#fetch = fetch;
     this.#changed = changed;
   }
@@ -67,6 +69,9 @@ class Fetched<T> {
         (fault) => {
           this.fault = fault;
           if (hasCode(fault, 'CARD_SIGNATURE')) this.value = undefined;
+          // A host shows only that a tool or its skills are missing.
+          if (!this.value && this.#failures === 0)
+            this.#warn(`A card or a list of agents is missing. ${messageOf(fault)}`);
           const pause = RETRY_MS[this.#failures++];
           if (pause && !this.value) setTimeout(() => this.refresh(), pause).unref();
         },
@@ -99,6 +104,8 @@ export class Catalog {
   readonly #gateways = new Map<string, GatewayListing>();
   /** What the list of tools is made from. */
   readonly #sources: Pick<Fetched<unknown>, 'value' | 'fault' | 'refresh'>[] = [];
+  /** Of the gateways all of whose agents are offered. */
+  readonly #lists: GatewayListing['agents'][] = [];
 
   constructor(options: CatalogOptions, changed: () => void) {
     this.#options = options;
@@ -115,9 +122,12 @@ export class Catalog {
       const agents = new Fetched(
         async () => (await (await options.session).agents(address)).filter(({ name }) => AGENT_NAME.test(name)),
         (listed = []) => (agent ? undefined : this.#offerAll(gatewayKey, prefix, listed)),
+        options.warn,
       );
       this.#gateways.set(gatewayKey, { address, agents });
-      if (!agent) this.#sources.push(agents);
+      if (agent) continue;
+      this.#sources.push(agents);
+      this.#lists.push(agents);
     }
   }
 
@@ -132,6 +142,21 @@ export class Catalog {
       return source.value || source.fault ? [] : refreshed;
     });
     await within(waitMs, Promise.all(first));
+  }
+
+  /** Looks for a tool in the lists that have not arrived. While one is missing, it throws the cause in place of finding nothing. */
+  async find(tool: string, waitMs: number): Promise<OfferedAgent | undefined> {
+    const missing = this.#lists.filter(({ value }) => !value);
+    const arrivals = missing.map((list) => list.refresh());
+    const found = new Promise<void>((resolve) => {
+      for (const arrival of arrivals) void arrival.then(() => this.agents.has(tool) && resolve());
+    });
+    await within(waitMs, Promise.race([found, Promise.all(arrivals)]));
+    const list = missing.find(({ value }) => !value);
+    if (!list || this.agents.has(tool)) return this.agents.get(tool);
+    throw (
+      list.fault ?? new TacetError('GATEWAY_UNREACHABLE', 'A list of agents has not arrived yet. Nothing was sent.')
+    );
   }
 
   /** Each gateway's whole list, so that none learns what is being looked for. */
@@ -160,8 +185,8 @@ export class Catalog {
     const stem = name.replace(/[^\w-]/g, '_').slice(0, 64);
     let tool = stem;
     for (let n = 2; this.agents.has(tool) || Object.hasOwn(OWN_TOOLS, tool); n++) tool = `${stem.slice(0, 59)}_${n}`;
-    const { session, headers } = this.#options;
-    const card = new Fetched(async () => (await session).agent(address).card({ headers }), this.#changed);
+    const { session, headers, warn } = this.#options;
+    const card = new Fetched(async () => (await session).agent(address).card({ headers }), this.#changed, warn);
     const offered = { tool, address, card };
     this.agents.set(tool, offered);
     this.#byIdentity.set(identityOf(address), offered);

@@ -10,11 +10,16 @@ import { AgentTools, MAX_MESSAGE_BYTES, type McpOptions } from './server.ts';
 const MAX_SESSIONS = 64;
 const BODY = { maxRequestBodySize: MAX_MESSAGE_BYTES };
 
+export interface HttpMcp {
+  fetch(request: Request): Promise<Response>;
+  offer: AgentTools['offer'];
+}
+
 /**
  * Streamable HTTP, with no guard of its own. A host of an earlier revision gets a session, without which it could not
  * cancel, be asked a question or hear of new tools. One whose session has gone is served request by request.
  */
-export function mcpOverHttp(options: McpOptions): (request: Request) => Promise<Response> {
+export function mcpOverHttp(options: McpOptions): HttpMcp {
   const tools = new AgentTools(options);
   const handler = createMcpHandler(() => tools.server({ lasting: false }), BODY);
   /** The least recently used first. */
@@ -37,7 +42,7 @@ export function mcpOverHttp(options: McpOptions): (request: Request) => Promise<
     return transport;
   }
 
-  return async (request) => {
+  async function serve(request: Request): Promise<Response> {
     const id = request.headers.get('mcp-session-id') ?? '';
     const session = sessions.get(id);
     if (session) {
@@ -55,5 +60,7 @@ export function mcpOverHttp(options: McpOptions): (request: Request) => Promise<
           .catch(() => undefined),
       );
     return opens ? (await newSession()).handleRequest(request) : handler.fetch(request);
-  };
+  }
+
+  return { fetch: serve, offer: (addresses) => tools.offer(addresses) };
 }

@@ -8,7 +8,7 @@ import { StdioServerTransport, serveStdio } from '@modelcontextprotocol/server/s
 import { messageOf } from '@tacet/shared/errors';
 import { AgentTools, MAX_MESSAGE_BYTES, type McpOptions } from './server.ts';
 
-export { mcpOverHttp } from './http.ts';
+export { type HttpMcp, mcpOverHttp } from './http.ts';
 export { MAX_WAIT_MS, type McpOptions } from './server.ts';
 
 /** Serves one host on standard input and output. `closed` resolves when it has gone. Agents' tasks then go on. */

@@ -58,7 +58,8 @@ interface HostRequest {
 
 /** The tools and their state, which any number of MCP connections share. */
 export class AgentTools {
-  readonly #catalog: Catalog;
+  readonly #options: McpOptions;
+  #catalog: Catalog;
   readonly #turns: Turns;
   readonly #maxWaitMs: number;
   readonly #listeners = new Set<() => void>();
@@ -67,12 +68,21 @@ export class AgentTools {
   constructor(options: McpOptions) {
     this.#maxWaitMs = options.maxWaitMs ?? MAX_WAIT_MS;
     this.#turns = new Turns(options);
-    this.#catalog = new Catalog(options, () => {
-      this.#announcing ??= setTimeout(() => {
-        this.#announcing = undefined;
-        for (const listener of this.#listeners) listener();
-      }).unref();
-    });
+    this.#options = options;
+    this.#catalog = new Catalog(options, () => this.#announce());
+  }
+
+  /** Offers these agents from now on. Their cards are fetched again, since the keys that must sign them may be new. */
+  offer(addresses: McpOptions['addresses']): void {
+    this.#catalog = new Catalog({ ...this.#options, addresses }, () => this.#announce());
+    this.#announce();
+  }
+
+  #announce(): void {
+    this.#announcing ??= setTimeout(() => {
+      this.#announcing = undefined;
+      for (const listener of this.#listeners) listener();
+    }).unref();
   }
 
   /** Tells of each change in the list of tools, until the returned function is called. */
@@ -170,8 +180,7 @@ export class AgentTools {
 
   /** A host may remember the tools of a whole gateway from an earlier run. */
   async #agent(tool: string): Promise<OfferedAgent | undefined> {
-    if (!this.#catalog.agents.has(tool)) await this.#catalog.refresh(LIST_WAIT_MS);
-    return this.#catalog.agents.get(tool);
+    return this.#catalog.agents.get(tool) ?? this.#catalog.find(tool, this.#maxWaitMs);
   }
 
   async #turnOf({ agent: tool, task }: z.output<typeof taskArguments>, cancel: boolean): Promise<Turn> {

@@ -4,6 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { a2aError, isObject, isTerminal, type Json, type JsonObject, RpcError, textOf } from '@tacet/shared/a2a';
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
+import type { Names } from '../calls/names.ts';
+import type { TaskRow } from '../ledger/index.ts';
 import { Answer } from './answer.ts';
 import type { CatalogOptions, OfferedAgent } from './catalog.ts';
 
@@ -70,6 +72,7 @@ export class Turn {
 
   async #run(work: Work, { session }: Calling): Promise<void> {
     const agent = (await session).agent(this.agent.address);
+    if (!('send' in work)) knownTask(await agent.names(), this.answer.task);
     try {
       if (!this.cancelled) {
         const { capabilities } = await this.agent.card.get();
@@ -158,14 +161,36 @@ export class Turn {
   }
 }
 
-/** A model tends to pass back every id that it was given. A task that has ended takes no message, so it is only referred to. */
+/**
+ * Only ids that this agent has given may go to it. One of another agent's would join the two conversations, and so would
+ * a name such as "new" or the host's own session id, which a model makes up again in the next chat.
+ */
 async function inConversation(agent: PrivateAgent, message: JsonObject): Promise<JsonObject> {
-  const names = await agent.names();
-  const task = message.taskId ? names.task('', textOf(message.taskId)) : undefined;
-  if (!task) return message;
-  const contextId = message.contextId || names.restore(task.context);
+  const [names, given] = [await agent.names(), textOf(message.contextId)];
+  if (given && !names.context(given)) {
+    throw a2aError(
+      'INVALID_PARAMS',
+      'Nothing was sent. This agent gave no such conversation. Leave it out to start anew.',
+    );
+  }
+  if (!message.taskId) return message;
+  const task = knownTask(names, textOf(message.taskId));
+  const contextId = names.restore(task.context) || given;
+  if (given && given !== contextId) {
+    throw a2aError('INVALID_PARAMS', 'Nothing was sent. That task belongs to another conversation.');
+  }
+  // A model tends to pass back every id that it was given. A task that has ended takes no message, so it is only referred to.
   return { ...message, contextId, ...(isTerminal(task.state) ? { taskId: '', referenceTaskIds: [task.id] } : {}) };
 }
+
+function knownTask(names: Names, id: string): TaskRow {
+  const task = names.task('', id);
+  if (!task) throw a2aError('TASK_NOT_FOUND', 'Nothing was sent. This agent gave no such task, or it has expired.');
+  return task;
+}
+
+/** By address, since a reload offers each agent anew. */
+const isAt = (turn: Turn, { address }: OfferedAgent): boolean => turn.agent.address === address;
 
 /** The turns that are running, or whose answers a host has yet to fetch. */
 export class Turns {
@@ -186,7 +211,7 @@ export class Turns {
     if (task.startsWith(ID_PREFIX)) {
       throw a2aError('TASK_NOT_FOUND', 'That task is not known here. Use the one in the latest answer, if it has one.');
     }
-    if (this.#all.filter((turn) => turn.agent === agent && !turn.finished).length >= MAX_RUNNING_PER_AGENT) {
+    if (this.#all.filter((turn) => isAt(turn, agent) && !turn.finished).length >= MAX_RUNNING_PER_AGENT) {
       const cure = 'Wait for one or cancel it. No call was made.';
       throw new TacetError('TOO_MANY_CALLS', `${MAX_RUNNING_PER_AGENT} tasks are running at this agent. ${cure}`);
     }
@@ -210,7 +235,7 @@ export class Turns {
   find(agent: OfferedAgent, task: string): Turn | undefined {
     const isCurrent = ({ answer, finished, fault }: Turn): boolean =>
       answer.task === task && (!finished || (!fault && isTerminal(answer.state)));
-    const found = this.#all.findLast((turn) => turn.agent === agent && (turn.id === task || isCurrent(turn)));
+    const found = this.#all.findLast((turn) => isAt(turn, agent) && (turn.id === task || isCurrent(turn)));
     return found && this.get(found.id);
   }
 

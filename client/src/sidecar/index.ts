@@ -26,6 +26,7 @@ import { type GatewayStatus, JsonSession } from '../session/index.ts';
 import { SESSION_RELOADS } from '../session/reload.ts';
 import { type AgentSettings, warnOnce } from '../settings.ts';
 import type { GrpcPorts } from './grpc.ts';
+import { SidecarMcp } from './mcp.ts';
 import { tellsUsers } from './peer.ts';
 import { routes } from './routes.ts';
 
@@ -81,8 +82,10 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
     grpc = await listenForGrpc(settings, http, addresses, async (address) => (await opening).agent(address));
   });
   const opening = bound.then(() => JsonSession.open([...agents.values()], settings, { outlastsOutage: true }));
+  const mcp = new SidecarMcp(opening, warnOnce(settings.onWarning));
+  mcp.offer(addresses);
   let ready = opening.then(async (session) =>
-    routes(session, { ...settings, secret: (await listening).secret }, addresses, grpc?.ports),
+    routes(session, { ...settings, secret: (await listening).secret }, addresses, mcp, grpc?.ports),
   );
   server.on('request', (request, response) => {
     ready.then((serve) => serve(request, response)).catch(() => response.destroy());
@@ -121,7 +124,8 @@ export async function startSidecar(options: SidecarOptions): Promise<Sidecar> {
     const nextTls = loadTls(next);
     await session.reload([...served.values()], next);
     const secret = next.secret ?? http.secret;
-    ready = Promise.resolve(routes(session, { ...next, secret }, addressesOf(served), grpc?.ports));
+    ready = Promise.resolve(routes(session, { ...next, secret }, addressesOf(served), mcp, grpc?.ports));
+    mcp.offer(addressesOf(served));
     grpc?.configure(next, secret, addressesOf(served));
     settings = next;
     show(nextTls);

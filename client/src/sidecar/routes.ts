@@ -26,10 +26,10 @@ import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import type { SidecarSettings } from '../serving/index.ts';
 import type { JsonSession } from '../session/index.ts';
-import { warnOnce } from '../settings.ts';
 import { httpJson, jsonRpc, type SidecarAdapter } from './adapters.ts';
 import { CARD_MAX_AGE_S, type CardCache, localCard } from './card.ts';
 import { answerCors, checkCaller, checkOrigin, knownTo, secretIn } from './guard.ts';
+import type { SidecarMcp } from './mcp.ts';
 import { type LocalRequest, readRequest } from './request.ts';
 import { SidecarResponder } from './responder.ts';
 import { agentsBehindHub, BEHIND_HUB, type Served, servedAt } from './served.ts';
@@ -51,6 +51,7 @@ export function routes(
   session: JsonSession,
   settings: SidecarSettings,
   agents: ReadonlyMap<string, string>,
+  mcp: SidecarMcp,
   grpcPorts?: ReadonlyMap<string, number>,
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
   const { secret, binding, legacyCard = !settings.keepMessageIds } = settings;
@@ -84,15 +85,7 @@ export function routes(
     return next();
   });
   app.get('/tacet/status', async (c) => c.json({ gateways: await session.status() }));
-  // Loaded at its first use, which most sidecars never see.
-  let mcp: Promise<(request: Request) => Promise<Response>> | undefined;
-  app.all('/mcp', async (c) => {
-    const addresses = [...agents].map(([prefix, address]) => [prefix.replace('/agents/', ''), address] as const);
-    mcp ??= import('../mcp/index.ts').then(({ mcpOverHttp }) =>
-      mcpOverHttp({ session: Promise.resolve(session), addresses, warn: warnOnce(settings.onWarning) }),
-    );
-    return (await mcp)(c.req.raw);
-  });
+  app.all('/mcp', (c) => mcp.fetch(c.req.raw));
 
   function mount(pattern: string, find: (c: Context<Env>) => Served | Promise<Served>): void {
     const visit = async (c: Context<Env>): Promise<Visit> => {
