@@ -13,6 +13,7 @@ import express from 'express';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { alice, chain, root, saved } from '../ca2a/test/support/parties.ts';
 import { EndpointLink } from '../gateway/src/forwarder/link.ts';
+import { Markers } from '../gateway/src/front/calls/markers.ts';
 import { collect, eventually, rpc, say, saying, startWebhook } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { startExpressAgent } from './support/express-agent.ts';
@@ -222,6 +223,41 @@ describe('through a gateway that meddles', () => {
     });
     expect(await reasonOf(rpc(sidecar.url, 'SendMessage', saying(word)))).toBe('ENDPOINT_REFUSED');
     expect([statuses, runs(word)]).toEqual([Array(6).fill(409), 0]);
+  });
+
+  test('the refusal of an endpoint with the same key and another folder does not have a call sent again', async () => {
+    const identityFile = join(endpointOptions.data, 'identity.pem');
+    const twin = own(await startEndpoint({ data: scratchDir(), identityFile, agent: agent.url }));
+    const [word, statuses] = [randomUUID(), []];
+    meddling(async (pass, body) => {
+      await pass();
+      const response = await fetch(`${twin.url}/.well-known/tacet-endpoint/calls/SendMessage`, {
+        method: 'POST',
+        body,
+      });
+      statuses.push(response.status);
+      return { status: response.status, body: [Buffer.from(await response.arrayBuffer())] };
+    });
+    expect([await reasonOf(send(word)), statuses, runs(word)]).toEqual(['OUTCOME_UNKNOWN', [409], 1]);
+  });
+
+  test.each([
+    ['was restored', () => vi.spyOn(Markers.prototype, 'mayBeLost').mockResolvedValue(true)],
+    [
+      'signs under a new store id',
+      () =>
+        meddling(async (pass) => {
+          const answer = await pass();
+          return answer.status === 409 ? { ...answer, body: [randomBytes(64)] } : answer;
+        }),
+    ],
+  ])('a conversation goes on in a new group, if the endpoint has lost the old and %s', async (_, cause) => {
+    await send('a group');
+    await restartEndpoint();
+    const spy = cause();
+    onTestFinished(() => spy.mockRestore());
+    await eventually(async () => expect((await send('lost')).error?.message).toMatch(/REPLAYED|BAD_REPLY/));
+    expect(await reasonOf(send('found'))).toBeUndefined();
   });
 
   const flipped = (bytes, at) => Buffer.from(bytes).fill(bytes.at(at) ^ 1, bytes.length + at, bytes.length + at + 1);

@@ -9,6 +9,7 @@ import { scratchDir } from '../../test/support/scratch.ts';
 import { inBatches } from '../src/endpoint/batches.ts';
 import { SealedCalls } from '../src/endpoint/calls.ts';
 import { Groups } from '../src/endpoint/groups.ts';
+import { endpointSigner } from '../src/endpoint/signer.ts';
 import { Passes } from '../src/forwarder/passes.ts';
 import { Markers } from '../src/front/calls/markers.ts';
 import { frontSchema, openRing } from '../src/front/settings.ts';
@@ -17,7 +18,7 @@ import { recoverFromLoss } from '../src/state/loss.ts';
 
 beforeAll(loadSuite);
 afterEach(() => vi.restoreAllMocks());
-const signer = newSigner();
+const signer = { ...newSigner(), storeId: Uint8Array.of(1) };
 const { idleMs, ageMs, keyPackageMs, requestMs } = GROUP_LIMITS;
 const REQUEST = encodeRequest({
   method: 'POST',
@@ -95,7 +96,10 @@ test('no refusal is signed for a request whose marker may be gone', async () => 
   expect([await outcome(lost), await outcome(old), await outcome(early)]).toEqual([409, 'CLOCK_SKEW', 'CLOCK_SKEW']);
   const ring = await openRing(frontSchema.parse({ relayUrl: '', tokens: 'off' }), state, silentLogger);
   await ring.close();
+  const { storeId } = await endpointSigner(state);
+  expect((await endpointSigner(state)).storeId).toEqual(storeId);
   await recoverFromLoss(state, silentLogger);
+  expect((await endpointSigner(state)).storeId).not.toEqual(storeId);
   expect(await outcome(restored)).toBe('REPLAYED');
 });
 

@@ -28,7 +28,8 @@ import { authenticatedData, writeSealed } from '../src/mls/sealed.ts';
 import { newSigner, SUITE } from '../src/mls/suite.ts';
 
 beforeAll(loadSuite);
-const endpoint = newSigner();
+const newEndpoint = () => ({ ...newSigner(), storeId: randomBytes(8) });
+const endpoint = newEndpoint();
 const HOUR = 3_600_000;
 const offer = (signer = endpoint, now = Date.now()) => KeyPackage.create(signer, now, now + 600_000);
 const bytes = (text: string) => Uint8Array.from(Buffer.from(text));
@@ -71,10 +72,10 @@ test("a client on ts-mls's own cryptography, with another X-Wing and HPKE, can c
 
 describe('a key package', () => {
   test.each([
-    ["another key's", async () => (await offer(newSigner())).encoded],
+    ["another key's", async () => (await offer(newEndpoint())).encoded],
     [
       "signed by another in the endpoint's name",
-      async () => (await offer({ ...newSigner(), publicKey: endpoint.publicKey })).encoded,
+      async () => (await offer({ ...newEndpoint(), publicKey: endpoint.publicKey })).encoded,
     ],
     ['expired', async () => (await offer(endpoint, Date.now() - HOUR)).encoded],
     ['not yet valid', async () => (await offer(endpoint, Date.now() + HOUR)).encoded],
@@ -123,7 +124,7 @@ describe('a group', () => {
   });
 });
 
-test('a request has one id however its lengths are spelled, and a refusal fits only that id and key', async () => {
+test('a request has one id however its lengths are spelled, and a refusal fits only that id, key and store', async () => {
   const { client } = await pair();
   client.joined();
   const { id, bytes: sent } = await client.seal('GetTask', bytes('x'), Date.now());
@@ -131,13 +132,15 @@ test('a request has one id however its lengths are spelled, and a refusal fits o
   expect(readSealed(respelled).id).toEqual(id);
   const refusal = signRefusal(endpoint, id);
   const accepts = [
-    [endpoint, id, refusal],
-    [newSigner(), id, refusal],
+    [client.endpoint, id, refusal],
+    [{ ...endpoint, publicKey: newSigner().publicKey }, id, refusal],
+    [client.endpoint, id, signRefusal({ ...endpoint, storeId: randomBytes(8) }, id)],
     [endpoint, randomBytes(32), refusal],
     [endpoint, id, new Uint8Array()],
   ];
-  expect(accepts.map(([{ publicKey }, ...rest]: any) => isRefusalOf(publicKey, rest[0], rest[1]))).toEqual([
+  expect(accepts.map(([from, ...rest]: any) => isRefusalOf(from, rest[0], rest[1]))).toEqual([
     true,
+    false,
     false,
     false,
     false,

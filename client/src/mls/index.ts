@@ -90,6 +90,9 @@ export class EndpointClient {
       state.sealed ??= await this.#seal(call, await compose());
       return state.sealed;
     };
+    const leave = (): void => {
+      if (conversation && state.sealed) this.#conversations.leave(conversation, state.sealed.group);
+    };
     let outer: CallReply;
     try {
       if (FREE.includes(operation)) {
@@ -97,17 +100,19 @@ export class EndpointClient {
         outer = await this.#gateway.link.call({ ...request, agent, operation, credential: pass, signal });
       } else outer = await this.#gateway.paid(agent, operation, signal, async () => (await once()).outer);
       if (outer.status === NOT_RUN_STATUS) {
+        leave();
         const { id, group } = await once();
-        if (!(await loadMls()).isRefusalOf(this.key, id, await readBody(outer.body, 64))) {
+        if (!(await loadMls()).isRefusalOf(group.endpoint, id, await readBody(outer.body, 64))) {
           throw new TacetError(
             'BAD_REPLY',
-            'The gateway says that the call did not run, and the endpoint did not sign that.',
+            'The gateway says that the call did not run, and the endpoint that could have run it did not sign that.',
           );
         }
-        if (conversation) this.#conversations.leave(conversation, group);
         return undefined;
       }
     } catch (error) {
+      // The endpoint may have lost the group and be unable to sign. Each later call in it would then fail too.
+      if (hasCode(error, 'REPLAYED')) leave();
       signal?.throwIfAborted();
       throw state.sealed ? unproven(error) : error;
     }

@@ -29,7 +29,13 @@ import {
 } from '@tacet/shared/endpoint';
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
-import { type OpenedRequest, readSealed, type SealedRequest, type Signer, signRefusal } from '@tacet/shared/mls';
+import {
+  type EndpointSigner,
+  type OpenedRequest,
+  readSealed,
+  type SealedRequest,
+  signRefusal,
+} from '@tacet/shared/mls';
 import { joinInSteps } from '@tacet/shared/steps';
 import { callName, type Markers } from '../front/calls/markers.ts';
 import type { Reply, Reserve, Service } from '../service.ts';
@@ -51,7 +57,7 @@ export interface ForwardedCall {
 }
 
 export interface SealedCallParts {
-  readonly signer: Signer;
+  readonly signer: EndpointSigner;
   readonly groups: Groups;
   readonly markers: Markers;
   readonly service: Pick<Service, 'handlers'>;
@@ -85,11 +91,17 @@ export class SealedCalls {
     return { status: 200, headers: [], body: this.#run(call, opened, sealed.minute, openedAt) };
   }
 
-  /** A request that cannot be opened now may have run before a restart. Only its marker can tell. */
+  /**
+   * A request that cannot be opened now may have run before a restart. Only its marker can tell.
+   * Where that gives no answer the code is `REPLAYED`, at which the client leaves its group.
+   */
   async #refuse({ minute, operation }: SealedRequest, name: string, expiry: number): ReturnType<Markers['refuse']> {
     const { markers } = this.#parts;
     if (!this.#refusals.admit(REFUSALS_PER_SECOND, operation)) {
-      throw new TacetError('OVERLOADED', 'The endpoint gets too many requests that it cannot open.');
+      throw new TacetError(
+        'REPLAYED',
+        'The endpoint gets too many requests that it cannot open, to look up whether this one ran.',
+      );
     }
     if (await markers.mayBeLost(minute - GROUP_LIMITS.skewMs / 60_000)) {
       throw new TacetError(

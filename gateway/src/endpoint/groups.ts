@@ -1,5 +1,11 @@
 import { GROUP_LIMITS, uploadMs } from '@tacet/shared/endpoint';
-import { type EndpointGroup, KeyPackage, type OpenedRequest, type SealedRequest, type Signer } from '@tacet/shared/mls';
+import {
+  type EndpointGroup,
+  type EndpointSigner,
+  KeyPackage,
+  type OpenedRequest,
+  type SealedRequest,
+} from '@tacet/shared/mls';
 
 /** Of key packages that wait, and of groups. Past it the oldest goes, and its client makes a new one. */
 const MOST = 10_000;
@@ -63,12 +69,12 @@ interface Joined {
 
 /** The endpoint's key packages and groups. They are never stored, so no restart or backup can bring back a used key. */
 export class Groups {
-  readonly #signer: Signer;
+  readonly #signer: EndpointSigner;
   readonly #packages: Expiring<KeyPackage>;
   readonly #groups: Expiring<Joined>;
   readonly #sweeper = setInterval(() => this.sweep(Date.now()), SWEEP_MS).unref();
 
-  constructor(signer: Signer, most = MOST) {
+  constructor(signer: EndpointSigner, most = MOST) {
     this.#signer = signer;
     this.#packages = new Expiring((keyPackage) => keyPackage.erase(), most);
     this.#groups = new Expiring(({ group }) => void group.then((joined) => joined?.erase()), most);

@@ -22,6 +22,7 @@ import { checkRole, openState, readPublished, writePublished } from '../state/in
 import { Groups } from './groups.ts';
 import { EndpointRoutes, type Middleware } from './http.ts';
 import { backConfigOf, type EndpointConfig, endpointSchema, type MiddlewareConfig } from './settings.ts';
+import { endpointSigner } from './signer.ts';
 
 export * from './settings.ts';
 
@@ -72,9 +73,10 @@ export function openEndpoint(config: MiddlewareConfig, logger: Logger): Promise<
     const address = (): string => ownAddress;
     const service = own(await startBack({ config: backConfig, store, identity, ring, address, logger }));
     await loadSuite();
-    const groups = own(new Groups(identity));
+    const signer = await endpointSigner(state);
+    const groups = own(new Groups(signer));
     own({ close: observe(groups) });
-    const parts = { signer: identity, groups, markers: new Markers(store), service, logger };
+    const parts = { signer, groups, markers: new Markers(store), service, logger };
     const routes = own(new EndpointRoutes(parts, gatewaySecret));
     return {
       key: identity.publicKey,

@@ -19,7 +19,7 @@ import type { Operation } from '../call/index.ts';
 import { GROUP_LIMITS } from '../endpoint/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { REPLY_KEY_BYTES, ReplyOpener, ReplySealer } from './records.ts';
-import { authenticatedData, GROUP_ID_BYTES, type SealedRequest, writeSealed } from './sealed.ts';
+import { authenticatedData, type EndpointSigner, GROUP_ID_BYTES, type SealedRequest, writeSealed } from './sealed.ts';
 import { newSigner, type Signer, SUITE, suiteFor } from './suite.ts';
 
 const EMPTY = new Uint8Array(0);
@@ -53,10 +53,15 @@ function configOf(trusts: (key: string) => boolean, paddingLength = 0): ClientCo
   };
 }
 
-/** Its capabilities have no GREASE and its credential no name, so nothing but its keys differs from another's. */
-function generate(signer: Signer, suite: CiphersuiteImpl, lifetime: Lifetime): Promise<Generated> {
+/** Its capabilities have no GREASE and a client's credential no name, so nothing but its keys differs from another's. */
+function generate(
+  signer: Signer,
+  suite: CiphersuiteImpl,
+  lifetime: Lifetime,
+  identity: Uint8Array = EMPTY,
+): Promise<Generated> {
   return generateKeyPackageWithKey(
-    { credentialType: 'basic', identity: EMPTY },
+    { credentialType: 'basic', identity },
     { versions: ['mls10'], ciphersuites: [SUITE], extensions: [], proposals: [], credentials: ['basic'] },
     lifetime,
     [],
@@ -113,6 +118,8 @@ export interface SentRequest {
 }
 
 export class ClientGroup extends Member {
+  /** Whose refusals count: the store of the endpoint that made the key package, since no other can run a request. */
+  readonly endpoint: Omit<EndpointSigner, 'sign'>;
   #join: Uint8Array;
 
   /** Makes a group with a new identity. Throws `WRONG_ENDPOINT_KEY` unless `endpointKey` signed the key package, for now. */
@@ -125,7 +132,8 @@ export class ClientGroup extends Member {
     const alone = await createGroup(randomBytes(GROUP_ID_BYTES), publicPackage, privatePackage, [], suite, config);
     try {
       const [keyPackage] = decodeKeyPackage(encodedPackage, 0) ?? [];
-      if (!keyPackage) throw new Error('It is not a key package.');
+      if (keyPackage?.leafNode.credential.credentialType !== 'basic') throw new Error('It is not a key package.');
+      const endpoint = { publicKey: endpointKey, storeId: keyPackage.leafNode.credential.identity };
       const extraProposals = [{ proposalType: 'add', add: { keyPackage } } as const];
       const { newState, welcome, consumed } = await createCommit(
         { state: alone, cipherSuite: suite },
@@ -135,7 +143,7 @@ export class ClientGroup extends Member {
       erase(...consumed);
       // The endpoint has its own leaf, so the tree costs one leaf and not two.
       const join = concat([encodeWelcome(welcome), encodeLeafNode(publicPackage.leafNode)]);
-      return new ClientGroup(newState, suite, join);
+      return new ClientGroup(newState, suite, join, endpoint);
     } catch (cause) {
       throw new TacetError(
         'WRONG_ENDPOINT_KEY',
@@ -145,8 +153,9 @@ export class ClientGroup extends Member {
     }
   }
 
-  private constructor(state: ClientState, suite: CiphersuiteImpl, join: Uint8Array) {
+  private constructor(state: ClientState, suite: CiphersuiteImpl, join: Uint8Array, endpoint: ClientGroup['endpoint']) {
     super(state, suite);
+    this.endpoint = endpoint;
     this.#join = join;
   }
 
@@ -186,10 +195,10 @@ export class KeyPackage {
   #used = false;
 
   /** `until` is when its holder will erase it, in Unix milliseconds. */
-  static async create(endpoint: Signer, now: number, until: number): Promise<KeyPackage> {
+  static async create(endpoint: EndpointSigner, now: number, until: number): Promise<KeyPackage> {
     const seconds = (ms: number): bigint => BigInt(Math.floor(ms / 1000));
     const lifetime = { notBefore: seconds(now - GROUP_LIMITS.skewMs), notAfter: seconds(until + GROUP_LIMITS.skewMs) };
-    return new KeyPackage(await generate(endpoint, suiteFor(endpoint), lifetime), endpoint);
+    return new KeyPackage(await generate(endpoint, suiteFor(endpoint), lifetime, endpoint.storeId), endpoint);
   }
 
   /** The `ref` of the key package that a request's Welcome is for, if it has one. */

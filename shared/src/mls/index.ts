@@ -5,5 +5,5 @@
  */
 export { ClientGroup, EndpointGroup, KeyPackage, type OpenedRequest, type SentRequest } from './group.ts';
 export { ReplyOpener, type ReplyPart, ReplySealer } from './records.ts';
-export { isRefusalOf, readSealed, type SealedRequest, signRefusal } from './sealed.ts';
+export { type EndpointSigner, isRefusalOf, readSealed, type SealedRequest, signRefusal } from './sealed.ts';
 export { loadSuite, type Signer } from './suite.ts';

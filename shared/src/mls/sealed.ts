@@ -57,15 +57,28 @@ export function readSealed(bytes: Uint8Array): SealedRequest {
   throw new TacetError('MALFORMED', 'The request is not a sealed request of version 1.');
 }
 
+/**
+ * An endpoint's key, and a name for the store that has its markers. Another store under the same key knows nothing of
+ * what ran here, so key packages and refusals both carry the name, and a client takes a refusal only where they agree.
+ */
+export interface EndpointSigner extends Signer {
+  readonly storeId: Uint8Array;
+}
+
 /** The `SignContent` of RFC 9420 §5.1.2, so that no signature of MLS's own can pass for it. */
-function refusalText(id: Uint8Array): Uint8Array {
+function refusalText(id: Uint8Array, storeId: Uint8Array): Uint8Array {
   const label = utf8('MLS 1.0 tacet not run');
-  return concat([encodeVarint(label.length), label, encodeVarint(id.length), id]);
+  return concat([encodeVarint(label.length), label, encodeVarint(id.length + storeId.length), id, storeId]);
 }
 
 /** Sign it only once the refusal is durable. */
-export const signRefusal = (endpoint: Signer, id: Uint8Array): Uint8Array => endpoint.sign(refusalText(id));
+export const signRefusal = (endpoint: EndpointSigner, id: Uint8Array): Uint8Array =>
+  endpoint.sign(refusalText(id, endpoint.storeId));
 
-export function isRefusalOf(endpointKey: string, id: Uint8Array, signature: Uint8Array): boolean {
-  return verifySignature(Buffer.from(endpointKey, 'base64url'), refusalText(id), signature);
+export function isRefusalOf(
+  { publicKey, storeId }: Omit<EndpointSigner, 'sign'>,
+  id: Uint8Array,
+  signature: Uint8Array,
+): boolean {
+  return verifySignature(Buffer.from(publicKey, 'base64url'), refusalText(id, storeId), signature);
 }
