@@ -166,6 +166,8 @@ describe('a backup of the embedded store', () => {
     await expect(restore(file, other, silentLogger)).rejects.toMatchObject({ code: 'IDENTITY_MISMATCH' });
     expect(await restore(file, { ...folder(), identityFile }, silentLogger)).toMatchObject({ restored: 5 });
     await expect(backUp(identityFile, from, silentLogger)).rejects.toThrow('Choose another name');
+    await expect(backUp(file, other, silentLogger)).rejects.toThrow('under another identity key');
+    await backUp(file, from, silentLogger);
   });
 
   it('replaces a damaged file and keeps it, and serves no call from half a restore', async () => {

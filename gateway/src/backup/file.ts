@@ -41,7 +41,7 @@ function sized(bytes: Uint8Array): Uint8Array[] {
   return [length, bytes];
 }
 
-/** Puts the file in place whole or not at all. It replaces an earlier backup, and no other file. */
+/** Puts the file in place whole or not at all. It replaces an earlier backup under the same identity key, and no other file. */
 export async function writeBackup(
   path: string,
   identity: Identity,
@@ -68,7 +68,7 @@ export async function writeBackup(
     return '';
   }
   try {
-    if (!(await mayReplace(path))) throw new Error('something else than a backup is there. Choose another name');
+    await checkReplaceable(path, header.publicKey);
     await writePrivate(path, fill);
   } catch (error) {
     if (error instanceof TacetError) throw error;
@@ -76,11 +76,15 @@ export async function writeBackup(
   }
 }
 
-async function mayReplace(path: string): Promise<boolean> {
+/** A server that starts on a lost folder makes a new key. Its next backup must not erase the last copy of the old one. */
+async function checkReplaceable(path: string, publicKey: string): Promise<void> {
   const found = await stat(path).catch(() => undefined);
-  if (!found?.isFile() || found.size === 0) return found?.isFile() ?? true;
-  const file = await open(path);
-  return String(await readAt(file, 0, MAGIC.length).finally(() => file.close())) === MAGIC;
+  if (!found || (found.isFile() && found.size === 0)) return;
+  const earlier = await openBackup(path).catch(() => undefined);
+  await earlier?.close();
+  if (earlier?.header.publicKey === publicKey) return;
+  const what = earlier ? 'a backup under another identity key' : 'something that is no backup of this store';
+  throw new Error(`${what} is there. Choose another name`);
 }
 
 /** Fewer bytes at the file's end. */
