@@ -91,6 +91,8 @@ describe('an import', () => {
     ['name;quota\nalice;1,500', /^Row 2 .*"1,500"/],
     ['name,quota\nalice,1.2E+06', /^Row 2 .*whole number/],
     ['name,quota,Quota\nalice,1,2', /^Row 1 .*twice/],
+    ['name,Quota (calls)\nalice,1', /^Row 1 .*Call it "quota"/],
+    ['name,Token scope\nalice,a', /^Row 1 .*Call it "scopes"/],
     ['alice\nbob', /^Row 1 .*lacks name/],
     ['name,quota\nalice,1\nbob,2\nTotal,3', /^Row 4 .*a total/],
     ['name\n', /no accounts/],
@@ -125,6 +127,12 @@ describe('an import', () => {
       }),
     );
   });
+});
+
+it('a secret that nobody reads fails its command', async () => {
+  const { child, exited } = startTacet(['account', 'add', 'alice', '--data', (await gateway()).data]);
+  child.stdout.destroy();
+  expect(await exited).toMatchObject({ code: 1, stderr: expect.stringContaining('tacet account rotate') });
 });
 
 it('a rotation ends the old secret at once, and revives no revoked account', async () => {

@@ -1,10 +1,10 @@
 /** The file that `account import` reads, and the one that it prints. */
-import { fstatSync, fsyncSync, writeFileSync } from 'node:fs';
 import type { AccountSecret, NewAccount } from '@tacet/gateway/accounts';
 import { type BadLine, findTable } from '@tacet/runtime/csv';
 import { readText } from '@tacet/runtime/files';
-import { messageOf, TacetError } from '@tacet/shared/errors';
+import { TacetError } from '@tacet/shared/errors';
 import { stringify } from 'csv-stringify/sync';
+import { printWhole } from './print-whole.ts';
 
 const COLUMNS = { name: ['name'], scopes: ['scopes', 'scope'], quota: ['quota', 'quotas'] };
 
@@ -26,6 +26,10 @@ export function readAccountFile(file: string): AccountFile {
   const [name, scopes, quota] = Object.values(COLUMNS).map((spellings) => {
     const [first = -1, second] = table.names.flatMap((column, index) => (spellings.includes(column) ? [index] : []));
     if (second !== undefined) throw badLine(table.line, `"${spellings[0]}" is there twice. Remove one.`);
+    // Left out, such a column would give every account the default: all scopes, or a million calls.
+    const near =
+      first < 0 && table.names.find((column) => column.split(/\P{L}/u).some((word) => spellings.includes(word)));
+    if (near) throw badLine(table.line, `the column "${near}" is not read. Call it "${spellings[0]}", or remove it.`);
     return (cells: readonly string[]): string => cells[first]?.trim() ?? '';
   }) as [Column, Column, Column];
 
@@ -68,22 +72,8 @@ function wholeNumber(text: string, delimiter: string): number {
   return digits && !doubtful ? Number(groups.join('')) : Number.NaN;
 }
 
-/** Resolves once the secrets have left this process whole, and are on disk if standard output is a file. */
-export async function printSecrets(secrets: readonly AccountSecret[]): Promise<void> {
+export function printSecrets(secrets: readonly AccountSecret[]): Promise<void> {
   // Where a spreadsheet would part the cells at another mark, a formula could start in the middle of a name.
   const text = stringify([...secrets], { header: true, escape_formulas: true, quoted_match: /[;|]/ });
-  try {
-    if (fstatSync(1).isFile()) {
-      // Node's own stream would take a short write, as on a full disk, for a whole one.
-      writeFileSync(1, text);
-      return fsyncSync(1);
-    }
-    // Elsewhere a reader that leaves early is no fault.
-    process.stdout.removeAllListeners('error').on('error', () => {});
-    await new Promise<void>((resolve, reject) => {
-      process.stdout.write(text, (error) => (error ? reject(error) : resolve()));
-    });
-  } catch (error) {
-    throw new TacetError('FILE_UNWRITABLE', `Cannot print the secrets (${messageOf(error)}). Nothing was imported.`);
-  }
+  return printWhole(text, (cause) => `Cannot print the secrets (${cause}). Nothing was imported.`);
 }

@@ -5,6 +5,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Invocation } from '../command.ts';
 import { printable, printJson, table } from '../output.ts';
+import { printWhole } from './print-whole.ts';
 import { withState } from './state.ts';
 
 /** Not strict, since `--config` names the gateway's own file. */
@@ -33,15 +34,18 @@ function withNewAccounts<T>(invocation: Invocation, work: (accounts: Accounts) =
   });
 }
 
-function printSecret(name: string, secret: string, json: boolean): void {
-  if (json) printJson({ name, secret });
-  else console.log(secret);
+function printSecret(name: string, secret: string, json: boolean): Promise<void> {
+  return printWhole(
+    `${json ? printable(JSON.stringify({ name, secret }, null, 2)) : secret}\n`,
+    (cause) =>
+      `Cannot print the secret (${cause}), and the account has no other. Get one with \`tacet account rotate\`.`,
+  );
 }
 
 export async function add(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   const { scope: scopes, quota, json } = await invocation.settings(schema);
-  printSecret(name, await withNewAccounts(invocation, (accounts) => accounts.add(name, { scopes, quota })), json);
+  await printSecret(name, await withNewAccounts(invocation, (accounts) => accounts.add(name, { scopes, quota })), json);
 }
 
 export async function importFile(invocation: Invocation): Promise<void> {
@@ -67,7 +71,7 @@ export async function set(invocation: Invocation): Promise<void> {
 export async function rotate(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   const { json } = await invocation.settings(schema);
-  printSecret(name, await withAccounts(invocation, (accounts) => accounts.rotate(name)), json);
+  await printSecret(name, await withAccounts(invocation, (accounts) => accounts.rotate(name)), json);
 }
 
 export async function revoke(invocation: Invocation): Promise<void> {
