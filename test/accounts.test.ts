@@ -4,18 +4,27 @@ import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { startSidecar } from '@tacet/client';
+import { openWallet } from '@tacet/client/tokens';
 import { openAccounts } from '@tacet/gateway';
 import { silentLogger } from '@tacet/runtime/log';
+import { decodeResponse, encodeRequest } from '@tacet/shared/bhttp';
+import { ClientKey, decodeKeyList } from '@tacet/shared/ohttp';
 import { SignJWT, UnsecuredJWT } from 'jose';
 import Provider from 'oidc-provider';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { accountIn } from '../cli/src/run/account-file.ts';
 import { holdAccount } from '../client/src/tokens/account.ts';
+import { checkGateway } from '../gateway/src/check/index.ts';
+import { nameKey } from '../gateway/src/front/tokens/account-record.ts';
+import { revokeAccount } from '../gateway/src/front/tokens/accounts.ts';
 import { OidcProvider } from '../gateway/src/front/tokens/oidc.ts';
 import { tokenSettings } from '../gateway/src/front/tokens/settings.ts';
+import { gatewaySchema } from '../gateway/src/server/index.ts';
 import { runTacet } from './support/cli.ts';
+import { post } from './support/outer.ts';
 import { scratchDir } from './support/scratch.ts';
 import { INTERACTIVE, startStack } from './support/stack.ts';
+import { openDesk } from './support/token-desk.ts';
 
 const AUDIENCE = 'https://gateway.example/';
 const signingKey = () => generateKeyPairSync('rsa', { modulusLength: 2048 }).privateKey;
@@ -80,7 +89,7 @@ describe('accounts at a running gateway', () => {
   let accounts: Awaited<ReturnType<typeof openAccounts>>;
   beforeAll(async () => {
     stack = await startStack({
-      gateway: { tokens: 'required', oidc: { issuer: provider.issuer, audience: AUDIENCE } },
+      gateway: { tokens: 'required', minProfile: 'bare', oidc: { issuer: provider.issuer, audience: AUDIENCE } },
     });
     accounts = await openAccounts({ data: stack.data });
   });
@@ -124,6 +133,19 @@ describe('accounts at a running gateway', () => {
     expect(sent).toMatchObject({ code: 0, stdout: expect.stringContaining('by hand') });
   });
 
+  it('a standard client shows its JWT under bare', async () => {
+    const keys = await fetch(stack.relayUrl, { headers: { accept: 'application/ohttp-keys' } });
+    const key = new ClientKey(decodeKeyList(new Uint8Array(await keys.arrayBuffer()))[0]);
+    async function statusFor(jwt: string) {
+      const head = { method: 'GET', scheme: 'https', authority: '_', path: '/tokens', content: new Uint8Array() };
+      const sealed = key.seal(encodeRequest({ ...head, headers: [['authorization', `Bearer ${jwt}`]] }));
+      const outer = await post(stack.relayUrl, sealed.bytes);
+      return decodeResponse(sealed.open(new Uint8Array(await outer.arrayBuffer()))).status;
+    }
+    const jwts = [await provider.token('acme'), await provider.token('acme', 'https://other.example/'), 'jwt'];
+    expect(await Promise.all(jwts.map(statusFor))).toEqual([200, 401, 401]);
+  });
+
   it('a new secret brings no new quota, and the list shows what was drawn', async () => {
     const call = await callerWith(await accounts.add('alice', { quota: 5 }));
     expect(await call()).toBe('answered');
@@ -132,6 +154,54 @@ describe('accounts at a running gateway', () => {
     expect((await runTacet(['account', 'list', '--data', stack.data])).stdout).toMatch(
       /^alice +all +5 .* active +20 /m,
     );
+  });
+});
+
+it('false JWTs do not hold up a subject that has drawn before', async () => {
+  const desk = await openDesk({ oidc: { issuer: provider.issuer, audience: AUDIENCE } });
+  onTestFinished(() => desk.close());
+  const data = scratchDir();
+  /** The credentials that a new process shows when it draws. */
+  async function shownBy(client: string) {
+    const account = await provider.token(client);
+    const wallet = await openWallet(desk.link, { data, gatewayKey: desk.gatewayKey, account, oneShot: true });
+    desk.calls.length = 0;
+    await wallet.refill(1).finally(() => wallet.close());
+    return [...new Set(desk.named().map(({ credential }) => Buffer.from(credential).toString()))];
+  }
+  const [first, ticket] = await shownBy('acme');
+  expect([first, ticket]).toEqual(['jwt', expect.stringMatching(/^jwt \S+$/)]);
+  expect(await shownBy('acme')).toEqual([ticket]);
+  expect(await shownBy('globex')).not.toContain(ticket);
+  // As when the gateway has lost its store.
+  await desk.store.delete('accounts', nameKey('oidc:acme'));
+  expect(await shownBy('acme')).toEqual([ticket, 'jwt']);
+  const [renewed] = await shownBy('acme');
+
+  const begin = (credential: string) =>
+    desk.spend(Buffer.from(credential), '', 'IssueTokens').then(
+      () => 'admitted',
+      ({ code }) => code,
+    );
+  const flood = (credential: string) => Promise.all(Array.from({ length: 1000 }, () => begin(credential)));
+  expect(await flood('jwt')).toContain('TOKEN_ISSUER_BUSY');
+  expect(new Set(await flood(renewed))).toEqual(new Set(['admitted']));
+  for (const forged of [ticket, 'jwt ', `${renewed} x`]) expect(await begin(forged)).toBe('ACCOUNT_UNKNOWN');
+  expect(await desk.ask({ credential: Buffer.from(renewed), method: 'GET' })).toMatchObject({ status: 401 });
+  await revokeAccount(desk.store, 'oidc:acme');
+  expect(await begin(renewed)).toBe('ACCOUNT_REVOKED');
+});
+
+it('tacet check says whether the provider serves its keys', async () => {
+  async function findingFor(issuer: string) {
+    const settings = { data: scratchDir(), relayUrl: 'https://relay.example/', oidc: { issuer, audience: AUDIENCE } };
+    const findings = await checkGateway(gatewaySchema.parse({ ...settings, agents: { a: 'https://a.example/' } }));
+    return findings.find(({ check }) => check === 'oidc');
+  }
+  expect(await findingFor(provider.issuer)).toMatchObject({ result: 'ok' });
+  expect(await findingFor(`${provider.issuer}/`)).toMatchObject({
+    result: 'failed',
+    detail: expect.stringContaining('Set oidc.issuer to exactly that'),
   });
 });
 
@@ -162,6 +232,12 @@ describe("the gateway's check of a JWT", () => {
     }
     expect(await verify(await provider.token('acme', 'https://other.example/'))).toContain('claim "aud"');
     expect(await verify(await provider.token('acme'), Date.now() + 700_000)).toMatch(/^ACCOUNT_JWT_EXPIRED/);
+    // A draw that was begun while the JWT was good, and then held open.
+    const begun = async (ago: number) => verify(await signed({ exp: (Date.now() - ago) / 1000 + 1 }), Date.now() - ago);
+    expect([await begun(600_000), await begun(7_200_000)]).toMatchObject([
+      { quota: 9 },
+      expect.stringMatching(/EXPIRED/),
+    ]);
     const plain = await provider.token('stranger');
     expect(await verify(plain)).toContain('claim "tacet_scopes"');
     expect(await checker({ scopes: ['all'], quota: 3 })(plain)).toEqual({

@@ -137,6 +137,8 @@ export class Ledger {
   readonly stocks: LedgerTable<StockRow>;
   /** By stock, value and place in the stack. */
   readonly vouchers: LedgerTable<string>;
+  /** By gateway and OIDC subject. */
+  readonly tickets: LedgerTable<string>;
   readonly #root: RootDatabase;
   readonly #path: string;
   readonly #warn: LedgerOptions['warn'];
@@ -198,6 +200,7 @@ export class Ledger {
     this.undelivered = new LedgerTable(root, 'undelivered', key, { rows: UNDELIVERED_ROWS, ttlMs: TTL_MS });
     this.stocks = new LedgerTable(root, 'stocks', key, { rows: 100_000, ttlMs: TTL_MS });
     this.vouchers = new LedgerTable(root, 'vouchers', key, { rows: 10_000_000, ttlMs: TTL_MS });
+    this.tickets = new LedgerTable(root, 'tickets', key, { rows: 10_000, ttlMs: TTL_MS });
   }
 
   get #tables(): LedgerTable<unknown>[] {

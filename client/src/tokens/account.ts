@@ -88,13 +88,23 @@ function refreshed(
   };
 }
 
-/** Unverified, since it only sets a timer. */
 function expiryOf(account: string): number {
-  if (!isJwt(account)) return Number.POSITIVE_INFINITY;
+  const claims = isJwt(account) ? claimsOf(account) : {};
+  if (!claims) throw new Error('It gave a JWT that cannot be read.');
+  return typeof claims.exp === 'number' ? claims.exp * 1000 : Number.POSITIVE_INFINITY;
+}
+
+/** Whose JWT this is. */
+export function subjectOf(jwt: string): string {
+  const { iss, sub } = claimsOf(jwt) ?? {};
+  return JSON.stringify([iss, sub]);
+}
+
+/** Unverified, since they only set a timer and name a row. */
+function claimsOf(jwt: string): Record<string, unknown> | undefined {
   try {
-    const { exp } = JSON.parse(Buffer.from(account.split('.')[1] ?? '', 'base64url').toString());
-    return typeof exp === 'number' ? exp * 1000 : Number.POSITIVE_INFINITY;
+    return JSON.parse(Buffer.from(jwt.split('.')[1] ?? '', 'base64url').toString());
   } catch {
-    throw new Error('It gave a JWT that cannot be read.');
+    return undefined;
   }
 }

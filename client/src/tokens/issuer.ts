@@ -1,6 +1,7 @@
 import { readBody } from '@tacet/runtime/net';
+import { type Fields, field } from '@tacet/shared/bhttp';
 import { decodeUtf8 } from '@tacet/shared/bytes';
-import { TacetError } from '@tacet/shared/errors';
+import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import {
   CHANGE_PATH,
@@ -12,6 +13,8 @@ import {
   MAX_JWT_BYTES,
   periodChallenge,
   SCOPE_NAME,
+  TICKET,
+  TICKET_HEADER,
   TokenKey,
   TokenMediaType,
   VOUCHER_VALUES,
@@ -20,9 +23,9 @@ import {
 } from '@tacet/shared/tokens';
 import { z } from 'zod';
 import type { CallRequest, Link } from '../link/index.ts';
-import type { HeldAccount } from './account.ts';
+import { type HeldAccount, subjectOf } from './account.ts';
 import type { Order } from './stock.ts';
-import type { KeySet } from './store.ts';
+import type { KeySet, WalletStore } from './store.ts';
 
 const MAX_SECRET_BYTES = 128;
 /** Only for an issuer that never answers. A draw may wait out a retirement, and then has one cell in 16 ticks. */
@@ -43,8 +46,13 @@ const listing = z.object({
 });
 const problem = z.object({ title: z.string().regex(/^[A-Z_]{1,64}$/), detail: z.string().max(500) });
 
-/** What a request shows the issuer: an account, or a voucher. */
-type Shown = Pick<CallRequest, 'operation' | 'credential' | 'urgent' | 'headers'>;
+type IssuerRequest = Pick<CallRequest, 'method' | 'path' | 'headers' | 'body'>;
+type Tickets = Pick<WalletStore, 'ticketOf' | 'keepTicket'>;
+
+interface Answer {
+  readonly headers: Fields;
+  readonly content: Uint8Array;
+}
 
 const keyOf = ({ keys }: KeySet, value: number): TokenKey =>
   new TokenKey(Buffer.from(keys[VOUCHER_VALUES.indexOf(value)] ?? '', 'base64url'));
@@ -57,18 +65,20 @@ export class IssuerClient {
   readonly #link: Link;
   readonly #gatewayKey: string;
   readonly #account: HeldAccount | undefined;
+  readonly #tickets: Tickets;
   readonly #closed: AbortSignal;
 
-  constructor(link: Link, gatewayKey: string, account: HeldAccount | undefined, closed: AbortSignal) {
+  constructor(link: Link, gatewayKey: string, account: HeldAccount | undefined, tickets: Tickets, closed: AbortSignal) {
     this.#link = link;
     this.#gatewayKey = gatewayKey;
     this.#account = account;
+    this.#tickets = tickets;
     this.#closed = closed;
   }
 
   async offers(urgent: boolean): Promise<VoucherOffer[]> {
-    const answer = await this.#call({ ...(await this.#named(urgent)), method: 'GET', path: VOUCHERS_PATH });
-    return readAnswer(() => listing.parse(JSON.parse(decodeUtf8(answer)))).offers;
+    const { content } = await this.#draw({ method: 'GET', path: VOUCHERS_PATH }, urgent);
+    return readAnswer(() => listing.parse(JSON.parse(decodeUtf8(content)))).offers;
   }
 
   /** Resolves to the order's vouchers. Only a draw shows the account. */
@@ -79,33 +89,52 @@ export class IssuerClient {
       blinded.set(value, keyOf(set, value).blindFrom(seed, challenge, values.filter((each) => each === value).length));
     }
     const pending = values.flatMap((value) => blinded.get(value)?.shift() ?? []);
-    const shown: Shown = voucher ? { operation: 'ChangeVoucher', credential: voucher } : await this.#named(urgent);
-    const answer = await this.#call({
-      ...shown,
+    const batch: IssuerRequest = {
       method: 'POST',
       path: voucher ? CHANGE_PATH : `${VOUCHERS_PATH}/${idOf(set)}`,
-      headers: [...(shown.headers ?? []), ['content-type', TokenMediaType.batchRequest]],
+      headers: [['content-type', TokenMediaType.batchRequest]],
       body: encodeBatchRequest(pending.map(({ request }) => request)),
-    });
-    const responses = readAnswer(() => decodeBatchResponse(answer));
+    };
+    const { content } = await (voucher
+      ? this.#call({ ...batch, operation: 'ChangeVoucher', credential: voucher })
+      : this.#draw(batch, urgent));
+    const responses = readAnswer(() => decodeBatchResponse(content));
     return pending.map(({ finalize }, index) => finalize(responses[index] ?? new Uint8Array()));
   }
 
-  async #named(urgent: boolean): Promise<Shown> {
+  /** Makes a request that shows the account. */
+  async #draw(request: IssuerRequest, urgent: boolean): Promise<Answer> {
     const account = (await this.#account?.current()) ?? '';
-    const named = { operation: 'IssueTokens', credential: drawCredential(account), urgent } as const;
-    if (isJwt(account)) {
-      if (account.length <= MAX_JWT_BYTES) return { ...named, headers: [['authorization', `Bearer ${account}`]] };
+    const named = { ...request, operation: 'IssueTokens', urgent } as const;
+    if (!isJwt(account)) {
+      const credential = drawCredential(account);
+      if (credential.length <= MAX_SECRET_BYTES) return this.#call({ ...named, credential });
+      throw new TacetError('ACCOUNT_UNKNOWN', 'This is too long for an account secret. Check TACET_ACCOUNT.');
+    }
+    if (account.length > MAX_JWT_BYTES) {
       throw new TacetError(
         'ACCOUNT_JWT_INVALID',
         `The JWT is over ${MAX_JWT_BYTES} bytes. Ask for one with fewer claims.`,
       );
     }
-    if (named.credential.length <= MAX_SECRET_BYTES) return named;
-    throw new TacetError('ACCOUNT_UNKNOWN', 'This is too long for an account secret. Check TACET_ACCOUNT.');
+    const showing = (ticket?: string): Promise<Answer> =>
+      this.#call({
+        ...named,
+        credential: drawCredential(account, ticket),
+        headers: [['authorization', `Bearer ${account}`], ...(request.headers ?? [])],
+      });
+    const subject = subjectOf(account);
+    const held = await this.#tickets.ticketOf(subject);
+    // A gateway forgets a ticket with its subject, as after a long pause or a lost store.
+    const answer = await showing(held).catch((error) =>
+      held && hasCode(error, 'ACCOUNT_UNKNOWN') ? showing() : Promise.reject(error),
+    );
+    const ticket = field(answer.headers, TICKET_HEADER) ?? '';
+    if (TICKET.test(ticket)) await this.#tickets.keepTicket(subject, ticket);
+    return answer;
   }
 
-  async #call(request: Omit<CallRequest, 'agent' | 'signal'>): Promise<Uint8Array> {
+  async #call(request: Omit<CallRequest, 'agent' | 'signal'>): Promise<Answer> {
     this.#closed.throwIfAborted();
     const call = new AbortController();
     const close = (): void => call.abort(this.#closed.reason);
@@ -117,7 +146,7 @@ export class IssuerClient {
     try {
       const reply = await this.#link.call({ ...request, agent: '', signal: call.signal });
       const content = await readBody(reply.body, Limits.directoryBytes);
-      if (reply.status === 200) return content;
+      if (reply.status === 200) return { headers: reply.headers, content };
       const { title: code, detail } = readAnswer(() => problem.parse(JSON.parse(decodeUtf8(content))));
       throw TacetError.passOn(code, detail);
     } catch (error) {

@@ -108,6 +108,16 @@ export class WalletStore {
     }
   }
 
+  /** One for each subject, since one subject's ticket beside another's JWT would join the two. */
+  async ticketOf(subject: string): Promise<string | undefined> {
+    return (await this.#open()).tickets.get(this.#prefix + keyPart(subject));
+  }
+
+  async keepTicket(subject: string, ticket: string): Promise<void> {
+    const [ledger, key] = [await this.#open(), this.#prefix + keyPart(subject)];
+    await ledger.write(() => ledger.tickets.put(key, ticket));
+  }
+
   #allIn(ledger: Ledger): Stock[] {
     return Array.from(ledger.stocks.entries(this.#prefix), ([, { label }]) => this.#stock(ledger, label));
   }

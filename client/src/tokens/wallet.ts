@@ -96,7 +96,7 @@ export class Wallet {
     setMaxListeners(0, this.#closing.signal);
     const store = new WalletStore(options, gatewayKey, () => this.#warn(COPIED));
     const issuance = new Issuance({
-      issuer: new IssuerClient(link, gatewayKey, account, this.#closing.signal),
+      issuer: new IssuerClient(link, gatewayKey, account, store, this.#closing.signal),
       store,
       quotaShare,
       parallel: link.profile === 'cover' ? 1 : 4,

@@ -26,6 +26,8 @@ const accountRecord = z.object({
   revokedAt: z.number().optional(),
   /** Of an OIDC subject alone: the last day on which it drew, in days since 1970. */
   seenOn: z.number().optional(),
+  /** Of an OIDC subject alone. It is kept as it is, since all the subject's clients are told the same one. */
+  ticket: z.string().optional(),
 });
 export type AccountRecord = z.output<typeof accountRecord>;
 
@@ -59,6 +61,10 @@ export const secretHashOf = ({ id, secretHash = id }: AccountRecord): string => 
 export const isSubject = ({ seenOn }: AccountRecord): boolean => seenOn !== undefined;
 export const today = (): number => Math.floor(Date.now() / DAY_MS);
 export const newSecret = (): string => `tacet_${randomBytes(32).toString('base64url')}`;
+export const newTicket = (name: string): string =>
+  `${digest(name.normalize())}.${randomBytes(16).toString('base64url')}`;
+/** The key of the record that a ticket claims to be of. */
+export const ticketKey = (ticket: string): string => `name/${ticket.split('.', 1)[0]}`;
 const importKey = (id: string): string => `import/${id}`;
 
 export async function readName(store: Store, key: string): Promise<NameEntry> {

@@ -1,6 +1,6 @@
 import { decodeUtf8 } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
-import { ALL } from '@tacet/shared/tokens';
+import { ALL, TICKET } from '@tacet/shared/tokens';
 import type { Store } from '../../store/store.ts';
 import {
   type AccountRecord,
@@ -14,11 +14,13 @@ import {
   nameEntry,
   nameKey,
   newSecret,
+  newTicket,
   readName,
   SUBJECT_PREFIX,
   secretHashOf,
   secretKey,
   type Terms,
+  ticketKey,
   today,
   writeName,
   writePointer,
@@ -121,9 +123,16 @@ export async function admitSubject(
     const known = read.record ?? newSubject(name);
     if (!isSubject(known)) throw refusal('ACCOUNT_UNKNOWN');
     if (known.revokedAt !== undefined) throw refusal('ACCOUNT_REVOKED');
-    const record = { ...known, ...terms, seenOn: today() };
+    const record = { ...known, ...terms, seenOn: today(), ticket: known.ticket ?? newTicket(name) };
     if (JSON.stringify(record) === JSON.stringify(read.record) || (await writeName(store, read, record))) return record;
   }
+}
+
+/** Throws unless the ticket is that of a subject in good standing. */
+export async function checkTicket(store: Store, ticket: string): Promise<void> {
+  const { record } = TICKET.test(ticket) ? await readName(store, ticketKey(ticket)) : {};
+  if (!record?.ticket || digest(record.ticket) !== digest(ticket)) throw refusal('ACCOUNT_UNKNOWN');
+  if (record.revokedAt !== undefined) throw refusal('ACCOUNT_REVOKED');
 }
 
 function newSubject(name: string): AccountRecord {

@@ -15,6 +15,8 @@ const MAX_KEY_AGE_MS = 3_600_000;
 const TIMEOUT_MS = 5000;
 const DOCUMENT_BYTES = 256 * 1024;
 const CLOCK_TOLERANCE_SECONDS = 60;
+/** A draw can be begun with no JWT and held open, so its start vouches for an expired one no longer than this. */
+const MAX_DRAW_MS = 3_600_000;
 const MAX_SCOPES = 64;
 
 export interface Subject {
@@ -46,7 +48,8 @@ export class OidcProvider {
     const { jwtVerify } = await import('jose');
     const { issuer, audience } = this.#settings;
     const rules = { issuer, audience, requiredClaims: ['exp', 'sub'], clockTolerance: CLOCK_TOLERANCE_SECONDS };
-    const { payload } = await jwtVerify(jwt, this.#findKey, { ...rules, currentDate: new Date(at) }).catch((error) => {
+    const currentDate = new Date(Math.max(at, Date.now() - MAX_DRAW_MS));
+    const { payload } = await jwtVerify(jwt, this.#findKey, { ...rules, currentDate }).catch((error) => {
       if (error instanceof TacetError) throw error;
       if (error.code === 'ERR_JWT_EXPIRED') throw refusal('ACCOUNT_JWT_EXPIRED');
       throw error.code === 'ERR_JWT_CLAIM_VALIDATION_FAILED' ? badClaim(error.claim) : refusal('ACCOUNT_JWT_INVALID');
@@ -103,7 +106,11 @@ export async function fetchProviderKeys(
       const { statusCode, body } = await client.request(request);
       const content = await readBody(body, DOCUMENT_BYTES);
       if (statusCode !== 200) throw new Error(`${url} answers ${statusCode}.`);
-      return JSON.parse(content.toString());
+      const document = await Promise.resolve(content.toString())
+        .then(JSON.parse)
+        .catch(() => undefined);
+      if (!document) throw new Error(`${url} does not answer with JSON.`);
+      return document;
     } finally {
       clearTimeout(timer);
       signal?.removeEventListener('abort', stop);

@@ -2,19 +2,19 @@ import { metrics } from '@opentelemetry/api';
 import { RateLimiter } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
 import { field } from '@tacet/shared/bhttp';
-import { equalBytes, utf8 } from '@tacet/shared/bytes';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import {
   bearerIn,
   formatChallenges,
-  JWT_CREDENTIAL,
   MAX_DRAW,
   MAX_JWT_BYTES,
+  readJwtCredential,
+  TICKET_HEADER,
   TOKEN_REQUEST_LENGTH,
 } from '@tacet/shared/tokens';
-import type { Admission, Handler, ServedCall } from '../../service.ts';
+import type { Admission, Handler, Reply, ServedCall } from '../../service.ts';
 import type { Store } from '../../store/store.ts';
-import { type AccountRecord, admitSubject, authenticate } from './accounts.ts';
+import { type AccountRecord, admitSubject, authenticate, checkTicket } from './accounts.ts';
 import { issue } from './issuer.ts';
 import { type Issuer, type LiveKey, liveKeys, type TokenRing, voucherSets } from './keys.ts';
 import { OidcProvider } from './oidc.ts';
@@ -28,7 +28,7 @@ import { changeVoucher, checkVoucher } from './vouchers.ts';
 const REQUEST_HEAD_BYTES = 4096;
 /** A change may be repeated for free, so this bounds the room and the signatures that one voucher can take. */
 const CHANGES_PER_MINUTE = 8;
-/** A JWT comes after the first frame, so anyone can begin such a draw. They all count as one holder of places. */
+/** A JWT comes after the first frame, so anyone can begin such a draw. Those without a ticket count as one holder of places. */
 const JWT_DRAWS_PER_SECOND = 200;
 
 export interface TokenServiceOptions {
@@ -103,10 +103,8 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
   };
 
   const jwtDraws = new RateLimiter();
-  const showsJwt = (credential: Uint8Array): boolean =>
-    provider !== undefined && equalBytes(credential, utf8(JWT_CREDENTIAL));
   async function accountOf({ opening, openedAt, headers }: ServedCall): Promise<AccountRecord> {
-    if (!provider || !showsJwt(opening.credential)) return authenticate(store, opening.credential);
+    if (!provider || !readJwtCredential(opening.credential)) return authenticate(store, opening.credential);
     const { subject, ...terms } = await provider.verify(bearerIn(field(headers, 'authorization')), openedAt);
     return admitSubject(store, subject, terms);
   }
@@ -115,12 +113,13 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     async admit(opening, callKey): Promise<void> {
       if (opening.operation === 'ChangeVoucher') return admitChange(opening, callKey);
       if (opening.operation === 'IssueTokens') {
-        const jwt = showsJwt(opening.credential);
+        const jwt = provider && readJwtCredential(opening.credential);
         const head = REQUEST_HEAD_BYTES + (jwt ? MAX_JWT_BYTES : 0);
         if (opening.length > Math.max(config.tokenBatch, MAX_DRAW) * TOKEN_REQUEST_LENGTH + head) {
           throw refusal('TOKEN_REQUEST_TOO_LARGE');
         }
         if (!jwt) await authenticate(store, opening.credential);
+        else if (jwt.ticket !== undefined) await checkTicket(store, jwt.ticket);
         else if (!jwtDraws.admit(JWT_DRAWS_PER_SECOND)) throw refusal('TOKEN_ISSUER_BUSY');
         return;
       }
@@ -133,7 +132,14 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
       }
     },
 
-    issue: (call) => issue(issuer(), call, accountOf),
+    async issue(call): Promise<Reply> {
+      let account: AccountRecord | undefined;
+      const reply = await issue(issuer(), call, async () => {
+        account = await accountOf(call);
+        return account;
+      });
+      return account?.ticket ? { ...reply, headers: [...reply.headers, [TICKET_HEADER, account.ticket]] } : reply;
+    },
     change: (call) => changeVoucher(issuer(), call),
 
     challenge(agent): string {
