@@ -3,9 +3,14 @@ import { copyFileSync, writeFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { join } from 'node:path';
 import { openLink } from '@tacet/client/link';
+import { openWallet } from '@tacet/client/tokens';
+import { readSchedule, retireKeys } from '@tacet/gateway/keys';
+import { openState } from '@tacet/gateway/state';
 import { startRelay } from '@tacet/relay';
+import { silentLogger } from '@tacet/runtime/log';
 import { parseAddress } from '@tacet/shared/directory';
 import { TRUNK_PROTOCOL } from '@tacet/shared/http';
+import { generateTokenKey } from '@tacet/shared/tokens';
 import { TRUNK_DRAIN } from '@tacet/shared/trunk';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { WebSocket } from 'ws';
@@ -15,7 +20,7 @@ import { startTacet } from './support/cli.ts';
 import { startExpressAgent } from './support/express-agent.ts';
 import { describeWith } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
-import { freePort, startStack } from './support/stack.ts';
+import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
 
 const until = <T>(check: () => T) => vi.waitFor(check, { timeout: 20_000, interval: 100 });
 
@@ -46,12 +51,40 @@ it('a gateway takes new agents, headers and policies, and an open call ends as i
   const guarded = { second: { url, ca2a } };
   await expect(reload({ ...guarded, bad: { url, ca: join(dir, 'none') } })).rejects.toThrow(/agent bad .*no such file/);
   await expect(reload(guarded, { port: 1, tick: 50 })).rejects.toThrow('The change to port, tick needs a restart');
-  await expect(reload(guarded, { scopes: { more: {} } })).rejects.toThrow('The change to scopes needs a restart');
   expect(await call('second')).toContain('hello');
   await reload(guarded);
   expect(await call('second')).toContain('cA2A delegation chain');
   expect((await link.status()).cellsLost).toBe(0);
 });
+
+it('a gateway takes a new agent with a scope of its own, whose keys come with the next ones', async () => {
+  const warn = vi.fn();
+  const logger = Object.assign(Object.create(silentLogger), { warn });
+  // With an outside issuer for `all`, the gateway makes keys for the new scope alone.
+  const key = Buffer.from((await generateTokenKey()).publicKey).toString('base64url');
+  const all = { issuer: { name: 'issuer.example', keys: [key] } };
+  const stack = await startStack({ logger, gateway: { tokens: 'required', scopes: { all } } });
+  onTestFinished(() => stack.close());
+  const { data, relayUrl, agent } = stack;
+  const scopes = { all, dear: { agents: ['second'] } };
+  await stack.gateway.reload({ data, relayUrl, tick: 40, agents: { second: agent.url }, scopes });
+  expect(warn).toHaveBeenCalledWith(
+    expect.anything(),
+    expect.stringContaining('waits for the next unpublished period'),
+  );
+
+  const state = await openState({ data }, silentLogger);
+  onTestFinished(() => state.close());
+  await retireKeys(state);
+  await until(async () => expect((await readSchedule(state)).schedule.voucherPeriods).toHaveLength(2));
+  await until(async () => expect(await stack.gateway.ready()).toBe(true));
+  const link = await openLink({ ...stack.link, ...INTERACTIVE });
+  const account = await stack.addAccount('alice', { scopes: ['dear'], quota: 1 });
+  const wallet = await openWallet(link, { data: scratchDir(), ...stack.link, account, oneShot: true, onWarning() {} });
+  onTestFinished(() => wallet.close().then(link.destroy));
+  const credential = await wallet.take('second', 'SendMessage');
+  expect(await textOf(link.call({ ...send('hello'), agent: 'second', credential }))).toContain('hello');
+}, 60_000);
 
 describeWith(['openssl'], 'under steady calls', () => {
   it('a gateway with workers and its relay change certificates and their secret, and lose no cell', async () => {

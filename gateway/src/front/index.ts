@@ -23,7 +23,7 @@ import { Edges } from './edge/host.ts';
 import type { EdgeKeys } from './edge/keys.ts';
 import type { Core, EdgeAccess, EdgeSettings } from './edge/protocol.ts';
 import { type KeyLog, type KeyRing, publishDirectory } from './keys/index.ts';
-import type { FrontConfig } from './settings.ts';
+import { configureRing, type FrontConfig } from './settings.ts';
 import { observe } from './telemetry.ts';
 import { createTokenService } from './tokens/index.ts';
 
@@ -106,6 +106,7 @@ export function startFront({ config, listener, state, ring, keyLog, service, log
         )),
       configure(next, nextAccess): Promise<void> {
         drainTimeout = next.drainTimeout;
+        configureRing(ring, next, logger);
         tokens?.setScopes(next.scopes);
         return access.set(next, nextAccess);
       },

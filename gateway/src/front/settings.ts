@@ -10,7 +10,7 @@ import type { GatewayState } from '../state/index.ts';
 import { logSettings, witnessesOf } from '../transparency/settings.ts';
 import { readAccess } from './edge/access.ts';
 import type { EdgeSettings } from './edge/protocol.ts';
-import { KeyRing, retireKeys } from './keys/index.ts';
+import { KeyRing, type RingSettings, retireKeys } from './keys/index.ts';
 import { makeTokenKeys, voucherKeys } from './tokens/index.ts';
 import { tokenSettings } from './tokens/settings.ts';
 
@@ -80,22 +80,22 @@ export function edgeSettingsOf(config: FrontConfig): EdgeSettings {
   return { minProfile: config.minProfile, idleMs: config.idleTimeout, ...readAccess(config) };
 }
 
+function ringSettingsOf(config: FrontConfig): RingSettings {
+  const required = config.tokens === 'required';
+  return {
+    periodMs: config.keyPeriod,
+    cell: cellOf(config),
+    kemId: KEMS[config.kem],
+    makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
+    vouchers: required ? voucherKeys(config) : undefined,
+  };
+}
+
 /** The ring for these settings, filled. It says so where published keys still stand for older settings. */
 export async function openRing(config: FrontConfig, state: GatewayState, logger: Logger): Promise<KeyRing> {
   const required = config.tokens === 'required';
-  const cell = cellOf(config);
   const kemId = KEMS[config.kem];
-  const ring = new KeyRing(
-    state,
-    {
-      periodMs: config.keyPeriod,
-      cell,
-      kemId,
-      makeTokenKeys: required ? makeTokenKeys(config) : async () => [],
-      vouchers: required ? voucherKeys(config) : undefined,
-    },
-    logger,
-  );
+  const ring = new KeyRing(state, ringSettingsOf(config), logger);
   await ring.sync();
   const published = (): typeof ring.periods => ring.periods.slice(-2);
   if (required && published().some(({ tokenKeys }) => tokenKeys.length === 0)) {
@@ -109,19 +109,29 @@ export async function openRing(config: FrontConfig, state: GatewayState, logger:
     await retireKeys(state);
     await ring.sync();
   }
-  const scopes = required ? Object.keys(config.scopes) : [];
-  const outdated = published().findLast(
-    (period) =>
-      !isDeepStrictEqual(period.cell, cell) ||
-      (period.kemId ?? KemId.x25519) !== kemId ||
-      period.end - period.start !== config.keyPeriod ||
-      scopes.some((scope) => !period.tokenKeys.some((key) => key.scope === scope)),
-  );
+  configureRing(ring, config, logger);
+  return ring;
+}
+
+/** Gives the ring the scopes of its next periods. Keys that are published stay, so that all clients hold the same. */
+export function configureRing(ring: KeyRing, config: FrontConfig, logger: Logger): void {
+  const settings = ringSettingsOf(config);
+  const { cell, kemId } = settings;
+  ring.configure(settings);
+  const scopes = config.tokens === 'required' ? Object.keys(config.scopes) : [];
+  const outdated = ring.periods
+    .slice(-2)
+    .findLast(
+      (period) =>
+        !isDeepStrictEqual(period.cell, cell) ||
+        (period.kemId ?? KemId.x25519) !== kemId ||
+        period.end - period.start !== config.keyPeriod ||
+        scopes.some((scope) => !period.tokenKeys.some((key) => key.scope === scope)),
+    );
   if (outdated) {
     logger.warn(
       { from: new Date(outdated.end).toISOString() },
       'A changed tick, cell size, KEM, key period or scope waits for the next unpublished period. `tacet keys retire` applies it now.',
     );
   }
-  return ring;
 }

@@ -41,15 +41,9 @@ const RELOADS: Reloadable<GatewayConfig> = {
   ...ACCESS_RELOADS,
   ...BACK_RELOADS,
   endpoints: 'always',
+  scopes: 'always',
   drainTimeout: 'always',
 };
-
-/** What a reload compares. A scope's keys are published ahead, so only what it reaches can change. */
-function compared(config: GatewayConfig): GatewayConfig {
-  const own = Object.entries(config).filter(([key]) => key in gatewaySchema.shape);
-  const scopes = Object.entries(config.scopes).map(([name, { issuer }]) => [name, { issuer }]);
-  return { ...(Object.fromEntries(own) as GatewayConfig), scopes: Object.fromEntries(scopes) };
-}
 
 export interface Gateway<Settings = GatewayOptions> extends Omit<Front, 'configure'> {
   /**
@@ -100,7 +94,7 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
     const reload = (next: GatewayConfig): Promise<void> =>
       inTurn(async () => {
         if (closing) throw new TacetError('GATEWAY_STOPPING', 'The gateway has stopped.');
-        refuseRestart(restartKeys(compared(config), compared(next), RELOADS));
+        refuseRestart(restartKeys(config, next, RELOADS).filter((key) => key in gatewaySchema.shape));
         const access = readAccess(next);
         await service.reload(next, () => back.reload(next));
         await configure(next, access);

@@ -48,7 +48,7 @@ export class KeyRing {
   /** How long before and after its period a key works, for clocks that differ and cells on their way. */
   readonly overlapMs: number;
   readonly #state: KeyState;
-  readonly #settings: RingSettings;
+  #settings: RingSettings;
   readonly #logger: Logger;
   readonly #vault: Vault;
   readonly #listeners = new Set<() => void>();
@@ -94,6 +94,11 @@ export class KeyRing {
    */
   get callersBackAt(): number {
     return this.#callersBackAt;
+  }
+
+  /** For the periods that are not yet published. Their length must stay. */
+  configure(settings: RingSettings): void {
+    this.#settings = settings;
   }
 
   onChange(listener: () => void): () => void {

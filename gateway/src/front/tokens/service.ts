@@ -47,7 +47,7 @@ export interface TokenService {
   readonly change: Handler;
   /** The value of `Proxy-Authenticate`: a challenge for each current key whose scope reaches the agent. */
   challenge(agent: string): string;
-  /** Changes what each scope reaches, for tokens that are out too. The scopes and their issuers must be the same. */
+  /** Changes the scopes, for tokens that are out too. A new one has no tokens until the ring has keys for it. */
   setScopes(scopes: TokenSettings['scopes']): void;
   close(): Promise<void>;
 }
