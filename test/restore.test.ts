@@ -10,6 +10,7 @@ import { send, sends, textOf } from './support/calls.ts';
 import { startHubStack } from './support/hub.ts';
 import { scratchDir } from './support/scratch.ts';
 import { INTERACTIVE, startStack } from './support/stack.ts';
+import { startWitness } from './support/witnesses.ts';
 
 it('a token that was spent after the backup pays for no call at the restored gateway', async () => {
   const stack = await startStack({ gateway: { tokens: 'required' } });
@@ -45,6 +46,27 @@ it('a token that was spent after the backup pays for no call at the restored gat
   expect(await after.call('later', after.token)).toContain('later');
   expect(sends(stack.agent, 'again')).toBe(0);
 }, 120_000);
+
+it('a restored key log goes on if its witness has seen no more of it, and otherwise begins anew', async () => {
+  const witness = await startWitness();
+  onTestFinished(() => witness.close());
+  const stack = await startStack({ gateway: { witnesses: [witness.setting] } });
+  onTestFinished(() => stack.close());
+  const sizes = () => [...witness.heads].filter(([origin]) => origin.includes('/keys')).map(([, { size }]) => size);
+  const cosigned = (expected: number[]) => vi.waitFor(() => expect(sizes()).toEqual(expected), 20_000);
+  const file = join(scratchDir(), 'b');
+  await cosigned([2]);
+  await backUp(file, { data: stack.data }, silentLogger);
+  async function addressAfterRestore(expected: number[]) {
+    const data = scratchDir();
+    await restore(file, { data }, silentLogger);
+    await stack.restartGateway({ data });
+    await cosigned(expected);
+    return stack.gateway.address('demo');
+  }
+  expect(await addressAfterRestore([4])).toBe(stack.address);
+  expect(await addressAfterRestore([4, 2])).not.toBe(stack.address);
+}, 60_000);
 
 it("a running hub's and endpoint's folders are backed up and restored too", async () => {
   const [hubData, endpointData] = [scratchDir(), scratchDir()];

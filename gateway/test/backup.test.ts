@@ -14,11 +14,13 @@ import { Mailboxes } from '../src/back/mailboxes/mailboxes.ts';
 import { openBackup } from '../src/backup/file.ts';
 import { backUp, restore } from '../src/backup/index.ts';
 import { Merge } from '../src/backup/merge.ts';
+import { Markers } from '../src/front/calls/markers.ts';
 import { readSchedule } from '../src/front/keys/index.ts';
 import { admitSubject, authenticate } from '../src/front/tokens/accounts.ts';
 import { openState } from '../src/state/index.ts';
 import { lastRecovery } from '../src/state/loss.ts';
 import { NEVER } from '../src/store/index.ts';
+import { readLog, Snapshot } from '../src/transparency/index.ts';
 import { bytes, collect, generationOf, inAnHour, makeKeys } from './fixtures/store-support.ts';
 
 const LIMITS = { entries: 1e9, bytes: 1e12, expiry: NEVER };
@@ -120,6 +122,37 @@ const folder = () => ({ data: scratchDir() });
 
 describe('a backup of the embedded store', () => {
   restoresBetween(folder, folder);
+
+  it('doubts the calls that its original served while it waited for its first start', async () => {
+    const [from, to, file] = [folder(), folder(), newFile()];
+    await served(from);
+    await backUp(file, from, silentLogger);
+    await restore(file, to, silentLogger);
+    const startAt = async (time: number) => {
+      const clock = vi.spyOn(Date, 'now').mockReturnValue(time);
+      const state = await open(to, { serve: true }).finally(() => clock.mockRestore());
+      const doubted = await new Markers(state.store).mayBeLost(Math.floor(time / 60_000) - 1);
+      const isLatest = (await generationOf(state)) >= Math.floor(time / 1000);
+      return state.close().then(() => [doubted, isLatest]);
+    };
+    expect(await startAt(inAnHour())).toEqual([true, true]);
+    expect(await startAt(inAnHour() + 3_600_000)).toEqual([false, false]);
+  });
+
+  it('gives a log its lost tile back, and never an earlier head', async () => {
+    const [place, file] = [folder(), newFile()];
+    const state = await served(place);
+    let log = await Snapshot.create(state, 'keys', { series: 0, recovery: 0, state: {} });
+    log = await log.change({ size: 256, leaves: Array(256).fill(['old']), hashes: [['AA==']] });
+    log = await log.append(['saved'], {});
+    await backUp(file, place, silentLogger);
+    await log.append(['later'], {});
+    await state.store.delete('logs', 'keys/0/0');
+    await expect((await readLog(state, 'keys')).leaf(0)).rejects.toThrow('Restore a backup');
+    await restore(file, place, silentLogger);
+    log = await readLog(state, 'keys');
+    expect([await log.leaf(0), await log.leaf(257)]).toEqual([['old'], ['later']]);
+  });
 
   it('shows one instant, whatever is written meanwhile', async () => {
     const { store } = await served(folder());

@@ -8,6 +8,7 @@ import { logOf } from '../back/mailboxes/mailboxes.ts';
 import { isNameKey, restoreAccount } from '../front/tokens/account-record.ts';
 import { AUDIT_QUEUE } from '../store/redis-layout.ts';
 import type { EntryPiece, ItemPiece, LogPiece, Piece, Store } from '../store/store.ts';
+import { isLogPart } from '../transparency/stored.ts';
 
 /** A log that is being restored. */
 interface OpenLog extends LogPiece {
@@ -53,8 +54,8 @@ export class Merge {
 
   async #addEntry(entry: EntryPiece): Promise<void> {
     const [store, { table, key, value, expiry }] = [this.#store, entry];
-    // The heads and tiles of two histories would mix into a tree that never was.
-    if (expiry <= Date.now() || (table === 'logs' && !this.#fresh)) return;
+    // One history's head or cosignatures, among another's tiles, would make a tree that never was.
+    if (expiry <= Date.now() || (table === 'logs' && !this.#fresh && !isLogPart(key))) return;
     await store.get(table, key).catch((error) => {
       if (!hasCode(error, 'STORE_DAMAGED')) throw error;
       return store.delete(table, key);

@@ -26,7 +26,7 @@ import {
 } from '../store/index.ts';
 import { parseStored } from '../store/store.ts';
 import { createIdentity, type Identity, readIdentity } from './identity.ts';
-import { recoverFromLoss, refuseHalfRestored } from './loss.ts';
+import { finishRecovery, recoverFromLoss, refuseHalfRestored } from './loss.ts';
 
 export type { Identity };
 
@@ -87,6 +87,7 @@ export async function openState(
     // The default folder may serve several Redis servers. A named one follows its gateway to a restored server.
     const witness = hash('sha256', `${identity.publicKey} ${settings.data ? '' : redis}`).slice(0, 16);
     await backend.watch((since) => recoverFromLoss(state, logger, since), join(data, `redis-seen-${witness}`));
+    if (serve) await finishRecovery(state);
     return state;
   } catch (error) {
     await close();

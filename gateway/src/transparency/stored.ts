@@ -210,6 +210,9 @@ export class Snapshot<State = unknown> {
   }
 }
 
+/** Whether this key is a full tile's or an ended head's. A log writes each before it relies on it, so a stray one does no harm. */
+export const isLogPart = (key: string): boolean => /\/(\d+\/\d+|last-\d+)$/.test(key);
+
 export const witnessId = ({ publicKey }: NoteKey): string => publicKey.toString('base64');
 
 async function readPart({ store }: LogOwner, key: string): Promise<Uint8Array> {
