@@ -7,12 +7,12 @@ import { ANCHOR_REGISTRY } from '@tacet/ca2a/anchors';
 import { auditLogs, sourceOf } from '@tacet/ca2a/audit';
 import { digestOf } from '@tacet/ca2a/encoding';
 import { recordIn } from '@tacet/ca2a/extension';
-import { signRecord } from '@tacet/ca2a/records';
+import { loggedDigest, signRecord } from '@tacet/ca2a/records';
 import { JsonSession, sessionSchema } from '@tacet/client/session';
 import { exportWithProofs, openRecordBook, RecordLog, recordCheckpoint } from '@tacet/gateway/audit';
 import { retireKeys } from '@tacet/gateway/keys';
 import { openState } from '@tacet/gateway/state';
-import { readLog } from '@tacet/gateway/transparency';
+import { monitorLog, readerFor, readLog } from '@tacet/gateway/transparency';
 import { silentLogger as logger } from '@tacet/runtime/log';
 import { formatAddress, parseAddress, signDirectory, verifyDirectory } from '@tacet/shared/directory';
 import { MediaType } from '@tacet/shared/http';
@@ -145,12 +145,21 @@ describe('an honest operator', () => {
     const part = JSON.parse(await exportNow({ since }));
     expect(part.logs[0].first).toBeGreaterThan(0);
     expect(() => audit([part])).toThrow(code('RECORD_WITHHELD'));
-    const [asked, expired] = [
-      audit([part], checkpoint, { since }),
-      audit([part], checkpoint, { now: Date.now() + 31 * 1440 * MINUTE }),
-    ];
-    expect(asked.logs).toEqual(expired.logs);
+    const asked = audit([part], checkpoint, { since });
+    expect(asked.gaps).toEqual(['earlier_intervals']);
     expect(asked.logs[0]!.from).toBeGreaterThan(audit([whole]).logs[0]!.from!);
+    expect(() => audit([part], checkpoint, { since: since - 3600 })).toThrow('after --since');
+
+    const now = Date.now() + 31 * 1440 * MINUTE;
+    const clock = vi.spyOn(Date, 'now').mockReturnValue(now);
+    const pieces = exportWithProofs(state);
+    // The export settles what has expired before its first piece.
+    let text = (await pieces.next().finally(() => clock.mockRestore())).value;
+    for await (const piece of pieces) text += piece;
+    expect(audit([{ ...JSON.parse(text), records: [] }], checkpoint, { now })).toMatchObject({
+      logs: [{ records: 0 }],
+      gaps: ['expired'],
+    });
   });
 });
 
@@ -185,6 +194,66 @@ describe('a dishonest operator is caught when it', () => {
     expect(() => audit([edited(edit)])).toThrow(
       expect.objectContaining({ code: 'RECORD_WITHHELD', message: expect.stringContaining(words) }),
     );
+  });
+
+  /** A log of the operator's own making, with every interval from `first` on opened unless it is `closed`. */
+  function madeUp(leaves: any[], first = 0) {
+    const name = { owner: state.identity.publicKey, kind: 'records', series: 7 } as const;
+    const [origin, salt] = [tlog.originOf(name), Buffer.alloc(32, 1)];
+    const intervals = leaves.map(({ records = [], closed, expires = Date.now() + MINUTE * 600, ...times }) => {
+      const tree = new tlog.IntervalTree(salt);
+      for (const record of records) tree.push(loggedDigest(record));
+      const entry = tlog.formatInterval({ ...times, expires, ...tree.finish() });
+      return { log: 0, entry, ...(!closed && { salt: salt.toString('base64'), count: records.length }) };
+    });
+    const hashes = intervals.map(({ entry }) => tlog.leafHash(entry));
+    const edge = tlog.perfectRanges([0, first]).map((range) => tlog.rootOf(hashes.slice(...range)).toString('base64'));
+    const text = tlog.checkpointText(origin, { size: leaves.length, root: tlog.rootOf(hashes) });
+    const records = leaves.flatMap(({ records = [], closed }, at) =>
+      closed ? [] : records.map((record) => ({ ...record, log: [0, at] })),
+    );
+    return audit(
+      [{ logs: [{ version: 1, origin, first, edge }], intervals: intervals.slice(first), records }],
+      `${text}\n${tlog.signatureLine(tlog.logKey(name), state.identity.sign(Buffer.from(text)))}`,
+    );
+  }
+  const ago = (from: number, to: number, now: number) => ({ start: now - from * MINUTE, end: now - to * MINUTE });
+
+  it('hides what it must keep behind one leaf that expires at once', async () => {
+    const now = Date.now();
+    const leaves = [
+      { ...ago(9, 8, now), records: [await recordAt(now - 8.5 * MINUTE)], closed: true },
+      { ...ago(8, 7, now), expires: 0, closed: true },
+      ago(7, 6, now),
+    ];
+    expect(() => madeUp(leaves, 1)).toThrow('leaves out the first 1 intervals');
+    expect(() => madeUp(leaves)).toThrow('to be kept until');
+  });
+
+  it('vouches for the future, or stalls its log to backdate a record', async () => {
+    const now = Date.now();
+    expect(() => madeUp([ago(1, -60, now)])).toThrow('still to come');
+    const records = [await recordAt(now - 200 * MINUTE)];
+    expect(madeUp([{ ...ago(201, 199, now), records }]).gaps).toEqual([]);
+    expect(madeUp([{ ...ago(201, 1, now), records }]).gaps).toEqual(['late']);
+  });
+
+  it('nests a backdated record in one that is logged', async () => {
+    const parents = [await recordAt(Date.now() - 5 * MINUTE)];
+    expect(() => audit([edited(({ records }) => Object.assign(records[0], { parents }))])).toThrow(
+      code('RECORD_NOT_LOGGED'),
+    );
+  });
+
+  it('shows a monitor an old copy of a log', async () => {
+    const events = async (log: string, laterMs: number) =>
+      (await monitorLog(readerFor(join(logDir, log)), [], { now: Date.now() + laterMs })).events.map((e) => e.event);
+    for (const log of ['keys', tlog.logPath(tlog.openCheckpoint(checkpoint))]) {
+      expect([await events(log, 0), await events(log, 1440 * MINUTE)]).toEqual([[], ['stale']]);
+    }
+    const farAhead = `keys/v1 ${1e14} ${1e14 + MINUTE} 0 ${Buffer.alloc(32).toString('base64')}\n`;
+    expect(tlog.staleness('keys', farAhead, Date.now(), Date.now() - 6 * MINUTE)).toBeUndefined();
+    expect(tlog.staleness('keys', farAhead, Date.now(), Date.now() - 8 * MINUTE)).toContain('last cosigned');
   });
 
   it('rewrites a record and signs it again, or the history around it', async () => {
@@ -401,6 +470,12 @@ describe("a dishonest operator, with its relay's help, is caught when it shows o
       })),
     );
     await expect(shown({ ...before, log: [{ ...after.log![0], proofs }] })).rejects.toThrow(refusal('not the newest'));
+    const mixed = {
+      ...after,
+      periods: [before.periods[0], after.periods[1]],
+      log: [{ ...after.log![0], proofs: [proofs[0], after.log![0]!.proofs[1]] }],
+    };
+    await expect(shown(mixed)).rejects.toThrow(refusal('not the newest'));
 
     await log.append([tlog.keyEntry(otherKeys(after).periods[0])], log.head.state);
     await stack.restartGateway();
@@ -440,6 +515,10 @@ it('a witness that is down delays nothing until the published periods run out', 
   expect(usable(rotated, last.end - 1)).toEqual([last]);
   expect(() => usable(rotated, last.end)).toThrow(code('KEYS_NOT_WITNESSED'));
   expect(() => usable(first, last.end + 10 * MINUTE)).toThrow('too old');
+  expect(() => usable(first, last.end - 10 * MINUTE)).toThrow('far ahead');
+  const unlogged = { ...last, start: last.end + 60 * MINUTE, end: last.end + 1440 * MINUTE };
+  const stretched = { ...first, periods: [...first.periods, unlogged] };
+  expect(() => usable(stretched, last.end + 10 * MINUTE)).toThrow('too old');
 });
 
 it("through a hub, the hub's keys and the gateway's each need their witnesses", async () => {

@@ -8,6 +8,7 @@ import {
   IntervalTree,
   LOG_SLACK_MS,
   leafHash,
+  MAX_INTERVAL_MS,
   malformedLog,
   parseInterval,
   perfectRanges,
@@ -21,9 +22,13 @@ import { loggedDigest } from '../records/index.ts';
 import type { ExportedRecord, Period } from './export.ts';
 import { unnest } from './forest.ts';
 import { Piles } from './piles.ts';
+import type { Gap } from './report.ts';
 import type { Source } from './source.ts';
 
 const MAX_LOGS = 10_000;
+const MAX_PROOF_CHECKPOINTS = 10_000;
+/** How far the auditor's clock may be behind the log's. */
+const SKEW_MS = 5 * 60_000;
 const count = z.int().nonnegative();
 const headerSchema = z.object({ version: z.literal(1), origin: z.string(), first: count, edge: z.array(z.string()) });
 const intervalSchema = z.object({
@@ -60,6 +65,8 @@ export interface LogReport {
   readonly unlogged: number;
   /** Whether every log in the exports, and every signer, is covered. */
   readonly complete: boolean;
+  /** What the exports themselves leave open. */
+  readonly gaps: readonly Gap[];
 }
 
 /** What is kept of a record until all have been read. */
@@ -77,6 +84,7 @@ interface Checked {
   whole: boolean;
 }
 
+const ASKED_FOR_PART = 'If you asked for a part, give its --since and --before here too.';
 const date = (ms: number): string => new Date(ms).toISOString();
 const span = ({ start, end }: Interval): string => `${date(start)} to ${date(end)}`;
 const withheld = (what: string): TacetError => new TacetError('RECORD_WITHHELD', `Records are withheld: ${what}`);
@@ -98,7 +106,9 @@ class LogAudit {
   readonly #rules: LogRules;
   readonly #checked: Checked[] = [];
   readonly #ends = new Map<SignedCheckpoint, number>();
-  readonly #proofs: SignedCheckpoint[] = [];
+  /** By origin and size. */
+  readonly #proofs = new Map<string, SignedCheckpoint>();
+  readonly #gaps = new Set<Gap>();
   readonly #signers = new Set<string>();
   #unchecked = 0;
 
@@ -132,7 +142,8 @@ class LogAudit {
     const covered = (signer: string): boolean => this.#checked.some(({ signers }) => signers.has(signer));
     const complete = this.#checked.length > 0 && this.#unchecked === 0 && [...this.#signers].every(covered);
     const logs = this.#checked.map(({ coverage }) => coverage);
-    return { logs, ends: this.#ends, proofs: this.#proofs, unlogged, complete };
+    if (unlogged > 0) this.#gaps.add('logging');
+    return { logs, ends: this.#ends, proofs: [...this.#proofs.values()], unlogged, complete, gaps: [...this.#gaps] };
   }
 
   #readSource(source: Source, at: number, headers: readonly Header[]): void {
@@ -147,8 +158,12 @@ class LogAudit {
         const { log: place } = records.value as ExportedRecord;
         const order = Array.isArray(place) ? place[0] - log || place[1] - leaf : -1;
         if (order > 0) return;
-        if (order === 0) yield records.value as ExportedRecord;
-        else loose(records.value);
+        if (order < 0 || Number.isNaN(order)) loose(records.value);
+        else {
+          // A leaf commits to a record without the parents nested in it, which could have been put there since.
+          for (const parent of unnest(records.value).slice(0, -1)) loose(parent);
+          yield records.value as ExportedRecord;
+        }
       }
     }
     function* intervalsOf(log: number): Generator<Item> {
@@ -184,24 +199,34 @@ class LogAudit {
     if (given.length > 0) this.#checked.push(checked);
     else this.#unchecked++;
     if (edge.length !== perfectRanges([0, first]).length) throw malformedLog(`${name} has a malformed log.`);
-    const early = given.find((each) => each.size > 0 && each.size <= first);
-    if (early) {
-      throw withheld(
-        `${name} begins after the ${early.size} intervals that a checkpoint covers. If they have expired, take a newer one.`,
-      );
+    if (first > 0 && size > 0) {
+      // The operator writes each leaf's times, so one leaf says nothing of when those before it expire.
+      if (this.#rules.since === undefined) {
+        throw withheld(`${name} leaves out the first ${first} intervals of ${origin}. ${ASKED_FOR_PART}`);
+      }
+      const early = given.find((each) => each.size > 0 && each.size <= first);
+      if (early) {
+        throw withheld(
+          `${name} begins after the ${early.size} intervals that a checkpoint covers. Get a whole export.`,
+        );
+      }
+      this.#gaps.add('earlier_intervals');
     }
     const tree = new Tree(
       first,
       edge.map((hash) => fromBase64(hash, HASH_BYTES)),
     );
-    const heads = [...given, ...ofLog(this.#proofs)];
+    const heads = [...given, ...ofLog([...this.#proofs.values()])];
     let previous: Interval | undefined;
     for (const item of items) {
       const [leaf, interval] = [tree.size, parseInterval(item.entry)];
       if (leaf < size) {
         if (previous && interval.start !== previous.end)
           throw malformedLog(`The intervals of ${origin} do not join at leaf ${leaf}.`);
-        // Only a leaf that may itself be closed shows that those before it may be too.
+        this.#checkPast(origin, interval);
+        if (!previous && leaf > 0 && interval.start >= (this.#rules.since ?? 0) * 1000) {
+          throw withheld(`${name} leaves out intervals up to ${date(interval.end)}, which is after --since.`);
+        }
         const opened = item.salt !== undefined && (leaf === 0 || previous);
         if (opened) this.#checkOpened(name, interval, item, recordsOf(leaf), checked);
         else this.#checkClosed(name, interval, checked);
@@ -225,14 +250,22 @@ class LogAudit {
     }
   }
 
+  /** A leaf for time that has yet to pass would vouch that nothing will happen in it. */
+  #checkPast(origin: string, { end }: Interval): void {
+    if (end <= this.#rules.now + SKEW_MS) return;
+    throw malformedLog(`${origin} claims to reach ${date(end)}, which is still to come by this machine's clock.`);
+  }
+
   #checkClosed(name: string, interval: Interval, { coverage }: Checked): void {
     const { since = 0, before = Infinity, now } = this.#rules;
     const expired = interval.expires <= now + LOG_SLACK_MS && coverage.from === undefined;
-    if (expired || interval.start < since * 1000 || interval.end > before * 1000) return;
-    throw withheld(
-      `${name} leaves out the interval ${span(interval)}, whose records are to be kept until ${date(interval.expires)}. ` +
-        'If you asked for a part, give its --since and --before here too.',
-    );
+    if (interval.start < since * 1000 || interval.end > before * 1000) return;
+    if (!expired) {
+      throw withheld(
+        `${name} leaves out the interval ${span(interval)}, whose records are to be kept until ${date(interval.expires)}. ${ASKED_FOR_PART}`,
+      );
+    }
+    this.#gaps.add('expired');
   }
 
   #checkOpened(
@@ -251,6 +284,7 @@ class LogAudit {
       this.seen.add(digest.toString('hex'), { digest: digest.toString('hex') });
       checked.signers.add(record.receipt?.signer);
       if (isBackdated(record, interval)) backdated ??= record;
+      if (isLate(record, interval)) this.#gaps.add('late');
     }
     const { root, countHash } = tree.finish();
     const what = `the interval ${span(interval)}`;
@@ -284,9 +318,22 @@ class LogAudit {
     }
     const { interval, checkpoint } = verifyRecordProof(bytes, String(record.proof));
     if (isBackdated(record, interval)) throw backdating(record, interval);
-    if (!this.#proofs.some(({ text }) => text === checkpoint.text)) this.#proofs.push(checkpoint);
+    if (isLate(record, interval)) this.#gaps.add('late');
+    this.#checkPast(checkpoint.origin, interval);
+    this.#noteProof(checkpoint);
     // Where there is an export to compare with, a proof from some other log must not excuse its lacking the record.
     this.seen.add(digest, { digest, loose: { ...loose, proved: true } });
+  }
+
+  #noteProof(checkpoint: SignedCheckpoint): void {
+    const { origin, size, root } = checkpoint;
+    const known = this.#proofs.get(`${origin} ${size}`);
+    if (known && !known.root.equals(root)) {
+      throw rewritten(`two proofs have different histories of the first ${size} intervals of ${origin}.`);
+    }
+    if (!known && this.#proofs.set(`${origin} ${size}`, checkpoint).size > MAX_PROOF_CHECKPOINTS) {
+      throw malformedLog(`The proofs have over ${MAX_PROOF_CHECKPOINTS} checkpoints. Verify fewer at a time.`);
+    }
   }
 
   #checkLoose({ id, signer, time, source }: NonNullable<Seen['loose']>): void {
@@ -317,6 +364,10 @@ function headersOf(source: Source): Header[] {
 
 const isBackdated = ({ receipt }: ExportedRecord, { start }: Interval): boolean =>
   receipt?.iat * 1000 < start - LOG_SLACK_MS;
+
+/** In the one leaf that covers a stop. A crash leaves such records, and so does an operator that stalls its log to backdate. */
+const isLate = ({ receipt }: ExportedRecord, { end }: Interval): boolean =>
+  receipt?.iat * 1000 < end - MAX_INTERVAL_MS - LOG_SLACK_MS;
 
 const backdating = ({ record_id, receipt }: ExportedRecord, interval: Interval): TacetError =>
   new TacetError(

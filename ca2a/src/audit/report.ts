@@ -24,6 +24,9 @@ export const GAPS = {
   attestation_evidence: "hardware evidence: the records hold only their signers' appraisal of it",
   completeness: 'that no record was withheld',
   logging: 'the dates of some records, which no given checkpoint covers',
+  late: 'the dates of some records, which the log took in over an hour later',
+  expired: 'the records that have expired, by a retention that the operator chose',
+  earlier_intervals: 'that no interval before this part covers its time too (monitor the log, or audit a whole export)',
   witnesses: 'that everyone is shown this same log (give --witness)',
   outside_time: "the log's own times (give --witness, --timestamp or --anchor)",
 } as const;

@@ -42,7 +42,10 @@ export const monitor: Run = async ({ args: [place = ''], settings }) => {
   const witnesses = flags.witness && parseWitnesses(flags.witness);
   const earlier = flags.state && existsSync(flags.state) ? [flags.state] : [];
   const seen = [...earlier, ...flags.checkpoint].map(readCheckpoint);
-  const { checkpoint, signed, events } = await monitorLog(readerFor(place, flags.insecureHttp), seen);
+  const { checkpoint, signed, events } = await monitorLog(readerFor(place, flags.insecureHttp), seen, {
+    now: Date.now(),
+    witnesses,
+  });
   const { origin, size } = checkpoint;
   const ok = !events.some(isFault);
   if (ok && witnesses) requireQuorum(checkpoint, witnesses);

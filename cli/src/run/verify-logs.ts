@@ -95,7 +95,7 @@ export async function verifyLogs(
   ];
   const open: Gap[] = [
     ...gaps.filter((gap) => gap !== 'completeness' || !report.complete),
-    ...(report.unlogged > 0 ? (['logging'] as const) : []),
+    ...report.gaps,
     ...(witnesses ? [] : (['witnesses'] as const)),
     ...(shown.some(({ existed_by }) => Object.keys(existed_by).length === 0) ? (['outside_time'] as const) : []),
   ];

@@ -10,12 +10,15 @@ import {
   type LogEvent,
   leafHash,
   malformedLog,
+  type NoteKey,
   openCheckpoint,
   type SignedCheckpoint,
+  staleness,
   TILE_WIDTH,
   Tree,
   tilePath,
   watchLeaves,
+  witnessedAt,
 } from '@tacet/shared/tlog';
 
 const MAX_FILE_BYTES = 2 ** 20;
@@ -45,11 +48,12 @@ export function readerFor(place: string, insecureHttp?: boolean): ReadFile {
 
 /**
  * Checks every leaf, and that each checkpoint in `seen` is a part of the same history.
- * Memory does not grow with the log.
+ * With `present`, also that this copy is not an old one. Memory does not grow with the log.
  */
 export async function monitorLog(
   read: ReadFile,
   seen: readonly SignedCheckpoint[],
+  present?: { readonly now: number; readonly witnesses?: readonly NoteKey[] | undefined },
 ): Promise<{ checkpoint: SignedCheckpoint; signed: string; events: LogEvent[] }> {
   const signed = (await read('checkpoint'))?.toString();
   if (signed === undefined) {
@@ -62,9 +66,12 @@ export async function monitorLog(
   const events: LogEvent[] = [];
   const fork = (leaf: number, detail: string): number => events.push({ event: 'fork', leaf, detail });
   const [tree, watch] = [new Tree(), watchLeaves(checkpoint.kind)];
+  let latest: string | undefined;
   for (let index = 0; tree.size < checkpoint.size; index++) {
     for (const entry of await bundleAt(read, index, Math.min(TILE_WIDTH, checkpoint.size - tree.size))) {
-      events.push(...watch(entry.toString(), tree.size));
+      const text = entry.toString();
+      events.push(...watch(text, tree.size));
+      if (!text.startsWith('vouchers/')) latest = text;
       if (events.length > MAX_EVENTS) throw malformedLog(`The log has over ${MAX_EVENTS} faults and retirements.`);
       tree.push(leafHash(entry));
       if (seen.some(({ size, root }) => size === tree.size && !root.equals(tree.root))) {
@@ -79,6 +86,13 @@ export async function monitorLog(
       tree.size,
       `The log has signed ${size} leaves, and shows only ${tree.size}. It went back, or this copy is old.`,
     );
+  }
+  if (present) {
+    const witnessed = present.witnesses && witnessedAt(checkpoint, present.witnesses);
+    const detail = latest
+      ? staleness(checkpoint.kind, latest, present.now, witnessed)
+      : 'The log covers no time at all.';
+    if (detail) events.push({ event: 'stale', leaf: tree.size, detail });
   }
   return { checkpoint, signed, events };
 }

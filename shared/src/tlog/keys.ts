@@ -10,6 +10,9 @@ import { originOf } from './origin.ts';
 const SKEW_MS = 5 * 60_000;
 const MAX_PERIOD_MS = 7 * 86_400_000;
 
+/** A period is cosigned as the one before it begins, and must last to its own end if the witnesses then go down. */
+export const cosignatureLifeMs = (periodMs: number): number => 2 * Math.min(periodMs, MAX_PERIOD_MS) + SKEW_MS;
+
 export interface KeyLeaf extends Pick<KeyPeriod, 'start' | 'end' | 'generation'> {
   readonly kind: 'keys' | 'vouchers';
   readonly digest: string;
@@ -72,33 +75,46 @@ export function witnessingOf(addresses: readonly Address[], named: readonly stri
 /** The directory without the periods that lack a recent quorum. Throws if the keys for `now` are among them. */
 export function witnessedPart(directory: Directory, owner: string, witnessing: Witnessing, now: number): Directory {
   const lists = witnessing.lists.map(parseWitnesses);
-  let seen: Map<string, Map<NoteKey, number>>;
+  let seen: Sightings;
   try {
     seen = sightings(directory, originOf({ owner, kind: 'keys', series: witnessing.series }), lists.flat());
   } catch (error) {
     throw hasCode(error, 'LOG_INVALID') ? unwitnessed(`Their proof is invalid. ${error.message}`) : error;
   }
-  // A period is cosigned as the one before it begins, and must last to its own end if the witnesses then go down.
-  const longest = Math.max(...directory.periods.map(({ start, end }) => end - start));
-  const oldest = now - 2 * Math.min(longest, MAX_PERIOD_MS) - SKEW_MS;
-  const hasQuorum = (period: KeyPeriod | VoucherPeriod, since = oldest): boolean => {
-    const times = seen.get(keyEntry(period));
-    return lists.every((list) => list.filter((key) => (times?.get(key) ?? -1) >= since).length >= quorumOf(list));
+  const hasQuorum = (period: KeyPeriod | VoucherPeriod, withinMs: number): boolean => {
+    // A witness whose clock was far ahead must not keep its cosignature recent for as long.
+    const recent = (seen.get(keyEntry(period)) ?? []).filter(({ time }) => Math.abs(now - time) <= withinMs);
+    return lists.every(
+      (list) => list.filter((key) => recent.some((each) => each.key === key)).length >= quorumOf(list),
+    );
   };
-  const periods = directory.periods.filter((period) => hasQuorum(period));
+  // A period that no witness has seen could be of any length, and would make old cosignatures count.
+  const cosigned = directory.periods.filter((period) => hasQuorum(period, Infinity));
+  const lifeMs = cosignatureLifeMs(Math.max(0, ...cosigned.map(({ start, end }) => end - start)));
+  const periods = cosigned.filter((period) => hasQuorum(period, lifeMs));
   const current = periodAt(directory.periods, now) ?? periods[0] ?? (directory.periods[0] as KeyPeriod);
   if (periods.includes(current)) {
-    return { ...directory, periods, voucherPeriods: directory.voucherPeriods?.filter((period) => hasQuorum(period)) };
+    return {
+      ...directory,
+      periods,
+      voucherPeriods: directory.voucherPeriods?.filter((period) => hasQuorum(period, lifeMs)),
+    };
   }
-  if (hasQuorum(current, 0)) throw unwitnessed('Their cosignatures are too old, so they may have been retired since.');
+  if (cosigned.includes(current)) {
+    throw unwitnessed(
+      "Their cosignatures are too old, or far ahead of this machine's clock, so they may have been retired.",
+    );
+  }
   if (seen.has(keyEntry(current))) throw unwitnessed('Too few of the witnesses have cosigned the log that holds them.');
   throw unwitnessed('They are not the newest in any log that the witnesses have cosigned.');
 }
 
-/** For each of the directory's entries that is proved, when each witness cosigned a checkpoint that holds it. */
-function sightings(directory: Directory, origin: string, keys: readonly NoteKey[]): Map<string, Map<NoteKey, number>> {
+/** For each of the directory's entries that is proved, when witnesses cosigned a checkpoint that holds it. */
+type Sightings = Map<string, { readonly key: NoteKey; readonly time: number }[]>;
+
+function sightings(directory: Directory, origin: string, keys: readonly NoteKey[]): Sightings {
   const entries = keyEntries(directory);
-  const seen = new Map<string, Map<NoteKey, number>>();
+  const seen: Sightings = new Map();
   for (const { checkpoint: signed, proofs } of directory.log ?? []) {
     const checkpoint = openCheckpoint(signed);
     if (checkpoint.origin !== origin) {
@@ -110,11 +126,16 @@ function sightings(directory: Directory, origin: string, keys: readonly NoteKey[
       return proof && verifyInclusion(leafHash(entry), proof.index, path, checkpoint) ? [{ entry, ...proof }] : [];
     });
     // Retired keys stay in the log for ever, but their successors come after them.
-    if (!proved.some(({ index }) => index === checkpoint.size - 1)) continue;
-    const times = keys.map((key) => [key, signatureBy(checkpoint, key)?.time ?? -1] as const);
+    const last = proved.find(({ index }) => index === checkpoint.size - 1);
+    if (!last) continue;
+    const { generation } = parseKeyEntry(last.entry);
+    const times = keys.flatMap((key) => {
+      const signed = signatureBy(checkpoint, key);
+      return signed ? { key, time: signed.time } : [];
+    });
     for (const { entry } of proved) {
-      const earlier = seen.get(entry);
-      seen.set(entry, new Map(times.map(([key, time]) => [key, Math.max(time, earlier?.get(key) ?? -1)])));
+      // Or a directory could list retired keys for now, and their successors for later.
+      if (parseKeyEntry(entry).generation === generation) seen.set(entry, [...(seen.get(entry) ?? []), ...times]);
     }
   }
   return seen;

@@ -1,11 +1,11 @@
 /** What a monitor looks for in a log's leaves. Witnesses see only hashes, so they cannot. */
-import { type Interval, parseInterval } from './intervals.ts';
-import { type KeyLeaf, parseKeyEntry } from './keys.ts';
+import { type Interval, MAX_INTERVAL_MS, parseInterval } from './intervals.ts';
+import { cosignatureLifeMs, type KeyLeaf, parseKeyEntry } from './keys.ts';
 import type { LogKind } from './origin.ts';
 
 export interface LogEvent {
   /** A retirement and a shorter retention are the operator's right. The others are faults. */
-  readonly event: 'retirement' | 'shorter retention' | 'fork' | 'two leaves' | 'retired keys' | 'broken time';
+  readonly event: 'retirement' | 'shorter retention' | 'fork' | 'two leaves' | 'retired keys' | 'broken time' | 'stale';
   readonly leaf: number;
   readonly detail: string;
 }
@@ -17,6 +17,22 @@ const date = (ms: number): string => new Date(ms).toISOString();
 /** Returns a function that takes each entry in order. It keeps only the last few. */
 export function watchLeaves(kind: LogKind): (entry: string, leaf: number) => LogEvent[] {
   return kind === 'keys' ? watchKeys() : watchIntervals();
+}
+
+/**
+ * An operator could show a monitor an old copy for ever, and clients the leaves that came after it.
+ * `entry` is the last of a record log, or the last key period of a key log. `witnessed` is when a majority cosigned.
+ */
+export function staleness(kind: LogKind, entry: string, now: number, witnessed = Infinity): string | undefined {
+  const { start, end } = kind === 'keys' ? parseKeyEntry(entry) : parseInterval(entry);
+  // Keys are logged ahead of their time, and records after theirs.
+  const [graceMs, lifeMs] =
+    kind === 'keys'
+      ? [cosignatureLifeMs(0), cosignatureLifeMs(end - start)]
+      : [2 * MAX_INTERVAL_MS, 2 * MAX_INTERVAL_MS];
+  const why = 'The log has stopped, or others are shown leaves that this copy lacks.';
+  if (now > end + graceMs) return `The log reaches only ${date(end)}. ${why}`;
+  return now > witnessed + lifeMs ? `The witnesses last cosigned it at ${date(witnessed)}. ${why}` : undefined;
 }
 
 function watchKeys(): ReturnType<typeof watchLeaves> {

@@ -12,6 +12,8 @@ type Period = { readonly since?: number | undefined; readonly before?: number | 
 /** The leaves of one series whose records are exported whole, with their salts: `from` up to but not including `to`. */
 interface Opened {
   readonly log: Snapshot<Cursor>;
+  /** The first leaf whose entry is listed. */
+  readonly listed: number;
   readonly from: number;
   readonly to: number;
 }
@@ -45,15 +47,15 @@ async function openedIn(
     const interval = intervalIn(leaf);
     return interval.start >= since * 1000 && interval.expires > now && interval.from >= first;
   });
-  return { log, from, to: Math.max(from, await log.search((leaf) => intervalIn(leaf).end > before * 1000)) };
+  const to = Math.max(from, await log.search((leaf) => intervalIn(leaf).end > before * 1000));
+  // Only its own entry shows that an interval has expired. A part starts one leaf early, to show that it lacks none.
+  const listed = Math.max(0, (await log.search((leaf) => intervalIn(leaf).start >= since * 1000)) - 1);
+  return { log, listed, from, to };
 }
-
-/** The leaf before the first opened one is listed too, to show why the export starts where it does. */
-const firstListed = ({ from }: Opened): number => Math.max(0, from - 1);
 
 async function* headers(opened: readonly Opened[]): AsyncGenerator<object> {
   for (const each of opened) {
-    const first = firstListed(each);
+    const first = each.listed;
     const edge = await each.log.hashes(perfectRanges([0, first]));
     yield { version: 1, origin: originOf(each.log.name), first, edge: edge.map((hash) => hash.toString('base64')) };
   }
@@ -61,7 +63,7 @@ async function* headers(opened: readonly Opened[]): AsyncGenerator<object> {
 
 async function* intervals(owner: Owner, opened: readonly Opened[]): AsyncGenerator<object> {
   for (const [at, each] of opened.entries()) {
-    for (let index = firstListed(each); index < each.log.size; index++) {
+    for (let index = each.listed; index < each.log.size; index++) {
       const { entry, from, to } = intervalIn(await each.log.leaf(index));
       const salt = index >= each.from && index < each.to && Buffer.from(saltOf(owner, each.log, index));
       yield { log: at, entry, ...(salt && { salt: salt.toString('base64'), count: to - from }) };
