@@ -5,7 +5,7 @@ export const CONFIGURED = ['gateway', 'relay', 'hub', 'endpoint', 'proxy'];
 
 const GENERATED = '<!-- Generated. Change the source, then run: npx vitest run test/surface.test.ts -u -->';
 
-/** Keys that docs/attestation.md explains, and an agent's copy of keys that are listed already. */
+/** Attestation's keys, which have a section of their own, and an agent's copy of keys that are listed already. */
 const ELSEWHERE = /(Attestation|attester|NAME\.delegation|^gateway)\./;
 
 const NOTES = {
@@ -86,17 +86,87 @@ function defaultOf({ node, required }) {
   return !text || text === '{}' || text === '[]' ? '' : `\`${text}\``;
 }
 
-export function configurationReference(schemas: Record<string, object>) {
-  const sections = Object.entries(schemas).map(([command, schema]) => {
-    const listed = keysOf(schema).filter(({ key }) => !ELSEWHERE.test(key));
-    const rows = listed.map((entry) => [
+const keyTable = (keys) =>
+  table(
+    ['key', 'value', 'default', 'meaning'],
+    ...keys.map((entry) => [
       `\`${entry.key}\``,
       typeOf(entry.nodes),
       defaultOf(entry),
       entry.nodes.flatMap(forms).find(({ description }) => description)?.description ?? '',
-    ]);
+    ]),
+  );
+
+function attestationReference(gateway: object) {
+  const under = (name: string) => keysOf(gateway).find(({ key }) => key === `agents.NAME.ca2a.${name}`).node;
+  const attesters = forms(under('attester')).flatMap((form) => {
+    const keys = form.properties ? keysOf(form).filter(({ key }) => key !== 'platform') : [];
+    return keys.length ? `With \`platform: ${form.properties.platform.const}\`:\n\n${keyTable(keys)}` : [];
+  });
+  return `## Attestation
+
+An \`attester\` says how one side proves what it runs. Its \`platform\` is \`software-only\` unless set, which gives no evidence.
+A key that takes a list also takes one value. Certificates and collateral are read again for each offer.
+
+${attesters.join('\n\n')}
+
+\`callerAttestation\` and \`calleeAttestation\` say what the other side must prove. Digests are hex, with or without \`sha256:\` or \`sha384:\`.
+[The specification](../specs/ca2a.md#appraisal) has the rules.
+
+${keyTable(keysOf(under('callerAttestation')))}`;
+}
+
+const RELOADING = `## Reloading
+
+On SIGHUP a server reads its \`--config\` file again, with the files that it names, and applies everything or nothing. Open calls end
+under the settings that they began with, and lanes keep their schedule. Flags and variables stay as they were at the start, and still
+win over the file. In a fleet, signal every node. SIGUSR1 and SIGUSR2 are logged and ignored.
+
+| server | changes | needs a restart |
+|---|---|---|
+| gateway | \`endpoints\`; \`agents\`, with their headers, cards, keys, authorities and \`ca2a\` policies; \`scopes\`, though a new one waits for its keys; \`relaySecretFile\`, \`auditSecretFile\`, \`binding\`, \`drainTimeout\`, \`logLevel\` | all else, such as the listeners, the store, cells, key periods and \`oidc\` |
+| hub | \`gateways\`, with their secrets, certificates and rates; \`relaySecretFile\`, \`logLevel\` | all else |
+| endpoint | \`agent\`, with all that a gateway's has; \`gatewaySecretFile\`, \`auditSecretFile\`, \`binding\`, \`logLevel\` | all else |
+| relay | all but the next column | \`host\`, \`port\`, \`workers\` and the telemetry keys |
+| sidecar | \`address\` and \`agents\`; accounts, \`delegation\`, \`cardKeys\`, \`forwardHeaders\`, \`urlParts\`, \`keepMessageIds\`, \`binding\`, \`legacyCard\`, an agent's own \`bulk\`; the secret, \`publicUrl\`, \`allowHosts\`, \`allowOrigins\` | all else, such as whatever shapes a running lane: its relays, \`via\`, \`profile\`, \`rate\` and \`ca\` |
+
+Every server can change its certificate. Turning TLS, \`relayCa\` or a sidecar's secret on or off needs a restart. So does
+adding or removing a sidecar's agent while it has \`--grpc-port\`, since each agent has a port.
+
+A relay gives the runs and tunnels of a changed or removed gateway \`drainTimeout\` to finish. Clients resume those that it cuts.
+
+A secret that is removed from \`relaySecretFile\` opens nothing more. A trunk that was opened with it is asked to leave, and cut after 10 s.
+The same goes for connections that were let in under an earlier \`relayCa\`.
+
+## Certificates
+
+Servers look at these files each second, and need no signal:
+
+| server | files |
+|---|---|
+| all | \`tlsCert\`, \`tlsKey\` |
+| gateway, hub | \`relayCa\` |
+| relay, hub | each gateway's \`clientCert\`, \`clientKey\` and \`ca\` |
+
+Once the files have changed and then rested for a second, new connections get the new certificate. Symbolic links are followed,
+so certbot's renewals and Kubernetes' Secrets work as they are, though not a Secret that is mounted by \`subPath\`. The key and the
+certificate may be replaced in either order. If they do not fit for five seconds, the log says why, and the earlier pair stays.
+A renewal reads no other file, so it never applies a configuration that you are still editing.
+
+Without a \`ca\` setting, every outgoing TLS connection trusts the system's authorities, those built into Node.js, and those in
+\`NODE_EXTRA_CA_CERTS\`. They are read once in each process. \`ca\` replaces all three.
+
+| system | its authorities |
+|---|---|
+| Linux, BSD | the distribution's bundle, as \`update-ca-certificates\` or \`update-ca-trust\` writes it |
+| macOS, Windows | the keychain or the certificate store, on Node.js 22.15 and later |
+| any | \`SSL_CERT_FILE\` in place of the bundle, and the files in \`SSL_CERT_DIR\` |`;
+
+export function configurationReference(schemas: Record<string, object>) {
+  const sections = Object.entries(schemas).map(([command, schema]) => {
+    const listed = keysOf(schema).filter(({ key }) => !ELSEWHERE.test(key));
     const head = `## tacet ${command}\n\nJSON Schema: [schema/${command}.json](schema/${command}.json).`;
-    return `${head}${NOTES[command] ?? ''}\n\n${table(['key', 'value', 'default', 'meaning'], ...rows)}`;
+    return `${head}${NOTES[command] ?? ''}\n\n${keyTable(listed)}`;
   });
   return `${GENERATED}
 
@@ -104,7 +174,7 @@ export function configurationReference(schemas: Record<string, object>) {
 
 \`--config FILE\` takes YAML or JSON in UTF-8, for a [gateway](#tacet-gateway), a [relay](#tacet-relay), a [hub](#tacet-hub), an [endpoint](#tacet-endpoint) or a
 [sidecar](#tacet-proxy). A gateway's file also serves the commands that act on its store, and a sidecar's serves \`send\`,
-\`card\`, \`agents\`, \`task\` and \`status\`. \`tacet check --config FILE\` validates one.
+\`card\`, \`agents\`, \`task\` and \`status\`. \`tacet check --config FILE\` validates one, and a server [reloads](#reloading) its own on SIGHUP.
 
 - [Flags and variables](commands.md) win over the file. An unknown key, an empty value and an empty file are errors.
 - \`--agent\` and \`--gateway\` change the URL of the file's entry of that name, and leave its other keys in force. A hub's \`--gateway\` adds to the file's list.
@@ -114,9 +184,9 @@ export function configurationReference(schemas: Record<string, object>) {
 - Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\`, days for
   \`recordRetention\`, and otherwise seconds. A multiple of 5,000 looks like milliseconds, and needs its unit.
 - \`NAME\` is a name of your choosing, and \`[]\` an item of a list. "Required" holds only where the enclosing key is given.
-- [attestation.md](attestation.md) has the keys under \`attester\`, \`callerAttestation\` and \`calleeAttestation\`.
+- [Attestation](#attestation) has the keys under \`attester\`, \`callerAttestation\` and \`calleeAttestation\`.
 - For completion in an editor, set \`$schema\` to the path of the JSON Schema.
 
-${sections.join('\n\n')}
+${[...sections, attestationReference(schemas.gateway), RELOADING].join('\n\n')}
 `;
 }

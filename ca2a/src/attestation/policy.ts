@@ -14,19 +14,22 @@ const digest = (name: 'sha256' | 'sha384', digits: number): z.ZodType<string, st
 const sha256 = digest('sha256', 64);
 const sha384 = digest('sha384', 96);
 
-const roots = oneOrMore(pathSchema).describe('Files of the root certificates to trust, PEM or DER');
+const roots = (whose: string): z.ZodType<string[], string | string[]> =>
+  oneOrMore(pathSchema).describe(`Files of the root certificates to trust, PEM or DER: ${whose}`);
 const crls = oneOrMore(pathSchema).optional().describe('Files of revocation lists, read again at each appraisal');
 const level = z.int().min(0).max(255).exactOptional();
 
 const snpSchema = z.strictObject({
-  roots,
+  roots: roots("AMD's ARK for each processor family. Its file of ASK and ARK will do"),
   crls,
   measurements: oneOrMore(sha384).describe('Launch measurements to accept'),
   minTcb: z
     .strictObject({ fmc: level, bootloader: level, tee: level, snp: level, microcode: level })
     .refine((levels) => Object.keys(levels).length > 0, 'Name a level. To accept any firmware, write {snp: 0}')
     .transform((levels) => ({ fmc: 0, bootloader: 0, tee: 0, snp: 0, microcode: 0, ...levels }))
-    .describe('The lowest security patch level to accept for each part of the firmware'),
+    .describe(
+      'The lowest security patch level to accept for each part of the firmware. Name one at least; the rest are 0. Only Turin has fmc',
+    ),
   minGuestSvn: z.int().min(0).default(0).describe('The lowest guest security version to accept'),
   maxVmpl: z.int().min(0).max(3).default(0).describe('The least privileged VMPL that may ask for the report'),
   hostData: oneOrMore(sha256).optional().describe('HOST_DATA values to accept'),
@@ -38,8 +41,8 @@ const register = (name: string): z.ZodOptional<z.ZodType<string[], string | stri
   oneOrMore(sha384).optional().describe(`Values of ${name} to accept`);
 
 const tdxSchema = z.strictObject({
-  roots,
-  measurements: oneOrMore(sha384).describe('MRTD values to accept'),
+  roots: roots("Intel's SGX Root CA"),
+  measurements: oneOrMore(sha384).describe('MRTD values to accept. They cover only the firmware, so pin the RTMRs too'),
   rtmr0: register('RTMR0'),
   rtmr1: register('RTMR1'),
   rtmr2: register('RTMR2'),
@@ -56,19 +59,26 @@ const tdxSchema = z.strictObject({
     ]),
   )
     .default(['UpToDate'])
-    .describe("Intel's TCB statuses to accept"),
+    .describe("Intel's TCB statuses to accept; UpToDate unless set. Revoked cannot be listed"),
   minTcbEvaluation: z.int().min(0).default(0).describe('The lowest tcbEvaluationDataNumber to accept in collateral'),
   collateral: oneOrMore(pathSchema)
     .optional()
-    .describe("Files of Intel collateral to use in place of the peer's, read again at each appraisal"),
+    .describe(
+      "Files of Intel collateral to use in place of the peer's, one for each FMSPC, read again at each appraisal",
+    ),
 });
 
 const tpmSchema = z.strictObject({
-  roots,
+  roots: roots('the CA that certifies attestation keys'),
   crls,
-  measurements: oneOrMore(sha256).describe('Digests of the selected PCRs to accept'),
-  pcrs: pcrsSchema.describe('The SHA-256 PCRs that a quote must cover'),
-  requireAkUsage: z.boolean().default(true).describe("Demand the TCG attestation key usage in the key's certificate"),
+  measurements: oneOrMore(sha256).describe(
+    'Digests to accept: SHA-256 of the selected PCR values, joined in rising order',
+  ),
+  pcrs: pcrsSchema.describe('The SHA-256 PCRs that a quote must cover, exactly; 0 to 7 unless set'),
+  requireAkUsage: z
+    .boolean()
+    .default(true)
+    .describe("Demand the extended key usage 2.23.133.8.3 in the key's certificate"),
 });
 
 export const attestationPolicySchema = z

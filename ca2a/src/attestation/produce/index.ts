@@ -12,7 +12,11 @@ export interface Attester {
   offer(channelPublicKeyHex: string, nonce: string): Promise<Offer>;
 }
 
-const reportDir = pathSchema.default('/sys/kernel/config/tsm/report').describe('Where configfs-tsm is mounted');
+const reportDir = pathSchema
+  .default('/sys/kernel/config/tsm/report')
+  .describe(
+    'Where configfs-tsm is mounted. It needs Linux 6.7, the right to write there, and for TDX a quote service on the host',
+  );
 const certificates = oneOrMore(pathSchema);
 
 export const attesterSchema = z
@@ -37,14 +41,18 @@ export const attesterSchema = z
         // YAML reads an unquoted 0x81010002 as a number.
         .union([z.string(), z.int().transform((handle) => `0x${handle.toString(16)}`)])
         .pipe(z.string().regex(/^0x81[0-9a-fA-F]{6}$/, 'Expected a persistent handle such as 0x81010002'))
-        .describe('The persistent handle of the attestation key'),
+        .describe('The persistent handle of a restricted signing key that uses SHA-256, such as 0x81010002'),
       certificates: certificates.describe("Files of the attestation key's certificate and its issuers, in that order"),
       scheme: z
         .enum(['rsassa', 'rsapss', 'ecdsa'])
         .optional()
         .describe("The key's signing scheme; needed only for rsapss"),
-      pcrs: pcrsSchema.describe('The SHA-256 PCRs to quote'),
-      tcti: z.string().min(1).default('device:/dev/tpmrm0').describe('How tpm2-tools reaches the TPM'),
+      pcrs: pcrsSchema.describe('The SHA-256 PCRs to quote; 0 to 7 unless set'),
+      tcti: z
+        .string()
+        .min(1)
+        .default('device:/dev/tpmrm0')
+        .describe('How tpm2_quote, which must be on the PATH, reaches the TPM'),
     }),
   ])
   .prefault({ platform: 'software-only' });
