@@ -1,5 +1,6 @@
 import { AgentSkill } from '@a2a-js/sdk';
 import { parseSettings } from '@tacet/runtime/settings';
+import { parseAddress } from '@tacet/shared/directory';
 import { afterAll, expect, it, vi } from 'vitest';
 import { parse } from 'yaml';
 import { callee, root } from '../ca2a/test/support/parties.ts';
@@ -20,7 +21,6 @@ const NOT_RUN: Record<string, Record<string, string>> = {
   'docs/connections.md': { 'HTTPS_PROXY=': 'needs proxies, which proxy-variables.test.ts starts' },
   'README.md': { 'npm ': 'It would run this suite again, or install globally. package.test.ts packs and installs.' },
   'infra/README.md': { '': 'They need Docker, Kubernetes or systemd. infra.test.ts checks their files.' },
-  'docs/hub.md': { '': 'They need a hub before several gateways, which hub.test.ts starts and calls through.' },
   'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
   'docs/privacy.md': { 'tacet testbed': 'It takes minutes. testbed-live.test.ts runs a short one.' },
   'docs/testbed.md': { 'tacet testbed': 'Likewise. The commands further down run, on one workflow.' },
@@ -105,6 +105,21 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
   'docs/mls.md': async () => ({
     declared: 'const app = { use() {} };',
     prints: /agent=billing:([\w-]{43})\n\1\n[\w-]{43}$/m,
+  }),
+
+  'docs/hub.md': async () => ({
+    env: { BILLING: billing, SEARCH: search },
+    before: {
+      'tacet proxy': `tacet relay --port 8083 --gateway http://127.0.0.1:8082/.well-known/ohttp-gateway
+        HUB=$(tacet address --data ./hub)`,
+    },
+    swaps: [
+      ['https://relay.example/ohttp/hub', 'http://127.0.0.1:8083/ohttp'],
+      ['ohttp-gateway#gateway=KEY', `ohttp-gateway#gateway=${parseAddress(billing).gatewayKey}`],
+      // Long, so that a loaded machine's answers are in time.
+      ['--data ./hub --port', '--hold 600 --tick 50 --data ./hub --port'],
+    ],
+    prints: /\/ohttp#gateway=[\w-]{43}$[\s\S]*^hello$/m,
   }),
 
   'docs/relay.md': async () => ({

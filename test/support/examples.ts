@@ -27,7 +27,7 @@ const PRELUDE = `set -euo pipefail
 tacet() {
   local command=(${quoted([process.execPath, ...TACET])} "$@") out
   [ "$1 \${2-}" = 'endpoint key' ] && { "\${command[@]}"; return; }
-  case $1 in endpoint | gateway | relay | proxy) ;; *) "\${command[@]}"; return ;; esac
+  case $1 in endpoint | gateway | hub | relay | proxy) ;; *) "\${command[@]}"; return ;; esac
   out=$(mktemp server.XXXX)
   "\${command[@]}" >"$out" &
   until [ -s "$out" ]; do kill -0 $! && sleep 0.1 || return 1; done

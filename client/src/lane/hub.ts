@@ -25,6 +25,8 @@ interface SliceRequest {
   reject(error: TacetError): void;
 }
 
+const LATE = new TacetError('GATEWAY_UNREACHABLE', 'The gateway does not answer the hub in time.');
+
 const COVER: CellContent = { bytes: NO_BYTES, deliver: (reply) => void decodeHubReply(reply), end: () => {} };
 
 /**
@@ -34,7 +36,7 @@ const COVER: CellContent = { bytes: NO_BYTES, deliver: (reply) => void decodeHub
 export class HubCells {
   /** By gateway, in the order of their turns, so that one long directory holds up no other. */
   readonly #waiting = new Map<string, SliceRequest[]>();
-  /** Of each gateway that has been sent a cell. */
+  /** Of each gateway that left its latest cell unanswered. */
   readonly #silences = new Map<string, Silence>();
   readonly #now: () => number;
   #cellsSinceClaim = 0;
@@ -54,6 +56,10 @@ export class HubCells {
   get faults(): Record<string, string> {
     const all = [...this.#silences].map(([key, silence]) => [key, silence.describe(this.#now())]);
     return Object.fromEntries(all.filter(([, fault]) => fault));
+  }
+
+  isFailing(gatewayKey: string, now: number): boolean {
+    return this.#silences.get(gatewayKey)?.lasts(now) ?? false;
   }
 
   failWaiting(error: TacetError): void {
@@ -106,7 +112,7 @@ export class HubCells {
       bytes: encodeHubRequest({ kind: 'cell', gatewayKey: keys.gatewayKey, cell: sealed.bytes }),
       deliver: (bytes) => {
         const reply = decodeHubReply(bytes);
-        if (!reply) return;
+        if (!reply) return this.#heard(keys, LATE);
         try {
           if (reply.kind === 'refusal') throw TacetError.passOn(reply.code, reply.message);
           const frame = decodeReplyFrame(
@@ -119,15 +125,23 @@ export class HubCells {
               ? (error as TacetError)
               : new TacetError('BAD_REPLY', `The reply through the hub is not the gateway's. ${messageOf(error)}`);
         }
-        // The link's rate follows the load, so this is worth a long wait.
-        if (cause?.code === 'OVERLOADED') flight.deliver({ kind: 'retry', cause }, this.#now());
+        // The link's rate follows the load, so this is worth a long wait. For any later frame it is a loss: the
+        // gateway's own deferral would settle an abort, and renew the call's patience for ever.
+        if (cause?.code === 'OVERLOADED' && flight.frames[0]?.opening) {
+          flight.deliver({ kind: 'retry', cause }, this.#now());
+        }
         keys.report(key, cause);
-        const silence = this.#silences.get(keys.gatewayKey) ?? new Silence();
-        this.#silences.set(keys.gatewayKey, silence);
-        silence.report(cause, this.#now());
+        this.#heard(keys, cause);
       },
       end: (fault) => flight.end(this.#now(), fault ?? cause),
     };
+  }
+
+  #heard({ gatewayKey }: GatewayKeys, fault: TacetError | undefined): void {
+    const silence = this.#silences.get(gatewayKey) ?? new Silence();
+    silence.report(fault, this.#now());
+    if (fault) this.#silences.set(gatewayKey, silence);
+    else this.#silences.delete(gatewayKey);
   }
 
   get #urgent(): [string, SliceRequest[]] | undefined {

@@ -92,14 +92,16 @@ export class Lane implements Lifecycle {
     const runsAllowed = (): boolean => runs !== false && !this.hub && !this.#carrier.runsRefused;
     const sleeps = profile === 'interactive';
     const settings = { sleeps, rate, epochMs, stayForMs };
-    this.#pacer = new Pacer({
+    const { hub } = this;
+    this.#pacer = new Pacer<GatewayKeys>({
       now: now(),
       schedule: secureRandom,
       shapeAt,
       mayCall,
       drawsOnly,
       runsAllowed,
-      reserved: () => this.hub?.claimsCell() ?? false,
+      reserved: hub && (() => hub.claimsCell()),
+      failing: hub && (({ gatewayKey }, at) => hub.isFailing(gatewayKey, at)),
       ...settings,
     });
     this.closed = new Promise((resolve) => this.stopping.addEventListener('abort', resolve)).then(() => {

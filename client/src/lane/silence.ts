@@ -16,11 +16,16 @@ export class Silence {
     this.#run = { faults: faults + 1, since, last: now, cause: fault.message };
   }
 
+  lasts(now: number): boolean {
+    if (!this.#run) return false;
+    const { faults, since, last } = this.#run;
+    return faults >= ENOUGH.faults && last - since >= ENOUGH.ms && now - last <= FORGOTTEN_MS;
+  }
+
   /** In words, or nothing while it answers. */
   describe(now: number): string | undefined {
-    if (!this.#run) return undefined;
-    const { faults, since, last, cause } = this.#run;
-    if (faults < ENOUGH.faults || last - since < ENOUGH.ms || now - last > FORGOTTEN_MS) return undefined;
+    if (!this.#run || !this.lasts(now)) return undefined;
+    const { since, last, cause } = this.#run;
     return `No answer for ${Math.round((last - since) / 1000)} s. ${cause}`;
   }
 }

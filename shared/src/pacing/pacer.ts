@@ -13,6 +13,9 @@ const AFTER_REDRAW = { gapTicks: 4, forTicks: 4 * REDRAW_TICKS };
 /** Lets the call that woke the lane take its token and still catch the first cell. Fixed, or it would show how long that took. */
 const FIRST_CELL_TICKS = 1 / 4;
 
+/** While other calls want every cell, those to failing gateways get one in this many. Odd, so it falls on each kind of turn. */
+const FAILING_SHARE = 9;
+
 /** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */
 const CATCH_UP_MS = 1000;
 /** A draw's cell that a stall has made later than this would arrive together with its own account's calls. */
@@ -32,7 +35,7 @@ export interface CallKeys {
   isRedrawing(now: number): boolean;
 }
 
-export interface PacerOptions {
+export interface PacerOptions<Keys extends CallKeys = CallKeys> {
   readonly now: number;
   shapeAt(now: number): CellShape;
   /** For the instants. Nothing else uses it, so they cannot depend on the calls. */
@@ -46,6 +49,8 @@ export interface PacerOptions {
   readonly drawsOnly?: ((now: number) => boolean) | undefined;
   /** Asked before a call is chosen for a lane cell. If true, the cell is emitted without one, for the carrier's own use. */
   readonly reserved?: (() => boolean) | undefined;
+  /** Behind a hub: whether this gateway has stopped answering. Its calls then yield to those of the others. */
+  readonly failing?: ((keys: Keys, now: number) => boolean) | undefined;
   /** Starts with a call, and sleeps after the epoch in which the last one ended. */
   readonly sleeps?: boolean | undefined;
   /** While true, the calls that may use runs do so. Otherwise everything stays in the lane. */
@@ -72,12 +77,13 @@ interface Stream {
  * account's calls. It falls asleep or stops only a whole number of epochs after it woke.
  */
 export class Pacer<Keys extends CallKeys = CallKeys> {
-  readonly #options: PacerOptions;
+  readonly #options: PacerOptions<Keys>;
   readonly #epochMs: number;
   readonly #calls = new Turns();
   readonly #draws = new Turns();
   readonly #keys = new WeakMap<ClientCall, Keys>();
   #laneCells = 0;
+  #sharedCells = 0;
   /** None while it sleeps. */
   #streams: readonly Stream[] = [];
   #wokeAt = 0;
@@ -86,7 +92,7 @@ export class Pacer<Keys extends CallKeys = CallKeys> {
   #end = Number.POSITIVE_INFINITY;
   #redrawSeenAt = Number.NEGATIVE_INFINITY;
 
-  constructor(options: PacerOptions) {
+  constructor(options: PacerOptions<Keys>) {
     const { now, sleeps, stayForMs, epochMs = EPOCH_MS } = options;
     this.#options = options;
     this.#epochMs = epochMs;
@@ -194,8 +200,17 @@ export class Pacer<Keys extends CallKeys = CallKeys> {
     const redraw =
       this.#laneCells++ % 2 === 0 && this.#draws.next(now, (draw) => this.#mayCall(draw, now) && redraws(draw));
     if (redraw) return redraw;
-    if (this.#options.reserved?.()) return undefined;
-    return this.#calls.next(now, ordinary) ?? this.#draws.next(now, (draw) => draw.urgent && ordinary(draw));
+    const { reserved, failing } = this.#options;
+    if (reserved?.()) return undefined;
+    const among = (eligible: (call: ClientCall) => boolean): ClientCall | undefined =>
+      this.#calls.next(now, eligible) ?? this.#draws.next(now, (draw) => draw.urgent && eligible(draw));
+    if (!failing) return among(ordinary);
+    const fails = (call: ClientCall): boolean => {
+      const keys = this.#keys.get(call);
+      return keys !== undefined && failing(keys, now);
+    };
+    const failingFirst = this.#sharedCells++ % FAILING_SHARE === 0;
+    return among((call) => ordinary(call) && fails(call) === failingFirst) ?? among(ordinary);
   }
 
   #mayCall(call: ClientCall, now: number): boolean {

@@ -25,6 +25,13 @@ function cellsOf(calls: readonly ForwardedCall[]): TraceEvent[] {
     .sort((a, b) => a.at - b.at);
 }
 
+/** The link's bytes up to `lagMs` after a cell, summed over the cells. */
+function bytesBefore(link: readonly TapEvent[], cells: readonly TapEvent[], lagMs: number): number {
+  let total = 0;
+  for (const cell of cells) for (const { at, size } of link) if (at < cell.at + lagMs) total += size;
+  return total;
+}
+
 /** For each link, its volume, and how much more of it follows the client's cells closely than chance would have. */
 function coincidences({ events, from }: Visit, links: HubCrowdLog['links'], watchMs: number): Features {
   const features: Record<string, number> = {};
@@ -35,11 +42,10 @@ function coincidences({ events, from }: Visit, links: HubCrowdLog['links'], watc
     const bytesUp = bytesOf(up);
     features[`link ${gateway} bytes up`] = bytesUp;
     features[`link ${gateway} bytes down`] = bytesOf(during) - bytesUp;
-    for (const [index, start] of LAGS_MS.entries()) {
-      for (const end of LAGS_MS.slice(index + 1)) {
-        const close = sum(
-          sent.map((cell) => bytesOf(up.filter(({ at }) => at >= cell.at + start && at < cell.at + end))),
-        );
+    const within = LAGS_MS.map((lag) => ({ lag, bytes: bytesBefore(up, sent, lag) }));
+    for (const [index, { lag: start, bytes: earlier }] of within.entries()) {
+      for (const { lag: end, bytes } of within.slice(index + 1)) {
+        const close = bytes - earlier;
         features[`link ${gateway} excess ${start} to ${end}`] =
           close - (sent.length * bytesUp * (end - start)) / watchMs;
       }
