@@ -101,7 +101,8 @@ export async function startFleet(
     const config = rig.file(`hub-${port}.json`, {
       // Long, so that answers are in time on a machine that the drill keeps busy.
       hold: 150 + 2 * tick,
-      linkRate: 2,
+      // Above the lane's rate, since one node carries all of it once the other has been killed.
+      linkRate: 4,
       data: join(rig.dir, 'hub'),
       redis: hubRedis.url,
       identityFile: hub.identityFile,
@@ -129,17 +130,18 @@ export async function startFleet(
     port: endpointPort,
     agent: origin(agentPort),
   };
-  const [endpoint, relay, ...nodes] = await Promise.all([
+  // Two nodes that start on an empty store would each make all the token keys, and one set would be thrown away.
+  const [endpoint, relay, first] = await Promise.all([
     serve(endpointPort, [...tacet, 'endpoint', '--config', rig.file('endpoint.json', endpointConfig)]),
     serve(relayPort, [...tacet, 'relay', '--config', rig.file('relay.json', relayConfig)]),
     node(nodeA, mailboxA),
-    node(nodeB, mailboxB),
   ]);
 
   const stateFile = rig.file('state.json', state);
   const administer = (...args: string[]): Promise<string> => outputOf([...tacet, ...args, '--config', stateFile]);
-  const [account, ...hubNodes] = await Promise.all([
+  const [account, second, ...hubNodes] = await Promise.all([
     administer('account', 'add', 'drill'),
+    node(nodeB, mailboxB),
     hubNode(hubA),
     hubNode(hubB),
   ]);
@@ -148,7 +150,7 @@ export async function startFleet(
     redis,
     state,
     relay,
-    nodes,
+    nodes: [first, second],
     hubNodes,
     endpoint,
     agent,
