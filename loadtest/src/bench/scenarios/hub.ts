@@ -39,7 +39,8 @@ async function forClients({ quick }: Bench): Promise<Row[]> {
     const tripsMs = range(GATEWAYS).map(() => HUB_RTT_MS);
     const deployment = await deployHub(rig, { cell: DEFAULT_CELL, tripsMs, agents: [AGENT] });
     const workflows = generateWorkflows(PUBLISHED_POPULATION, quick ? 1 : 4, seededRandom('bench'));
-    const busyFor = quick ? 3000 : 40_000;
+    // Gaps are random, so over a few seconds two lanes differ by more than the target allows.
+    const busyFor = quick ? 15_000 : 40_000;
     const [hubbed, single] = await Promise.all([
       laneBytes(deployment, { hub: true, gateways: range(GATEWAYS), agent: AGENT }, busyFor),
       laneBytes(deployment, { hub: false, gateways: [0], agent: AGENT }, busyFor),
