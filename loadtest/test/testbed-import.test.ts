@@ -251,6 +251,21 @@ describe('the recorder', () => {
     expect([status, readWorkflows(out)[0]!.calls[0]!.replies.length]).toEqual([401, 1]);
   });
 
+  test('keeps apart two agents on one server, whose cards lead each to its own port', async () => {
+    const agent = createServer(({ url }, response) =>
+      response.end(JSON.stringify({ url: `${origin}/${url!.split('/')[1]}/rpc` })),
+    );
+    const origin = `http://${await listenOnLoopback(agent)}`;
+    onTestFinished(() => agent.close().closeAllConnections());
+    const agents = { bank: `${origin}/bank/`, books: `${origin}/books/` };
+    const out = join(scratchDir(), 'traces.csv');
+    const { urls, close } = await startRecorder(recorderSchema.parse({ out, agents }), () => {});
+    onTestFinished(async () => void (await close()));
+    for (const url of Object.values(urls)) {
+      expect(await (await fetch(`${url}.well-known/agent-card.json`)).json()).toEqual({ url: `${url}rpc` });
+    }
+  });
+
   test('answers 502 for an agent that is down, and never writes into a file that is not a recording', async () => {
     const agent = await startDemoAgent();
     await agent.close();

@@ -102,6 +102,12 @@ test('a client’s start says nothing of its class or of its being idle', () => 
   for (const own of starts.values()) expect(Math.abs(mean(own) - 0.5)).toBeLessThan(0.06);
 });
 
+test('a run that is cut short halfway has started every client of its small samples', () => {
+  const { crowd } = timetable(planOf({ out: '', only: ['traffic'] }));
+  const late = crowd.slice(crowd.length / 2).map(({ profile, group }) => `${profile} ${group}`);
+  expect(new Set(late)).toEqual(new Set(['direct busy', 'cover busy', 'cover idle']));
+});
+
 test('the number of clients at once follows whichever is fuller, the cores or the clients’ thread', () => {
   expect(fitted({ clients: 100, cores: 1, thread: 0.3 })).toBe(60);
   expect(fitted({ clients: 100, cores: 0.3, thread: 1 })).toBe(55);

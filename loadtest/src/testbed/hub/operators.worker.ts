@@ -14,7 +14,7 @@ import type { PemCertificate } from '../../rig/certificate.ts';
 import { Cleanup } from '../../rig/index.ts';
 import { serveThread } from '../../rig/threads.ts';
 import { startTap, type Tap, type TapEvent } from '../../tap/index.ts';
-import { type RecordedCell, startRecorder } from '../insiders/recorder.ts';
+import { type RecordedCell, watchDoor } from '../insiders/door.ts';
 import { ScriptedAgents } from '../live/agents.ts';
 import type { Workflow } from '../model.ts';
 import { groupBy } from '../numbers.ts';
@@ -95,13 +95,13 @@ export class HubOperators {
     const data = join(folder, 'hub');
     const entries = gateways.map(({ link, gatewayKey }) => `${link.url}#gateway=${gatewayKey}`);
     const hub = own(await startHub({ ...COMMON, ...shaped(hubCellFor(cell)), data, gateways: entries, linkRate }));
-    const recorder = own(await startRecorder(hub.url));
+    const door = own(await watchDoor(hub.url));
     this.#gateways = gateways;
-    this.#hub = { data, cells: recorder.cells };
+    this.#hub = { data, cells: door.cells };
 
     const direct = Object.fromEntries(gateways.map(({ fromRelay }, index) => [`gateway-${index}`, fromRelay.url]));
     // Every client comes from one address, so a limit for each address would be a limit on the crowd.
-    const relay = own(await startRelay({ gateways: { hub: recorder.url, ...direct }, clientRate: 0 }));
+    const relay = own(await startRelay({ gateways: { hub: door.url, ...direct }, clientRate: 0 }));
     return {
       hub: { gatewayKey: parseAddress(hub.address).gatewayKey, relay: `${relay.url}/ohttp/hub` },
       gateways: gateways.map(({ gatewayKey }, index) => ({ gatewayKey, relay: `${relay.url}/ohttp/gateway-${index}` })),

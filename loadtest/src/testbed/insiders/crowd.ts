@@ -11,8 +11,8 @@ import { startTap } from '../../tap/index.ts';
 import { range } from '../numbers.ts';
 import { below, type Random } from '../random.ts';
 import type { Clients, Member } from './clients.worker.ts';
+import { type RecordedCell, watchDoor } from './door.ts';
 import type { CuriousGateway, CuriousOperator } from './operator.worker.ts';
-import { type RecordedCell, startRecorder } from './recorder.ts';
 
 /** Each client's way to the relay takes a time in this range, and its clock is off by up to the other, either way. */
 const DELAY_MS = { min: 5, max: 80 };
@@ -69,11 +69,9 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
     };
     const reading = setInterval(() => readKeys().catch(interrupt), KEYS_EVERY_MS);
     rig.defer(() => clearInterval(reading));
-    const recorder = rig.own(await startRecorder(operated.gatewayUrl));
+    const door = rig.own(await watchDoor(operated.gatewayUrl));
     // Every client comes from one address, so a limit for each address would be a limit on the crowd.
-    const relay = rig.own(
-      await startRelay({ port: 0, gateway: recorder.url, clientRate: 0 }, { logger: silentLogger }),
-    );
+    const relay = rig.own(await startRelay({ port: 0, gateway: door.url, clientRate: 0 }, { logger: silentLogger }));
     const members: Member[] = [];
     for (const [index, agent] of names.entries()) {
       signal?.throwIfAborted();
@@ -93,7 +91,7 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
     const disperse: Crowd['disperse'] = async () => {
       const lateMs = await clients.call('leave');
       await readKeys();
-      const cells = recorder.cells.map(({ at, sealed }) => {
+      const cells = door.cells.map(({ at, sealed }) => {
         const { opener, sealer } = keys.get(sealed[0]) as CellKeys;
         const { plaintext } = opener.open(sealed);
         const reseal = (): Uint8Array => sealer.seal(plaintext).bytes;

@@ -8,11 +8,11 @@ import { awaitedBy, type Call, type Recording, type TraceEvent, type Workflow } 
 import { requestOf } from '../workload/messages.ts';
 import { openCaller, type Setting } from './callers.ts';
 
-export type Assignment = Omit<Setting, 'tapped' | 'defer'> & { readonly priceOnly?: boolean | undefined };
+type Role = Omit<Setting, 'tapped' | 'defer'> & { readonly priceOnly?: boolean | undefined };
 
 /** Runs one workflow on a new client, and gathers what each vantage point saw of it. */
-export async function play(part: Assignment, signal: AbortSignal): Promise<Recording> {
-  const { deployment, workflow, profile } = part;
+export async function play(role: Role, signal: AbortSignal): Promise<Recording> {
+  const { deployment, workflow, profile } = role;
   const taps: { url: string; endpoint: string | undefined }[] = [];
   const releases: (() => Promise<void>)[] = [];
   const release = (): Promise<unknown> => Promise.allSettled(releases.splice(0).map((one) => one()));
@@ -20,7 +20,7 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
   signal.addEventListener('abort', release);
   try {
     const caller = await openCaller({
-      ...part,
+      ...role,
       defer: (one) => void releases.push(one),
       async tapped(target, endpoint): Promise<string> {
         const url = await deployment.paths.call('open', target);
@@ -32,8 +32,8 @@ export async function play(part: Assignment, signal: AbortSignal): Promise<Recor
     await perform(workflow, requests, caller.transport, signal);
     const workEnd = tapClock();
     // An idle client that sleeps is watched for as long as one that woke.
-    if (profile === 'interactive' && workflow.calls.length === 0) await sleep(part.epochMs, undefined, { signal });
-    if (!part.priceOnly) await caller.leave();
+    if (profile === 'interactive' && workflow.calls.length === 0) await sleep(role.epochMs, undefined, { signal });
+    if (!role.priceOnly) await caller.leave();
     // A client that was cut off has left a trace that no finished one would.
     signal.throwIfAborted();
 

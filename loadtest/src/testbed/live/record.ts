@@ -70,8 +70,8 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
     step();
     try {
       const data = folders.get(start) as string;
-      const part = { deployment, workflow, profile, data, priceOnly, ownThread, meddled: group === 'meddled' };
-      const recording = await play({ ...part, epochMs: settings.epochMs, callDelayMs: settings.callDelayMs }, signal);
+      const role = { deployment, workflow, profile, data, priceOnly, ownThread, meddled: group === 'meddled' };
+      const recording = await play({ ...role, epochMs: settings.epochMs, callDelayMs: settings.callDelayMs }, signal);
       recordings.set(start, ownThread ? { ...recording, ownThread } : recording);
       if (!priceOnly) options.onRecording(profile, group, recording);
     } catch (error) {

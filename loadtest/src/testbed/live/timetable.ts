@@ -3,7 +3,7 @@ import { availableParallelism } from 'node:os';
 import { GROUPS, PROFILE_NAMES, type ProfileName, type Sample, type Workflow } from '../model.ts';
 import { mean, sum } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
-import { seededRandom, shuffled } from '../random.ts';
+import { seededRandom } from '../random.ts';
 import type { Load } from '../results.ts';
 
 export interface Start {
@@ -25,6 +25,14 @@ export interface Timetable {
 
 /** A thread for each of hundreds of lanes would swamp the machine, so the others share one. */
 const OWN_THREAD_EVERY = 20;
+/** The small samples start within this share of the large ones' order, so a run that is cut short can still score them. */
+const SMALL_SAMPLES_WITHIN = 1 / 3;
+
+/** Idle and busy clients of one profile are spread alike, or the run's load would tell them apart. */
+function spreadOf({ profile, group }: Start): number {
+  const large = profile === 'direct' || (profile === 'cover' && group !== 'meddled');
+  return large ? 1 : SMALL_SAMPLES_WITHIN;
+}
 
 export function timetable({ settings, profiles, workloads }: Plan): Timetable {
   const observed = PROFILE_NAMES.flatMap((profile) =>
@@ -42,7 +50,11 @@ export function timetable({ settings, profiles, workloads }: Plan): Timetable {
             ),
           ),
       );
-  const crowd = shuffled(seededRandom(settings.seed, 'timetable'), [...observed, ...priced(false).flat()]);
+  const random = seededRandom(settings.seed, 'timetable');
+  const crowd = [...observed, ...priced(false).flat()]
+    .map((start) => ({ start, place: random() * spreadOf(start) }))
+    .sort((a, b) => a.place - b.place)
+    .map(({ start }) => start);
   // Picked by their place in that order, which says nothing of their class.
   const lanes = crowd.filter(
     ({ profile, priceOnly }) => !priceOnly && (profile === 'cover' || profile === 'interactive'),

@@ -72,7 +72,9 @@ export function scoreLinking(
     random,
     2,
   );
-  const halves = [0, 1].map((half) => usable.filter((_, i) => folds[i] === half).map(({ calls = [] }) => calls));
+  // Calls that overlap can arrive out of turn. A true next call from the past would stand out among the strangers'.
+  const logs = usable.map(({ calls = [] }) => calls.toSorted((a, b) => a.at - b.at));
+  const halves = [0, 1].map((half) => logs.filter((_, i) => folds[i] === half));
   if (usable.length < MIN_WORKFLOWS || halves.some((half) => half.length < 2)) {
     return { unscored: `Linking needs ${MIN_WORKFLOWS} workflows of two calls or more, from several clients.` };
   }

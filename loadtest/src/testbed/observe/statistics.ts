@@ -27,7 +27,7 @@ export function interval(share: number, trials: number, family = 1): Interval {
 }
 
 /** A leak of the size that `detectable` gives is found this often. */
-export const POWER = 0.8;
+const POWER = 0.8;
 
 /** The least true accuracy at which one of `family` intervals, over so many trials, lies above chance with `POWER`. */
 export function detectable(chance: number, trials: number, family = 1): number {

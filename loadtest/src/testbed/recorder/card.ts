@@ -4,8 +4,15 @@ import { isObject, type Json, objectsIn } from '@tacet/shared/a2a';
 const isLocal = ({ hostname }: URL): boolean => isLoopback(hostname) || ['0.0.0.0', '[::]'].includes(hostname);
 
 /** A card often spells its own machine otherwise than its user does. */
-export function isSameServer(a: URL, b: URL): boolean {
+function isSameServer(a: URL, b: URL): boolean {
   return a.origin === b.origin || (isLocal(a) && isLocal(b) && a.port === b.port);
+}
+
+/** The agent that `url` leads to. Agents on one server differ by path, and where that does not settle it `own` wins. */
+export function agentAt<A extends { readonly url: URL }>(url: URL, agents: readonly A[], own: A): A | undefined {
+  const folder = ({ pathname }: URL): string => pathname.replace(/\/?$/, '/');
+  const fit = (agent: A): number => (folder(url).startsWith(folder(agent.url)) ? folder(agent.url).length : 0);
+  return [own, ...agents].filter((agent) => isSameServer(agent.url, url)).sort((a, b) => fit(b) - fit(a))[0];
 }
 
 /**

@@ -11,7 +11,7 @@ import { duration } from '@tacet/runtime/settings';
 import { messageOf } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { DEFAULT_GAP_MS, NAMING_HEADERS, namedWorkflow, Stretches } from '../workload/grouping.ts';
-import { isSameServer, redirectCard } from './card.ts';
+import { agentAt, redirectCard } from './card.ts';
 import { TraceFile } from './trace-file.ts';
 import { type Weight, weigh } from './weigh.ts';
 
@@ -145,11 +145,12 @@ class RecordingProxy {
   }
 
   async #forward(
-    { url }: Agent,
+    agent: Agent,
     request: IncomingMessage,
     response: ServerResponse,
     write: (direction: 'up' | 'down', weight: Weight) => void,
   ): Promise<void> {
+    const { url } = agent;
     const [at, { method, url: path = '/' }] = [Date.now(), request];
     const isCard = method === 'GET' && CARD_PATH.test(path);
     const headers = passed(request.headers);
@@ -171,7 +172,7 @@ class RecordingProxy {
     try {
       const [answer] = await answered;
       // Rows are sorted by time, and the request's is written only when it has ended.
-      await this.#answer(request, answer, response, isCard, (weight) =>
+      await this.#answer(agent, request, answer, response, isCard, (weight) =>
         write('down', { ...weight, at: Math.max(weight.at, at + 1) }),
       );
     } finally {
@@ -181,6 +182,7 @@ class RecordingProxy {
   }
 
   async #answer(
+    agent: Agent,
     request: IncomingMessage,
     answer: IncomingMessage,
     response: ServerResponse,
@@ -191,11 +193,12 @@ class RecordingProxy {
     const fields = passed(answer.headers);
     if (fields.location && URL.canParse(fields.location)) {
       const to = new URL(fields.location);
-      fields.location = (this.#detour(to, request) ?? to.origin) + to.pathname + to.search;
+      const origin = this.#detour(to, agent, request);
+      if (origin) fields.location = origin + to.pathname + to.search + to.hash;
     }
     let body: AsyncIterable<Buffer> | Buffer[] = answer;
     if (isCard && statusCode === 200) {
-      body = [this.#redirected(await readBody(answer, MAX_CARD_BYTES), request)];
+      body = [this.#redirected(await readBody(answer, MAX_CARD_BYTES), agent, request)];
       for (const name of ['content-length', 'etag']) delete fields[name];
     }
     response.writeHead(statusCode, fields).flushHeaders();
@@ -204,16 +207,16 @@ class RecordingProxy {
   }
 
   /** The recorder's origin for the agent at this URL, as this caller reaches it. */
-  #detour(url: URL, { headers }: IncomingMessage): string | undefined {
-    const agent = this.#agents.find((each) => isSameServer(each.url, url));
+  #detour(url: URL, own: Agent, { headers }: IncomingMessage): string | undefined {
+    const agent = agentAt(url, this.#agents, own);
     const host = headers.host?.replace(/:\d+$/, '') ?? this.#settings.host;
     return agent && `${this.#settings.tlsCert ? 'https' : 'http'}://${host}:${agent.port}`;
   }
 
-  #redirected(bytes: Buffer, request: IncomingMessage): Buffer {
+  #redirected(bytes: Buffer, agent: Agent, request: IncomingMessage): Buffer {
     const card = JSON.parse(new TextDecoder().decode(bytes));
     redirectCard(card, (url) => {
-      const origin = this.#detour(url, request);
+      const origin = this.#detour(url, agent, request);
       if (!origin) this.#warn(`A card sends callers to ${url.origin}, past the recorder. Give that as an --agent too.`);
       return origin;
     });

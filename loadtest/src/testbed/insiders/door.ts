@@ -10,7 +10,7 @@ export interface RecordedCell {
   readonly sealed: Uint8Array;
 }
 
-export interface Recorder {
+export interface Door {
   /** What the relay takes for the gateway. */
   readonly url: string;
   readonly cells: readonly RecordedCell[];
@@ -18,7 +18,7 @@ export interface Recorder {
 }
 
 /** Stands at the gateway's door and keeps every cell that comes, posted or on a trunk. The gateway runs unchanged. */
-export async function startRecorder(gatewayUrl: string): Promise<Recorder> {
+export async function watchDoor(gatewayUrl: string): Promise<Door> {
   const cells: RecordedCell[] = [];
   const server = createServer((request, response) => {
     const { method, headers } = request;
