@@ -206,7 +206,7 @@ export type Callee = z.output<typeof handshakeSchema>;
 /** Fetches `/.well-known/ca2a/channel?nonce=…` and returns its JSON. */
 export type GetOffer = (nonce: string) => Promise<unknown>;
 
-export async function meetCallee(getOffer: GetOffer, policy: AttestationPolicy): Promise<Callee> {
+async function meetCallee(getOffer: GetOffer, policy: AttestationPolicy): Promise<Callee> {
   const nonce = randomBytes(16).toString('hex');
   const answer = await getOffer(nonce);
   const { assurance } = await appraiseOffer(parseOffer(answer), { nonce, policy, now: nowSeconds() });

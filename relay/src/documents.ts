@@ -139,7 +139,7 @@ export interface Copy {
 }
 
 /** The directory that a gateway's clients get: the last one that did not go back on what they were given before. */
-export class ServedDirectory {
+class ServedDirectory {
   readonly #rule = new RelayRule();
   readonly #name: string;
   readonly #logger: Logger;

@@ -10,7 +10,7 @@ import type { HostedPlan } from './plan.ts';
 import { samplesOf, Usage, type UsageSample } from './usage.ts';
 
 /** No one gateway can leave the others without room for the largest reply. */
-export const LARGE_REPLY_BYTES = { each: 2 * RESPONSE_BYTES, all: 3 * RESPONSE_BYTES };
+const LARGE_REPLY_BYTES = { each: 2 * RESPONSE_BYTES, all: 3 * RESPONSE_BYTES };
 const WARN_EVERY_MS = 60_000;
 /** Cells leave for a gateway at most this often, so that under load one write and one wake-up serve many. */
 const BATCH_MS = 4;

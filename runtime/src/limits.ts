@@ -37,7 +37,7 @@ export const SMALL_BYTES = 16 * 1024;
 const STEP = 1 / 32;
 
 /** How full a budget of `total` bytes may be with work of this size in it. The rest is kept for smaller work. */
-export function ceilingFor(size: number, total: number): number {
+function ceilingFor(size: number, total: number): number {
   return total * (1 - STEP * Math.log2(Math.max(1, size / SMALL_BYTES)));
 }
 

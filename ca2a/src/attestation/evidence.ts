@@ -36,7 +36,7 @@ const hex = (limit: number): z.ZodString =>
 const pemChain = z.string().max(16 * KiB);
 
 /** Intel's signed statements about a platform, under the names that its libraries use. */
-export const collateralSchema = z.object({
+const collateralSchema = z.object({
   root_ca_crl: hex(64 * KiB),
   pck_crl: hex(64 * KiB),
   tcb_info: z.string().max(64 * KiB),

@@ -220,6 +220,6 @@ export function pseudonym(secret: Uint8Array, ...inputs: readonly string[]): str
 }
 
 /** 16 bytes in base64url that are the same for the same inputs, and that without `secret` look random. */
-export function derivedSecret(secret: Uint8Array, ...inputs: readonly string[]): string {
+function derivedSecret(secret: Uint8Array, ...inputs: readonly string[]): string {
   return derive(secret, inputs).toString('base64url');
 }

@@ -12,7 +12,7 @@ export interface Backend extends Store {
    * Calls `recover` now if the store has lost writes that it had acknowledged, and again whenever it does.
    * Until that has succeeded, no call is marked and no token is spent. `since` is a time before the loss, if one is known.
    */
-  watch(recover: Recover, witnessFile: string): Promise<void>;
+  watch(recover: Recover, bookmarkFile: string): Promise<void>;
 }
 
 export type Recover = (since?: number) => Promise<void>;

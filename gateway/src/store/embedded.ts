@@ -4,12 +4,12 @@ import { dirname, join } from 'node:path';
 import { folderOrigin, markOrigin } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
 import { type Backend, countFailures, Listeners, MOVED, type Recover, STORE_FORMAT, unavailable } from './backend.ts';
+import type { Bookmark } from './bookmark.ts';
 import type { Cipher } from './cipher.ts';
-import { convertFile, type Db, formatOf, lastTransaction, openFault, openFile, witnessOf } from './lmdb-file.ts';
+import { bookmarkOf, convertFile, type Db, formatOf, lastTransaction, openFault, openFile } from './lmdb-file.ts';
 import { decodeHead, entryKey, HEADS, headKey, isLive, Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
 import { Writer } from './lmdb-writer.ts';
 import type { Expiry, LogEntry, LogLimits, LogPiece, LogSpan, Piece, Table } from './store.ts';
-import type { Witness } from './witness.ts';
 
 /** The embedded store's file in the data folder. */
 export const STORE_FILE = 'store.mdb';
@@ -258,16 +258,16 @@ class Environment {
   users = 0;
   closing: Promise<void> | undefined;
   readonly #path: string;
-  readonly #witness: Witness<number>;
+  readonly #bookmark: Bookmark<number>;
   readonly #sweeper = setTimeout(() => void this.#sweep(), SWEEP_EVERY_MS).unref();
 
   constructor(path: string, db: Db) {
     this.#path = path;
-    this.#witness = witnessOf(path);
+    this.#bookmark = bookmarkOf(path);
     this.format = formatOf(db);
     this.db = db;
     this.layout = new Layout(db);
-    this.writer = new Writer(db, () => this.#witness.write(lastTransaction(db)));
+    this.writer = new Writer(db, () => this.#bookmark.write(lastTransaction(db)));
   }
 
   async #sweep(): Promise<void> {
@@ -284,7 +284,7 @@ class Environment {
     clearTimeout(this.#sweeper);
     await this.writer.drain();
     await this.db.close();
-    this.#witness.close();
+    this.#bookmark.close();
     // A backup taken while it was open now has an old mark. Without room for a new one, the last still holds.
     if (this.format === STORE_FORMAT && (await folderOrigin(dirname(this.#path))) === 'original') {
       await markOrigin(dirname(this.#path)).catch(() => {});

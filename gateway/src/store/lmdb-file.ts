@@ -4,10 +4,10 @@ import { type LmdbFile, LmdbProblem, lockLmdb } from '@tacet/runtime/lmdb';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { RootDatabase, RootDatabaseOptions } from 'lmdb';
 import { checkFormat, MOVED, STORE_FORMAT } from './backend.ts';
+import { Bookmark } from './bookmark.ts';
 import type { Cipher } from './cipher.ts';
 import { entryKey, FORMAT_KEY, HEADS, headKey, Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
 import { TABLES } from './store.ts';
-import { Witness } from './witness.ts';
 
 export type Db = RootDatabase<Buffer, string>;
 
@@ -15,7 +15,7 @@ const OPTIONS: RootDatabaseOptions = { encoding: 'binary' };
 const CHANGES_PER_COMMIT = 10_000;
 const BYTES_PER_COMMIT = 16 * 1024 * 1024;
 
-export const witnessOf = (path: string): Witness<number> => new Witness(`${path}-seen`);
+export const bookmarkOf = (path: string): Bookmark<number> => new Bookmark(`${path}-seen`);
 export const lastTransaction = (db: Db): number =>
   (db as unknown as { env: { info(): { lastTxnId: number } } }).env.info().lastTxnId;
 export const formatOf = (db: Db): number => checkFormat(String(db.getBinary(FORMAT_KEY)), 'The embedded store');
@@ -24,8 +24,8 @@ export const formatOf = (db: Db): number => checkFormat(String(db.getBinary(FORM
 export function openFile(path: string): Promise<Db> {
   return lockLmdb(path, OPTIONS, async (file) => {
     if (!file.exists) await file.rebuild<Buffer>(async (fresh) => void (await fresh.put(FORMAT_KEY, currentFormat())));
-    const witness = witnessOf(path);
-    const seen = witness.read() ?? 0;
+    const bookmark = bookmarkOf(path);
+    const seen = bookmark.read() ?? 0;
     const db = await file.open<Buffer>();
     try {
       const origin = await folderOrigin(dirname(path));
@@ -38,13 +38,13 @@ export function openFile(path: string): Promise<Db> {
       if (old) return db;
       // A folder that is marked already can do without a new mark, and so opens on a full disk.
       await markOrigin(dirname(path)).catch((error) => origin === 'original' || Promise.reject(error));
-      witness.write(lastTransaction(db));
+      bookmark.write(lastTransaction(db));
       return db;
     } catch (error) {
       await db.close();
       throw error;
     } finally {
-      witness.close();
+      bookmark.close();
     }
   }).catch((error) => Promise.reject(openFault(path, error)));
 }
@@ -54,9 +54,9 @@ export function convertFile(path: string, cipher: Cipher): Promise<void> {
   return lockLmdb(path, OPTIONS, async (file) => {
     if (await isCurrent(file)) return;
     await file.rebuild<Buffer>((fresh, old) => copySealed(old as Db, fresh, cipher));
-    const witness = witnessOf(path);
-    witness.write(0);
-    witness.close();
+    const bookmark = bookmarkOf(path);
+    bookmark.write(0);
+    bookmark.close();
     await markOrigin(dirname(path));
   }).catch((error) => Promise.reject(openFault(path, error)));
 }
@@ -119,7 +119,10 @@ export function openFault(path: string, error: unknown): TacetError {
   const kind = error instanceof LmdbProblem ? error.kind : 'other';
   const [code, cure] = (
     {
-      damaged: ['STORE_DAMAGED', ' Put back a backup with tacet restore, or move it away to start with an empty store.'],
+      damaged: [
+        'STORE_DAMAGED',
+        ' Put back a backup with tacet restore, or move it away to start with an empty store.',
+      ],
       'in use': ['STORE_IN_USE', ''],
       full: ['STORE_UNAVAILABLE', ' Make room.'],
       other: ['STORE_UNAVAILABLE', ' Give --data a local folder that this user can write to.'],

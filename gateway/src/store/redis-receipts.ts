@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { Cluster, Command, type Redis } from 'ioredis';
+import type { Bookmark } from './bookmark.ts';
 import { isRefusal, type RedisClient } from './redis-client.ts';
 import { COUNT_BATCH, seenKey } from './redis-layout.ts';
 import { Sentinels } from './redis-sentinels.ts';
 import type { RedisTarget } from './redis-url.ts';
-import type { Witness } from './witness.ts';
 
 /** Longer than any key is in use, so a count that has expired guards nothing. */
 const COUNT_TTL_MS = 30 * 86_400_000;
@@ -40,7 +40,7 @@ const fresh = (): Seen => ({ id: randomBytes(12).toString('base64url'), counts: 
 export class Receipts {
   /** Set once a counter has gone back, to the time of the last write that Redis had confirmed. */
   lostSince: number | undefined;
-  witness: Witness<Seen> | undefined;
+  bookmark: Bookmark<Seen> | undefined;
   readonly #client: RedisClient;
   readonly #sentinels: Sentinels | undefined;
   readonly #shards = new WeakMap<Redis, Shard>();
@@ -109,7 +109,7 @@ export class Receipts {
     if (this.lostSince !== undefined) return;
     seen.counts[tag] = Math.max(count, seen.counts[tag] ?? 0);
     seen.at = Date.now();
-    this.witness?.write(seen);
+    this.bookmark?.write(seen);
   }
 
   async #waitForReplicas(node: Redis, shard: Shard): Promise<void> {

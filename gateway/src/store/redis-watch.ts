@@ -1,11 +1,11 @@
 import type { Logger } from '@tacet/runtime/log';
 import { type Recover, STORE_FORMAT, unavailable } from './backend.ts';
+import { Bookmark } from './bookmark.ts';
 import { describeRisks, durabilityOf, EVICTS } from './redis-checks.ts';
 import type { RedisClient } from './redis-client.ts';
 import { CANARY_KEYS, FORMAT_KEY } from './redis-layout.ts';
 import type { Receipts, Seen } from './redis-receipts.ts';
 import type { RedisTarget } from './redis-url.ts';
-import { Witness } from './witness.ts';
 
 const BEAT_MS = 500;
 const RECHECK_SETTINGS_MS = 30_000;
@@ -57,13 +57,13 @@ export class Watch {
     }
   }
 
-  async start(recover: Recover, witnessFile: string): Promise<void> {
-    const witness = new Witness<Seen>(witnessFile);
-    const earlier = witness.read();
+  async start(recover: Recover, bookmarkFile: string): Promise<void> {
+    const bookmark = new Bookmark<Seen>(bookmarkFile);
+    const earlier = bookmark.read();
     if (earlier?.counts)
       await this.#receipts.checkEarlier(earlier).catch((error) => Promise.reject(unavailable(error)));
     await this.#recover(recover, 0);
-    this.#receipts.witness = witness;
+    this.#receipts.bookmark = bookmark;
     const beat = async (): Promise<void> => {
       // The store reports outages, and the next beat tries again.
       await this.#receipts.beat().catch(() => {});
@@ -78,8 +78,8 @@ export class Watch {
   stop(): void {
     this.#stopped = true;
     clearTimeout(this.#timer);
-    this.#receipts.witness?.close();
-    this.#receipts.witness = undefined;
+    this.#receipts.bookmark?.close();
+    this.#receipts.bookmark = undefined;
   }
 
   async #recover(recover: Recover, settleMs: number): Promise<void> {

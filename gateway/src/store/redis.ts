@@ -214,8 +214,8 @@ export class RedisStore implements Backend {
     }
   }
 
-  watch(recover: Recover, witnessFile: string): Promise<void> {
-    return this.#watch.start(recover, witnessFile);
+  watch(recover: Recover, bookmarkFile: string): Promise<void> {
+    return this.#watch.start(recover, bookmarkFile);
   }
 
   async close(): Promise<void> {

@@ -28,7 +28,7 @@ interface Mark {
  * What a rename keeps and no copy can. Inode numbers are reused, hence the time of birth.
  * The device number is left out, since it changes from one mount to the next.
  */
-export const fileStamp = ({ ino, birthtimeNs }: BigIntStats): string => `${ino}:${birthtimeNs}`;
+const fileStamp = ({ ino, birthtimeNs }: BigIntStats): string => `${ino}:${birthtimeNs}`;
 
 async function readMark(dir: string): Promise<(Partial<Mark> & { intact: boolean }) | undefined> {
   const file = await open(join(dir, FILE)).catch(() => undefined);

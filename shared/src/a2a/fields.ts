@@ -47,7 +47,7 @@ export function anyListOf(item: FieldReader): FieldReader {
 }
 
 /** Leaves out `""`, `false` and `[]`, as ProtoJSON does. */
-export function unlessDefault(read: FieldReader): FieldReader {
+function unlessDefault(read: FieldReader): FieldReader {
   return (value, path) => {
     const field = read(value, path);
     return field === '' || field === false || (Array.isArray(field) && field.length === 0) ? undefined : field;

@@ -70,12 +70,12 @@ export function encodeVarint(value: number): Uint8Array {
 }
 
 /** The length of the varint that starts with this byte. */
-export function encodedSize(firstByte: number): number {
+function encodedSize(firstByte: number): number {
   return 1 << (firstByte >> 6);
 }
 
 /** Reads a varint that is known to be whole. Past 2^53 the result is rounded, and still beyond every limit. */
-export function varintAt(bytes: Uint8Array, at: number): number {
+function varintAt(bytes: Uint8Array, at: number): number {
   const first = bytes[at] as number;
   const end = at + encodedSize(first);
   let value = first & 0x3f;

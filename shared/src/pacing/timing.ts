@@ -24,10 +24,6 @@ export const KEEP_ALIVE_MS = 20_000;
 /** A run's reply leaves on a multiple of this. */
 export const BEAT_MS = 5;
 
-export function nextBeat(at: number): number {
-  return Math.ceil(at / BEAT_MS) * BEAT_MS;
-}
-
 /** `kemId` is that of the key that seals the cells. */
 export function capacityOf(shape: CellShape & { readonly kemId?: number }): Capacity {
   return { up: cellCapacity('up', shape.up, shape.kemId), down: cellCapacity('down', shape.down) };

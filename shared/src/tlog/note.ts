@@ -93,7 +93,7 @@ export function signatureBy({ text, signatures }: Note, key: NoteKey): Signed | 
   })[0];
 }
 
-export const MAX_WITNESSES = 16;
+const MAX_WITNESSES = 16;
 
 /** Any two majorities of the same witnesses share one, and that one has seen a single history. */
 export const quorumOf = (witnesses: readonly unknown[]): number => Math.floor(witnesses.length / 2) + 1;

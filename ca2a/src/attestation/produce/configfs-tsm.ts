@@ -22,7 +22,7 @@ interface ReportRequest {
   readonly withAuxblob?: boolean;
 }
 
-export async function requestReport(request: ReportRequest): Promise<{ outblob: Buffer; auxblob?: Buffer }> {
+async function requestReport(request: ReportRequest): Promise<{ outblob: Buffer; auxblob?: Buffer }> {
   const { reportDir, provider, inputs, withAuxblob } = request;
   // The kernel fills a new folder with the attributes of one report.
   const entry = join(reportDir, `tacet-${randomUUID()}`);

@@ -152,7 +152,7 @@ export async function serveCard({ agents, logger }: MethodContext, call: ServedC
 }
 
 /** An agent whose card cannot be had is left out. */
-export async function serveAgentList({ agents }: MethodContext, call: ServedCall): Promise<Reply> {
+async function serveAgentList({ agents }: MethodContext, call: ServedCall): Promise<Reply> {
   const skill = queryOf(call, 'GET', '/agents').get('skill')?.toLowerCase();
   const late = sleep(LIST_WAIT_MS, undefined, { ref: false });
   const found = await Promise.all(

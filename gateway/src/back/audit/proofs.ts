@@ -39,7 +39,7 @@ export function recordProofs(parts: RecordLogParts): Handler {
   };
 }
 
-export async function proveRecord(
+async function proveRecord(
   parts: Pick<RecordLogParts, 'store' | 'identity'>,
   digest: Buffer,
   time: number,

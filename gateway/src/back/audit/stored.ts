@@ -3,7 +3,7 @@ import { loggedDigest } from '@tacet/ca2a/records';
 import { TacetError } from '@tacet/shared/errors';
 import { NEVER, type Store } from '../../store/store.ts';
 
-export const RECORDS = 'records';
+const RECORDS = 'records';
 // Each record carries its own expiry. A log that expired would start its offsets again.
 const LIMITS = { entries: Number.POSITIVE_INFINITY, bytes: Number.POSITIVE_INFINITY, expiry: NEVER };
 const PAGE_BYTES = 256 * 1024;

@@ -20,11 +20,11 @@ const ALGORITHMS = new Map([
   ['secp521r1', 'ES512'],
 ]);
 
-export function loadVerifyKeys(path: string): KeyObject[] {
+function loadVerifyKeys(path: string): KeyObject[] {
   return loadKeys(path, 'public', (key) => createPublicKey(typeof key === 'string' ? key : { key, format: 'jwk' }));
 }
 
-export function loadSigningKey(path: string): CardKey {
+function loadSigningKey(path: string): CardKey {
   const [first] = loadKeys(path, 'private', (written) => {
     const key = createPrivateKey(typeof written === 'string' ? written : { key: written, format: 'jwk' });
     const usual = ALGORITHMS.get(key.asymmetricKeyDetails?.namedCurve ?? key.asymmetricKeyType ?? '');
@@ -50,7 +50,7 @@ export async function signCard(card: JsonObject, { key, alg, kid }: CardKey): Pr
 }
 
 /** Resolves to the fields that one of the keys has signed. */
-export async function verifyCard(agent: string, card: Card, keys: readonly KeyObject[]): Promise<JsonObject> {
+async function verifyCard(agent: string, card: Card, keys: readonly KeyObject[]): Promise<JsonObject> {
   const written = parseJson(card.bytes) as JsonObject;
   const coverage = await signedCoverage(written, keys);
   // An agent may sign its card in one form and serve it in another.

@@ -131,7 +131,7 @@ function hostFor(
   };
 }
 
-export function guardWith(verifier: Verifier, logger: Logger): Guard {
+function guardWith(verifier: Verifier, logger: Logger): Guard {
   const decisions = metrics.getMeter('tacet').createCounter('tacet_gateway_delegation_decisions', {
     description: 'Sends that a cA2A verifier judged, by outcome: allowed, plain, or the code of the refusal.',
   });
@@ -154,7 +154,7 @@ export function guardWith(verifier: Verifier, logger: Logger): Guard {
 }
 
 /** In front of middleware, which need not know its own address. It is the middleware that proves the name unaltered. */
-export function guardAudience(audience: string): Guard {
+function guardAudience(audience: string): Guard {
   return {
     declare: (card) => card,
     async check({ params }): Promise<Verdict> {
@@ -208,7 +208,7 @@ export interface OfferSource {
 }
 
 /** Fetches offers from middleware in the agent. They pass unread: it is the caller who appraises them. */
-export function offersFromAgent(agent: string, config: AgentConfig): OfferSource {
+function offersFromAgent(agent: string, config: AgentConfig): OfferSource {
   const admit = limitOffers(OFFERS_PER_SECOND);
   // Whether plain HTTP is allowed is judged where the agent itself is set up.
   const channel = checkUrl(config.url, `The URL of agent ${agent}`, true);

@@ -117,7 +117,7 @@ async function* sealAll(
 const FETCH_BYTES = 1024 * 1024;
 
 /** The BHTTP response to a standard OHTTP request, as it comes. It throws only if it breaks after its first bytes. */
-export async function* streamBare(
+async function* streamBare(
   { core }: EdgeContext,
   { enc, plaintext, knownLength }: BareRequest,
   gone?: AbortSignal,

@@ -8,7 +8,7 @@ const NOTE_BYTES = 4096;
  * A note beside a store of how far the store has come. It is written after the store and never synced, so it may lag
  * or be missing, but it is ahead only of a store that has gone back.
  */
-export class Witness<T> {
+export class Bookmark<T> {
   readonly #path: string;
   #fd: number | undefined;
 
