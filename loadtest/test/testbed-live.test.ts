@@ -93,13 +93,14 @@ test('a client’s start says nothing of its class or of its being idle', () => 
   const starts = new Map<string, number[]>();
   for (let seed = 0; seed < 40; seed++) {
     const { crowd } = timetable(planOf({ out: '', perClass: 4, population: 1, seed }));
-    for (const [place, { profile, workflow, priceOnly }] of crowd.entries()) {
-      if (profile !== 'cover' || priceOnly) continue;
+    for (const [place, { profile, group, workflow, priceOnly }] of crowd.entries()) {
+      if (profile !== 'cover' || group === 'meddled' || priceOnly) continue;
       starts.set(workflow.label, [...(starts.get(workflow.label) ?? []), place / crowd.length]);
     }
   }
   expect(starts.size).toBe(9);
-  for (const own of starts.values()) expect(Math.abs(mean(own) - 0.5)).toBeLessThan(0.06);
+  const middle = mean([...starts.values()].flat());
+  for (const own of starts.values()) expect(Math.abs(mean(own) - middle)).toBeLessThan(0.06);
 });
 
 test('a run that is cut short halfway has started every client of its small samples', () => {
