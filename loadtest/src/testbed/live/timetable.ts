@@ -25,13 +25,16 @@ export interface Timetable {
 
 /** A thread for each of hundreds of lanes would swamp the machine, so the others share one. */
 const OWN_THREAD_EVERY = 20;
-/** The small samples start within this share of the large ones' order, so a run that is cut short can still score them. */
-const SMALL_SAMPLES_WITHIN = 1 / 3;
+const LEAST_SPREAD = 1 / 3;
 
-/** Idle and busy clients of one profile are spread alike, or the run's load would tell them apart. */
-function spreadOf({ profile, group }: Start): number {
-  const large = profile === 'direct' || (profile === 'cover' && group !== 'meddled');
-  return large ? 1 : SMALL_SAMPLES_WITHIN;
+/**
+ * The share of the order over which a sample starts. One that is smaller than `cover`'s starts sooner, so that a run
+ * cut short can still score it. A profile's idle and busy clients are spread alike, or the load would tell them apart.
+ */
+function spreadOf({ profile, group, priceOnly }: Start, profiles: Plan['profiles']): number {
+  if (priceOnly || profile === 'direct') return 1;
+  const sample = profiles[profile][group === 'meddled' ? 'meddled' : 'busy'];
+  return Math.max(LEAST_SPREAD, sample.length / profiles.cover.busy.length);
 }
 
 export function timetable({ settings, profiles, workloads }: Plan): Timetable {
@@ -52,7 +55,7 @@ export function timetable({ settings, profiles, workloads }: Plan): Timetable {
       );
   const random = seededRandom(settings.seed, 'timetable');
   const crowd = [...observed, ...priced(false).flat()]
-    .map((start) => ({ start, place: random() * spreadOf(start) }))
+    .map((start) => ({ start, place: random() * spreadOf(start, profiles) }))
     .sort((a, b) => a.place - b.place)
     .map(({ start }) => start);
   // Picked by their place in that order, which says nothing of their class.
