@@ -1,0 +1,33 @@
+import { randomUUID } from 'node:crypto';
+import { recordIn } from '@tacet/ca2a/extension';
+import { loggedDigest } from '@tacet/ca2a/records';
+import { JsonSession, sessionSchema } from '@tacet/client/session';
+import { startEndpoint } from '@tacet/gateway';
+import { verifyRecordProof } from '@tacet/shared/tlog';
+import { expect, it, onTestFinished, vi } from 'vitest';
+import { alice, chain, root, saved } from '../ca2a/test/support/parties.ts';
+import { openLocalLink } from '../client/src/link/index.ts';
+import { startExpressAgent } from './support/express-agent.ts';
+import { scratchDir } from './support/scratch.ts';
+import { INTERACTIVE, startStack } from './support/stack.ts';
+
+it("behind an endpoint, a caller's proof is from the endpoint's own log", async () => {
+  const agent = await startExpressAgent();
+  onTestFinished(() => agent.close());
+  const ca2a = { trustedRoots: [root.publicKey], allow: ['read'] };
+  const endpoint = await startEndpoint({ data: scratchDir(), agent: { url: agent.url, ca2a }, logInterval: '1s' });
+  onTestFinished(() => endpoint.close());
+  const { gateway, close } = await startStack({ gateway: { endpoints: { sealed: endpoint.url } } });
+  onTestFinished(close);
+  const address = gateway.address('sealed');
+  const delegation = { key: saved(alice.toPem()), chain: saved(chain), capability: 'read' };
+  const settings = sessionSchema.parse({ data: scratchDir(), ...INTERACTIVE, onWarning: () => {}, delegation });
+  const session = await JsonSession.open([{ address }], settings, { openLink: openLocalLink, oneShot: true });
+  onTestFinished(() => session.destroy());
+  const sealed = session.agent(address);
+  const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'hi' }] };
+  const { task }: any = await sealed.call('SendMessage', { message });
+  const record = JSON.parse(JSON.stringify(recordIn(task)));
+  const proof = await vi.waitFor(() => sealed.recordProof(record), { timeout: 20_000, interval: 500 });
+  expect(verifyRecordProof(loggedDigest(record), proof).checkpoint.owner).toBe(endpoint.key);
+});
