@@ -70,7 +70,7 @@ test('authority narrows over three hops, and the last refuses what the second wi
 // Last, since its lane sends cover until the file ends.
 test("an MCP host's settings, which are the manual's too, start a server that answers", async () => {
   const settings = read('examples/mcp/settings.json');
-  expect(blocksOf('docs/mcp.md')[0].code).toBe(settings);
+  expect(blocksOf('docs/calling.md').find(({ language }) => language === 'json')!.code).toBe(settings);
   const filled = settings
     .replace(/https:[^"]+/, stack.address)
     .replace('/path/to/tacet-data', scratchDir())

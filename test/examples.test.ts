@@ -1,3 +1,4 @@
+import { generateKeyPairSync } from 'node:crypto';
 import { AgentSkill } from '@a2a-js/sdk';
 import { parseSettings } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
@@ -18,7 +19,11 @@ import { freePort, startStack } from './support/stack.ts';
 
 /** By page and by how the block starts. Every other `sh`, `ts` and `js` block is run. */
 const NOT_RUN: Record<string, Record<string, string>> = {
-  'docs/connections.md': { 'HTTPS_PROXY=': 'needs proxies, which proxy-variables.test.ts starts' },
+  'docs/calling.md': {
+    'ALL_PROXY=': 'It needs a proxy, which proxy-variables.test.ts starts.',
+    'tacet proxy --via': 'It needs a hub, which hub.test.ts starts and calls through.',
+    'curl "$SIDECAR"': 'Only an agent in mid-call has the handle. delegation.test.ts makes that hop.',
+  },
   'README.md': { 'npm ': 'It would run this suite again, or install globally. package.test.ts packs and installs.' },
   'infra/README.md': { '': 'They need Docker, Kubernetes or systemd. infra.test.ts checks their files.' },
   'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
@@ -130,32 +135,35 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     prints: /^https:.*\/ohttp\/acme$/m,
   }),
 
-  'docs/library.md': async () => ({
-    env: { ACME_ACCOUNT: account, GLOBEX_ACCOUNT: account },
-    declared: `import { ClientFactory } from '@a2a-js/sdk/client';
-      const [billing, billingThroughAnotherRelay, search] = ${JSON.stringify([billing, billing, search])};
-      const [address, archive] = [billing, search];
-      const clientConfig = {};
-      const message = { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text: 'pushed' }] };`,
-    // A real epoch lasts a minute, and the loop over notifications lasts for ever.
-    swaps: [
-      [/(?<=await connect\('[^']*')/g, ', { epochMs: 500 }'],
-      ['else console.log(event.payload);', "else { console.log('notified:', event.payload); break; }"],
-    ],
-    prints: /artifactUpdate[\s\S]*notified:/,
-  }),
-
-  'docs/ohttp.md': async (cleanUp) => {
-    const bare = await startStack({ gateway: (url) => ({ agents: { billing: url }, minProfile: 'bare' }) });
-    cleanUp(() => bare.close());
-    return { swaps: [['https://relay.example/ohttp/acme', bare.relayUrl]], prints: /^200 .*TASK_STATE_COMPLETED/ };
+  'docs/calling.md': async (cleanUp) => {
+    const { privateKey, publicKey } = generateKeyPairSync('ed25519');
+    const trustedRoots = [Buffer.from(publicKey.export({ format: 'jwk' }).x!, 'base64url').toString('hex')];
+    const open = await startStack({
+      gateway: (url) => ({
+        agents: { billing: url, guarded: { url, ca2a: { trustedRoots, allow: ['read'] } } },
+        minProfile: 'bare',
+      }),
+    });
+    cleanUp(() => open.close());
+    return {
+      files: { 'report.pdf': '%PDF-1.4', 'root.pem': privateKey.export({ type: 'pkcs8', format: 'pem' }) as string },
+      env: { TACET_COUNT: '2' },
+      before: {
+        'tacet send "$ADDRESS" "Summarise': 'TASK=$(tacet send "$ADDRESS" ask --no-wait)',
+        'tacet send "$ADDRESS" "Show': `ADDRESS='${open.gateway.address('guarded')}'
+          tacet ca2a issue --key root.pem --subject "$(cat caller.pub)" --scope read > chain.json`,
+      },
+      declared: `const address = '${billing}';`,
+      swaps: [
+        ["fetch('https://relay.example/ohttp/acme'", `fetch('${open.relayUrl}'`],
+        // A real epoch lasts a minute, and the loop over notifications lasts for ever.
+        [/(?<=await connect\('[^']*')/g, ', { epochMs: 500 }'],
+        ['else console.log(event.payload);', "else { console.log('notified:', event.payload); break; }"],
+      ],
+      prints:
+        /supportedInterfaces.*TASK_STATE_COMPLETED.*Summarise this.*Yes, go on.*Show invoice 7.*artifactUpdate.*notified:.*\n200 .*TASK_STATE_COMPLETED/s,
+    };
   },
-
-  'docs/sidecar.md': async () => ({
-    files: { 'report.pdf': '%PDF-1.4' },
-    before: { 'tacet send': 'TASK=$(tacet send "$ADDRESS" ask --no-wait)' },
-    prints: /supportedInterfaces[\s\S]*TASK_STATE_COMPLETED[\s\S]*Summarise this[\s\S]*Yes, go on/,
-  }),
 
   'docs/accounts.md': async () => ({ prints: /^tacet_\S+\nNAME.*\nAcme +all +5000 [\s\S]*Initech/ }),
 
