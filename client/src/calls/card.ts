@@ -39,8 +39,23 @@ export function addressesIn(card: JsonObject, binding: string): [string, ...stri
       'The card does not list the private binding, and a direct call would show who you are. Ask for an address.',
     );
   }
-  const { gatewayKey, agent, endpoint } = parseAddress(best);
-  const isSame = (other: Address): boolean =>
-    other.gatewayKey === gatewayKey && other.agent === agent && other.endpoint === endpoint;
-  return [best, ...others.filter((url) => isSame(parseAddress(url)))];
+  const first = parseAddress(best);
+  return [best, ...others.filter((url) => isSameAgent(first, parseAddress(url)))];
+}
+
+const isSameAgent = (a: Address, b: Address): boolean =>
+  a.gatewayKey === b.gatewayKey && a.agent === b.agent && a.endpoint === b.endpoint;
+
+/** A card that leads to `address` alone. One that does already is left as it is, with its signatures. */
+export function leadingTo(card: JsonObject, address: string, binding: string): JsonObject {
+  const leadsThere = ({ url }: JsonObject): boolean => {
+    try {
+      return isSameAgent(parseAddress(address), parseAddress(textOf(url)));
+    } catch {
+      return false;
+    }
+  };
+  const [first] = privateInterfaces(card, binding);
+  if (first && objectsIn(card.supportedInterfaces).every(leadsThere)) return card;
+  return withInterfaces(card, [{ ...first, url: address, protocolBinding: binding, protocolVersion: '1.0' }]);
 }

@@ -4,6 +4,7 @@ import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Address, type Directory, formatAddress, isPublicKey, parseAddress } from '@tacet/shared/directory';
 import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
+import { leadingTo } from '../calls/card.ts';
 import { GatewayClient } from '../calls/gateway.ts';
 import { documentOf } from '../calls/reply.ts';
 import { openDelegation } from '../delegation/index.ts';
@@ -436,15 +437,16 @@ export class JsonSession implements Lifecycle {
 
   async agents(address: string, skill?: string): Promise<ListedAgent<JsonObject>[]> {
     await this.reach({ address });
-    const { gateway, relay } = this.#find(address);
+    const { gateway, ...asked } = this.#find(address);
     const path = skill ? `/agents?${new URLSearchParams({ skill })}` : '/agents';
     const reply = await gateway.client.paid('', 'ListAgents', undefined, async () => ({ method: 'GET', path }));
     const listed: ListedAgent<JsonObject>[] = [];
     for (const entry of objectsIn((await documentOf(reply)).agents)) {
       const name = textOf(entry.name);
       const offered = isPublicKey(textOf(entry.endpoint)) ? textOf(entry.endpoint) : undefined;
-      const endpoint = gateway.pinOf(name) ?? offered;
-      if (endpoint !== gateway.pinOf(name)) {
+      const pin = gateway.pinOf(name) ?? (name === asked.agent ? asked.endpoint : undefined);
+      const endpoint = pin ?? offered;
+      if (endpoint !== pin) {
         this.#warn("A listed address has the gateway's word for its endpoint's key. Check it with the agent's owner.");
       }
       const card = await gateway
@@ -453,12 +455,9 @@ export class JsonSession implements Lifecycle {
         .catch(() => {
           this.#warn('An agent is left out of the list, since no key in --card-keys signed its card.');
         });
-      if (card)
-        listed.push({
-          name,
-          card,
-          address: formatAddress({ ...parseAddress(address), relay, agent: name, endpoint }),
-        });
+      const own = formatAddress({ ...asked, agent: name, endpoint });
+      // The card is the gateway's word, and could lead a caller from a pinned agent to a plain one.
+      if (card) listed.push({ name, address: own, card: pin ? leadingTo(card, own, this.#settings.binding) : card });
     }
     return listed;
   }
