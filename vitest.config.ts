@@ -4,7 +4,11 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 // `npm test` builds first and runs in the mode `built`: the command and every worker then start from the build.
 // Plain `npx vitest` needs no build, and starts them from the sources.
-const BUILT = { env: { TEST_BUILT: '1' }, setupFiles: ['test/support/seed.ts', 'test/support/built-workers.ts'] };
+const BUILT = {
+  env: { TEST_BUILT: '1' },
+  globalSetup: 'test/support/primes.ts',
+  setupFiles: ['test/support/seed.ts', 'test/support/built-workers.ts'],
+};
 const SOURCES = {
   execArgv: ['--import', new URL('test/support/register-ts.mjs', import.meta.url).href],
   setupFiles: ['test/support/seed.ts'],

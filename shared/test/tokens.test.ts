@@ -1,6 +1,6 @@
 import { constants, createPrivateKey, createPublicKey, generateKeyPairSync, randomBytes, verify } from 'node:crypto';
 import fc from 'fast-check';
-import { beforeAll, describe, expect, it } from 'vitest';
+import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { describeWith, readVector } from '../../test/support/needs.ts';
 import {
   blindAll,
@@ -114,6 +114,7 @@ describe('blind signatures', () => {
   let key: TokenKey;
   let privateKey: ReturnType<typeof createPrivateKey>;
   beforeAll(async () => {
+    vi.stubEnv('TEST_PRIMES', '');
     const pair = await generateTokenKey();
     key = new TokenKey(pair.publicKey);
     privateKey = createPrivateKey({ key: Buffer.from(pair.privateKey), format: 'der', type: 'pkcs8' });
