@@ -1,10 +1,12 @@
 import { generateKeyPairSync } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { AgentSkill } from '@a2a-js/sdk';
 import { parseSettings } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { afterAll, expect, it, vi } from 'vitest';
 import { parse } from 'yaml';
-import { callee, root } from '../ca2a/test/support/parties.ts';
+import { alice, bob, chain, root, saved } from '../ca2a/test/support/parties.ts';
 import { clientSchema } from '../cli/src/run/calling.ts';
 import { endpointFileSchema } from '../cli/src/run/endpoint.ts';
 import { gatewayFileSchema } from '../cli/src/run/gateway.ts';
@@ -15,7 +17,10 @@ import { blocksOf, PAGES } from './support/manual.ts';
 import { describeWith } from './support/needs.ts';
 import { startOutsideIssuer } from './support/outside-issuer.ts';
 import { startRedis } from './support/redis.ts';
+import { scratchDir } from './support/scratch.ts';
 import { freePort, startStack } from './support/stack.ts';
+import { startTimeStampAuthority } from './support/time-stamps.ts';
+import { serve, startWitness } from './support/witnesses.ts';
 
 /** By page and by how the block starts. Every other `sh`, `ts` and `js` block is run. */
 const NOT_RUN: Record<string, Record<string, string>> = {
@@ -29,7 +34,7 @@ const NOT_RUN: Record<string, Record<string, string>> = {
   'docs/performance.md': { '': 'Benchmarks take minutes. bench.test.ts runs short ones.' },
   'docs/privacy.md': { 'tacet testbed': 'It takes minutes. testbed-live.test.ts runs a short one.' },
   'docs/testbed.md': { 'tacet testbed': 'Likewise. The commands further down run, on one workflow.' },
-  'docs/transparency.md': { '': 'They need a witness, an authority and a chain. transparency.test.ts runs each.' },
+  'docs/auditing.md': { 'tacet log anchor': 'It needs a chain with a registry, which transparency.test.ts sets up.' },
   'docs/operations.md': { 'tacet drill': 'It takes a minute. drill.test.ts runs a short one.' },
   'docs/delegation.md': {
     'curl "$SIDECAR"': 'Only an agent in mid-call has the handle. delegation.test.ts makes that hop.',
@@ -50,7 +55,7 @@ const stack = await startStack({
     scopes: { partner: { issuer: { name: issuer.name, keys: [issuer.key] } } },
   }),
 });
-const [billing, search] = ['billing', 'search'].map((name) => stack.gateway.address(name));
+const billing = stack.gateway.address('billing');
 const account = await stack.addAccount('reader');
 afterAll(() => stack.close().then(issuer.close));
 
@@ -112,11 +117,11 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     prints: /agent=billing:([\w-]{43})\n\1\n[\w-]{43}$/m,
   }),
 
-  'docs/hub.md': async () => ({
-    env: { BILLING: billing, SEARCH: search },
+  'docs/hosting.md': async () => ({
     before: {
-      'tacet proxy': `tacet relay --port 8083 --gateway http://127.0.0.1:8082/.well-known/ohttp-gateway
-        HUB=$(tacet address --data ./hub)`,
+      'tacet relay': `openssl req -x509 -newkey ed25519 -nodes -subj /CN=relay -keyout relay.key -out relay.pem`,
+      'tacet probe': 'tacet relay --port 8083 --gateway http://127.0.0.1:8082/.well-known/ohttp-gateway',
+      'import ': 'cat server.*',
     },
     swaps: [
       ['https://relay.example/ohttp/hub', 'http://127.0.0.1:8083/ohttp'],
@@ -124,14 +129,6 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
       // Long, so that a loaded machine's answers are in time.
       ['--data ./hub --port', '--hold 600 --tick 50 --data ./hub --port'],
     ],
-    prints: /\/ohttp#gateway=[\w-]{43}$[\s\S]*^hello$/m,
-  }),
-
-  'docs/relay.md': async () => ({
-    before: {
-      'tacet relay': `openssl req -x509 -newkey ed25519 -nodes -subj /CN=relay -keyout relay.key -out relay.pem`,
-      'import ': 'cat server.*',
-    },
     prints: /^https:.*\/ohttp\/acme$/m,
   }),
 
@@ -192,18 +189,31 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     prints: /^Show invoice 7$/m,
   }),
 
-  'docs/audit.md': async () => {
-    const exported = async () => {
-      const operator = await callee();
-      await operator.call();
-      return JSON.stringify({ records: await operator.exported() });
-    };
-    const [b, c] = [await exported(), await exported()];
-    const [SIGNER_B, SIGNER_C] = [b, c].map((text) => /"signer":"(\w+)"/.exec(text)![1]);
+  'docs/auditing.md': async (cleanUp) => {
+    const [witness, tsa, logDir] = [await startWitness(), await startTimeStampAuthority(), scratchDir()];
+    const logs = await serve((request, response) => response.end(readFileSync(join(logDir, request.url!))));
+    const ca2a = { trustedRoots: [root.publicKey], allow: ['read'], key: saved(bob.toPem()) };
+    const operator = await startStack({
+      gateway: (url) => ({
+        agents: { demo: { url, ca2a } },
+        logDir,
+        logInterval: '200ms',
+        witnesses: [witness.setting],
+      }),
+    });
+    cleanUp(() => operator.close().finally(() => [witness.close(), tsa.close(), logs.close()]));
     return {
-      files: { 'b.json': b, 'c.json': c },
-      env: { ROOT: root.publicKey, SIGNER_B, SIGNER_C },
-      prints: /^Verified\.$/m,
+      env: { ADDRESS: operator.address, ROOT: root.publicKey, SIGNER: bob.publicKey, TACET_EPOCH: '200ms' },
+      before: {
+        'tacet records checkpoint': `ln -s '${operator.data}' gateway; cp '${tsa.cwd}/ca.pem' tsa-root.pem
+          tacet send "$ADDRESS" hello --json --key '${saved(alice.toPem())}' --chain '${saved(chain)}' --capability read > reply.json
+          sleep 0.5 # for the record's interval to end`,
+      },
+      swaps: [
+        ['https://logs.acme.example', logs.url],
+        ['https://tsa.example', tsa.url],
+      ],
+      prints: /^allowed .*^Verified\.$.*"verified": ?true.*\/records-\d+.*"existed_by":.*"timestamp"/ms,
     };
   },
 

@@ -1,8 +1,7 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { buffer } from 'node:stream/consumers';
 import { ANCHOR_REGISTRY } from '@tacet/ca2a/anchors';
 import { auditLogs, sourceOf } from '@tacet/ca2a/audit';
 import { digestOf } from '@tacet/ca2a/encoding';
@@ -26,6 +25,7 @@ import { startHubStack } from './support/hub.ts';
 import { describeWith } from './support/needs.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort, INTERACTIVE, startStack } from './support/stack.ts';
+import { startTimeStampAuthority } from './support/time-stamps.ts';
 import { serve, startWitness } from './support/witnesses.ts';
 
 const soon = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 20_000, interval: 50 });
@@ -296,20 +296,7 @@ describe('a dishonest operator is caught when it', () => {
 
 describeWith(['openssl'], 'a time stamp', () => {
   it('from openssl dates its checkpoint, and no other, under its own root alone', async () => {
-    const cwd = scratchDir();
-    const openssl = (line: string) => execFileSync('openssl', line.split(' '), { cwd, stdio: 'pipe' });
-    const make = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2';
-    for (const name of ['ca', 'other']) openssl(`${make} -subj /CN=${name} -keyout ${name}.key -out ${name}.pem`);
-    const usage = '-addext extendedKeyUsage=critical,timeStamping -addext basicConstraints=CA:FALSE';
-    openssl(`${make} -subj /CN=tsa -keyout tsa.key -out tsa.pem -CA ca.pem -CAkey ca.key ${usage}`);
-    writeFileSync(join(cwd, 'serial'), '01');
-    const settings =
-      'serial=serial signer_cert=tsa.pem signer_key=tsa.key signer_digest=sha256 default_policy=1.2.3 digests=sha256';
-    writeFileSync(join(cwd, 'conf'), `[tsa]\ndefault_tsa=t\n[t]\n${settings.replaceAll(' ', '\n')}\n`);
-    const tsa = await serve(async (request, response) => {
-      writeFileSync(join(cwd, 'query'), await buffer(request));
-      response.end(openssl('ts -reply -config conf -queryfile query'));
-    });
+    const { cwd, openssl, ...tsa } = await startTimeStampAuthority();
     onTestFinished(tsa.close);
     const file = saved(checkpoint);
     expect(await runTacet(['log', 'stamp', file, '--tsa', tsa.url])).toMatchObject({ code: 0 });

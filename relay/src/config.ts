@@ -16,17 +16,17 @@ const shared = {
   allowPrivate: flag.describe(
     'Allow a private gateway address. By default only a relay that listens on loopback does.',
   ),
-  trunk: flag.describe('Carry cells over a trunk if the gateway offers one.'),
+  trunk: flag.describe('Carry cells over a trunk if the gateway offers one. On unless set.'),
   trunkSockets: integer(1, 64).describe(
-    "How many WebSockets a trunk has. Give at least four for each of a fleet's nodes.",
+    "The WebSockets of each worker's trunk; 4 unless set. For an even spread, have four in all for each of the gateway's workers.",
   ),
-  chunked: flag.describe('Pass chunked messages and tunnels.'),
-  cacheFloor: time(0).describe('How long all clients get the same copy of the directory and key list.'),
-  timeout: time(100).describe('How long the gateway may be silent, or a client may stop reading.'),
-  rate: integer(0).describe('Requests a second for the gateway, from all clients; 0 is no limit.'),
-  maxInFlight: integer(1).describe('Cells that may wait for the gateway at once.'),
-  maxStreams: integer(1).describe('Runs, tunnels and large requests that may be open at once.'),
-  maxBodyBytes: integer(1).describe('The largest request, in bytes.'),
+  chunked: flag.describe('Pass chunked messages and tunnels, without which clients keep to cells. On unless set.'),
+  cacheFloor: time(0).describe('How long all clients get the same copy of the directory and key list; 30s unless set.'),
+  timeout: time(100).describe('How long the gateway may be silent, or a client may stop reading; 2m unless set.'),
+  rate: integer(0).describe('Requests a second for the gateway, from all clients; no limit if 0 or not set.'),
+  maxInFlight: integer(1).describe('Cells that may wait for the gateway at once; 4096 unless set.'),
+  maxStreams: integer(1).describe('Runs, tunnels and large requests that may be open at once; 2048 unless set.'),
+  maxBodyBytes: integer(1).describe('The largest request, in bytes; 33 MiB unless set.'),
 };
 
 export const GATEWAY_DEFAULTS = {
@@ -84,11 +84,15 @@ export const relaySchema = z.strictObject({
   maxConnections: integer(1).default(8192).describe('Open client connections in each worker.'),
   readTimeout: time(100, 600_000)
     .default('20s')
-    .describe('How long a client may take over a handshake, a head or a cell, or pause within a larger body.'),
+    .describe(
+      'How long a client may take over a handshake, a head or a cell, or pause within a larger body; 20s unless set.',
+    ),
   idleTimeout: time(1000, 86_400_000)
     .optional()
     .describe('How long an idle connection is kept: 75s unless set, or 620s with trustedProxies.'),
-  drainTimeout: time(0).default('10s').describe('How long open requests may go on after a stop or a reload.'),
+  drainTimeout: time(0)
+    .default('10s')
+    .describe('How long open requests may go on after a stop or a reload; 10s unless set.'),
   workers: integer(1, 256).default(1).describe('How many processes serve clients.'),
 });
 

@@ -9,7 +9,7 @@ const GENERATED = '<!-- Generated. Change the source, then run: npx vitest run t
 const ELSEWHERE = /(Attestation|attester|NAME\.delegation|^gateway)\./;
 
 const NOTES = {
-  relay: ` \`gateway\` takes the keys of \`gateways.NAME\`. [relay.md](relay.md#many-gateways) gives the defaults that are blank here.`,
+  relay: ` \`gateway\` takes the keys of \`gateways.NAME\`. A key that stands both there and at the top level holds for every gateway that does not set its own.`,
   proxy: ` An agent's \`delegation\` takes the keys of the top-level one.`,
 };
 
