@@ -12,7 +12,7 @@ import { FrameReader, FrameType, frame, replyFrame } from '@tacet/runtime/forwar
 import { CELLS_PROTOCOL, Limits } from '@tacet/shared/http';
 import { decodeTrunkCell, RELAY_STATUS, TRUNK_CELL_HEADER, TRUNK_DRAIN } from '@tacet/shared/trunk';
 import type { Arrival } from './clients.ts';
-import type { Front } from './forward.ts';
+import type { Intake } from './forward.ts';
 import type { HostedGateway, HostedGateways } from './hosted.ts';
 import { refuseUpgrade } from './tunnel.ts';
 
@@ -26,13 +26,13 @@ const HANDSHAKE = { key: /^[A-Za-z0-9+/]{22}==$/, suffix: '258EAFA5-E914-47DA-95
 /** The WebSockets on which clients send cells. Each cell is admitted, counted and passed on as a POST of it would be. */
 export class CellSockets {
   readonly #gateways: HostedGateways;
-  readonly #front: Front;
+  readonly #intake: Intake;
   readonly #open = new Set<CellSocket>();
   #draining = false;
 
-  constructor(gateways: HostedGateways, front: Front) {
+  constructor(gateways: HostedGateways, intake: Intake) {
     this.#gateways = gateways;
-    this.#front = front;
+    this.#intake = intake;
   }
 
   get size(): number {
@@ -58,7 +58,7 @@ export class CellSockets {
 
   /** A client's cells are its sign of life, so nothing is pinged. This also ends one that never finishes a message. */
   nextSecond(): void {
-    const cutoff = performance.now() - (this.#draining ? DRAIN_SILENCE_MS : this.#front.readTimeoutMs);
+    const cutoff = performance.now() - (this.#draining ? DRAIN_SILENCE_MS : this.#intake.readTimeoutMs);
     for (const client of this.#open) if (client.waiting === 0 && client.heardAt < cutoff) client.socket.destroy();
   }
 
@@ -72,10 +72,10 @@ export class CellSockets {
 
   #refusal(request: IncomingMessage): RelayFault | undefined {
     if (this.#draining) return Faults.stopping;
-    if (!this.#front.clients.admitRequest(request)) return Faults.clientRate;
+    if (!this.#intake.clients.admitRequest(request)) return Faults.clientRate;
     const { 'sec-websocket-key': key = '', 'sec-websocket-version': version } = request.headers;
     if (request.method !== 'GET' || !HANDSHAKE.key.test(key) || version !== HANDSHAKE.version) return Faults.badUpgrade;
-    return this.#front.clients.admitForwardedConnection(request) ? undefined : Faults.clientConnections;
+    return this.#intake.clients.admitForwardedConnection(request) ? undefined : Faults.clientConnections;
   }
 
   #serve(from: Arrival, head: Buffer, { usage, plan: { path } }: HostedGateway): void {
@@ -85,7 +85,7 @@ export class CellSockets {
       if (!socket.writable) return;
       if (type === FrameType.binary && payload.length >= TRUNK_CELL_HEADER) this.#forward(client, from, path, payload);
       else if (type === FrameType.close) socket.end(frame(type, payload.subarray(0, 2)), () => socket.destroy());
-      else if (!this.#front.clients.admitRequest(from)) socket.destroy();
+      else if (!this.#intake.clients.admitRequest(from)) socket.destroy();
       else if (type === FrameType.ping) client.write(frame(FrameType.pong, payload));
       else if (type !== FrameType.pong) socket.destroy();
     });
@@ -113,7 +113,7 @@ export class CellSockets {
       client.refuse(id, Faults.notFound);
       return;
     }
-    const fault = this.#front.clients.admitRequest(from) ? hosted.refusal(false, bytes.length) : Faults.clientRate;
+    const fault = this.#intake.clients.admitRequest(from) ? hosted.refusal(false, bytes.length) : Faults.clientRate;
     if (!fault && hosted.admitCell()) {
       hosted.sendCell(bytes, new SocketAnswer(client, id, hosted));
       return;

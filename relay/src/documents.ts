@@ -59,7 +59,7 @@ export class SharedCopy {
   }
 }
 
-interface Source {
+interface DocumentSource {
   readonly plan: HostedPlan;
   readonly pool: Pool;
   readonly directory: ServedDirectory;
@@ -68,7 +68,7 @@ interface Source {
 
 /** Every gateway's directory and key list. A relay has one of these, however many workers it has. */
 export class Documents {
-  readonly #sources = new Map<string, Source>();
+  readonly #sources = new Map<string, DocumentSource>();
   readonly #logger: Logger;
 
   constructor(logger: Logger) {
@@ -104,7 +104,7 @@ export class Documents {
   }
 }
 
-function openSource(plan: HostedPlan, directory: ServedDirectory): Source {
+function openSource(plan: HostedPlan, directory: ServedDirectory): DocumentSource {
   const pool = documentPool(plan);
   const copyOf = (type: DocumentType): SharedCopy =>
     new SharedCopy(async () => {

@@ -8,7 +8,7 @@ import type { HostedGateway } from './hosted.ts';
 import { HttpAnswer, refuse } from './respond.ts';
 
 /** The limits on clients, which all gateways share. */
-export interface Front {
+export interface Intake {
   readonly clients: Clients;
   /** Bodies that are still arriving and must be whole within `readTimeoutMs`. */
   readonly arriving: Deadlines;
@@ -16,21 +16,26 @@ export interface Front {
 }
 
 /** Passes a POST to its gateway. This is the cell path: no framework, no promise and no timer. */
-export function forward(request: IncomingMessage, response: ServerResponse, hosted: HostedGateway, front: Front): void {
+export function forward(
+  request: IncomingMessage,
+  response: ServerResponse,
+  hosted: HostedGateway,
+  intake: Intake,
+): void {
   const { 'content-type': contentType, 'content-length': declared } = request.headers;
   const type = contentType === MediaType.request ? contentType : mediaTypeOf(contentType);
   const chunked = type === MediaType.chunkedRequest;
   const length = declared === undefined ? undefined : Number(declared);
 
   let fault: RelayFault | undefined;
-  if (!front.clients.admitRequest(request)) fault = Faults.clientRate;
+  if (!intake.clients.admitRequest(request)) fault = Faults.clientRate;
   else if (!chunked && type !== MediaType.request) fault = Faults.mediaType;
   else fault = hosted.refusal(chunked, length);
 
-  if (fault) turnAway(request, response, hosted, front, fault);
+  if (fault) turnAway(request, response, hosted, intake, fault);
   else if (!chunked && length !== undefined && length <= Limits.cellBytes) {
-    forwardCell(request, response, hosted, front, length);
-  } else forwardStream(request, response, hosted, front, { chunked, length });
+    forwardCell(request, response, hosted, intake, length);
+  } else forwardStream(request, response, hosted, intake, { chunked, length });
 }
 
 /** A cell is read whole first, so that a slow sender holds no place at the gateway and shows it no timing. */
@@ -38,7 +43,7 @@ function forwardCell(
   request: IncomingMessage,
   response: ServerResponse,
   hosted: HostedGateway,
-  front: Front,
+  intake: Intake,
   length: number,
 ): void {
   let cell: Buffer | undefined;
@@ -57,12 +62,12 @@ function forwardCell(
     }
     received += chunk.length;
     if (received !== length) return;
-    front.arriving.delete(expire);
+    intake.arriving.delete(expire);
     if (hosted.admitCell()) {
       hosted.sendCell(cell, new HttpAnswer(response, hosted, () => hosted.usage.cellsInFlight--));
-    } else turnAway(request, response, hosted, front, Faults.overloaded);
+    } else turnAway(request, response, hosted, intake, Faults.overloaded);
   };
-  front.arriving.add(expire);
+  intake.arriving.add(expire);
   request.on('data', receive);
 }
 
@@ -70,19 +75,19 @@ function forwardStream(
   request: IncomingMessage,
   response: ServerResponse,
   hosted: HostedGateway,
-  front: Front,
+  intake: Intake,
   head: { chunked: boolean; length: number | undefined },
 ): void {
-  const release = admitStream(request, hosted, front);
+  const release = admitStream(request, hosted, intake);
   if (typeof release !== 'function') {
-    turnAway(request, response, hosted, front, release);
+    turnAway(request, response, hosted, intake, release);
     return;
   }
-  const body = new UploadBody(request, hosted, front.readTimeoutMs, (fault) => exchange.abort(fault));
+  const body = new UploadBody(request, hosted, intake.readTimeoutMs, (fault) => exchange.abort(fault));
   const answer = new HttpAnswer(response, hosted, () => {
     release();
     body.destroy();
-    discardRest(request, front);
+    discardRest(request, intake);
   });
   const exchange = hosted.sendStream('stream', { ...head, body }, answer);
   request.on('data', (chunk: Buffer) => body.add(chunk));
@@ -92,9 +97,13 @@ function forwardStream(
 }
 
 /** Takes a stream's place with its gateway and its address. Returns the way to give both back, or the refusal. */
-export function admitStream(request: IncomingMessage, hosted: HostedGateway, front: Front): (() => void) | RelayFault {
+export function admitStream(
+  request: IncomingMessage,
+  hosted: HostedGateway,
+  intake: Intake,
+): (() => void) | RelayFault {
   if (!hosted.hasRoomForStream) return Faults.gatewayStreams;
-  const release = front.clients.admitStream(request);
+  const release = intake.clients.admitStream(request);
   if (!release) return Faults.clientStreams;
   hosted.usage.streams++;
   return () => {
@@ -107,22 +116,22 @@ function turnAway(
   request: IncomingMessage,
   response: ServerResponse,
   hosted: HostedGateway,
-  front: Front,
+  intake: Intake,
   fault: RelayFault,
 ): void {
   hosted.noteFault(fault);
   refuse(response, fault);
-  discardRest(request, front);
+  discardRest(request, intake);
 }
 
 /** Reads on for a while: closing on unread bytes resets the connection, and the client would lose the response. */
-export function discardRest(request: IncomingMessage, front: Front): void {
+export function discardRest(request: IncomingMessage, intake: Intake): void {
   if (request.complete || request.destroyed) return;
   const expire = (): void => {
     if (!request.complete) request.destroy();
   };
-  front.arriving.add(expire);
-  request.once('close', () => front.arriving.delete(expire)).resume();
+  intake.arriving.add(expire);
+  request.once('close', () => intake.arriving.delete(expire)).resume();
 }
 
 interface Sender {

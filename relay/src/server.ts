@@ -6,7 +6,7 @@ import { CellSockets } from './cell-sockets.ts';
 import { Clients } from './clients.ts';
 import { Deadlines } from './counters.ts';
 import type { GetDocument } from './documents.ts';
-import { discardRest, type Front, forward } from './forward.ts';
+import { discardRest, forward, type Intake } from './forward.ts';
 import { HostedGateways } from './hosted.ts';
 import { type Handlers, RelayListener } from './listener.ts';
 import type { RelayPlan } from './plan.ts';
@@ -29,12 +29,12 @@ export interface RelayServer {
 
 export async function startServer(plan: RelayPlan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
   const gateways = new HostedGateways(logger);
-  const front: Front = {
+  const intake: Intake = {
     clients: new Clients(plan.clients),
     arriving: new Deadlines(ARRIVING_BODIES),
     readTimeoutMs: plan.readTimeoutMs,
   };
-  const cellSockets = new CellSockets(gateways, front);
+  const cellSockets = new CellSockets(gateways, intake);
   const routes = createRoutes(getDocument, logger);
   let draining = false;
 
@@ -48,32 +48,32 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
       closeWithConnection(response);
       const hosted = gateways.find(request.url);
       if (hosted && request.method === 'POST') {
-        forward(request, response, hosted, front);
+        forward(request, response, hosted, intake);
         return;
       }
-      if (!front.clients.admitRequest(request)) refuse(response, counted(Faults.clientRate, hosted?.plan.name));
+      if (!intake.clients.admitRequest(request)) refuse(response, counted(Faults.clientRate, hosted?.plan.name));
       // A preflight succeeds on any path, or a browser would hide the 404 that follows.
       else if (hosted || request.method === 'OPTIONS') routes(request, response);
       else refuse(response, counted(Faults.notFound));
-      discardRest(request, front);
+      discardRest(request, intake);
     },
     upgrade(request, socket, head): void {
       socket.on('error', () => socket.destroy());
       const hosted = gateways.find(request.url);
       if (!hosted) refuseUpgrade(socket, counted(Faults.notFound));
       else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, head, hosted);
-      else openTunnel(request, socket, head, hosted, front);
+      else openTunnel(request, socket, head, hosted, intake);
     },
-    sendsHeader: (socket) => front.clients.sendsHeader(socket),
-    admit: (socket, header) => front.clients.admitConnection(socket, header),
+    sendsHeader: (socket) => intake.clients.sendsHeader(socket),
+    admit: (socket, header) => intake.clients.admitConnection(socket, header),
   };
 
   const listener = new RelayListener(plan, handlers);
   const url = await listener.listen(plan);
   gateways.configure(plan.gateways, 0);
   const clock = setInterval(() => {
-    front.clients.nextSecond();
-    front.arriving.expireOlderThan(front.readTimeoutMs);
+    intake.clients.nextSecond();
+    intake.arriving.expireOlderThan(intake.readTimeoutMs);
     cellSockets.nextSecond();
     gateways.nextSecond();
   }, 1000);
@@ -82,8 +82,8 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
     url,
     configure(next): void {
       listener.configure(next);
-      front.clients.configure(next.clients);
-      front.readTimeoutMs = next.readTimeoutMs;
+      intake.clients.configure(next.clients);
+      intake.readTimeoutMs = next.readTimeoutMs;
       gateways.configure(next.gateways, next.drainTimeoutMs);
     },
     samples: () => gateways.samples(),

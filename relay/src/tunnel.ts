@@ -9,7 +9,7 @@ import {
 } from '@tacet/runtime/forwarding/answer';
 import { TUNNEL_PROTOCOL } from '@tacet/shared/http';
 import { type WebSocket, WebSocketServer } from 'ws';
-import { admitStream, type Front, UploadBody } from './forward.ts';
+import { admitStream, type Intake, UploadBody } from './forward.ts';
 import type { HostedGateway } from './hosted.ts';
 
 /** A message is held until it is whole, so this is what each stalled tunnel can cost. */
@@ -29,20 +29,20 @@ export function openTunnel(
   socket: Duplex,
   head: Buffer,
   hosted: HostedGateway,
-  front: Front,
+  intake: Intake,
 ): void {
-  const release = refusal(request, hosted, front) ?? admitStream(request, hosted, front);
+  const release = refusal(request, hosted, intake) ?? admitStream(request, hosted, intake);
   if (typeof release !== 'function') {
     hosted.noteFault(release);
     refuseUpgrade(socket, release);
     return;
   }
   socket.once('close', release);
-  handshakes.handleUpgrade(request, socket, head, (ws) => carry(ws, socket, hosted, front));
+  handshakes.handleUpgrade(request, socket, head, (ws) => carry(ws, socket, hosted, intake));
 }
 
-function refusal(request: IncomingMessage, hosted: HostedGateway, front: Front): RelayFault | undefined {
-  if (!front.clients.admitRequest(request)) return Faults.clientRate;
+function refusal(request: IncomingMessage, hosted: HostedGateway, intake: Intake): RelayFault | undefined {
+  if (!intake.clients.admitRequest(request)) return Faults.clientRate;
   return offers(request, TUNNEL_PROTOCOL) ? hosted.refusal(true, undefined) : Faults.badUpgrade;
 }
 
@@ -57,9 +57,9 @@ export function refuseUpgrade(socket: Duplex, fault: RelayFault): void {
   socket.end(message, () => socket.destroy());
 }
 
-function carry(ws: WebSocket, socket: Duplex, hosted: HostedGateway, front: Front): void {
+function carry(ws: WebSocket, socket: Duplex, hosted: HostedGateway, intake: Intake): void {
   let requestEnded = false;
-  const body = new UploadBody(ws, hosted, front.readTimeoutMs, (fault) => exchange.abort(fault));
+  const body = new UploadBody(ws, hosted, intake.readTimeoutMs, (fault) => exchange.abort(fault));
   const answer = new TunnelAnswer(ws, socket, hosted, () => body.destroy());
   const exchange = hosted.sendStream('tunnel', { chunked: true, length: undefined, body }, answer);
   ws.on('message', (message: Buffer, isBinary) => {

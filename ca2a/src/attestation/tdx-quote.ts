@@ -48,7 +48,7 @@ export interface TdxQuote {
   readonly pckChain: readonly Buffer[];
 }
 
-class Cursor {
+class QuoteReader {
   readonly #bytes: Buffer;
   at = 0;
 
@@ -75,7 +75,7 @@ class Cursor {
 /** The quote must carry its PCK chain. Devices pad a quote, so bytes may follow it. */
 export function parseTdxQuote(bytes: Buffer): TdxQuote {
   return parsing('The TDX quote is malformed, or lacks its PCK chain.', () => {
-    const quote = new Cursor(bytes);
+    const quote = new QuoteReader(bytes);
     const header = quote.take(HEADER_BYTES);
     const version = header.readUInt16LE(0);
     demand(version === 4 || version === 5, 'The TDX quote is not of version 4 or 5.');
@@ -86,9 +86,9 @@ export function parseTdxQuote(bytes: Buffer): TdxQuote {
     const report = tdReportOf(quote.take(size));
     const signed = bytes.subarray(0, quote.at);
 
-    const signatures = new Cursor(quote.take(quote.number(4)));
+    const signatures = new QuoteReader(quote.take(quote.number(4)));
     const [signature, attestationKey] = [signatures.take(64), signatures.take(64)];
-    const enclave = new Cursor(signatures.certificationData(QE_REPORT_DATA));
+    const enclave = new QuoteReader(signatures.certificationData(QE_REPORT_DATA));
     const [qeReport, qeSignature] = [qeReportOf(enclave.take(384)), enclave.take(64)];
     const qeAuthData = enclave.take(enclave.number(2));
     const pckChain = derBlocks(enclave.certificationData(PCK_CHAIN), 'CERTIFICATE');

@@ -70,7 +70,7 @@ export interface LogReport {
 }
 
 /** What is kept of a record until all have been read. */
-interface Seen {
+interface SeenRecord {
   readonly digest: string;
   /** Absent for one that is logged. `source` is set if an export gave it as its operator's own. */
   readonly loose?: Readonly<{ id: string; signer: string; time: number; source?: number; proved?: true }>;
@@ -101,7 +101,7 @@ export function auditLogs(sources: readonly Source[], rules: LogRules): LogRepor
 }
 
 class LogAudit {
-  readonly seen: Piles<Seen>;
+  readonly seen: Piles<SeenRecord>;
   readonly #sources: readonly Source[];
   readonly #rules: LogRules;
   readonly #checked: Checked[] = [];
@@ -146,9 +146,9 @@ class LogAudit {
     return { logs, ends: this.#ends, proofs: [...this.#proofs.values()], unlogged, complete, gaps: [...this.#gaps] };
   }
 
-  #readSource(source: Source, at: number, headers: readonly Header[]): void {
-    const intervals = new Cursor(headers.length > 0 ? source.list('intervals') : []);
-    const records = new Cursor(source.list('records'));
+  #readSource(source: Source, at: number, headers: readonly LogHeader[]): void {
+    const intervals = new Lookahead(headers.length > 0 ? source.list('intervals') : []);
+    const records = new Lookahead(source.list('records'));
     const loose = (record: unknown): void => {
       for (const each of unnest(record)) this.#noteLoose(each as ExportedRecord, at);
     };
@@ -166,7 +166,7 @@ class LogAudit {
         }
       }
     }
-    function* intervalsOf(log: number): Generator<Item> {
+    function* intervalsOf(log: number): Generator<ExportedInterval> {
       for (; !intervals.done; intervals.next()) {
         const item = parseAs(intervalSchema, intervals.value, 'LOG_INVALID', `An interval in ${source.name}`);
         if (item.log !== log) return;
@@ -187,8 +187,8 @@ class LogAudit {
   #readLog(
     { name }: Source,
     source: number,
-    { origin, first, edge }: Header,
-    items: Iterable<Item>,
+    { origin, first, edge }: LogHeader,
+    items: Iterable<ExportedInterval>,
     recordsOf: (leaf: number) => Iterable<ExportedRecord>,
   ): void {
     const ofLog = (all: readonly SignedCheckpoint[]): SignedCheckpoint[] =>
@@ -271,7 +271,7 @@ class LogAudit {
   #checkOpened(
     name: string,
     interval: Interval,
-    item: Item,
+    item: ExportedInterval,
     records: Iterable<ExportedRecord>,
     checked: Checked,
   ): void {
@@ -336,7 +336,7 @@ class LogAudit {
     }
   }
 
-  #checkLoose({ id, signer, time, source }: NonNullable<Seen['loose']>): void {
+  #checkLoose({ id, signer, time, source }: NonNullable<SeenRecord['loose']>): void {
     for (const { coverage, whole, ...log } of this.#checked) {
       const { origin, from = Infinity, to = 0 } = coverage;
       const inside = time >= from + (whole ? 0 : LOG_SLACK_MS) && time < to - LOG_SLACK_MS;
@@ -350,11 +350,11 @@ class LogAudit {
   }
 }
 
-type Header = z.output<typeof headerSchema>;
-type Item = z.output<typeof intervalSchema>;
+type LogHeader = z.output<typeof headerSchema>;
+type ExportedInterval = z.output<typeof intervalSchema>;
 
-function headersOf(source: Source): Header[] {
-  const headers: Header[] = [];
+function headersOf(source: Source): LogHeader[] {
+  const headers: LogHeader[] = [];
   for (const value of source.list('logs')) {
     const added = headers.push(parseAs(headerSchema, value, 'LOG_INVALID', `A log in ${source.name}`));
     if (added > MAX_LOGS) throw malformedLog(`${source.name} has over ${MAX_LOGS} logs.`);
@@ -376,7 +376,7 @@ const backdating = ({ record_id, receipt }: ExportedRecord, interval: Interval):
   );
 
 /** An iterator whose next item can be looked at without taking it. */
-class Cursor {
+class Lookahead {
   done = false;
   value: unknown;
   readonly #items: Iterator<unknown>;

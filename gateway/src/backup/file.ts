@@ -13,7 +13,7 @@ import { DataKey, writePrivate } from '@tacet/runtime/files';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Identity } from '../state/identity.ts';
-import { NEVER, type Piece } from '../store/store.ts';
+import { type DumpPiece, NEVER } from '../store/store.ts';
 
 const MAGIC = 'tacet backup\n';
 const VERSION = 1;
@@ -30,7 +30,7 @@ const headerSchema = z.object({
   /** The identity key as PEM, where it lay in the data folder. */
   identity: z.string().optional(),
 });
-export type Header = z.output<typeof headerSchema>;
+export type BackupHeader = z.output<typeof headerSchema>;
 
 const keyOf = (identity: Identity): DataKey => new DataKey(identity.derive('backup'));
 const contextOf = (head: Uint8Array, index: number): string => `${hash('sha256', head)}/${index}`;
@@ -45,8 +45,8 @@ function sized(bytes: Uint8Array): Uint8Array[] {
 export async function writeBackup(
   path: string,
   identity: Identity,
-  header: Header,
-  pieces: AsyncIterable<Piece>,
+  header: BackupHeader,
+  pieces: AsyncIterable<DumpPiece>,
 ): Promise<void> {
   const head = Buffer.from(`${MAGIC}${JSON.stringify({ version: VERSION, ...header })}\n`);
   const key = keyOf(identity);
@@ -59,7 +59,7 @@ export async function writeBackup(
     };
     await file.writeFile(head);
     for await (const piece of pieces) {
-      const { value = new Uint8Array(), ...facts } = piece as Piece & { value?: Uint8Array };
+      const { value = new Uint8Array(), ...facts } = piece as DumpPiece & { value?: Uint8Array };
       parts.push(...sized(Buffer.from(JSON.stringify(facts))), ...sized(value));
       bytes += value.length;
       if (++count === CHUNK.pieces || bytes >= CHUNK.bytes) await flush(false);
@@ -101,9 +101,9 @@ async function readAt(file: FileHandle, position: number, length: number): Promi
 
 export interface BackupFile {
   /** Vouched for once a chunk has opened. */
-  readonly header: Header;
+  readonly header: BackupHeader;
   /** A chunk's pieces at a time. It may be read again, and throws at the first fault. */
-  read(identity: Identity): AsyncGenerator<Piece[]>;
+  read(identity: Identity): AsyncGenerator<DumpPiece[]>;
   /** The error for a file that cannot be restored. */
   unusable(cause: string): TacetError;
   close(): Promise<void>;
@@ -145,7 +145,7 @@ async function* chunksOf(
   head: Buffer,
   identity: Identity,
   unusable: BackupFile['unusable'],
-): AsyncGenerator<Piece[]> {
+): AsyncGenerator<DumpPiece[]> {
   const [key, { size }] = [keyOf(identity), await file.stat()];
   for (let [index, at, last] = [0, head.length, false]; !last; index++) {
     const length = at + 4 <= size ? (await readAt(file, at, 4)).readUInt32BE() : 0;
@@ -158,8 +158,8 @@ async function* chunksOf(
   }
 }
 
-function piecesIn(bytes: Buffer): Piece[] {
-  const pieces: Piece[] = [];
+function piecesIn(bytes: Buffer): DumpPiece[] {
+  const pieces: DumpPiece[] = [];
   let at = 0;
   const next = (): Buffer => {
     const start = at + 4;

@@ -15,7 +15,7 @@ import { readSchedule, retired, writeSchedule } from '../front/keys/schedule.ts'
 import { type Identity, parseIdentity, readIdentity } from '../state/identity.ts';
 import { type GatewayState, lockFolder, openState, readPublished, type stateSchema } from '../state/index.ts';
 import { RESTORING_KEY, refuseHalfRestored, startOver } from '../state/loss.ts';
-import { NEVER, type Piece, STORE_FILE, TABLES, type Table } from '../store/index.ts';
+import { type DumpPiece, NEVER, STORE_FILE, TABLES, type Table } from '../store/index.ts';
 import { type BackupFile, openBackup, writeBackup } from './file.ts';
 import { Merge } from './merge.ts';
 
@@ -44,7 +44,7 @@ export async function backUp(path: string, settings: StateSettings, logger: Logg
     const again = store.fleet ? TABLES.filter((table) => table === 'logs') : [];
     const tables = [...TABLES.filter((table) => !LEFT_OUT.includes(table)), ...again];
     let entries = 0;
-    async function* counted(): AsyncGenerator<Piece> {
+    async function* counted(): AsyncGenerator<DumpPiece> {
       for await (const piece of store.dump(tables)) {
         if ('value' in piece) entries++;
         yield piece;

@@ -7,13 +7,13 @@ import { hasCode } from '@tacet/shared/errors';
 import { logOf } from '../back/mailboxes/mailboxes.ts';
 import { isNameKey, restoreAccount } from '../front/tokens/account-record.ts';
 import { AUDIT_QUEUE } from '../store/redis-layout.ts';
-import type { EntryPiece, ItemPiece, LogPiece, Piece, Store } from '../store/store.ts';
+import type { DumpPiece, EntryPiece, ItemPiece, LogPiece, Store } from '../store/store.ts';
 import { isLogPart } from '../transparency/stored.ts';
 
 /** A log that is being restored. */
 interface OpenLog extends LogPiece {
   /** `queue` takes its items in any place, `exact` only at their offsets, and `skip` has what it should have. */
-  readonly manner: 'queue' | 'exact' | 'skip';
+  readonly placement: 'queue' | 'exact' | 'skip';
   /** The offset that the store gives next. */
   next: number;
   /** Whether the store's log is a beginning of the backup's. */
@@ -40,7 +40,7 @@ export class Merge {
     this.#fresh = fresh;
   }
 
-  async add(pieces: readonly Piece[]): Promise<void> {
+  async add(pieces: readonly DumpPiece[]): Promise<void> {
     await Promise.all(pieces.map((piece) => ('table' in piece ? this.#addEntry(piece) : undefined)));
     const items: ItemPiece[] = [];
     for (const piece of pieces) {
@@ -72,28 +72,28 @@ export class Merge {
 
   async #openLog(piece: LogPiece): Promise<OpenLog> {
     const log = { ...piece, next: 0, continues: false };
-    if (piece.expiry <= Date.now()) return { ...log, manner: 'skip' };
+    if (piece.expiry <= Date.now()) return { ...log, placement: 'skip' };
     // The webhook is promised each record at least once, under a key by which it knows a repeat.
-    if (piece.log === AUDIT_QUEUE.name) return { ...log, manner: 'queue' };
+    if (piece.log === AUDIT_QUEUE.name) return { ...log, placement: 'queue' };
     if (piece.log.startsWith(logOf(''))) {
       const next = await this.#store.startLog({ ...piece, first: this.#mailboxStart });
-      return { ...log, manner: next === this.#mailboxStart ? 'queue' : 'skip' };
+      return { ...log, placement: next === this.#mailboxStart ? 'queue' : 'skip' };
     }
     const next = await this.#store.startLog(piece);
-    return { ...log, manner: 'exact', next, continues: next === piece.first };
+    return { ...log, placement: 'exact', next, continues: next === piece.first };
   }
 
   async #addItems(items: readonly ItemPiece[]): Promise<void> {
     const [store, log] = [this.#store, this.#log];
-    if (!log || log.manner === 'skip') return;
+    if (!log || log.placement === 'skip') return;
     const limits = { entries: Number.POSITIVE_INFINITY, bytes: Number.POSITIVE_INFINITY, expiry: log.expiry };
     // One connection or one transaction carries these, so they keep their order.
     const append = (values: readonly Uint8Array[]): Promise<unknown> =>
       Promise.all(values.map((value) => store.append(log.log, value, limits)));
-    const lacking = log.manner === 'queue' ? items : await this.#lacking(log, items);
+    const lacking = log.placement === 'queue' ? items : await this.#lacking(log, items);
     const values: Uint8Array[] = [];
     for (const { offset, value } of lacking) {
-      if (log.manner === 'exact' && offset > log.next) {
+      if (log.placement === 'exact' && offset > log.next) {
         // The log was trimmed up to here while the backup was reading it.
         await append(values.splice(0));
         for (; log.next < offset; log.next++) await append([new Uint8Array()]);

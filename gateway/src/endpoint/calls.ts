@@ -31,9 +31,9 @@ import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import {
   type EndpointSigner,
-  type OpenedRequest,
+  type MlsRequest,
+  type OpenedMlsRequest,
   readSealed,
-  type SealedRequest,
   signRefusal,
 } from '@tacet/shared/mls';
 import { joinInSteps } from '@tacet/shared/steps';
@@ -95,7 +95,7 @@ export class SealedCalls {
    * A request that cannot be opened now may have run before a restart. Only its marker can tell.
    * Where that gives no answer the code is `REPLAYED`, at which the client leaves its group.
    */
-  async #refuse({ minute, operation }: SealedRequest, name: string, expiry: number): ReturnType<Markers['refuse']> {
+  async #refuse({ minute, operation }: MlsRequest, name: string, expiry: number): ReturnType<Markers['refuse']> {
     const { markers } = this.#parts;
     if (!this.#refusals.admit(REFUSALS_PER_SECOND, operation)) {
       throw new TacetError(
@@ -114,7 +114,7 @@ export class SealedCalls {
 
   async *#run(
     call: ForwardedCall,
-    opened: OpenedRequest,
+    opened: OpenedMlsRequest,
     minute: number,
     openedAt: number,
   ): AsyncGenerator<Uint8Array> {
@@ -138,7 +138,7 @@ export class SealedCalls {
 }
 
 /** Throws unless the request is in time. Its marker outlasts that time, so no refusal is signed for one that ran. */
-function markerExpiry({ minute, length }: SealedRequest, now: number): number {
+function markerExpiry({ minute, length }: MlsRequest, now: number): number {
   const deadline = (minute + 1) * 60_000 + GROUP_LIMITS.requestMs + uploadMs(length);
   if (now < deadline && minute * 60_000 < now + GROUP_LIMITS.skewMs) return deadline + GROUP_LIMITS.requestMs;
   throw new TacetError('CLOCK_SKEW', "The request is too old, or from the future, by the endpoint's clock.");

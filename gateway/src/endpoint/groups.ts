@@ -3,22 +3,22 @@ import {
   type EndpointGroup,
   type EndpointSigner,
   KeyPackage,
-  type OpenedRequest,
-  type SealedRequest,
+  type MlsRequest,
+  type OpenedMlsRequest,
 } from '@tacet/shared/mls';
 
 /** Of key packages that wait, and of groups. Past it the oldest goes, and its client makes a new one. */
 const MOST = 10_000;
 const SWEEP_MS = 10_000;
 
-interface Held<T> {
+interface HeldSecret<T> {
   readonly value: T;
   until: number;
 }
 
 /** Secrets by name, least recently used first. Each is erased as it leaves. */
 class Expiring<T> {
-  readonly #held = new Map<string, Held<T>>();
+  readonly #held = new Map<string, HeldSecret<T>>();
   readonly #erase: (value: T) => void;
   readonly #most: number;
 
@@ -93,7 +93,7 @@ export class Groups {
   }
 
   /** Nothing for a request that is forged, damaged, opened before, or of a group that is gone. */
-  async open(request: SealedRequest, now: number): Promise<OpenedRequest | undefined> {
+  async open(request: MlsRequest, now: number): Promise<OpenedMlsRequest | undefined> {
     const { groupId } = request;
     const joined = this.#groups.get(groupId, now) ?? this.#join(request, now);
     const opened = await (await joined?.group)?.open(request).catch(() => undefined);
@@ -112,7 +112,7 @@ export class Groups {
   }
 
   /** The group is listed at once, so that the other requests that carry its Welcome wait for this one. */
-  #join(request: SealedRequest, now: number): Joined | undefined {
+  #join(request: MlsRequest, now: number): Joined | undefined {
     const keyPackage = this.#packages.take(KeyPackage.wantedBy(request) ?? '', now);
     if (!keyPackage) return undefined;
     const joined = { group: keyPackage.join(request).catch(() => undefined), endsAt: now + GROUP_LIMITS.ageMs };

@@ -31,7 +31,7 @@ const STATUS: Readonly<Record<string, number>> = {
 /** Express's and Connect's form. Without `next` it is a listener for `node:http`. */
 export type Middleware = (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
 
-interface Exchange {
+interface RouteContext {
   readonly request: IncomingMessage;
   readonly signal: AbortSignal;
   readonly reserve: Reserve;
@@ -128,7 +128,7 @@ export class EndpointRoutes {
     }
   }
 
-  async #route({ request, signal, reserve, keep }: Exchange): Promise<Reply> {
+  async #route({ request, signal, reserve, keep }: RouteContext): Promise<Reply> {
     const { signer, groups, service } = this.#parts;
     const { method = '', url = '', headers } = request;
     if (this.#secret && !timingSafeEqual(this.#secret, hash('sha256', headers.authorization ?? '', 'buffer'))) {

@@ -5,7 +5,7 @@ import { isPublicKey } from '@tacet/shared/directory';
 import { ENDPOINT_PATH, GROUP_LIMITS, NOT_RUN_STATUS } from '@tacet/shared/endpoint';
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { AgentResponse } from '../back/agents/request.ts';
-import { Upstream } from '../back/agents/upstream.ts';
+import { HttpUpstream } from '../back/agents/upstream.ts';
 import { type EndpointEntry, readLinkSecret } from './settings.ts';
 
 const QUICK_MS = 10_000;
@@ -25,14 +25,14 @@ const PASSED_ON = [
 export class EndpointLink {
   readonly name: string;
   readonly #base: string;
-  readonly #upstream: Upstream;
+  readonly #upstream: HttpUpstream;
 
   constructor(name: string, { url, secretFile, ca }: EndpointEntry, insecureHttp?: boolean) {
     const { origin, pathname } = checkUrl(url, `The URL of endpoint ${name}`, insecureHttp);
     const secret = readLinkSecret(secretFile);
     this.name = name;
     this.#base = origin + pathname.replace(/\/$/, '') + ENDPOINT_PATH;
-    this.#upstream = new Upstream(name, {
+    this.#upstream = new HttpUpstream(name, {
       origins: [origin],
       headers: secret ? { authorization: `Bearer ${secret}` } : {},
       ca: ca && readAuthorities(ca, `CA file of endpoint ${name}`),
@@ -58,7 +58,7 @@ export class EndpointLink {
     }
   }
 
-  async send(path: string, request: Parameters<Upstream['send']>[1]): Promise<AgentResponse> {
+  async send(path: string, request: Parameters<HttpUpstream['send']>[1]): Promise<AgentResponse> {
     const response = await this.#upstream.send(new URL(`${this.#base}/${path}`), request);
     const { status } = response;
     if (status === 200 || status === NOT_RUN_STATUS) return response;

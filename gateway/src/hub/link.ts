@@ -33,13 +33,13 @@ export interface GatewayLinkOptions {
   report(fault: string | undefined): void;
 }
 
-type Answer = (reply: HubReply) => void;
+type SendHubReply = (reply: HubReply) => void;
 
 interface QueuedCell {
   readonly cell: Uint8Array;
   readonly leaveBy: number;
   readonly until: number;
-  readonly answer: Answer;
+  readonly answer: SendHubReply;
 }
 
 const refuse = (code: TacetError['code'], message: string): HubReply => ({ kind: 'refusal', code, message });
@@ -89,7 +89,7 @@ export class GatewayLink {
   }
 
   /** Calls `answer` at most once. It may do so after `waitMs`, when the hub's reply has left without it. */
-  serve(request: HubRequest, capacity: number, waitMs: number, answer: Answer): void {
+  serve(request: HubRequest, capacity: number, waitMs: number, answer: SendHubReply): void {
     const refusal = this.#refusal();
     if (refusal) answer(refusal);
     else if (request.kind === 'cell') this.#enqueue(request.cell, waitMs, answer);
@@ -114,7 +114,7 @@ export class GatewayLink {
       : undefined;
   }
 
-  #enqueue(cell: Uint8Array, waitMs: number, answer: Answer): void {
+  #enqueue(cell: Uint8Array, waitMs: number, answer: SendHubReply): void {
     // A cell of another size would stand out on the link.
     const period = this.#cache.directory?.periods.find((each) => each.cell.up === cell.length);
     if (!period) {
@@ -212,7 +212,7 @@ export function route(
   waitMs: number,
   answer: (bytes: Uint8Array) => void,
 ): void {
-  const reply: Answer = (value) => {
+  const reply: SendHubReply = (value) => {
     const bytes = encodeHubReply(value, capacity);
     // Whatever a gateway sends, the hub's own cell keeps its size.
     if (bytes.length <= capacity) answer(bytes);

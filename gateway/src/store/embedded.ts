@@ -9,7 +9,7 @@ import type { Cipher } from './cipher.ts';
 import { bookmarkOf, convertFile, type Db, formatOf, lastTransaction, openFault, openFile } from './lmdb-file.ts';
 import { decodeHead, entryKey, HEADS, headKey, isLive, Layout, RESTORED_KEY, SEAL_KEY } from './lmdb-layout.ts';
 import { Writer } from './lmdb-writer.ts';
-import type { Expiry, LogEntry, LogLimits, LogPiece, LogSpan, Piece, Table } from './store.ts';
+import type { DumpPiece, Expiry, LogEntry, LogLimits, LogPiece, LogSpan, Table } from './store.ts';
 
 /** The embedded store's file in the data folder. */
 export const STORE_FILE = 'store.mdb';
@@ -138,7 +138,7 @@ export class EmbeddedStore implements Backend {
     });
   }
 
-  async *dump(tables: readonly Table[]): AsyncIterable<Piece> {
+  async *dump(tables: readonly Table[]): AsyncIterable<DumpPiece> {
     yield* this.#layout.dump(tables);
   }
 

@@ -1,7 +1,7 @@
 import { equalBytes } from '@tacet/shared/bytes';
 import { checkName } from './backend.ts';
 import { type Cipher, OWNER_KEY } from './cipher.ts';
-import type { Expiry, LogEntry, LogLimits, LogPiece, Piece, Store, Table } from './store.ts';
+import type { DumpPiece, Expiry, LogEntry, LogLimits, LogPiece, Store, Table } from './store.ts';
 
 /** Keeps the contract on top of a store that sees no names and no content. */
 export class EncryptedStore implements Store {
@@ -78,7 +78,7 @@ export class EncryptedStore implements Store {
     return this.#inner.startLog(start);
   }
 
-  async *dump(tables: readonly Table[]): AsyncIterable<Piece> {
+  async *dump(tables: readonly Table[]): AsyncIterable<DumpPiece> {
     for await (const piece of this.#inner.dump(tables)) {
       if ('first' in piece) yield piece;
       else if ('log' in piece) yield { ...piece, value: this.#cipher.openItem(piece.log, piece.value) };

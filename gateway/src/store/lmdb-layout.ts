@@ -1,6 +1,6 @@
 import type { RootDatabase } from 'lmdb';
 import { checkName } from './backend.ts';
-import { type Expiry, type LogEntry, NEVER, type Piece, type Table } from './store.ts';
+import { type DumpPiece, type Expiry, type LogEntry, NEVER, type Table } from './store.ts';
 
 // One LMDB database holds everything:
 //   format               the format version, as decimal text
@@ -93,7 +93,7 @@ export class Layout {
   }
 
   /** Reads one snapshot. Until it ends, the file grows by what others write. */
-  *dump(tables: readonly Table[]): Generator<Piece> {
+  *dump(tables: readonly Table[]): Generator<DumpPiece> {
     const transaction = this.#db.useReadTransaction();
     const range = (start: string, end: string): Iterable<{ key: string; value: Buffer }> =>
       this.#db.getRange({ start, end, transaction });

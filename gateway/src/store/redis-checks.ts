@@ -1,6 +1,6 @@
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Redis } from 'ioredis';
-import { isRefusal, primaries, type RedisClient } from './redis-client.ts';
+import { isDenied, primaries, type RedisClient } from './redis-client.ts';
 import type { RedisTarget } from './redis-url.ts';
 
 const MAX_SKEW_MS = 5000;
@@ -75,11 +75,11 @@ async function keepsNoLog(node: Redis): Promise<boolean> {
   // From 7.2 on, for a service that has turned MEMORY off.
   return node.call('WAITAOF', 1, 0, 1).then(
     () => false,
-    (error) => (isRefusal(error) ? messageOf(error).includes('appendonly is disabled') : Promise.reject(error)),
+    (error) => (isDenied(error) ? messageOf(error).includes('appendonly is disabled') : Promise.reject(error)),
   );
 }
 
 /** No fields if Redis will not say. */
 function askFields(node: Redis, command: string, ...args: string[]): Promise<Record<string, string>> {
-  return node.call(command, ...args).then(fieldsOf, (error) => (isRefusal(error) ? {} : Promise.reject(error)));
+  return node.call(command, ...args).then(fieldsOf, (error) => (isDenied(error) ? {} : Promise.reject(error)));
 }

@@ -21,9 +21,9 @@ export const FAIL_FAST = {
 /** A client that reconnects by itself. It connects on `connect`. */
 export function createClient(
   target: RedisTarget,
-  manner: Partial<Pick<RedisOptions, keyof typeof FAIL_FAST>> = FAIL_FAST,
+  onFailure: Partial<Pick<RedisOptions, keyof typeof FAIL_FAST>> = FAIL_FAST,
 ): RedisClient {
-  const { enableOfflineQueue = true, ...rest } = manner;
+  const { enableOfflineQueue = true, ...rest } = onFailure;
   const options = { ...target.access, ...rest, connectTimeout: TIMEOUT_MS, disconnectTimeout: 100 };
   const common = { enableOfflineQueue, lazyConnect: true };
   if (!target.cluster) {
@@ -88,7 +88,7 @@ export async function connect(client: RedisClient, target: RedisTarget): Promise
 }
 
 /** Whether Redis has refused a command to this user, or has it turned off, as managed services do. */
-export const isRefusal = (error: unknown): boolean => /^(NOPERM|ERR)\b/.test(messageOf(error));
+export const isDenied = (error: unknown): boolean => /^(NOPERM|ERR)\b/.test(messageOf(error));
 
 export const primaries = (client: RedisClient): Redis[] =>
   client instanceof Cluster ? client.nodes('master') : [client];

@@ -3,7 +3,7 @@ import { Cluster } from 'ioredis';
 import { unavailable } from './backend.ts';
 import { primaries, type RedisClient, scanKeys } from './redis-client.ts';
 import { AUDIT_QUEUE, entryKey, logKey } from './redis-layout.ts';
-import { NEVER, type Piece, type Store, type Table } from './store.ts';
+import { type DumpPiece, NEVER, type Store, type Table } from './store.ts';
 
 const PAGE_BYTES = 1024 * 1024;
 const expiryOf = (at: number): number => (at < 0 ? NEVER : at);
@@ -12,7 +12,11 @@ const expiryOf = (at: number): number => (at < 0 ? NEVER : at);
  * Redis has no snapshot that a client can read. SCAN gives every key that is there from its start to its end, but only
  * on one server, so a failover or a slot that moves meanwhile fails the dump.
  */
-export async function* dumpRedis(client: RedisClient, store: Store, tables: readonly Table[]): AsyncGenerator<Piece> {
+export async function* dumpRedis(
+  client: RedisClient,
+  store: Store,
+  tables: readonly Table[],
+): AsyncGenerator<DumpPiece> {
   const servers = (): unknown[] => [
     client instanceof Cluster && client.slots.map(([owner]) => owner).join(),
     ...primaries(client).map(({ stream }) => stream),
@@ -30,7 +34,7 @@ export async function* dumpRedis(client: RedisClient, store: Store, tables: read
 }
 
 /** Unlike `entries`, this remembers no keys, and so may give one twice. */
-async function* dumpTable(client: RedisClient, table: Table): AsyncGenerator<Piece> {
+async function* dumpTable(client: RedisClient, table: Table): AsyncGenerator<DumpPiece> {
   const prefix = entryKey(table, '');
   for await (const page of scanKeys(client, `${prefix}*`)) {
     while (page.length > 0) {
@@ -43,7 +47,7 @@ async function* dumpTable(client: RedisClient, table: Table): AsyncGenerator<Pie
   }
 }
 
-async function* dumpLogs(client: RedisClient, store: Store): AsyncGenerator<Piece> {
+async function* dumpLogs(client: RedisClient, store: Store): AsyncGenerator<DumpPiece> {
   const prefix = logKey('');
   for await (const page of scanKeys(client, `${prefix}*`)) {
     for (const id of page) {
@@ -61,7 +65,7 @@ async function* dumpLogs(client: RedisClient, store: Store): AsyncGenerator<Piec
 }
 
 /** BullMQ's jobs, as the log that holds the same deliveries in an embedded store. They are sealed alike. */
-async function* dumpAuditQueue(client: RedisClient): AsyncGenerator<Piece> {
+async function* dumpAuditQueue(client: RedisClient): AsyncGenerator<DumpPiece> {
   const { prefix, name: log } = AUDIT_QUEUE;
   let offset = 0;
   for await (const page of scanKeys(client, `${prefix}:${log}:r*`)) {

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { Cluster, Command, type Redis } from 'ioredis';
 import type { Bookmark } from './bookmark.ts';
-import { isRefusal, type RedisClient } from './redis-client.ts';
+import { isDenied, type RedisClient } from './redis-client.ts';
 import { COUNT_BATCH, seenKey } from './redis-layout.ts';
 import { Sentinels } from './redis-sentinels.ts';
 import type { RedisTarget } from './redis-url.ts';
@@ -14,7 +14,7 @@ const ROLL_CALL_EVERY_MS = 30_000;
 const ROLL_CALL_MS = 100;
 
 /** How many batches of writes Redis has confirmed to one process. */
-export interface Seen {
+export interface ConfirmedWrites {
   readonly id: string;
   /** By the hash tag that puts the count on one shard. */
   readonly counts: Record<string, number>;
@@ -30,7 +30,7 @@ interface Shard {
 }
 
 export const slotOf = (key: string): number => new Command('get', [key]).getSlot() ?? 0;
-const fresh = (): Seen => ({ id: randomBytes(12).toString('base64url'), counts: {}, at: Date.now() });
+const fresh = (): ConfirmedWrites => ({ id: randomBytes(12).toString('base64url'), counts: {}, at: Date.now() });
 
 /**
  * Makes sure that writes stay written. The writes of one turn are followed, on the same connection, by a step of this
@@ -40,7 +40,7 @@ const fresh = (): Seen => ({ id: randomBytes(12).toString('base64url'), counts: 
 export class Receipts {
   /** Set once a counter has gone back, to the time of the last write that Redis had confirmed. */
   lostSince: number | undefined;
-  bookmark: Bookmark<Seen> | undefined;
+  bookmark: Bookmark<ConfirmedWrites> | undefined;
   readonly #client: RedisClient;
   readonly #sentinels: Sentinels | undefined;
   readonly #shards = new WeakMap<Redis, Shard>();
@@ -80,7 +80,7 @@ export class Receipts {
   }
 
   /** Checks that Redis still holds what an earlier process of this node saw. */
-  async checkEarlier({ id, counts, at }: Seen): Promise<void> {
+  async checkEarlier({ id, counts, at }: ConfirmedWrites): Promise<void> {
     if (at + COUNT_TTL_MS < Date.now()) return;
     for (const [tag, count] of Object.entries(counts)) {
       if (Number(await this.#client.get(seenKey(tag, id))) < count) this.lostSince ??= at;
@@ -147,7 +147,7 @@ export class Receipts {
       count: node.info('replication').then(
         (text) => text.match(/^slave\d+:.*state=online/gm)?.length ?? 0,
         (error): Promise<number> => {
-          if (!isRefusal(error)) throw error;
+          if (!isDenied(error)) throw error;
           // A user who may not ask counts those that answer. That holds up the connection, so it is done seldom.
           replicas.until += ROLL_CALL_EVERY_MS;
           return node.wait(1000, ROLL_CALL_MS);

@@ -4,7 +4,7 @@ import { Bookmark } from './bookmark.ts';
 import { describeRisks, durabilityOf, EVICTS } from './redis-checks.ts';
 import type { RedisClient } from './redis-client.ts';
 import { CANARY_KEYS, FORMAT_KEY } from './redis-layout.ts';
-import type { Receipts, Seen } from './redis-receipts.ts';
+import type { ConfirmedWrites, Receipts } from './redis-receipts.ts';
 import type { RedisTarget } from './redis-url.ts';
 
 const BEAT_MS = 500;
@@ -18,7 +18,7 @@ const CANARY_TTL_MS = 20 * 365 * 86_400_000;
  * Keeps asking whether Redis is still one that calls may rest on: that it holds what it has acknowledged, and is set to
  * go on doing so. A failover can change either.
  */
-export class Watch {
+export class DurabilityWatch {
   readonly #client: RedisClient;
   readonly #receipts: Receipts;
   readonly #logger: Logger;
@@ -58,7 +58,7 @@ export class Watch {
   }
 
   async start(recover: Recover, bookmarkFile: string): Promise<void> {
-    const bookmark = new Bookmark<Seen>(bookmarkFile);
+    const bookmark = new Bookmark<ConfirmedWrites>(bookmarkFile);
     const earlier = bookmark.read();
     if (earlier?.counts)
       await this.#receipts.checkEarlier(earlier).catch((error) => Promise.reject(unavailable(error)));

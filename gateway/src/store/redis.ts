@@ -21,8 +21,16 @@ import {
 import { Receipts } from './redis-receipts.ts';
 import { Subscriber } from './redis-subscriber.ts';
 import { parseRedisUrl, type RedisTarget } from './redis-url.ts';
-import { Watch } from './redis-watch.ts';
-import { type Expiry, type LogEntry, type LogLimits, type LogPiece, NEVER, type Piece, type Table } from './store.ts';
+import { DurabilityWatch } from './redis-watch.ts';
+import {
+  type DumpPiece,
+  type Expiry,
+  type LogEntry,
+  type LogLimits,
+  type LogPiece,
+  NEVER,
+  type Table,
+} from './store.ts';
 
 export interface RedisSettings {
   /** Accepts a Redis that evicts, or does not sync each write. */
@@ -49,7 +57,7 @@ export class RedisStore implements Backend {
   readonly #client: ScriptedClient;
   readonly #subscriber: Subscriber;
   readonly #receipts: Receipts;
-  readonly #watch: Watch;
+  readonly #watch: DurabilityWatch;
   readonly #logger: Logger;
   readonly #channelPrefix: string;
   readonly #inFlight = new Set<Promise<unknown>>();
@@ -60,7 +68,7 @@ export class RedisStore implements Backend {
     this.#client = client as ScriptedClient;
     this.#subscriber = new Subscriber(client, target);
     this.#receipts = new Receipts(client, target);
-    this.#watch = new Watch(client, target, this.#receipts, logger, settings);
+    this.#watch = new DurabilityWatch(client, target, this.#receipts, logger, settings);
     this.#logger = logger;
     // All of a server's databases share its channels.
     this.#channelPrefix = `tacet:${target.access.db}:`;
@@ -186,7 +194,7 @@ export class RedisStore implements Backend {
     return this.#runWrite('startLog', [logKey(log)], first, deadline(expiry));
   }
 
-  dump(tables: readonly Table[]): AsyncIterable<Piece> {
+  dump(tables: readonly Table[]): AsyncIterable<DumpPiece> {
     return dumpRedis(this.#client, this, tables);
   }
 

@@ -52,7 +52,7 @@ export interface EntryPiece {
 export type LogPiece = Omit<LogSpan, 'next'>;
 export type ItemPiece = LogEntry & { readonly log: string };
 /** A part of a dump: a table's entry, the start of a log, or an item of the log that started last. */
-export type Piece = EntryPiece | LogPiece | ItemPiece;
+export type DumpPiece = EntryPiece | LogPiece | ItemPiece;
 
 /**
  * All of a gateway's shared state. Each write is atomic across nodes and processes, and durable once it resolves.
@@ -91,7 +91,7 @@ export interface Store {
    * These tables and then every log, in bounded memory. The embedded store gives them as of one instant. Redis gives all
    * that is there from the start to the end, and some of it twice.
    */
-  dump(tables: readonly Table[]): AsyncIterable<Piece>;
+  dump(tables: readonly Table[]): AsyncIterable<DumpPiece>;
 
   /** Hands a message to the gateway nodes listening now, at most once, and keeps nothing. False if none is. */
   publish(channel: string, message: Uint8Array): Promise<boolean>;

@@ -8,6 +8,7 @@ import { TacetError } from '@tacet/shared/errors';
 import {
   checkpointText,
   hashOfRange,
+  type LeafRange,
   type LogKind,
   type LogName,
   leafHash,
@@ -15,7 +16,6 @@ import {
   logPath,
   type NoteKey,
   originOf,
-  type Range,
   rootOf,
   signatureLine,
   TILE_WIDTH,
@@ -107,7 +107,7 @@ export class Snapshot<State = unknown> {
     return hashesOf(level, await this.#tile(level, index));
   }
 
-  async hashes(ranges: readonly Range[]): Promise<Buffer[]> {
+  async hashes(ranges: readonly LeafRange[]): Promise<Buffer[]> {
     const read = new Map<string, Promise<Buffer[]>>();
     const once = (level: number, index: number): Promise<Buffer[]> => {
       const name = `${level}/${index}`;

@@ -115,7 +115,7 @@ export async function signedPayloads(card: JsonObject): Promise<SignedPayloads> 
 }
 
 /** What a signature covers: all that the card says, or only what the official SDKs read of it. */
-export type Coverage = 'written' | 'defined';
+export type SignatureCoverage = 'written' | 'defined';
 
 /**
  * What a signature by one of `keys` covers, or nothing if the card has none.
@@ -124,7 +124,7 @@ export type Coverage = 'written' | 'defined';
 export async function signedCoverage(
   card: JsonObject,
   keys: readonly (KeyObject | JWK)[],
-): Promise<Coverage | undefined> {
+): Promise<SignatureCoverage | undefined> {
   const { flattenedVerify } = await import('jose');
   const { specified, unfilled, written, defined } = await signedPayloads(card);
   const whole = [specified, unfilled, written];

@@ -1,11 +1,11 @@
 import { TacetError } from '../errors/index.ts';
 import { AeadId, nonceFor, TAG_BYTES } from './algorithms.ts';
 import { type Messages, undecryptable } from './backend.ts';
-import { type Cipher, primitives } from './primitives.ts';
+import { type AeadCipher, primitives } from './primitives.ts';
 
 export interface Aead {
   readonly id: number;
-  readonly cipher: Cipher;
+  readonly cipher: AeadCipher;
 }
 
 const AEADS: readonly Aead[] = [
@@ -20,7 +20,7 @@ export function aeadFor(id: number): Aead {
 }
 
 export class AeadSequence implements Messages<Uint8Array> {
-  readonly #cipher: Cipher;
+  readonly #cipher: AeadCipher;
   readonly #key: Uint8Array;
   readonly #baseNonce: Uint8Array;
   #sequence = 0;

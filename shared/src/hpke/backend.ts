@@ -4,7 +4,7 @@
  */
 import { TacetError } from '../errors/index.ts';
 
-export interface Backend<Bytes> {
+export interface CryptoBackend<Bytes> {
   /** HKDF-SHA256: extracts now, and returns the function that expands. */
   hkdf(salt: Uint8Array, secret: Bytes): (info: Uint8Array, length: number) => Bytes;
   messages(aeadId: number, key: Bytes, baseNonce: Bytes): Messages<Bytes>;

@@ -4,16 +4,16 @@
  */
 import { concat } from '../bytes/index.ts';
 import { AeadSequence, aeadFor } from './aead.ts';
-import type { Backend } from './backend.ts';
+import type { CryptoBackend } from './backend.ts';
 import { expand, extract } from './hkdf.ts';
 
 export { AeadId, KemId } from './algorithms.ts';
-export { type KeyPair, kemFor, loadKem, type PublicKey, type Random, SECRET_KEY_BYTES } from './kem.ts';
+export { type KeyPair, kemFor, loadKem, type PublicKey, type RandomBytes, SECRET_KEY_BYTES } from './kem.ts';
 export { KeySchedule } from './key-schedule.ts';
 export { aeadFor, expand, extract };
 
-export const nodeCrypto: Backend<Uint8Array> = {
-  hkdf(salt, secret): ReturnType<Backend<Uint8Array>['hkdf']> {
+export const nodeCrypto: CryptoBackend<Uint8Array> = {
+  hkdf(salt, secret): ReturnType<CryptoBackend<Uint8Array>['hkdf']> {
     const prk = extract(salt, secret);
     return (info, length) => expand(prk, length, info);
   },

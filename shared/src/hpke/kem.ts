@@ -12,10 +12,10 @@ import { primitives, X25519_BYTES, type X25519Key } from './primitives.ts';
 export const SECRET_KEY_BYTES = 32;
 
 /** A source of random bytes. Pass one of your own only to reproduce a test vector. */
-export type Random = (size: number) => Uint8Array;
+export type RandomBytes = (size: number) => Uint8Array;
 
 export interface PublicKey {
-  encap(random?: Random): { readonly enc: Uint8Array; readonly sharedSecret: Uint8Array };
+  encap(random?: RandomBytes): { readonly enc: Uint8Array; readonly sharedSecret: Uint8Array };
 }
 
 export interface KeyPair {
@@ -62,7 +62,7 @@ function failingAs<In, Out>(fault: (cause: unknown) => TacetError, step: (input:
   };
 }
 
-const ephemeralKey = (random?: Random): X25519Key =>
+const ephemeralKey = (random?: RandomBytes): X25519Key =>
   random ? primitives.x25519(random(X25519_BYTES)) : primitives.newX25519();
 
 function dhKem(): Kem {

@@ -3,7 +3,7 @@ import { type Aead, AeadSequence } from './aead.ts';
 import { aeadKeyBytes, KdfId, NONCE_BYTES, u16 } from './algorithms.ts';
 import type { Context } from './backend.ts';
 import { EMPTY, expand, extract, HASH_BYTES, labeledExpand, labelOf } from './hkdf.ts';
-import type { Kem, KeyPair, PublicKey, Random } from './kem.ts';
+import type { Kem, KeyPair, PublicKey, RandomBytes } from './kem.ts';
 
 const MODE_BASE = Uint8Array.of(0);
 
@@ -33,7 +33,7 @@ export class KeySchedule {
   }
 
   /** SetupBaseS. */
-  setupSender(recipient: PublicKey, random?: Random): Context<Uint8Array, 'seal'> {
+  setupSender(recipient: PublicKey, random?: RandomBytes): Context<Uint8Array, 'seal'> {
     const { enc, sharedSecret } = recipient.encap(random);
     return this.#context(enc, sharedSecret);
   }

@@ -26,7 +26,7 @@ export interface X25519Key {
   agree(publicKey: Uint8Array): Uint8Array;
 }
 
-export interface Cipher {
+export interface AeadCipher {
   /** The ciphertext and its tag, in one part or two. */
   seal(key: Uint8Array, nonce: Uint8Array, plaintext: Uint8Array, aad?: Uint8Array): Uint8Array[];
   /** Throws unless the tag is right. */
@@ -36,11 +36,11 @@ export interface Cipher {
 export interface Primitives {
   x25519(secretKey: Uint8Array): X25519Key;
   newX25519(): X25519Key;
-  readonly aes128Gcm: Cipher;
-  readonly chaCha20Poly1305: Cipher;
+  readonly aes128Gcm: AeadCipher;
+  readonly chaCha20Poly1305: AeadCipher;
 }
 
-export function opensslCipher(name: 'aes-128-gcm' | 'aes-256-gcm' | 'chacha20-poly1305'): Cipher {
+export function opensslCipher(name: 'aes-128-gcm' | 'aes-256-gcm' | 'chacha20-poly1305'): AeadCipher {
   // Node types the ciphers apart, though they are called alike.
   const algorithm = name as 'aes-128-gcm';
   const options = { authTagLength: TAG_BYTES };

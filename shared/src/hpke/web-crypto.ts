@@ -3,7 +3,7 @@ import { Aes128Gcm, CipherSuite, HkdfSha256, type KemInterface } from '@hpke/cor
 import { DhkemX25519HkdfSha256 } from '@hpke/dhkem-x25519';
 import { concat } from '../bytes/index.ts';
 import { KemId, nonceFor } from './algorithms.ts';
-import { type Backend, type Context, type Messages, undecryptable, unusableKey } from './backend.ts';
+import { type Context, type CryptoBackend, type Messages, undecryptable, unusableKey } from './backend.ts';
 
 type Bytes = Promise<Uint8Array<ArrayBuffer>>;
 
@@ -15,7 +15,7 @@ const suite = suiteOf(new DhkemX25519HkdfSha256());
 const bufferOf = (bytes: Uint8Array = new Uint8Array(0)): ArrayBuffer => new Uint8Array(bytes).buffer;
 const bytesOf = async (buffer: Promise<ArrayBuffer>): Bytes => new Uint8Array(await buffer);
 
-export const webCrypto: Backend<Bytes> = {
+export const webCrypto: CryptoBackend<Bytes> = {
   hkdf: (salt, secret) => async (info, length) =>
     bytesOf(suite.kdf.extractAndExpand(bufferOf(salt), bufferOf(await secret), bufferOf(info), length)),
   messages(_aeadId, key, baseNonce): Messages<Bytes> {

@@ -19,7 +19,7 @@ import type { Operation } from '../call/index.ts';
 import { GROUP_LIMITS } from '../endpoint/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { REPLY_KEY_BYTES, ReplyOpener, ReplySealer } from './records.ts';
-import { authenticatedData, type EndpointSigner, GROUP_ID_BYTES, type SealedRequest, writeSealed } from './sealed.ts';
+import { authenticatedData, type EndpointSigner, GROUP_ID_BYTES, type MlsRequest, writeSealed } from './sealed.ts';
 import { newSigner, type Signer, SUITE, suiteFor } from './suite.ts';
 
 const EMPTY = new Uint8Array(0);
@@ -202,7 +202,7 @@ export class KeyPackage {
   }
 
   /** The `ref` of the key package that a request's Welcome is for, if it has one. */
-  static wantedBy({ join }: SealedRequest): string | undefined {
+  static wantedBy({ join }: MlsRequest): string | undefined {
     try {
       const ref = decodeWelcome(join, 0)?.[0].secrets[0]?.newMember;
       return ref && textOf(ref);
@@ -225,7 +225,7 @@ export class KeyPackage {
   }
 
   /** Works once. The private keys are erased whether or not the Welcome was good. */
-  async join(request: SealedRequest): Promise<EndpointGroup> {
+  async join(request: MlsRequest): Promise<EndpointGroup> {
     if (this.#used) throw new TacetError('MISUSE', 'The key package has been used.');
     this.#used = true;
     try {
@@ -241,13 +241,13 @@ export class KeyPackage {
   }
 }
 
-export interface OpenedRequest {
+export interface OpenedMlsRequest {
   readonly request: Uint8Array;
   readonly reply: ReplySealer;
 }
 
 export class EndpointGroup extends Member {
-  static async join(request: SealedRequest, own: Generated, suite: CiphersuiteImpl): Promise<EndpointGroup> {
+  static async join(request: MlsRequest, own: Generated, suite: CiphersuiteImpl): Promise<EndpointGroup> {
     // A copy, or the state's views of it would keep the whole request in memory.
     const join = new Uint8Array(request.join);
     const [welcome, at = 0] = decodeWelcome(join, 0) ?? [];
@@ -279,7 +279,7 @@ export class EndpointGroup extends Member {
   }
 
   /** Rejects, and changes nothing, unless the message is the client's and has not been opened before. */
-  open({ message }: SealedRequest): Promise<OpenedRequest> {
+  open({ message }: MlsRequest): Promise<OpenedMlsRequest> {
     return this.inTurn(async () => {
       const opened = await processPrivateMessage(this.state, message, emptyPskIndex, this.suite);
       if (opened.kind !== 'applicationMessage') throw new TacetError('MALFORMED', 'The message is not a request.');

@@ -3,7 +3,7 @@
  * epoch. Requests are its PrivateMessages, and each reply is a stream of records under a key exported for that request.
  * Only the endpoint's pinned key is trusted, a key package is joined once, and no state seals twice.
  */
-export { ClientGroup, EndpointGroup, KeyPackage, type OpenedRequest, type SentRequest } from './group.ts';
+export { ClientGroup, EndpointGroup, KeyPackage, type OpenedMlsRequest, type SentRequest } from './group.ts';
 export { ReplyOpener, type ReplyPart, ReplySealer } from './records.ts';
-export { type EndpointSigner, isRefusalOf, readSealed, type SealedRequest, signRefusal } from './sealed.ts';
+export { type EndpointSigner, isRefusalOf, type MlsRequest, readSealed, signRefusal } from './sealed.ts';
 export { loadSuite, type Signer } from './suite.ts';

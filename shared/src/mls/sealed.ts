@@ -12,7 +12,7 @@ export const GROUP_ID_BYTES = 16;
 const MAX_JOIN_BYTES = 3500;
 
 /** All of it is only the gateway's word until `message` has been opened. */
-export interface SealedRequest {
+export interface MlsRequest {
   /** The same for every spelling of one message, and different for any other. */
   readonly id: Uint8Array;
   readonly groupId: string;
@@ -37,7 +37,7 @@ export function writeSealed(join: Uint8Array, message: PrivateMessage): { id: Ui
   return { id: idOf(encoded), bytes: concat([Uint8Array.of(VERSION), encodeVarint(join.length), join, encoded]) };
 }
 
-export function readSealed(bytes: Uint8Array): SealedRequest {
+export function readSealed(bytes: Uint8Array): MlsRequest {
   try {
     const reader = new Reader(bytes);
     const [version, join, rest] = [reader.u8(), reader.bytes(reader.varint()), reader.rest()];

@@ -2,7 +2,7 @@
 import { ByteQueue, concat, encodeVarint, utf8 } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { TAG_BYTES } from '../hpke/algorithms.ts';
-import { type Backend, type Context, type Messages, undecryptable } from '../hpke/backend.ts';
+import { type Context, type CryptoBackend, type Messages, undecryptable } from '../hpke/backend.ts';
 import { cutShort, type Encapsulation, once } from './encapsulation.ts';
 
 /** The most plaintext in a chunk that we send, which is what every receiver must accept (§3). */
@@ -51,7 +51,7 @@ export function sealChunkedRequest<Bytes>(
 }
 
 export function chunkSealer<Bytes>(
-  backend: Backend<Bytes>,
+  backend: CryptoBackend<Bytes>,
   header: Uint8Array,
   messages: Pick<Messages<Bytes>, 'seal'>,
 ): ChunkSealer<Bytes> {

@@ -1,5 +1,5 @@
 import type { Context } from '../hpke/backend.ts';
-import { aeadFor, KeySchedule, kemFor, nodeCrypto, type PublicKey, type Random } from '../hpke/index.ts';
+import { aeadFor, KeySchedule, kemFor, nodeCrypto, type PublicKey, type RandomBytes } from '../hpke/index.ts';
 import { type ChunkedRequestSealer, sealChunkedRequest } from './chunked.ts';
 import { CHUNKED, Encapsulation, type Labels, PLAIN, requestOverhead, type SealedRequest } from './encapsulation.ts';
 import { chooseAead, type KeyConfig } from './key-config.ts';
@@ -23,9 +23,9 @@ export class ClientKey {
   readonly #plain: NodeEncapsulation;
   readonly #chunked: NodeEncapsulation;
   readonly #publicKey: PublicKey;
-  readonly #random: Random | undefined;
+  readonly #random: RandomBytes | undefined;
 
-  constructor(config: KeyConfig, aeadId?: number, random?: Random) {
+  constructor(config: KeyConfig, aeadId?: number, random?: RandomBytes) {
     this.config = config;
     this.aeadId = chooseAead(config, aeadId);
     this.requestOverhead = requestOverhead(config.kemId);

@@ -2,7 +2,7 @@
 import { concat, utf8 } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { aeadKeyBytes, KdfId, kemSizes, NONCE_BYTES, TAG_BYTES, u16 } from '../hpke/algorithms.ts';
-import type { Backend, Context, Messages } from '../hpke/backend.ts';
+import type { Context, CryptoBackend, Messages } from '../hpke/backend.ts';
 import { checkKeyId, type KeyConfig } from './key-config.ts';
 
 export const HEADER_BYTES = 7;
@@ -39,7 +39,7 @@ export interface SealedRequest<Bytes = Uint8Array> {
 
 /** What all exchanges with one key, AEAD and media type have in common. */
 export class Encapsulation<Bytes> {
-  readonly backend: Backend<Bytes>;
+  readonly backend: CryptoBackend<Bytes>;
   readonly aeadId: number;
   /** §4.1. */
   readonly header: Uint8Array;
@@ -49,7 +49,7 @@ export class Encapsulation<Bytes> {
   readonly responseNonceBytes: number;
   readonly #responseLabel: Uint8Array;
 
-  constructor(backend: Backend<Bytes>, { keyId, kemId }: KeyConfig, aeadId: number, labels: Labels) {
+  constructor(backend: CryptoBackend<Bytes>, { keyId, kemId }: KeyConfig, aeadId: number, labels: Labels) {
     this.backend = backend;
     this.aeadId = aeadId;
     this.header = concat([Uint8Array.of(checkKeyId(keyId)), u16(kemId), u16(KdfId.hkdfSha256), u16(aeadId)]);

@@ -3,7 +3,7 @@ import { concat, equalBytes } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { kemSizes } from '../hpke/algorithms.ts';
 import type { Messages } from '../hpke/backend.ts';
-import { KemId, type KeyPair, kemFor, nodeCrypto, type Random, SECRET_KEY_BYTES } from '../hpke/index.ts';
+import { KemId, type KeyPair, kemFor, nodeCrypto, type RandomBytes, SECRET_KEY_BYTES } from '../hpke/index.ts';
 import { type ChunkOpener, type ChunkSealer, chunkOpener, chunkSealer } from './chunked.ts';
 import { NodeEncapsulation } from './client.ts';
 import { CHUNKED, cutShort, HEADER_BYTES, once, PLAIN, requestOverhead, responseOverhead } from './encapsulation.ts';
@@ -58,9 +58,9 @@ export class GatewayKey {
   readonly config: KeyConfig;
   readonly #keyPair: KeyPair;
   readonly #suites: Record<'plain' | 'chunked', readonly NodeEncapsulation[]>;
-  readonly #random: Random;
+  readonly #random: RandomBytes;
 
-  constructor(keyId: number, secretKey: Uint8Array, kemId: number = KemId.x25519, random: Random = responseNonce) {
+  constructor(keyId: number, secretKey: Uint8Array, kemId: number = KemId.x25519, random: RandomBytes = responseNonce) {
     this.#keyPair = kemFor(kemId).importSecretKey(secretKey);
     this.config = { keyId, kemId, publicKey: this.#keyPair.publicKey, suites: SUITES };
     this.#suites = {

@@ -1,7 +1,7 @@
 import type { ClientCall, Flight } from '../call/index.ts';
 import { CELL_LIMITS, type CellShape } from '../directory/index.ts';
+import { CallQueue } from './call-queue.ts';
 import { capacityOf, type Random } from './timing.ts';
-import { Turns } from './turns.ts';
 
 export const EPOCH_MS = 60_000;
 /** The mean gap, in ticks, between the cells of the stream that carries draws. */
@@ -79,8 +79,8 @@ interface Stream {
 export class Pacer<Keys extends CallKeys = CallKeys> {
   readonly #options: PacerOptions<Keys>;
   readonly #epochMs: number;
-  readonly #calls = new Turns();
-  readonly #draws = new Turns();
+  readonly #calls = new CallQueue();
+  readonly #draws = new CallQueue();
   readonly #keys = new WeakMap<ClientCall, Keys>();
   #laneCells = 0;
   #sharedCells = 0;

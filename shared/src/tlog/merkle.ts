@@ -9,7 +9,7 @@ export const leafHash = (entry: Uint8Array | string): Buffer => sha256(LEAF, Buf
 export const nodeHash = (left: Uint8Array, right: Uint8Array): Buffer => sha256(NODE, left, right);
 
 /** The leaves from `start` up to, but not including, `end`. */
-export type Range = readonly [start: number, end: number];
+export type LeafRange = readonly [start: number, end: number];
 
 /** The largest power of two that is at most `count`. */
 function powerWithin(count: number): number {
@@ -19,8 +19,8 @@ function powerWithin(count: number): number {
 }
 
 /** The perfect subtrees that make up a node of the tree, from the left. */
-export function perfectRanges([start, end]: Range): Range[] {
-  const ranges: Range[] = [];
+export function perfectRanges([start, end]: LeafRange): LeafRange[] {
+  const ranges: LeafRange[] = [];
   for (let at = start; at < end; at += powerWithin(end - at)) ranges.push([at, at + powerWithin(end - at)]);
   return ranges;
 }
@@ -62,8 +62,12 @@ export function rootOf(leaves: readonly Buffer[]): Buffer {
 }
 
 /** From the root down towards a leaf, until `stop`: the node reached, and the siblings passed, lowest first. */
-function descend(index: number, size: number, stop: (node: Range) => boolean): { node: Range; siblings: Range[] } {
-  const siblings: Range[] = [];
+function descend(
+  index: number,
+  size: number,
+  stop: (node: LeafRange) => boolean,
+): { node: LeafRange; siblings: LeafRange[] } {
+  const siblings: LeafRange[] = [];
   let [start, end] = [0, size];
   while (!stop([start, end])) {
     const middle = start + powerWithin(end - start - 1);
@@ -75,11 +79,11 @@ function descend(index: number, size: number, stop: (node: Range) => boolean): {
 }
 
 /** The nodes whose hashes prove that a leaf is in the tree (§2.1.1). */
-export const inclusionRanges = (index: number, size: number): Range[] =>
+export const inclusionRanges = (index: number, size: number): LeafRange[] =>
   descend(index, size, ([start, end]) => end - start <= 1).siblings;
 
 /** The nodes whose hashes prove that the tree extends its first `old` leaves (§2.1.2). */
-export function consistencyRanges(old: number, size: number): Range[] {
+export function consistencyRanges(old: number, size: number): LeafRange[] {
   if (old === 0) return [];
   const { node, siblings } = descend(old - 1, size, ([, end]) => end <= old);
   return node[0] === 0 ? siblings : [node, ...siblings];
@@ -97,7 +101,7 @@ export function verifyInclusion(leaf: Buffer, index: number, path: readonly Buff
   const ranges = inclusionRanges(index, tree.size);
   if (ranges.length !== path.length || !areHashes([leaf, ...path])) return false;
   const climb = (node: Buffer, sibling: Buffer, at: number): Buffer =>
-    (ranges[at] as Range)[0] > index ? nodeHash(node, sibling) : nodeHash(sibling, node);
+    (ranges[at] as LeafRange)[0] > index ? nodeHash(node, sibling) : nodeHash(sibling, node);
   return path.reduce(climb, leaf).equals(tree.root);
 }
 
@@ -109,7 +113,7 @@ export function verifyConsistency(old: TreeHead, proof: readonly Buffer[], tree:
   if (!first || path.length !== siblings.length || !areHashes(proof)) return false;
   let [before, after] = [first, first];
   for (const [at, sibling] of path.entries()) {
-    if ((siblings[at] as Range)[0] >= old.size) after = nodeHash(after, sibling);
+    if ((siblings[at] as LeafRange)[0] >= old.size) after = nodeHash(after, sibling);
     else [before, after] = [nodeHash(sibling, before), nodeHash(sibling, after)];
   }
   return before.equals(old.root) && after.equals(tree.root);

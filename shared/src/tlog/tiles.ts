@@ -1,5 +1,5 @@
 /** c2sp.org/tlog-tiles: a tree as static files. */
-import { joinPerfect, perfectRanges, type Range, rootOf } from './merkle.ts';
+import { joinPerfect, type LeafRange, perfectRanges, rootOf } from './merkle.ts';
 import { malformedLog } from './note.ts';
 
 export const TILE_WIDTH = 256;
@@ -47,7 +47,7 @@ export function decodeBundle(bundle: Buffer): Buffer[] {
 export type ReadHashes = (level: number, index: number) => Promise<readonly Buffer[]>;
 
 /** The hash of a node of the tree. Each perfect subtree in it is a run of hashes within one tile. */
-export async function hashOfRange(range: Range, read: ReadHashes): Promise<Buffer> {
+export async function hashOfRange(range: LeafRange, read: ReadHashes): Promise<Buffer> {
   const hashes: Buffer[] = [];
   for (const [start, end] of perfectRanges(range)) {
     let level = 0;

@@ -16,7 +16,7 @@ import type { GrpcAdapter } from './grpc-adapter.ts';
 import { httpAdapters } from './http-adapters.ts';
 import { findRoutes, type Route, type RouteSettings } from './route.ts';
 import { baseOf, type Description, findCard, Router } from './router.ts';
-import { Upstream } from './upstream.ts';
+import { HttpUpstream } from './upstream.ts';
 
 const RETRY_MS = 5000;
 const PROBE_MS = 10_000;
@@ -42,7 +42,7 @@ export class Agent {
   readonly cardFile: Card | undefined;
   readonly #url: URL;
   readonly #settings: RouteSettings;
-  readonly #upstream: Upstream;
+  readonly #upstream: HttpUpstream;
   readonly #adapters: Record<Dialect, Adapter>;
   readonly #options: AgentHost;
   readonly #router: Router;
@@ -69,7 +69,7 @@ export class Agent {
     this.#settings = { base, endpoint, dialect: config.dialect, tenant: config.tenant };
     this.#options = options;
     const requests = { headers, ca: loadAuthorities(name, config), deadlineMs: config.deadline };
-    this.#upstream = new Upstream(name, { origins: urls.map(({ origin }) => origin), ...requests });
+    this.#upstream = new HttpUpstream(name, { origins: urls.map(({ origin }) => origin), ...requests });
     this.#adapters = {
       ...httpAdapters(this.#upstream),
       'grpc-1.0': async (...args) => {

@@ -20,11 +20,11 @@ import type { Adapter, AgentAnswer, AgentCall } from './adapter.ts';
 import { AnswerReader } from './answers.ts';
 import { isRefusal } from './faults.ts';
 import type { AgentResponse } from './request.ts';
-import type { Upstream } from './upstream.ts';
+import type { HttpUpstream } from './upstream.ts';
 
 const { INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND } = A2A_ERRORS;
 
-export function httpAdapters(upstream: Upstream): Record<(typeof HTTP_DIALECTS)[number], Adapter> {
+export function httpAdapters(upstream: HttpUpstream): Record<(typeof HTTP_DIALECTS)[number], Adapter> {
   return {
     'jsonrpc-1.0': jsonRpcAdapter(upstream, 'jsonrpc-1.0'),
     'rest-1.0': restAdapter(upstream, 'rest-1.0'),
@@ -33,7 +33,7 @@ export function httpAdapters(upstream: Upstream): Record<(typeof HTTP_DIALECTS)[
   };
 }
 
-function jsonRpcAdapter(upstream: Upstream, dialect: Dialect): Adapter {
+function jsonRpcAdapter(upstream: HttpUpstream, dialect: Dialect): Adapter {
   return async (endpoint, call) => {
     const { method, params } = checked(upstream, dialect, call);
     const post = async (name: string, written: JsonObject): Promise<AgentAnswer> => {
@@ -66,7 +66,7 @@ function jsonRpcAdapter(upstream: Upstream, dialect: Dialect): Adapter {
   };
 }
 
-function restAdapter(upstream: Upstream, dialect: RestDialect): Adapter {
+function restAdapter(upstream: HttpUpstream, dialect: RestDialect): Adapter {
   return async (endpoint, call) => {
     const { method, params } = checked(upstream, dialect, call);
     const { verbs, path, body } = writeRestRequest(dialect, method, params);
@@ -95,7 +95,7 @@ function restAdapter(upstream: Upstream, dialect: RestDialect): Adapter {
 }
 
 /** The call as this dialect and this server can take it. */
-function checked(upstream: Upstream, dialect: Dialect, call: AgentCall): AgentCall {
+function checked(upstream: HttpUpstream, dialect: Dialect, call: AgentCall): AgentCall {
   const { method, params } = call;
   if (isLegacy(dialect)) {
     if (METHODS[method].legacy) return call;
@@ -127,7 +127,7 @@ function orIfRefused(
 }
 
 async function send(
-  upstream: Upstream,
+  upstream: HttpUpstream,
   dialect: Dialect,
   call: AgentCall,
   verb: string,

@@ -7,7 +7,7 @@ import { readWhole, replyHeaders } from './answers.ts';
 import type { AgentConfig } from './config.ts';
 import { isRefusal, needsCredentials, refusalOf } from './faults.ts';
 import { findRoutes, type Route, type RouteSettings } from './route.ts';
-import type { Upstream } from './upstream.ts';
+import type { HttpUpstream } from './upstream.ts';
 
 const CARD_FRESH_MS = 60_000;
 /** How many callers' own descriptions are kept, of an agent that shows its card only to those with credentials. */
@@ -178,7 +178,7 @@ export function baseOf(url: URL): URL {
 }
 
 /** Asks for an agent's card in each place where one is kept. Only an agent that is down or busy ends the search early. */
-export async function findCard(upstream: Upstream, url: URL, headers: Fields, signal?: AbortSignal): Promise<Card> {
+export async function findCard(upstream: HttpUpstream, url: URL, headers: Fields, signal?: AbortSignal): Promise<Card> {
   const { agent } = upstream;
   const base = baseOf(url);
   const under = (folder: string): string[] => CARD_PATHS.map((path) => folder + path);

@@ -37,7 +37,7 @@ interface UpstreamOptions extends RequestSettings {
 }
 
 /** HTTP/1.1 to one agent, for its card and for every dialect but gRPC. */
-export class Upstream {
+export class HttpUpstream {
   readonly agent: string;
   /** Whether the agent has answered as ASP.NET Core's server does. */
   isDotNet = false;

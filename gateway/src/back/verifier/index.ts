@@ -28,7 +28,7 @@ import type { Handler, Reply } from '../../service.ts';
 import type { Store } from '../../store/store.ts';
 import type { Guard, Verdict } from '../a2a/hosted.ts';
 import { type AgentConfig, loadAuthorities, loadHeaders } from '../agents/config.ts';
-import { Upstream } from '../agents/upstream.ts';
+import { HttpUpstream } from '../agents/upstream.ts';
 import type { GuardSettings } from './settings.ts';
 
 export { type GuardSettings, verifierSchema } from './settings.ts';
@@ -213,7 +213,7 @@ function offersFromAgent(agent: string, config: AgentConfig): OfferSource {
   // Whether plain HTTP is allowed is judged where the agent itself is set up.
   const channel = checkUrl(config.url, `The URL of agent ${agent}`, true);
   channel.pathname = channel.pathname.replace(/(\/\.well-known\/agent-card\.json|\/)?$/, CHANNEL_PATH);
-  const upstream = new Upstream(agent, {
+  const upstream = new HttpUpstream(agent, {
     origins: [channel.origin],
     headers: loadHeaders(agent, config),
     ca: loadAuthorities(agent, config),

@@ -41,7 +41,7 @@ export interface CellEngineOptions {
   askHeld(frame: CellFrame, answer: Answer): void;
 }
 
-type Reply = (outer: Outer) => void;
+type SendOuter = (outer: Outer) => void;
 
 /**
  * Decides what the gateway does with a `message/ohttp-req`, and when. It has no I/O, and its clock and randomness are
@@ -64,7 +64,7 @@ export class CellEngine {
   }
 
   /** Calls `reply` once. But a standard request, where the gateway takes those, is returned for the host to answer. */
-  serve(request: Uint8Array, reply: Reply): OpenedRequest | undefined {
+  serve(request: Uint8Array, reply: SendOuter): OpenedRequest | undefined {
     const { clock, random, minProfile, holdMs, stats, keyOf, sheds } = this.#options;
     const arrivedAt = clock.now();
     this.#wheel.turn(arrivedAt);
@@ -91,7 +91,7 @@ export class CellEngine {
   }
 
   /** From here on every outcome is one reply cell, which leaves at `releaseAt` with whatever is ready. */
-  #answer(opened: OpenedRequest, cell: CellShape, releaseAt: number, reply: Reply): void {
+  #answer(opened: OpenedRequest, cell: CellShape, releaseAt: number, reply: SendOuter): void {
     const { holdMs, stats, askHeld } = this.#options;
     // A repeat counts as cover, or a relay could multiply the work that a frame causes until it can be timed.
     const { frame, fault } = this.#repeats.isRepeat(opened.enc) ? { frame: NO_BYTES } : unpack(opened.plaintext);

@@ -4,12 +4,12 @@ import type { Clock } from '@tacet/shared/pacing';
 const STEP_MS = 4;
 
 /** Makes a reply's bytes just before its instant, so that their cost does not show. What it returns sends them. */
-export type Held = () => (lateMs: number) => void;
+export type HeldReply = () => (lateMs: number) => void;
 
 /** One timer for all held replies. */
 export class Wheel {
   readonly #clock: Clock;
-  readonly #steps = new Map<number, Held[]>();
+  readonly #steps = new Map<number, HeldReply[]>();
   #next = Number.POSITIVE_INFINITY;
   #disarm: (() => void) | undefined;
   #size = 0;
@@ -27,7 +27,7 @@ export class Wheel {
     return Math.round(at / STEP_MS) * STEP_MS;
   }
 
-  hold(instant: number, held: Held): void {
+  hold(instant: number, held: HeldReply): void {
     const step = this.#steps.get(instant);
     if (step) step.push(held);
     else this.#steps.set(instant, [held]);

@@ -22,7 +22,7 @@ interface QueuedCall {
  * - one goes to whichever call has gone longest without, so none starves.
  * A cell that its own group does not want goes to the others.
  */
-export class Turns {
+export class CallQueue {
   readonly #entries = new Set<QueuedCall>();
   #turn = 0;
 
