@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { encodeJson, type JsonObject, normaliseParams } from '@tacet/shared/a2a';
+import { base64url } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import {
@@ -146,7 +147,7 @@ export class Caller {
       [Key.capability]: capability,
       [Key.recordId]: recordId,
       [Key.parentRecordHash]: parentRecordHash,
-      ...(sealedPayload && { [Key.sealedPayload]: Buffer.from(sealedPayload).toString('base64url') }),
+      ...(sealedPayload && { [Key.sealedPayload]: base64url(sealedPayload) }),
       ...(callerOffer && { [Key.callerOffer]: callerOffer }),
       [Key.holderProof]: proveHolder(key, statement, audience, callee.challenge),
     });

@@ -1,4 +1,5 @@
 /** cA2A's sealed channel: X25519, HKDF-SHA256 and ChaCha20-Poly1305. It is the reference's construction, not HPKE. */
+
 import {
   createCipheriv,
   createDecipheriv,
@@ -9,6 +10,7 @@ import {
   type KeyObject,
   randomBytes,
 } from 'node:crypto';
+import { base64url } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
 
 const VERSION = 1;
@@ -20,7 +22,7 @@ const CIPHER = 'chacha20-poly1305';
 const PKCS8_PREFIX = Buffer.from('302e020100300506032b656e04220420', 'hex');
 
 function sharedSecret(privateKey: KeyObject, peer: Uint8Array): Buffer {
-  const x = Buffer.from(peer).toString('base64url');
+  const x = base64url(peer);
   const publicKey = createPublicKey({ key: { kty: 'OKP', crv: 'X25519', x }, format: 'jwk' });
   // OpenSSL refuses a peer of small order, whose shared secret would be all zeros.
   return diffieHellman({ privateKey, publicKey });

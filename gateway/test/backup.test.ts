@@ -18,7 +18,7 @@ import { Markers } from '../src/front/calls/markers.ts';
 import { readSchedule } from '../src/front/keys/index.ts';
 import { admitSubject, authenticate } from '../src/front/tokens/accounts.ts';
 import { openState } from '../src/state/index.ts';
-import { lastRecovery } from '../src/state/loss.ts';
+import { lastRecovery } from '../src/state/recovery.ts';
 import { NEVER } from '../src/store/index.ts';
 import { readLog, Snapshot } from '../src/transparency/index.ts';
 import { bytes, collect, generationOf, inAnHour, makeKeys } from './fixtures/store-support.ts';

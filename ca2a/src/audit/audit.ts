@@ -13,7 +13,7 @@ import {
 import { auditForest, verifyRecordedChain } from './forest.ts';
 import { type AuditReport, type AuditRules, closingGaps, type Gap, type Hop } from './report.ts';
 
-export { exportRecords, RecordExporter } from './export.ts';
+export { exportRecords, type Period, RecordExporter } from './export.ts';
 export { auditLarge } from './large.ts';
 export { auditLogs, type Coverage, type LogReport } from './logged.ts';
 export {

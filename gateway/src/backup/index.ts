@@ -12,7 +12,7 @@ import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 import { Outages } from '../back/mailboxes/mailboxes.ts';
 import { readSchedule, retired, writeSchedule } from '../front/keys/schedule.ts';
-import { type Identity, parseIdentity, readIdentity } from '../state/identity.ts';
+import { type Identity, identityPath, parseIdentity, readIdentity } from '../state/identity.ts';
 import { type GatewayState, lockFolder, openState, readPublished, type stateSchema } from '../state/index.ts';
 import { RESTORING_KEY, refuseHalfRestored, startOver } from '../state/loss.ts';
 import { type DumpPiece, NEVER, STORE_FILE, TABLES, type Table } from '../store/index.ts';
@@ -73,7 +73,8 @@ export interface Restore {
 export async function restore(path: string, settings: StateSettings, logger: Logger): Promise<Restore> {
   const file = await openBackup(path);
   try {
-    const { data = defaultDataDir(), identityFile = join(data, 'identity.pem') } = settings;
+    const { data = defaultDataDir() } = settings;
+    const identityFile = identityPath(settings);
     const identity = identityFor(file, identityFile);
     for await (const pieces of file.read(identity)) {
       if (pieces.some((piece) => 'table' in piece && !TABLES.includes(piece.table))) {

@@ -1,6 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import { checkDataFolder, type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
 import { defaultDataDir } from '@tacet/runtime/files';
 import { silentLogger } from '@tacet/runtime/log';
@@ -21,7 +19,7 @@ import { readLinkSecret } from '../forwarder/settings.ts';
 import { edgeSettingsOf } from '../front/settings.ts';
 import { fetchProviderKeys } from '../front/tokens/oidc.ts';
 import type { GatewayConfig } from '../server/index.ts';
-import { readIdentity } from '../state/identity.ts';
+import { findIdentity } from '../state/identity.ts';
 import { checkState } from '../state/index.ts';
 import { parseRedisUrl } from '../store/redis-url.ts';
 
@@ -63,9 +61,8 @@ export async function checkEndpoint(config: EndpointConfig): Promise<Finding[]> 
 async function checkBack(
   config: BackParts['config'] & Parameters<typeof checkState>[0],
 ): Promise<{ key: string | undefined; findings: Promise<Finding>[] }> {
-  const { data = defaultDataDir(), identityFile, redis, mailbox, agents, insecureHttp } = config;
-  const file = identityFile ?? join(data, 'identity.pem');
-  const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
+  const { data = defaultDataDir(), redis, mailbox, agents, insecureHttp } = config;
+  const identity = findIdentity(config);
   if (!redis || !identity) checkDataFolder(data);
   if (redis) parseRedisUrl(redis);
   else await checkState(config);

@@ -1,5 +1,3 @@
-import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import { checkDataFolder, type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
 import { defaultDataDir } from '@tacet/runtime/files';
 import { Faults } from '@tacet/runtime/forwarding/answer';
@@ -7,7 +5,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { KEMS, KemId, loadKem } from '@tacet/shared/ohttp';
 import { checkRelayUrl } from '../check/index.ts';
 import { cellOf, edgeSettingsOf } from '../front/settings.ts';
-import { readIdentity } from '../state/identity.ts';
+import { findIdentity } from '../state/identity.ts';
 import { checkState } from '../state/index.ts';
 import { CachedDirectory } from './directory.ts';
 import { allowanceMs, type HubShape, misfit } from './fit.ts';
@@ -21,11 +19,10 @@ const TRIPS = 4;
 
 /** Checks settings and their files as a start would, then whether each gateway's cells and answers fit the hub's. */
 export async function checkHub(config: HubConfig): Promise<Finding[]> {
-  const { data = defaultDataDir(), identityFile, redis } = config;
+  const { data = defaultDataDir(), redis } = config;
   edgeSettingsOf(frontOf(config));
   const plans = planLinks(config);
-  const file = identityFile ?? join(data, 'identity.pem');
-  const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
+  const identity = findIdentity(config);
   if (!redis || !identity) checkDataFolder(data);
   const shape = { cell: { ...cellOf(frontOf(config)), kemId: KEMS[config.kem] }, holdMs: holdOf(config) };
   await loadKem(KemId.xWing);

@@ -1,5 +1,7 @@
 import { createPrivateKey, generateKeyPairSync, hkdfSync, type KeyObject, sign } from 'node:crypto';
-import { DataKey, readText, writePrivate } from '@tacet/runtime/files';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { DataKey, defaultDataDir, readText, writePrivate } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
 
 /** The gateway's long-term Ed25519 key. It is in every address, and protects the secrets in the store. */
@@ -56,6 +58,21 @@ export function readIdentity(file: string): Identity {
   const identity = parseIdentity(readText(file, 'identity key'));
   if (identity) return identity;
   throw new TacetError('CONFIG_ERROR', `${file} is not an Ed25519 private key in PEM form.`);
+}
+
+interface IdentityPlace {
+  readonly data?: string | undefined;
+  readonly identityFile?: string | undefined;
+}
+
+export function identityPath({ data = defaultDataDir(), identityFile }: IdentityPlace): string {
+  return identityFile ?? join(data, 'identity.pem');
+}
+
+/** Nothing if a first start has yet to make the key. A file that the settings name must be there. */
+export function findIdentity(place: IdentityPlace): Identity | undefined {
+  const file = identityPath(place);
+  return place.identityFile || existsSync(file) ? readIdentity(file) : undefined;
 }
 
 /** When two processes start at once, the first key written is the one that both use. */

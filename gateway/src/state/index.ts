@@ -25,7 +25,7 @@ import {
   type Store,
 } from '../store/index.ts';
 import { parseStored } from '../store/store.ts';
-import { createIdentity, type Identity, readIdentity } from './identity.ts';
+import { createIdentity, findIdentity, type Identity, identityPath, readIdentity } from './identity.ts';
 import { finishRecovery, recoverFromLoss, refuseHalfRestored } from './loss.ts';
 
 export type { Identity };
@@ -68,7 +68,7 @@ export async function openState(
   { create = true, serve = false } = {},
 ): Promise<GatewayState> {
   const { data = defaultDataDir(), redis, identityFile } = settings;
-  const file = identityFile ?? join(data, 'identity.pem');
+  const file = identityPath(settings);
   if (!identityFile && !existsSync(file) && !create) {
     throw new TacetError('CONFIG_ERROR', `No gateway has run with its data in ${data}. Start one, or check --data.`);
   }
@@ -101,8 +101,8 @@ export async function moveState(
   logger: Logger,
 ): Promise<Migration> {
   const { redis, ...local } = settings;
-  const { data = defaultDataDir(), identityFile = join(data, 'identity.pem') } = local;
-  if (existsSync(join(data, STORE_FILE)) && existsSync(identityFile)) {
+  const { data = defaultDataDir() } = local;
+  if (existsSync(join(data, STORE_FILE)) && existsSync(identityPath(local))) {
     await openState(local, logger).then(
       (state) => state.close(),
       // An earlier run has begun the move.
@@ -114,15 +114,15 @@ export async function moveState(
 
 /** Fails on what would stop `openState`, and changes nothing, so a gateway may be running. */
 export async function checkState(settings: z.output<typeof stateSchema>): Promise<void> {
-  const { data = defaultDataDir(), redis, identityFile } = settings;
-  const [file, storeFile] = [identityFile ?? join(data, 'identity.pem'), join(data, STORE_FILE)];
-  const identity = identityFile || existsSync(file) ? readIdentity(file) : undefined;
+  const { data = defaultDataDir(), redis } = settings;
+  const storeFile = join(data, STORE_FILE);
+  const identity = findIdentity(settings);
   let owner: Uint8Array | undefined;
   if (redis) {
     const backend = await openRedisStore(redis, silentLogger, { ...settings, readOnly: true });
     owner = await backend.get('settings', OWNER_KEY).finally(() => backend.close());
   } else if (existsSync(storeFile)) owner = await inspectFile(storeFile, OWNER_KEY);
-  if (owner && decodeUtf8(owner) !== identity?.publicKey) throw mismatch(file);
+  if (owner && decodeUtf8(owner) !== identity?.publicKey) throw mismatch(identityPath(settings));
 }
 
 /** A call lives in the process that took it, and without Redis one gateway cannot pass its frames to another. */

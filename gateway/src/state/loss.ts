@@ -10,8 +10,6 @@ export const RESTORING_KEY = 'restoring';
 /** In `settings`, from a recovery until the next start of a server. */
 const UNSTARTED_KEY = 'unstarted';
 
-export { lastRecovery };
-
 /**
  * A store that has lost writes no longer knows which tokens were spent and which calls ran. Both were under keys that
  * it held, so with those retired neither can come again. Of the nodes that notice one loss, the first does it for all.

@@ -62,6 +62,9 @@ export function unavailable(cause: unknown): TacetError {
   return new TacetError('STORE_UNAVAILABLE', `The gateway's store is unavailable: ${messageOf(cause)}`);
 }
 
+/** An error that already has a code keeps it. Any other means that the store is unavailable. */
+export const storeFault = (error: unknown): TacetError => (error instanceof TacetError ? error : unavailable(error));
+
 export function checkFormat(found: string, where: string): number {
   if (['1', CONVERTING, String(STORE_FORMAT)].includes(found)) return Number.parseInt(found, 10);
   throw new TacetError(

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Logger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
-import { unavailable } from './backend.ts';
+import { storeFault } from './backend.ts';
 import { type EmbeddedStore, openStoreFile, STORE_FILE } from './embedded.ts';
 import { connectRedis, type RedisSettings, type RedisStore } from './redis.ts';
 import { type RedisClient, scanKeys } from './redis-client.ts';
@@ -40,7 +40,7 @@ export async function migrateStore(
     target = store;
     return await move(source, store, client);
   } catch (error) {
-    throw error instanceof TacetError ? error : unavailable(error);
+    throw storeFault(error);
   } finally {
     await Promise.all([source.close(), target?.close()]);
   }

@@ -1,6 +1,5 @@
-import { TacetError } from '@tacet/shared/errors';
 import { Cluster } from 'ioredis';
-import { unavailable } from './backend.ts';
+import { storeFault } from './backend.ts';
 import { primaries, type RedisClient, scanKeys } from './redis-client.ts';
 import { AUDIT_QUEUE, entryKey, logKey } from './redis-layout.ts';
 import { type DumpPiece, NEVER, type Store, type Table } from './store.ts';
@@ -29,7 +28,7 @@ export async function* dumpRedis(
     yield* dumpAuditQueue(client);
     if (servers().some((server) => !before.includes(server))) throw new Error('its servers changed. Try again.');
   } catch (error) {
-    throw error instanceof TacetError ? error : unavailable(error);
+    throw storeFault(error);
   }
 }
 

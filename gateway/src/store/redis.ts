@@ -1,7 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from '@tacet/runtime/log';
 import { messageOf, TacetError } from '@tacet/shared/errors';
-import { type Backend, checkFormat, countFailures, type Recover, STORE_FORMAT, unavailable } from './backend.ts';
+import {
+  type Backend,
+  checkFormat,
+  countFailures,
+  type Recover,
+  STORE_FORMAT,
+  storeFault,
+  unavailable,
+} from './backend.ts';
 import type { Cipher } from './cipher.ts';
 import { checkServers, durabilityOf } from './redis-checks.ts';
 import { connect, createClient, type RedisClient, scanKeys } from './redis-client.ts';
@@ -218,7 +226,7 @@ export class RedisStore implements Backend {
       await convertRedis({ client, store: this, cipher, channels: `${this.#channelPrefix}*`, logger: this.#logger });
       return this;
     } catch (error) {
-      throw error instanceof TacetError ? error : unavailable(error);
+      throw storeFault(error);
     }
   }
 
@@ -261,7 +269,7 @@ export async function connectRedis(
     }
   } catch (error) {
     client.disconnect();
-    throw error instanceof TacetError ? error : unavailable(error);
+    throw storeFault(error);
   }
   let down = false;
   client.on('reconnecting', () => {
@@ -299,6 +307,6 @@ export async function openRedisStore(url: string, logger: Logger, settings: Redi
     return store;
   } catch (error) {
     await store.close();
-    throw error instanceof TacetError ? error : unavailable(error);
+    throw storeFault(error);
   }
 }

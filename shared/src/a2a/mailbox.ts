@@ -1,4 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto';
+import { base64url } from '../bytes/index.ts';
 
 /**
  * One line of a mailbox's read stream. A gap stands where the mailbox refused one or more events, or, with
@@ -32,7 +33,7 @@ export function mailboxKeyOf(writeSecret: Uint8Array): Uint8Array {
 
 /** What stands for a webhook between client and gateway. */
 export function mailboxUrl(writeSecret: Uint8Array): string {
-  return MAILBOX_SCHEME + Buffer.from(writeSecret).toString('base64url');
+  return MAILBOX_SCHEME + base64url(writeSecret);
 }
 
 /** The write secret in such a URL, or nothing for any other text. */

@@ -38,6 +38,11 @@ export function decodeUtf8(bytes: Uint8Array): string {
   }
 }
 
+/** Without padding. It needs Node's `Buffer`, unlike the rest of this module. */
+export function base64url(bytes: Uint8Array): string {
+  return Buffer.from(bytes).toString('base64url');
+}
+
 // Variable-length integers (RFC 9000 §16).
 
 /** The length of the shortest encoding of `value`. */

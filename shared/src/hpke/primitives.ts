@@ -14,7 +14,7 @@ import {
   randomFillSync,
 } from 'node:crypto';
 import { createRequire } from 'node:module';
-import { concat } from '../bytes/index.ts';
+import { base64url, concat } from '../bytes/index.ts';
 import { NONCE_BYTES, TAG_BYTES } from './algorithms.ts';
 
 export const X25519_BYTES = 32;
@@ -77,7 +77,7 @@ function opensslKey(privateKey: KeyObject, { x = '' }: JsonWebKey): X25519Key {
     publicKey: Uint8Array.from(Buffer.from(x, 'base64url')),
     agree(peer): Uint8Array {
       // Node imports a JWK ten times as fast as DER.
-      const key = { kty: 'OKP', crv: 'X25519', x: Buffer.from(peer).toString('base64url') };
+      const key = { kty: 'OKP', crv: 'X25519', x: base64url(peer) };
       return diffieHellman({ privateKey, publicKey: createPublicKey({ key, format: 'jwk' }) });
     },
   };

@@ -1,5 +1,5 @@
 /** What the cells between a client and a hub hold, in place of a call's frames. specs/hub.md gives the bytes. */
-import { concat, encodeVarint, Reader } from '../bytes/index.ts';
+import { base64url, concat, encodeVarint, Reader } from '../bytes/index.ts';
 import { type Cause, cellCapacity, decodeReplyFrame, encodeReplyFrame, refusal } from '../call/index.ts';
 import { type CellShape, DEFAULT_CELL } from '../directory/index.ts';
 import { TacetError } from '../errors/index.ts';
@@ -39,8 +39,7 @@ export interface DirectorySlice {
 export type HubReply =
   { readonly kind: 'cell'; readonly cell: Uint8Array } | DirectorySlice | ({ readonly kind: 'refusal' } & Cause);
 
-const bytesOf = (base64url: string): Uint8Array => Buffer.from(base64url, 'base64url');
-const base64urlOf = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url');
+const bytesOf = (text: string): Uint8Array => Buffer.from(text, 'base64url');
 
 export function encodeHubRequest(request: HubRequest): Uint8Array {
   const rest = request.kind === 'cell' ? request.cell : encodeVarint(request.offset);
@@ -54,7 +53,7 @@ export function decodeHubRequest(bytes: Uint8Array): HubRequest {
   if (kind !== Kind.cell && kind !== Kind.directory) {
     throw new TacetError('MALFORMED', 'This is a hub, which has no agents. Give its address as --via.');
   }
-  const gatewayKey = base64urlOf(reader.bytes(KEY_BYTES));
+  const gatewayKey = base64url(reader.bytes(KEY_BYTES));
   if (kind === Kind.cell) return { kind: 'cell', gatewayKey, cell: reader.rest() };
   return { kind: 'directory', gatewayKey, offset: reader.varint() };
 }
@@ -75,7 +74,7 @@ export function decodeHubReply(bytes: Uint8Array): HubReply | undefined {
   const kind = reader.u8();
   if (kind === Kind.cell) return { kind: 'cell', cell: reader.rest() };
   if (kind === Kind.directory) {
-    const tag = base64urlOf(reader.bytes(TAG_BYTES));
+    const tag = base64url(reader.bytes(TAG_BYTES));
     const [length, wait, offset] = [reader.varint(), reader.varint(), reader.varint()];
     return { kind: 'directory', tag, length, waitMs: wait === 0 ? undefined : wait - 1, offset, bytes: reader.rest() };
   }

@@ -14,7 +14,7 @@ import { processPrivateMessage } from 'ts-mls/processMessages.js';
 import { emptyPskIndex } from 'ts-mls/pskIndex.js';
 import { allSecretTreeValues } from 'ts-mls/secretTree.js';
 import { decodeWelcome, encodeWelcome } from 'ts-mls/welcome.js';
-import { concat } from '../bytes/index.ts';
+import { base64url, concat } from '../bytes/index.ts';
 import type { Operation } from '../call/index.ts';
 import { GROUP_LIMITS } from '../endpoint/index.ts';
 import { TacetError } from '../errors/index.ts';
@@ -31,8 +31,6 @@ const FOREVER: Lifetime = { notBefore: 0n, notAfter: 2n ** 63n - 1n };
 
 type Generated = Awaited<ReturnType<typeof generateKeyPackageWithKey>>;
 
-const textOf = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url');
-
 function erase(...secrets: Uint8Array[]): void {
   for (const secret of secrets) secret.fill(0);
 }
@@ -40,7 +38,7 @@ function erase(...secrets: Uint8Array[]): void {
 function configOf(trusts: (key: string) => boolean, paddingLength = 0): ClientConfig {
   return {
     authService: {
-      validateCredential: async ({ credentialType }, key) => credentialType === 'basic' && trusts(textOf(key)),
+      validateCredential: async ({ credentialType }, key) => credentialType === 'basic' && trusts(base64url(key)),
     },
     keyRetentionConfig: {
       retainKeysForGenerations: REORDERED,
@@ -205,7 +203,7 @@ export class KeyPackage {
   static wantedBy({ join }: MlsRequest): string | undefined {
     try {
       const ref = decodeWelcome(join, 0)?.[0].secrets[0]?.newMember;
-      return ref && textOf(ref);
+      return ref && base64url(ref);
     } catch {
       return undefined;
     }
@@ -221,7 +219,7 @@ export class KeyPackage {
   }
 
   async ref(): Promise<string> {
-    return textOf(await makeKeyPackageRef(this.#generated.publicPackage, suiteFor(this.#signer).hash));
+    return base64url(await makeKeyPackageRef(this.#generated.publicPackage, suiteFor(this.#signer).hash));
   }
 
   /** Works once. The private keys are erased whether or not the Welcome was good. */
@@ -272,7 +270,7 @@ export class EndpointGroup extends Member {
       config,
     );
     const { epoch, groupId } = state.groupContext;
-    if (state.ratchetTree !== tree || epoch !== 1n || textOf(groupId) !== request.groupId) {
+    if (state.ratchetTree !== tree || epoch !== 1n || base64url(groupId) !== request.groupId) {
       throw new TacetError('MALFORMED', "The Welcome is not to this request's group of two.");
     }
     return new EndpointGroup(state, suite);

@@ -1,7 +1,7 @@
 /** A sealed request as the gateway carries it, and the endpoint's signed word that one did not run (specs/mls.md §4, §6). */
 import { createHash } from 'node:crypto';
 import { decodePrivateMessage, encodePrivateMessage, type PrivateMessage } from 'ts-mls/privateMessage.js';
-import { concat, encodeVarint, Reader, utf8 } from '../bytes/index.ts';
+import { base64url, concat, encodeVarint, Reader, utf8 } from '../bytes/index.ts';
 import { OPERATIONS, type Operation } from '../call/index.ts';
 import { TacetError } from '../errors/index.ts';
 import { type Signer, verifySignature } from './suite.ts';
@@ -48,7 +48,7 @@ export function readSealed(bytes: Uint8Array): MlsRequest {
       const [operation, minute] = [OPERATIONS[data.varint()], data.varint()];
       // Encoded again, since ts-mls reads a length in any of three spellings. One message must not have two ids.
       const id = idOf(encodePrivateMessage(message));
-      const groupId = Buffer.from(message.groupId).toString('base64url');
+      const groupId = base64url(message.groupId);
       if (operation) return { id, groupId, operation, minute, length: message.ciphertext.length, join, message };
     }
   } catch {

@@ -14,7 +14,7 @@ import {
 } from 'node:crypto';
 import type { CiphersuiteImpl } from 'ts-mls/crypto/ciphersuite.js';
 import type { Hpke, PrivateKey, PublicKey } from 'ts-mls/crypto/hpke.js';
-import { concat, utf8 } from '../bytes/index.ts';
+import { base64url, concat, utf8 } from '../bytes/index.ts';
 import { TacetError } from '../errors/index.ts';
 import type { Aead } from '../hpke/aead.ts';
 import { KemId, NONCE_BYTES, u16 } from '../hpke/algorithms.ts';
@@ -47,7 +47,7 @@ export function newSigner(): Signer {
 }
 
 export function verifySignature(publicKey: Uint8Array, message: Uint8Array, signature: Uint8Array): boolean {
-  const key = { kty: 'OKP', crv: 'Ed25519', x: Buffer.from(publicKey).toString('base64url') };
+  const key = { kty: 'OKP', crv: 'Ed25519', x: base64url(publicKey) };
   return publicKey.length === 32 && verify(null, message, createPublicKey({ key, format: 'jwk' }), signature);
 }
 

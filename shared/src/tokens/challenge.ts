@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { concat, utf8 } from '../bytes/index.ts';
 import type { Operation } from '../call/index.ts';
 import type { KeyPeriod } from '../directory/index.ts';
+import { u16 } from '../hpke/algorithms.ts';
 import { TOKEN_TYPE } from './token.ts';
 
 /** A gateway has no host name that its clients know, so as an issuer it goes by this reserved one. */
@@ -17,17 +18,15 @@ export interface TokenChallenge {
 
 export type PeriodName = Pick<KeyPeriod, 'start' | 'end' | 'generation'>;
 
-const uint16 = (value: number): Uint8Array => Uint8Array.of(value >> 8, value & 0xff);
-
 export function encodeChallenge({ issuerName, redemptionContext, originInfo }: TokenChallenge): Uint8Array {
   const [issuer, origins] = [utf8(issuerName), utf8(originInfo)];
   return concat([
-    uint16(TOKEN_TYPE),
-    uint16(issuer.length),
+    u16(TOKEN_TYPE),
+    u16(issuer.length),
     issuer,
     Uint8Array.of(redemptionContext.length),
     redemptionContext,
-    uint16(origins.length),
+    u16(origins.length),
     origins,
   ]);
 }

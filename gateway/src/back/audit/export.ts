@@ -1,13 +1,9 @@
-import { RecordExporter } from '@tacet/ca2a/audit';
+import { type Period, RecordExporter } from '@tacet/ca2a/audit';
 import { TacetError } from '@tacet/shared/errors';
 import { originOf, perfectRanges } from '@tacet/shared/tlog';
 import { readSeries, type Snapshot } from '../../transparency/index.ts';
-import { type Cursor, intervalIn, type RecordLogParts, saltOf } from './record-log.ts';
+import { type Cursor, intervalIn, type RecordLogOwner, saltOf } from './record-log.ts';
 import { firstOffset, storedRecords, unloggedRecords } from './stored.ts';
-
-type Owner = Pick<RecordLogParts, 'store' | 'identity'>;
-/** Unix seconds. */
-type Period = { readonly since?: number | undefined; readonly before?: number | undefined };
 
 /** The leaves of one series whose records are exported whole, with their salts: `from` up to but not including `to`. */
 interface Opened {
@@ -19,7 +15,7 @@ interface Opened {
 }
 
 /** An export with its proofs, as pieces of JSON with one item to a line. Memory does not grow with its length. */
-export async function* exportWithProofs(owner: Owner, period: Period = {}): AsyncGenerator<string> {
+export async function* exportWithProofs(owner: RecordLogOwner, period: Period = {}): AsyncGenerator<string> {
   const series = await readSeries<Cursor>(owner, 'records');
   const opened = await Promise.all(series.map((log) => openedIn(owner, log, period)));
   yield* list('{"logs":[', headers(opened));
@@ -38,7 +34,7 @@ async function* list(opening: string, items: AsyncIterable<object>): AsyncGenera
 }
 
 async function openedIn(
-  { store }: Owner,
+  { store }: RecordLogOwner,
   log: Snapshot<Cursor>,
   { since = 0, before = Infinity }: Period,
 ): Promise<Opened> {
@@ -61,7 +57,7 @@ async function* headers(opened: readonly Opened[]): AsyncGenerator<object> {
   }
 }
 
-async function* intervals(owner: Owner, opened: readonly Opened[]): AsyncGenerator<object> {
+async function* intervals(owner: RecordLogOwner, opened: readonly Opened[]): AsyncGenerator<object> {
   for (const [at, each] of opened.entries()) {
     for (let index = each.listed; index < each.log.size; index++) {
       const { entry, from, to } = intervalIn(await each.log.leaf(index));
@@ -71,7 +67,7 @@ async function* intervals(owner: Owner, opened: readonly Opened[]): AsyncGenerat
   }
 }
 
-async function* records({ store }: Owner, opened: readonly Opened[], period: Period): AsyncGenerator<object> {
+async function* records({ store }: RecordLogOwner, opened: readonly Opened[], period: Period): AsyncGenerator<object> {
   const exporter = new RecordExporter(period);
   const now = Date.now();
   async function* withoutProof(from: number, to?: number): AsyncGenerator<object> {
@@ -96,7 +92,7 @@ async function* records({ store }: Owner, opened: readonly Opened[], period: Per
 }
 
 /** The latest checkpoint of the current series, or of the one with this origin, and its cosignatures. */
-export async function recordCheckpoint(owner: Owner, origin?: string): Promise<string> {
+export async function recordCheckpoint(owner: RecordLogOwner, origin?: string): Promise<string> {
   const series = await readSeries(owner, 'records');
   const log = series.findLast(({ name }) => origin === undefined || originOf(name) === origin);
   if (!log) {

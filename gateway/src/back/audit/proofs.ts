@@ -11,7 +11,7 @@ import {
 } from '@tacet/shared/tlog';
 import { type Handler, queryOf } from '../../service.ts';
 import { readSeries, type Snapshot } from '../../transparency/index.ts';
-import { type Cursor, intervalIn, type RecordLogParts, saltOf } from './record-log.ts';
+import { type Cursor, intervalIn, type RecordLogOwner, saltOf } from './record-log.ts';
 import { storedRecords } from './stored.ts';
 
 const MAX_WAITING = 64;
@@ -20,7 +20,7 @@ const MAX_WAITING = 64;
  * Serves GetRecordProof. A record's digest is known only to those who hold the record, so it needs no claim.
  * A search reads up to two minutes of records, so searches take turns and leave the store to the calls.
  */
-export function recordProofs(parts: RecordLogParts): Handler {
+export function recordProofs(parts: RecordLogOwner): Handler {
   let turn: Promise<unknown> = Promise.resolve();
   let waiting = 0;
   return async (call) => {
@@ -39,12 +39,7 @@ export function recordProofs(parts: RecordLogParts): Handler {
   };
 }
 
-async function proveRecord(
-  parts: Pick<RecordLogParts, 'store' | 'identity'>,
-  digest: Buffer,
-  time: number,
-  signal?: AbortSignal,
-): Promise<string> {
+async function proveRecord(parts: RecordLogOwner, digest: Buffer, time: number, signal?: AbortSignal): Promise<string> {
   const series = await readSeries<Cursor>(parts, 'records');
   let expired = false;
   for (const log of series.toReversed()) {
@@ -77,7 +72,7 @@ async function proveRecord(
 }
 
 async function pathIn(
-  parts: Pick<RecordLogParts, 'store' | 'identity'>,
+  parts: RecordLogOwner,
   log: Snapshot,
   index: number,
   digest: Buffer,

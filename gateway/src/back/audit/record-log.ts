@@ -20,6 +20,9 @@ export interface RecordLogParts extends LogParts {
   readonly config: LogParts['config'] & AuditConfig;
 }
 
+/** All that reading the record log takes. */
+export type RecordLogOwner = Pick<RecordLogParts, 'store' | 'identity'>;
+
 /** An interval, and the offsets of its records. */
 export function intervalIn([entry, from = 0, to = 0]: Leaf): Interval & { entry: string; from: number; to: number } {
   return { ...parseInterval(entry), entry, from, to };

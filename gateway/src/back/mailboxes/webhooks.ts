@@ -7,6 +7,7 @@ import {
   pushConfigInParams,
   pushConfigsInResult,
 } from '@tacet/shared/a2a';
+import { base64url } from '@tacet/shared/bytes';
 import type { A2AMethod } from '@tacet/shared/call';
 import { TacetError } from '@tacet/shared/errors';
 
@@ -41,7 +42,7 @@ export function restoreWebhooks(method: A2AMethod, result: Json, hideOthers: boo
 
 /** Where an agent posts to a mailbox. */
 export function postUrl(base: string, postKey: string, writeSecret: Uint8Array): string {
-  return `${base}/${postKey}/${Buffer.from(writeSecret).toString('base64url')}`;
+  return `${base}/${postKey}/${base64url(writeSecret)}`;
 }
 
 /** Reads only the last two segments, so that a proxy's prefix or a changed --mailbox-url does not matter. */

@@ -1,6 +1,6 @@
 import { hash, randomBytes } from 'node:crypto';
 import { TacetError } from '@tacet/shared/errors';
-import { lastRecovery } from '../../state/loss.ts';
+import { lastRecovery } from '../../state/recovery.ts';
 import type { Store } from '../../store/index.ts';
 
 /** How far a first frame's minute may be from the gateway's clock. */

@@ -1,6 +1,7 @@
 import { hkdfSync } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { faultOf, type Logger, silentLogger } from '@tacet/runtime/log';
+import { base64url } from '@tacet/shared/bytes';
 import { type CellShape, type Directory, periodAt, signDirectory, type VoucherPeriod } from '@tacet/shared/directory';
 import { encodeKeyConfig, GatewayKey, generateSecretKey, loadKem } from '@tacet/shared/ohttp';
 import { keyEntries } from '@tacet/shared/tlog';
@@ -231,8 +232,6 @@ export class KeyRing {
     return periodAt(this.#periods, Date.now());
   }
 }
-
-const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url');
 
 /** The public part of the ring's current and next periods. */
 export function listedPeriods(ring: KeyRing): Pick<Directory, 'periods'> & { voucherPeriods: VoucherPeriod[] } {

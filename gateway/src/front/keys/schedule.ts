@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { DataKey } from '@tacet/runtime/files';
-import { decodeUtf8, utf8 } from '@tacet/shared/bytes';
+import { base64url, decodeUtf8, utf8 } from '@tacet/shared/bytes';
 import type { CellShape } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import type { Identity } from '../../state/identity.ts';
@@ -122,7 +122,7 @@ function encode(value: object, leftOut: readonly string[]): Uint8Array {
       // A Buffer has turned itself into JSON before it gets here as `member`.
       const own = this[name];
       if (leftOut.includes(name)) return undefined;
-      return own instanceof Uint8Array ? Buffer.from(own).toString('base64url') : member;
+      return own instanceof Uint8Array ? base64url(own) : member;
     }),
   );
 }

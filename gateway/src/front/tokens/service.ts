@@ -2,6 +2,7 @@ import { metrics } from '@opentelemetry/api';
 import { RateLimiter } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
 import { field } from '@tacet/shared/bhttp';
+import { base64url } from '@tacet/shared/bytes';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import {
   bearerIn,
@@ -97,7 +98,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     const name = spentName(checkVoucher(issuer(), credential).voucher);
     const minute = Math.floor(Date.now() / 60_000);
     if (minute !== changes.minute) changes = { minute, calls: new Map() };
-    const [calls, call] = [changes.calls.get(name) ?? new Set<string>(), Buffer.from(callKey).toString('base64url')];
+    const [calls, call] = [changes.calls.get(name) ?? new Set<string>(), base64url(callKey)];
     if (calls.size >= CHANGES_PER_MINUTE && !calls.has(call)) throw refusal('TOKEN_ISSUER_BUSY');
     changes.calls.set(name, calls.add(call));
   };

@@ -1,6 +1,6 @@
 /** Drawing vouchers, which names the account, and changing them, which does not. */
 import { createHash } from 'node:crypto';
-import { concat, equalBytes, utf8 } from '@tacet/shared/bytes';
+import { base64url, concat, equalBytes, utf8 } from '@tacet/shared/bytes';
 import {
   CHANGE_COUNT,
   CHANGE_PATH,
@@ -22,7 +22,7 @@ import { LINGER_MS, spentName } from './spend.ts';
 /** Sets a change's entry apart from a call's, in the table of what is spent. */
 const CHANGED = Uint8Array.of(2);
 
-const idOf = ({ keys: [token] }: VoucherSet): string => Buffer.from(token.key.id).toString('base64url');
+const idOf = ({ keys: [token] }: VoucherSet): string => base64url(token.key.id);
 
 /** The sets that an account may draw from now. */
 function setsFor({ vouchers, overlapMs }: Issuer, account: AccountRecord): VoucherSet[] {
