@@ -7,7 +7,7 @@ import type { Deadlines } from './counters.ts';
 import type { HostedGateway } from './hosted.ts';
 import { HttpAnswer, refuse } from './respond.ts';
 
-/** The limits on clients, which all gateways share. */
+/** What every request must pass on its way in, whichever gateway it is for. */
 export interface Intake {
   readonly clients: Clients;
   /** Bodies that are still arriving and must be whole within `readTimeoutMs`. */

@@ -17,7 +17,7 @@ const samplesOf = (server?: RelayServer): UsageSample[] => [
 
 const asked = new Map<string, { promise: Promise<Document>; resolve(document: Document): void }>();
 
-/** For those who came while the parent was being asked. */
+/** The next request to the parent, shared by the clients that came while an earlier one was under way. */
 const following = new Map<string, Promise<Document>>();
 
 /** An answer already on its way may be older than one that another worker has given, so latecomers share the next. */

@@ -47,7 +47,7 @@ export interface LogRules extends Period {
 /** What one log is shown to hold. Times are Unix milliseconds. */
 export interface Coverage {
   readonly origin: string;
-  /** That of its largest checkpoint. */
+  /** The number of leaves in its largest checkpoint. */
   readonly size: number;
   /** No record of this time is missing. Both are absent if the checkpoint covers none that was exported. */
   from?: number;
@@ -365,7 +365,10 @@ function headersOf(source: Source): LogHeader[] {
 const isBackdated = ({ receipt }: ExportedRecord, { start }: Interval): boolean =>
   receipt?.iat * 1000 < start - LOG_SLACK_MS;
 
-/** In the one leaf that covers a stop. A crash leaves such records, and so does an operator that stalls its log to backdate. */
+/**
+ * Whether a record was logged over an hour after its date, in the long interval that follows a stop. A crash leaves such
+ * records, and so does an operator that stalls its log in order to backdate.
+ */
 const isLate = ({ receipt }: ExportedRecord, { end }: Interval): boolean =>
   receipt?.iat * 1000 < end - MAX_INTERVAL_MS - LOG_SLACK_MS;
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { StringDecoder } from 'node:string_decoder';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 
-/** Of input, for each pile. One pile is in memory at a time. */
+/** How much input goes to each pile. Only one pile is in memory at a time. */
 const PILE_BYTES = 8 * 2 ** 20;
 const MAX_PILES = 4096;
 const BUFFERED_BYTES = 4 * 2 ** 20;

@@ -35,7 +35,7 @@ export function openSource(path: string, wholeBytes = WHOLE_BYTES): Source {
   return { name: path, bytes, list: (member) => itemsIn(path, member) };
 }
 
-/** A pipe has none, and so is read whole. So is a file that is not there, whose reader says why. */
+/** 0 for a pipe, which can be read only once, and for a missing file, so that `readJsonFile` reports it. */
 function sizeOf(path: string): number {
   try {
     return statSync(path).size;

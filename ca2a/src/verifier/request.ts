@@ -20,7 +20,7 @@ import {
 } from '../records/index.ts';
 
 const MALFORMED = 'TRANSPORT_ERROR';
-/** Of all that may end up in a record or a handle. Nine hops with their records take about 12,000. */
+/** The limit on what a request may put into a record or a handle. Nine hops with their records take about 12,000. */
 const MAX_RECORDED_CHARACTERS = 64 * 1024;
 
 const name = text.min(1);

@@ -87,7 +87,7 @@ async function checkReplaceable(path: string, publicKey: string): Promise<void> 
   throw new Error(`${what} is there. Choose another name`);
 }
 
-/** Fewer bytes at the file's end. */
+/** Returns fewer than `length` bytes only at the end of the file. */
 async function readAt(file: FileHandle, position: number, length: number): Promise<Buffer> {
   const buffer = Buffer.allocUnsafe(length);
   let filled = 0;

@@ -50,7 +50,7 @@ export async function checkGateway(config: GatewayConfig): Promise<Finding[]> {
   return [...strayAgents(config), ...(await Promise.all(peers))];
 }
 
-/** The same for an endpoint. */
+/** Checks an endpoint's configuration as `checkGateway` does a gateway's. */
 export async function checkEndpoint(config: EndpointConfig): Promise<Finding[]> {
   loadTls(config);
   readLinkSecret(config.gatewaySecretFile);

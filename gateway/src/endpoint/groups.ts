@@ -7,7 +7,7 @@ import {
   type OpenedMlsRequest,
 } from '@tacet/shared/mls';
 
-/** Of key packages that wait, and of groups. Past it the oldest goes, and its client makes a new one. */
+/** The limit on waiting key packages, and on groups. Past it the oldest goes, and its client makes a new one. */
 const MOST = 10_000;
 const SWEEP_MS = 10_000;
 

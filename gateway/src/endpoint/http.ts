@@ -102,7 +102,7 @@ export class EndpointRoutes {
 
     try {
       const { status, body } = await this.#route({ request, signal, reserve, keep });
-      // The last keeps nginx from holding a stream's records back.
+      // `x-accel-buffering` keeps nginx from holding a stream's records back.
       const headers = {
         'content-type': 'application/octet-stream',
         'cache-control': 'no-store',

@@ -14,7 +14,7 @@ import { Connections } from './wire.ts';
 
 /** A gateway may start after its hub. */
 const NOT_UP: readonly unknown[] = [Faults.refused, Faults.unreachable, Faults.connectTimeout];
-/** The quickest counts. The first also makes the connection. */
+/** Round trips to time. Only the quickest counts, since the first also makes the connection. */
 const TRIPS = 4;
 
 /** Checks settings and their files as a start would, then whether each gateway's cells and answers fit the hub's. */

@@ -12,7 +12,7 @@ import { stateSchema } from '../state/index.ts';
 import { defaultHoldMs, LINK_RATE, type ScheduleSettings } from './schedule.ts';
 
 const TRUNK_SOCKETS = 4;
-/** An answer is of no use after the hold. This only frees what waits for one. */
+/** How long past the hold a gateway may be silent. Its answer is useless by then, so this only frees memory. */
 const TIMEOUT_MS = 5000;
 const MAX_GATEWAYS = 1024;
 
@@ -81,7 +81,7 @@ export const holdOf = ({ hold, tick }: HubConfig): number => hold ?? defaultHold
 
 /** Towards its relay a hub is a gateway that needs no tokens and takes only cells. */
 export function frontOf(config: HubConfig): FrontConfig {
-  // Twice, since the cell inside may use that KEM too.
+  // The KEM's growth counts twice, since the gateway's cell inside may use that KEM too.
   const cellUp = config.cellUp ?? DEFAULT_HUB_CELL.up + 2 * cellGrowth(KEMS[config.kem]);
   return { ...frontSchema.parse({ relayUrl: config.relayUrl, minProfile: 'cover', tokens: 'off' }), ...config, cellUp };
 }

@@ -32,7 +32,7 @@ export function createClient(
       ...options,
       ...common,
       retryStrategy: reconnectDelay,
-      // That asks for INFO, which a user may lack. A Redis that is still loading refuses commands by itself.
+      // The ready check sends INFO, which a user may lack. A Redis that is still loading refuses commands by itself.
       enableReadyCheck: false,
       // After a failover the old primary lives on as a replica, and its name leads to the new one.
       reconnectOnError: (error) => error.message.startsWith('READONLY'),

@@ -132,7 +132,7 @@ export class RedisStore implements Backend {
   async putIfAbsent(table: Table, key: string, value: Uint8Array, expiry: Expiry): Promise<Uint8Array | undefined> {
     const id = entryKey(table, key);
     if (GUARDS.has(table)) this.#watch.assertSound();
-    // What every call does needs no script.
+    // Markers and spent tokens are written for every call, so they take a plain SET and no script.
     const found = await (isListed(table) || expiry === NEVER
       ? this.#change<Buffer | null>('putIfAbsent', table, key, expiry, buffer(value))
       : this.#write(id, (client) => client.setBuffer(id, buffer(value), 'PXAT', deadline(expiry), 'NX', 'GET')));

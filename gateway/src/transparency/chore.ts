@@ -1,6 +1,6 @@
 import { backoffMs } from '@tacet/runtime/limits';
 
-/** Background work that runs once at a time, when asked, and again after a failure until it works. */
+/** Background work that never overlaps itself. It runs when asked, and after a failure again until it works. */
 export class Chore {
   readonly #work: (signal: AbortSignal) => Promise<unknown>;
   readonly #report: (error: unknown) => void;

@@ -19,7 +19,7 @@ export interface MlsRequest {
   readonly operation: Operation;
   /** When it was sealed, in Unix minutes. */
   readonly minute: number;
-  /** Of the ciphertext. */
+  /** The ciphertext's length in bytes. */
   readonly length: number;
   /** The Welcome and the client's leaf, or no bytes. */
   readonly join: Uint8Array;

@@ -45,7 +45,7 @@ export function generateSecretKey(): Uint8Array {
 
 let nonces: Uint8Array = new Uint8Array(0);
 
-/** Response nonces are public, so they can be drawn many at a time, which is far cheaper. */
+/** Response nonces are public, so they can be generated many at a time, which is far cheaper. */
 function responseNonce(size: number): Uint8Array {
   if (nonces.length < size) nonces = randomBytes(4096);
   const nonce = nonces.subarray(0, size);

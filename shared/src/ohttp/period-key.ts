@@ -12,7 +12,7 @@ export const cellGrowth = (kemId: number): number => requestOverhead(kemId) - re
 
 const configOf = ({ keyConfig }: KeyPeriod): KeyConfig => decodeKeyConfig(Buffer.from(keyConfig, 'base64url'));
 
-/** Comes before `periodKey`. */
+/** Loads the KEM of each period. Await it before calling `periodKey`. */
 export async function loadKems({ periods }: Pick<Directory, 'periods'>): Promise<void> {
   for (const period of periods) await loadKem(configOf(period).kemId);
 }

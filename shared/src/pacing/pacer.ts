@@ -8,12 +8,12 @@ export const EPOCH_MS = 60_000;
 export const DRAW_GAP_TICKS = 16;
 /** After a retirement, the time in which every client draws and none calls. */
 export const REDRAW_TICKS = 96;
-/** In that time and for a while after it the draws' stream is quicker, since calls wait for a draw that is not done by then. */
+/** The stream of draws is quicker during a redraw and for a while after, since an unfinished draw holds calls up. */
 const AFTER_REDRAW = { gapTicks: 4, forTicks: 4 * REDRAW_TICKS };
 /** Lets the call that woke the lane take its token and still catch the first cell. Fixed, or it would show how long that took. */
 const FIRST_CELL_TICKS = 1 / 4;
 
-/** While other calls want every cell, those to failing gateways get one in this many. Odd, so it falls on each kind of turn. */
+/** While other calls want every cell, those to failing gateways get one in this many. Odd, so it falls on each of `CallQueue`'s four turns. */
 const FAILING_SHARE = 9;
 
 /** After a stall this long, such as a suspended machine, the missed cells are skipped and not sent in a heap. */

@@ -8,7 +8,7 @@ const RECORDS = 'records';
 const LIMITS = { entries: Number.POSITIVE_INFINITY, bytes: Number.POSITIVE_INFINITY, expiry: NEVER };
 const PAGE_BYTES = 256 * 1024;
 const TRIMMED_AT_ONCE = 1000;
-/** After the version's byte. */
+/** Where each field of a stored record starts. Byte 0 is the format's version. */
 const At = { keptAt: 1, expiry: 9, digest: 17, body: 49 } as const;
 
 export interface StoredRecord {
@@ -60,14 +60,14 @@ export async function firstOffset(store: Store): Promise<number | undefined> {
   return (await store.read(RECORDS, 0, 1))[0]?.offset;
 }
 
-/** In steps, since a Redis does nothing else meanwhile. */
+/** Trims a few at a time, since Redis serves nobody else during a trim. */
 export async function dropRecords(store: Store, before: number, signal: AbortSignal): Promise<void> {
   for (let at = (await firstOffset(store)) ?? before; at < before && !signal.aborted; at += TRIMMED_AT_ONCE) {
     await store.trim(RECORDS, Math.min(before, at + TRIMMED_AT_ONCE));
   }
 }
 
-/** Those that were stored before there was a record log. They are in a table, and in no leaf. */
+/** The records that were stored before there was a record log. They are in a table, and in no leaf. */
 export async function* unloggedRecords(store: Store): AsyncGenerator<object> {
   for await (const { value } of store.entries('records')) yield JSON.parse(Buffer.from(value).toString());
 }

@@ -26,7 +26,7 @@ import { type ClaimLedger, contextKey, messageKey, type Realm, taskKey } from '.
 
 /** Enough for a page of any list. */
 const MAX_IDS = 1000;
-/** Each costs a request to the agent. */
+/** How many of other agents' tasks a message may refer to. Checking each costs a request to the agent. */
 const MAX_FOREIGN = 100;
 
 /** Who a call speaks for. New ids are bound to the first hash. */
@@ -178,7 +178,7 @@ export class GivenContexts {
   async admit(headers: Fields): Promise<void> {
     const digest = field(headers, CONTEXT_HEADER);
     if (digest === undefined) {
-      // A look puts off the mark's expiry, as it does the claim's.
+      // Looking the mark up renews it, so that it lasts as long as the context's claim.
       if (this.#known) await this.#ledger.holds(this.#keyFor(this.#known), MARK);
     } else if (await this.#ledger.holds(keyOf(digest), MARK)) {
       throw a2aError(

@@ -49,7 +49,7 @@ export class ClaimLedger {
     return entry && this.#matches(key, entry, hashes);
   }
 
-  /** The same, after binding the id to the first of them if it was free. */
+  /** Binds a free id to the first of these claim hashes. Resolves to whether the id is now bound to one of them. */
   async take(key: string, hashes: readonly string[]): Promise<boolean> {
     const entry = await this.#store.putIfAbsent('claims', key, ...entryOf(hashes[0] as string));
     return entry === undefined || this.#matches(key, entry, hashes);

@@ -177,7 +177,7 @@ export class CallTable {
     return largest(all, overdue);
   }
 
-  /** Such a call does not wait for memory, since its reply is read in one piece. The largest is dropped instead. */
+  /** Drops the largest call that takes no token. Such calls cannot wait for memory, since each reply is read whole. */
   #shedFree(): void {
     const entry = largest(this.#entries.values(), ({ call }) => this.#free.heldBy(call));
     if (entry) this.drop(entry.name);

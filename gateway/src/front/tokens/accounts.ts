@@ -144,7 +144,7 @@ function ours(record: AccountRecord): AccountRecord {
   throw invalid(`"${record.name}" has no secret, and its scopes and quota come from the OIDC provider.`);
 }
 
-/** One that stays opens nothing, and the caller has a secret to hand over. */
+/** A failure is ignored: a leftover pointer opens nothing, and the caller must still hand over the new secret. */
 function dropPointer(store: Store, record: AccountRecord): Promise<void> {
   return store.delete('accounts', secretKey(secretHashOf(record))).catch(() => {});
 }

@@ -79,7 +79,7 @@ export function makeTokenKeys(
     );
     // A request names its key by the last byte of the id alone (RFC 9578 §6.5).
     const taken = new Set([...live, ...keys].map(({ publicKey }) => new TokenKey(publicKey).truncatedId));
-    // One at a time: the thread pool that generates keys also serves the store and DNS.
+    // Keys are made one at a time: the thread pool that generates keys also serves the store and DNS.
     for (const [scope] of scopes.filter(([, { issuer }]) => !issuer)) {
       for (const before = taken.size; taken.size === before; ) {
         const pair = await generate();
