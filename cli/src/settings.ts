@@ -4,7 +4,7 @@ import { TacetError } from '@tacet/shared/errors';
 import type { z } from 'zod';
 import { ExitCode, exitCodeOf } from './output.ts';
 
-type Tree = Record<string, unknown>;
+type SettingsTree = Record<string, unknown>;
 
 /** A setting that a flag or a variable may give. */
 export interface Given {
@@ -18,7 +18,8 @@ export interface Given {
   readonly lookalike?: { readonly name: string; readonly meant: string };
 }
 
-const isTree = (value: unknown): value is Tree => typeof value === 'object' && value !== null && !Array.isArray(value);
+const isTree = (value: unknown): value is SettingsTree =>
+  typeof value === 'object' && value !== null && !Array.isArray(value);
 
 const fileIn = (given: readonly Given[]): string | undefined =>
   given.find(({ key }) => key === 'config')?.value as string | undefined;
@@ -74,12 +75,12 @@ export function namingFile(error: unknown, given: readonly Given[], args: readon
   return TacetError.passOn(error.code, `${where}: ${error.message}`, { cause: error });
 }
 
-function assign(tree: Tree, [key = '', ...rest]: readonly string[], value: unknown): void {
+function assign(tree: SettingsTree, [key = '', ...rest]: readonly string[], value: unknown): void {
   if (rest.length === 0) {
     tree[key] = value;
     return;
   }
   // A copy, since a YAML anchor may share this map with another key.
   tree[key] = isTree(tree[key]) ? { ...tree[key] } : {};
-  assign(tree[key] as Tree, rest, value);
+  assign(tree[key] as SettingsTree, rest, value);
 }

@@ -8,7 +8,7 @@ export interface Lifecycle {
   readonly closed: Promise<void>;
 }
 
-export interface StopSteps {
+interface StopSteps {
   /** Stops whatever would give the parts new work. */
   before?(): unknown;
   /** What is running at this moment. */

@@ -4,7 +4,7 @@ import { Answer, MAX_RESULT_BYTES } from '../src/mcp/answer.ts';
 import { Catalog } from '../src/mcp/catalog.ts';
 import { resultOf } from '../src/mcp/result.ts';
 import { summaryOf } from '../src/mcp/tools.ts';
-import { Turns } from '../src/mcp/turn.ts';
+import { TurnTable } from '../src/mcp/turn.ts';
 
 const status = (state: string, more = {}) => ({
   statusUpdate: { taskId: 't', status: { state: `TASK_STATE_${state}`, ...more } },
@@ -114,10 +114,10 @@ const agentWith = (address = ''): any => ({
   card: { get: async () => ({ capabilities: { streaming: true } }) },
 });
 const turnsOf = (stream) =>
-  new Turns({ session: Promise.resolve({ agent: () => ({ names: async () => names, stream }) } as any) });
+  new TurnTable({ session: Promise.resolve({ agent: () => ({ names: async () => names, stream }) } as any) });
 
 test('an agent that never answers holds up only its own turns', () => {
-  const turns = new Turns({ session: new Promise(() => {}) });
+  const turns = new TurnTable({ session: new Promise(() => {}) });
   const stuck = agentWith();
   for (let n = 0; n < 32; n++) turns.start(stuck, { send: {} });
   expect(() => turns.start(stuck, { send: {} })).toThrow('32 tasks are running');

@@ -7,10 +7,10 @@ import { decodeTrunkCell, encodeTrunkReply, TRUNK_DRAIN } from '@tacet/shared/tr
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { WebSocketServer } from 'ws';
 import { echo, echoCell, makeCertificate, mockGateway, relayFor, until } from '../../relay/test/support.ts';
-import { Relay } from '../src/lane/relay.ts';
+import { RelayClient } from '../src/lane/relay.ts';
 
 function clientOf(url: string, options = {}) {
-  const relay = new Relay(url, options);
+  const relay = new RelayClient(url, options);
   onTestFinished(() => relay.destroy());
   const send = (text = 'cell') =>
     new Promise<string>((resolve) =>

@@ -5,7 +5,7 @@ import { connectOption, readBody, trustFor } from './net/index.ts';
 const TIMEOUT_MS = 10_000;
 const MAX_BYTES = 16 * 2 ** 20;
 
-export interface Question {
+interface Question {
   /** Who is asked, as in "The witness". */
   readonly who: string;
   /** Makes it a POST. */

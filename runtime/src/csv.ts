@@ -11,7 +11,7 @@ export const columnName = (text: string): string => text.trim().toLowerCase();
 /** Makes the error for a line of the file. `cause` starts in lower case. */
 export type BadLine = (line: number, cause: string) => TacetError;
 
-export interface Table {
+export interface CsvTable {
   /** The header's. */
   readonly line: number;
   readonly delimiter: string;
@@ -22,7 +22,7 @@ export interface Table {
 }
 
 /** Finds the line and the delimiter that give the required columns. */
-export function findTable(lines: readonly string[], required: readonly string[], badLine: BadLine): Table {
+export function findTable(lines: readonly string[], required: readonly string[], badLine: BadLine): CsvTable {
   let best = { line: 1, delimiter: ',', names: [] as string[], missing: required };
   for (const [index, text] of lines.slice(0, HEADER_WITHIN).entries()) {
     for (const delimiter of DELIMITERS) {
@@ -41,9 +41,9 @@ export function findTable(lines: readonly string[], required: readonly string[],
 
 function readRows(
   lines: readonly string[],
-  { line: headerLine, delimiter, names }: Omit<Table, 'rows'>,
+  { line: headerLine, delimiter, names }: Omit<CsvTable, 'rows'>,
   badLine: BadLine,
-  take: Parameters<Table['rows']>[0],
+  take: Parameters<CsvTable['rows']>[0],
 ): void {
   let width: number | undefined;
   let lastLine = headerLine;

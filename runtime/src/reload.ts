@@ -32,7 +32,7 @@ export function refuseRestart(keys: readonly string[]): void {
   throw new TacetError('CONFIG_ERROR', `The change to ${keys.join(', ')} needs a restart. Undo it to reload the rest.`);
 }
 
-export type InTurn = <T>(step: () => T | Promise<T>) => Promise<T>;
+type InTurn = <T>(step: () => T | Promise<T>) => Promise<T>;
 
 /** Runs steps one after another, so that what was read last is applied last. */
 export function oneAtATime(): InTurn {

@@ -8,7 +8,7 @@ import { printWhole } from './print-whole.ts';
 
 const COLUMNS = { name: ['name'], scopes: ['scopes', 'scope'], quota: ['quota', 'quotas'] };
 
-export interface AccountFile {
+interface AccountFile {
   readonly accounts: NewAccount[];
   /** Where the account with this index stands. */
   place(index: number): string;
@@ -31,7 +31,7 @@ export function readAccountFile(file: string): AccountFile {
       first < 0 && table.names.find((column) => column.split(/\P{L}/u).some((word) => spellings.includes(word)));
     if (near) throw badLine(table.line, `the column "${near}" is not read. Call it "${spellings[0]}", or remove it.`);
     return (cells: readonly string[]): string => cells[first]?.trim() ?? '';
-  }) as [Column, Column, Column];
+  }) as [CellReader, CellReader, CellReader];
 
   const [accounts, lines] = [[] as NewAccount[], [] as number[]];
   table.rows((cells, line) => {
@@ -57,7 +57,7 @@ export function readAccountFile(file: string): AccountFile {
   return { accounts, ignored, place: (index) => rowAt(lines[index]) };
 }
 
-type Column = (cells: readonly string[]) => string;
+type CellReader = (cells: readonly string[]) => string;
 
 /** NaN for anything else, such as 1.500 where the point could be a decimal one, or 1.2E+06, which may be rounded. */
 function wholeNumber(text: string, delimiter: string): number {

@@ -76,7 +76,7 @@ export const anchor: Run = async ({ args: [file = ''], settings }) => {
   printJson(await sendAnchor(rpcAt(rpc, insecureHttp), checkpointDigest(readCheckpoint(file)), from, contract));
 };
 
-export interface AnchorFlags {
+interface AnchorFlags {
   readonly timestamp?: readonly string[] | undefined;
   readonly tsaCa?: string | undefined;
   readonly anchor?: readonly string[] | undefined;
@@ -84,7 +84,7 @@ export interface AnchorFlags {
   readonly insecureHttp?: boolean | undefined;
 }
 
-export interface Dated {
+interface Dated {
   readonly by: 'timestamp' | 'anchor';
   readonly value: Buffer;
   /** Unix milliseconds. */

@@ -142,7 +142,7 @@ export const headersOf = ({ authorization, extensions }: CallSettings): Fields =
   ...extensions.map((uri) => ['a2a-extensions', uri] as const),
 ];
 
-export interface Calling {
+export interface AgentCalls {
   readonly caller: JsonSession;
   readonly address: string;
   /** Whether the agent's card must be signed. */
@@ -157,7 +157,7 @@ export interface Calling {
 export async function calling<T>(
   text: string,
   settings: CallSettings,
-  work: (calling: Calling) => Promise<T>,
+  work: (calling: AgentCalls) => Promise<T>,
 ): Promise<T> {
   const target = await targetOf(text, settings);
   const session = { ...sessionOf(settings, 'auto'), onProgress: progressPrinter() };

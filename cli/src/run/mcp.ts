@@ -10,14 +10,14 @@ import { callSchema, headersOf, sessionOf, targetOf } from './calling.ts';
 
 const schema = callSchema.extend({ maxWait: duration('s', 1).default(MAX_WAIT_MS) });
 
-type Settings = ReturnType<typeof schema.parse>;
-type Agent = Awaited<ReturnType<typeof targetOf>>['agent'];
+type McpSettings = ReturnType<typeof schema.parse>;
+type AgentEntry = Awaited<ReturnType<typeof targetOf>>['agent'];
 
-const firstAddress = ({ address }: Agent): string => [address].flat()[0] ?? '';
+const firstAddress = ({ address }: AgentEntry): string => [address].flat()[0] ?? '';
 
 /** The arguments, or without any the configuration's agents. Each has its name there, if it has one. */
-async function agentsOf(args: readonly string[], settings: Settings): Promise<[name: string, agent: Agent][]> {
-  const agents: [string, Agent][] = [];
+async function agentsOf(args: readonly string[], settings: McpSettings): Promise<[name: string, agent: AgentEntry][]> {
+  const agents: [string, AgentEntry][] = [];
   for (const text of args.length > 0 ? args : Object.keys(settings.agents)) {
     agents.push([Object.hasOwn(settings.agents, text) ? text : '', (await targetOf(text, settings)).agent]);
   }
@@ -56,7 +56,7 @@ export const mcp: Run = async ({ args, settings: read, applying }) => {
 
   /** A lane draws for one account, and is given one only where it can be no other gateway's. */
   const walletOf = (laneKey: string): Parameters<typeof openBackgroundLink>[1] => {
-    const keyOf = (agent: Agent): string => parseAddress(firstAddress(agent)).gatewayKey;
+    const keyOf = (agent: AgentEntry): string => parseAddress(firstAddress(agent)).gatewayKey;
     const isOnly = new Set(agents.map(keyOf)).size === 1;
     const own = isOnly ? agents : agents.filter((agent) => keyOf(agent) === laneKey);
     const common = isOnly ? (options.account ?? process.env.TACET_ACCOUNT) : undefined;

@@ -5,7 +5,7 @@ import { isLoopback } from '@tacet/runtime/net';
 import { startTelemetry, type Telemetry, telemetrySchema } from '@tacet/runtime/telemetry';
 import { TacetError } from '@tacet/shared/errors';
 
-export interface Observed {
+interface Observed {
   /** Whether it takes calls. */
   serving(): boolean;
   /** Of the gateways in the settings. One that a caller named would make a label of that caller's choosing. */

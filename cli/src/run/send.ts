@@ -10,7 +10,7 @@ import { Limits } from '@tacet/shared/http';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { AnswerPrinter, asObject, oneLine, printJsonLine, stateOf } from './answers.ts';
-import { type Calling, calling, callSchema } from './calling.ts';
+import { type AgentCalls, calling, callSchema } from './calling.ts';
 
 /** What fits in one request once it is in base64. */
 const MAX_FILE_BYTES = (Limits.requestBytes / 4) * 3;
@@ -77,7 +77,7 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
 const LONGEST_PAUSE_MS = 30_000;
 
 /** Waits for a task whose agent answered before it was done. Each call costs a token, so a stream is tried before asking in turns. */
-async function settled(id: string, { call, stream }: Calling): Promise<JsonObject> {
+async function settled(id: string, { call, stream }: AgentCalls): Promise<JsonObject> {
   if (!id) throw a2aError('INVALID_AGENT_RESPONSE', 'The agent answered with an unfinished task that has no id.');
   const isRunning = (task: JsonObject): boolean => ['submitted', 'working'].includes(stateOf(task));
   try {

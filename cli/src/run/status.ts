@@ -14,7 +14,7 @@ import { callSchema, sessionOf, sidecarSecret, targetOf } from './calling.ts';
 import { transferLine } from './progress.ts';
 
 const schema = callSchema.extend({ sidecar: z.string().optional() });
-type Settings = z.output<typeof schema>;
+type StatusSettings = z.output<typeof schema>;
 
 interface Report {
   readonly facts: { readonly gatewayKey: string; readonly tokens: Balance };
@@ -68,7 +68,7 @@ function laneLines({
   ];
 }
 
-async function ofWallets({ data, dataKeyFile }: Settings): Promise<Report[]> {
+async function ofWallets({ data, dataKeyFile }: StatusSettings): Promise<Report[]> {
   const keys = await listWallets(data);
   return Promise.all(
     keys.map(async (gatewayKey) => ({
@@ -79,7 +79,7 @@ async function ofWallets({ data, dataKeyFile }: Settings): Promise<Report[]> {
 }
 
 /** Fetches the directory and makes no call, so there is nothing for cover to hide. */
-async function ofGateway(target: string, settings: Settings): Promise<Report[]> {
+async function ofGateway(target: string, settings: StatusSettings): Promise<Report[]> {
   const session = { ...sessionOf(settings, 'auto'), profile: 'auto' } as const;
   const caller = await JsonSession.open([(await targetOf(target, settings)).agent], session, { oneShot: true });
   try {

@@ -22,7 +22,7 @@ export const logShape = {
 };
 type LogFlags = z.output<z.ZodObject<typeof logShape>>;
 
-export interface LogFindings {
+interface LogFindings {
   /** For the line of JSON, and for a person. */
   readonly facts: object;
   readonly lines: readonly string[];

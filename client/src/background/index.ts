@@ -80,7 +80,7 @@ export async function openBackgroundLink(
   throw new TacetError('LANE_UNAVAILABLE', 'The background lane keeps ending as it starts. No call was made.');
 }
 
-export interface BackgroundLane {
+interface BackgroundLane {
   readonly status: BackgroundStatus;
   /** Fails its open calls and drops its draw. Resolves when its epoch is over, or with `now` when its cells have been cut off. */
   stop(now: boolean): Promise<void>;

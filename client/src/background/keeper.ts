@@ -35,7 +35,7 @@ interface Waking {
 
 type Behind = NonNullable<LaneSettings['behind']>;
 
-export interface KeeperOptions {
+interface LaneKeeperOptions {
   /** Whether commands can still find this process. */
   reachable(): boolean;
   /** How many lanes this user has running, with this one. */
@@ -46,7 +46,7 @@ export interface KeeperOptions {
 
 /** Decides how long a background lane lives: it lends commands one link, ends that with an epoch, and stays for a due draw. */
 export class LaneKeeper {
-  readonly #options: KeeperOptions;
+  readonly #options: LaneKeeperOptions;
   readonly #commands = new Map<Socket, Remote<LaneEvents>>();
   /** The current waking, and any that are running out their last epoch. */
   readonly #wakings = new Set<Waking>();
@@ -63,7 +63,7 @@ export class LaneKeeper {
   /** Whether it has drawn since the last command joined. Short voucher periods would otherwise keep it for ever. */
   #drew = false;
 
-  constructor(options: KeeperOptions) {
+  constructor(options: LaneKeeperOptions) {
     this.#options = options;
   }
 

@@ -39,7 +39,7 @@ import { checkSignature, privateInterfaces } from './card.ts';
 import { type Disguised, disguise, reveal, revealInError } from './conversation.ts';
 import type { GatewayClient } from './gateway.ts';
 import { hasNoList, listOwnTasks } from './list-tasks.ts';
-import { Names, type Owner } from './names.ts';
+import { type IdOwner, Names } from './names.ts';
 import { checkUrlParts, documentOf, responsesOf } from './reply.ts';
 
 /** The caller's header that sets `bulk` for one call. It never leaves the client. */
@@ -76,7 +76,7 @@ export interface WebhookSwap {
     agent: PrivateAgent,
     params: JsonObject,
     config: JsonObject,
-    owner: Owner,
+    owner: IdOwner,
     legacy: boolean,
   ): Promise<Registration>;
   swapBack(agent: string, method: A2AMethod, params: JsonObject, result: Json): Promise<void>;
@@ -155,7 +155,7 @@ export class PrivateAgent {
   }
 
   /** Makes a result or an event fit for the caller, once the claims on its ids are stored. */
-  async receive(method: A2AMethod, result: Json, owner: Owner, { whole = false } = {}): Promise<void> {
+  async receive(method: A2AMethod, result: Json, owner: IdOwner, { whole = false } = {}): Promise<void> {
     const names = await this.names();
     reveal(names, method, result, owner);
     try {

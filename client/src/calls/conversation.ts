@@ -19,11 +19,11 @@ import {
   visitResult,
 } from '@tacet/shared/a2a';
 import type { A2AMethod } from '@tacet/shared/call';
-import type { Names, Owner } from './names.ts';
+import type { IdOwner, Names } from './names.ts';
 import { RANDOM_UUID } from './names.ts';
 
 /** A request as the agent may see it, with the claims that the gateway asks for. */
-export interface Disguised extends Owner {
+export interface Disguised extends IdOwner {
   /** This conversation's first. */
   readonly claims: readonly string[];
   /** The caller's own name for the context of a send, where the agent gets a pseudonym. */
@@ -82,7 +82,7 @@ function firstClaim(names: Names, { messageId, parts = null }: JsonObject): stri
 const DISGUISED = ['contextId', 'messageId', 'context_id', 'message_id'];
 
 /** Records the ids that a result or stream event is about, and puts the caller's own ids back into it. */
-export function reveal(names: Names, method: A2AMethod, result: Json, owner: Owner): void {
+export function reveal(names: Names, method: A2AMethod, result: Json, owner: IdOwner): void {
   const subjects = isObject(result) && (isSend(method) || isStreaming(method)) ? Object.values(result) : [];
   visitResult(method, result, (node, kind) => {
     // A message in a history may name another conversation's task.

@@ -15,7 +15,7 @@ const RETRY = { firstMs: 1000, maxMs: 15_000 };
 
 type PaidRequest = Omit<CallRequest, 'agent' | 'operation' | 'credential' | 'signal'>;
 
-export interface GatewayClientOptions {
+interface GatewayClientOptions {
   openLink(): Promise<Link>;
   openWallet(link: Link): Promise<Wallet>;
   /** Called each time that calls become possible again. */

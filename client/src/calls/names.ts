@@ -19,7 +19,7 @@ const MAX_TENANTS = 64;
 const MAX_MARKS = 4;
 
 /** Whose new ids are: the conversation in which they appeared. */
-export interface Owner {
+export interface IdOwner {
   readonly claim: string;
   readonly tenant: string;
 }
@@ -105,7 +105,7 @@ export class Names {
   }
 
   /** Records the task and context that a node, still in the agent's ids, is about. As at the gateway, the first owner stays. */
-  learn(node: JsonObject, kind: NodeKind, owner: Owner): void {
+  learn(node: JsonObject, kind: NodeKind, owner: IdOwner): void {
     const id = textOf(kind === 'task' ? node.id : (node.taskId ?? node.task_id));
     const context = textOf(node.contextId ?? node.context_id);
     if (id.length > MAX_ID_CHARS || context.length > MAX_ID_CHARS) return;

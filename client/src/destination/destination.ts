@@ -10,7 +10,7 @@ import { DirectoryKeeper, type DirectoryOptions, type DirectorySources } from '.
 const READ_PIECES = 64;
 
 /** What has come of a call since the last read. After `done` the handle is gone. */
-export interface Progress {
+export interface ReplyPart {
   readonly bytes: Uint8Array;
   readonly done: boolean;
   readonly error?: { readonly code: TacetError['code']; readonly message: string } | undefined;
@@ -93,7 +93,7 @@ export class Destination {
   }
 
   /** Waits until the call has bytes or an outcome. */
-  async read(handle: number): Promise<Progress> {
+  async read(handle: number): Promise<ReplyPart> {
     const call = this.#calls.get(handle);
     if (!call) throw aborted();
     for (;;) {

@@ -17,7 +17,7 @@ import { REDRAW_TICKS } from '@tacet/shared/pacing';
 import { type Witnessing, witnessedPart } from '@tacet/shared/tlog';
 import { z } from 'zod';
 import type { GatewayKeys } from '../lane/hub.ts';
-import { Relay, type RelayOptions, type SignedDirectory } from '../lane/relay.ts';
+import { RelayClient, type RelayClientOptions, type SignedDirectory } from '../lane/relay.ts';
 
 /** Before the one refresh that a key error earns, so that every node of a fleet has the new keys by then. */
 const SETTLE_MS = 1000;
@@ -42,7 +42,7 @@ const PATIENCE_MS: Record<string, number> = {
 /** Kept beside the signed directory's own members, which are all that version 1 had. */
 const waitsSchema = z.object({ settlesAt: z.number().default(0), retirements: z.array(z.number()).default([]) });
 
-export interface DirectoryOptions extends Omit<RelayOptions, 'relays'> {
+export interface DirectoryOptions extends Omit<RelayClientOptions, 'relays'> {
   /** The gateway's Ed25519 public key, base64url, as in an address. */
   readonly gatewayKey: string;
   /** If given, only keys that these witnesses have cosigned are used. */
@@ -58,7 +58,7 @@ export interface DirectorySources {
   first<T>(attempt: (source: { directory(): Promise<SignedDirectory> }) => Promise<T>): Promise<T>;
 }
 
-export interface KeeperEvents {
+interface DirectoryEvents {
   /** Calls are now made under this directory. */
   changed(directory: Directory): void;
   warn(message: string): void;
@@ -75,7 +75,7 @@ export class DirectoryKeeper implements GatewayKeys {
   readonly gatewayKey: string;
   readonly #options: DirectoryOptions;
   readonly #sources: DirectorySources;
-  readonly #events: KeeperEvents;
+  readonly #events: DirectoryEvents;
   readonly #file: string | undefined;
   readonly #keys = new WeakMap<KeyPeriod, ClientKey>();
   #rule = new ClientRule(Date.now());
@@ -94,7 +94,7 @@ export class DirectoryKeeper implements GatewayKeys {
   #redraw = { from: 0, forMs: 0 };
   #closed = false;
 
-  constructor(options: DirectoryOptions, sources: DirectorySources, events: KeeperEvents) {
+  constructor(options: DirectoryOptions, sources: DirectorySources, events: DirectoryEvents) {
     this.#options = options;
     this.gatewayKey = options.gatewayKey;
     this.#sources = sources;
@@ -307,7 +307,7 @@ export class DirectoryKeeper implements GatewayKeys {
     const source = this.#options.directory;
     if (!source) return this.#sources.first((server) => ask(() => server.directory()));
     if (this.#fromFile) return ask(async () => ({ signed: readText(source, 'directory'), waitMs: undefined }));
-    const server = new Relay(source, this.#options, 'The directory URL');
+    const server = new RelayClient(source, this.#options, 'The directory URL');
     return ask(() => server.directory()).finally(() => server.destroy());
   }
 }

@@ -16,7 +16,7 @@ import type { Emission } from '@tacet/shared/pacing';
 import type { CellContent, LaneKeys } from './cells.ts';
 import type { GatewayKeys, HubCells } from './hub.ts';
 import { explainError } from './outer-errors.ts';
-import type { Relay, Relays } from './relay.ts';
+import type { RelayClient, Relays } from './relay.ts';
 import { Silence } from './silence.ts';
 
 /** Turns what a pacer emits into sealed exchanges with the relay, and their replies back into frames. */
@@ -119,7 +119,7 @@ export class Carrier {
     this.#finish(relay, key, () => flight.end(this.#now(), fault), fault);
   }
 
-  #finish(relay: Relay, key: ClientKey, end: CellContent['end'], fault: TacetError | undefined): void {
+  #finish(relay: RelayClient, key: ClientKey, end: CellContent['end'], fault: TacetError | undefined): void {
     this.#keys.report(key, fault);
     this.#relays.report(relay, fault);
     end(fault);

@@ -5,7 +5,7 @@ import type { CellContent, LaneKeys } from './cells.ts';
 import { Silence } from './silence.ts';
 
 /** While calls want every cell, requests for directories get one in this many. */
-const SHARE = { routine: 8, urgent: 2 };
+const ONE_CELL_IN = { routine: 8, urgent: 2 };
 /** A request is given up once it has lost this many cells, over at least this long. */
 const PATIENCE = { cells: 16, ms: 10_000 };
 
@@ -69,8 +69,8 @@ export class HubCells {
 
   /** Asked once for each of the lane's cells: whether to keep it from the calls. Requests also take any that is spare. */
   claimsCell(): boolean {
-    if (++this.#cellsSinceClaim < SHARE.urgent || this.#waiting.size === 0) return false;
-    if (this.#cellsSinceClaim < SHARE.routine && !this.#urgent) return false;
+    if (++this.#cellsSinceClaim < ONE_CELL_IN.urgent || this.#waiting.size === 0) return false;
+    if (this.#cellsSinceClaim < ONE_CELL_IN.routine && !this.#urgent) return false;
     this.#cellsSinceClaim = 0;
     return true;
   }

@@ -22,8 +22,8 @@ export type OnReply = (reply: Uint8Array | TacetError) => void;
 export class RelaySocket {
   readonly #relay: string;
   readonly #open: (signal: AbortSignal) => Promise<WebSocket>;
-  readonly #all = new Set<Connection>();
-  #current: Connection | undefined;
+  readonly #all = new Set<CellSocket>();
+  #current: CellSocket | undefined;
   #dialling: AbortController | undefined;
   #failures = 0;
   #retryAt = 0;
@@ -55,7 +55,7 @@ export class RelaySocket {
     if (dialling.signal.aborted) return ws?.terminate();
     this.#dialling = undefined;
     if (!ws) return this.#backOff();
-    const connection = new Connection(this.#relay, ws, (workedMs) => {
+    const connection = new CellSocket(this.#relay, ws, (workedMs) => {
       if (workedMs > PROVEN_MS) this.#failures = 0;
       if (this.#current !== connection) return;
       this.#current = undefined;
@@ -72,7 +72,7 @@ export class RelaySocket {
 }
 
 /** One WebSocket, and the cells that wait on it, oldest first. */
-class Connection {
+class CellSocket {
   readonly #relay: string;
   readonly #ws: WebSocket;
   readonly #waiting = new Map<number, { done: OnReply; sentAt: number }>();

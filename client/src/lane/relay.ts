@@ -31,7 +31,7 @@ const MESSAGE_BYTES = { up: 64 * 1024, down: 2 * 1024 * 1024 };
 const CELL_HEADERS = ['content-type', MediaType.request];
 const RUN_HEADERS = ['content-type', MediaType.chunkedRequest, 'incremental', '?1'];
 
-export interface RelayOptions {
+export interface RelayClientOptions {
   /** Relay URLs that lead to one gateway, best first. */
   readonly relays: readonly string[];
   /** PEM certificates to trust for the relay, in place of the system's. */
@@ -46,7 +46,7 @@ export interface SignedDirectory {
 }
 
 /** The connections to one relay, through the environment's proxy if it names one. Every request of a kind has the same headers, and nothing is ever retried here. */
-export class Relay {
+export class RelayClient {
   readonly url: URL;
   readonly #secureContext: SecureContext | undefined;
   readonly #poolOptions: Pool.Options;
@@ -60,7 +60,7 @@ export class Relay {
   /** The last directory, if this relay is one that compares hashes. The hash is ours, so it cannot be made into a name. */
   #known: { signed: string; tag: string } | undefined;
 
-  constructor(url: string, { ca, insecureHttp }: Omit<RelayOptions, 'relays'>, what = 'The relay URL') {
+  constructor(url: string, { ca, insecureHttp }: Omit<RelayClientOptions, 'relays'>, what = 'The relay URL') {
     this.url = checkUrl(url, what, insecureHttp);
     this.#path = this.url.pathname + this.url.search;
     // One for all connections: making it parses the authorities, which would delay a cell.
@@ -235,26 +235,26 @@ export class Relay {
  * and knows nothing of what they held.
  */
 export class Relays {
-  readonly #relays: readonly Relay[];
+  readonly #relays: readonly RelayClient[];
   #index = 0;
   #failures = 0;
 
-  constructor(options: RelayOptions) {
-    this.#relays = options.relays.map((url) => new Relay(url, options));
+  constructor(options: RelayClientOptions) {
+    this.#relays = options.relays.map((url) => new RelayClient(url, options));
   }
 
-  get current(): Relay {
-    return this.#relays[this.#index] as Relay;
+  get current(): RelayClient {
+    return this.#relays[this.#index] as RelayClient;
   }
 
-  report(relay: Relay, fault: TacetError | undefined): void {
+  report(relay: RelayClient, fault: TacetError | undefined): void {
     if (relay !== this.current) return;
     this.#failures = fault ? this.#failures + 1 : 0;
     if (this.#failures >= FAILURES_TO_MOVE) this.#moveOn();
   }
 
   /** Tries each relay once, starting with the current one, and rejects with the first fault. */
-  async first<T>(attempt: (relay: Relay) => Promise<T>): Promise<T> {
+  async first<T>(attempt: (relay: RelayClient) => Promise<T>): Promise<T> {
     const faults: unknown[] = [];
     while (faults.length < this.#relays.length) {
       try {

@@ -7,25 +7,25 @@ const FORGOTTEN_MS = 30_000;
 
 /** Tells from the exchanges that happen anyway whether a gateway answers. It sends nothing to find out. */
 export class Silence {
-  #run: { faults: number; readonly since: number; last: number; cause: string } | undefined;
+  #losses: { faults: number; readonly since: number; last: number; cause: string } | undefined;
 
   report(fault: TacetError | undefined, now: number): void {
-    if (!fault || (this.#run && now - this.#run.last > FORGOTTEN_MS)) this.#run = undefined;
+    if (!fault || (this.#losses && now - this.#losses.last > FORGOTTEN_MS)) this.#losses = undefined;
     if (!fault) return;
-    const { faults = 0, since = now } = this.#run ?? {};
-    this.#run = { faults: faults + 1, since, last: now, cause: fault.message };
+    const { faults = 0, since = now } = this.#losses ?? {};
+    this.#losses = { faults: faults + 1, since, last: now, cause: fault.message };
   }
 
   lasts(now: number): boolean {
-    if (!this.#run) return false;
-    const { faults, since, last } = this.#run;
+    if (!this.#losses) return false;
+    const { faults, since, last } = this.#losses;
     return faults >= ENOUGH.faults && last - since >= ENOUGH.ms && now - last <= FORGOTTEN_MS;
   }
 
   /** In words, or nothing while it answers. */
   describe(now: number): string | undefined {
-    if (!this.#run || !this.lasts(now)) return undefined;
-    const { since, last, cause } = this.#run;
+    if (!this.#losses || !this.lasts(now)) return undefined;
+    const { since, last, cause } = this.#losses;
     return `No answer for ${Math.round((last - since) / 1000)} s. ${cause}`;
   }
 }

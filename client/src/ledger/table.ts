@@ -3,7 +3,7 @@ import type { DataKey } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
 import type { Database, RootDatabase } from 'lmdb';
 
-export interface Bounds {
+interface Bounds {
   readonly rows: number;
   /** Counted from a row's last write. */
   readonly ttlMs: number;

@@ -2,12 +2,12 @@ import type { Directory } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { KemId, loadKem } from '@tacet/shared/ohttp';
 import { BehindHub } from '../destination/behind-hub.ts';
-import { Destination, linkClosed, needsCover, type OpenTransfer, type Progress } from '../destination/destination.ts';
+import { Destination, linkClosed, needsCover, type OpenTransfer, type ReplyPart } from '../destination/destination.ts';
 import type { DirectoryOptions } from '../destination/directory-keeper.ts';
 import { Lane, type LaneOptions } from '../lane/lane.ts';
-import { type RelayOptions, Relays } from '../lane/relay.ts';
+import { type RelayClientOptions, Relays } from '../lane/relay.ts';
 
-export interface HostOptions extends RelayOptions, DirectoryOptions, Omit<LaneOptions, 'profile'> {
+export interface HostOptions extends RelayClientOptions, DirectoryOptions, Omit<LaneOptions, 'profile'> {
   /** `auto` is `interactive`, unless the directory requires `cover` or is a hub's. */
   readonly profile: LaneOptions['profile'] | 'auto';
 }
@@ -30,7 +30,7 @@ export interface LinkHost {
   attach(id: number, gatewayKey: string, witnessing?: DirectoryOptions['witnessing']): Promise<Directory>;
   detach(id: number): Promise<void>;
   open(handle: number, call: Parameters<Destination['open']>[1], id?: number): Promise<void>;
-  read(handle: number, id?: number): Promise<Progress>;
+  read(handle: number, id?: number): Promise<ReplyPart>;
   transfers(id?: number): Promise<OpenTransfer[]>;
   abort(handle: number, id?: number): Promise<void>;
   wake(id?: number): Promise<void>;

@@ -7,7 +7,7 @@ import { A2A_METHODS, MAX_CREDENTIAL_BYTES, NO_BYTES, type Operation, outcomeUnk
 import type { Directory } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
-import { linkClosed, type Progress } from '../destination/destination.ts';
+import { linkClosed, type ReplyPart } from '../destination/destination.ts';
 import type { LaneStatus } from '../lane/lane.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { compressRequest } from './compress.ts';
@@ -210,12 +210,12 @@ interface SharedLane extends Pick<Link, 'profile' | 'through'> {
   status: LaneStatus;
 }
 
-type CallHost = Pick<LinkHost, 'open' | 'read' | 'abort'>;
+type HostedCalls = Pick<LinkHost, 'open' | 'read' | 'abort'>;
 
 /** The calls to one destination: the lane's far end, or with `id` a gateway behind that. */
 function callsOver(lane: SharedLane, state: LinkState, id?: number): Omit<Link, keyof Lifecycle | 'directory'> {
   const { host, profile, runs, usual, through } = lane;
-  const calls: CallHost = {
+  const calls: HostedCalls = {
     open: (handle, call) => host.open(handle, call, id),
     read: (handle) => host.read(handle, id),
     abort: (handle) => host.abort(handle, id),
@@ -267,7 +267,7 @@ const UNCOMPRESSED: readonly Operation[] = ['IssueTokens', 'ChangeVoucher', 'Ack
 
 /** Makes one call: encodes the request as Binary HTTP, and decodes the reply as its bytes arrive. */
 export async function makeCall(
-  host: CallHost,
+  host: HostedCalls,
   handle: number,
   call: CallRequest,
   codings: readonly string[] = [],
@@ -316,7 +316,7 @@ export async function encodeCall(call: CallRequest, codings: readonly string[]):
 
 /** Decodes a reply as its bytes arrive, and resolves once its head has. */
 export async function replyOf(
-  host: Omit<CallHost, 'open'>,
+  host: Omit<HostedCalls, 'open'>,
   handle: number,
   ended: (whole: boolean) => void,
   signal?: AbortSignal,
@@ -350,7 +350,7 @@ async function* inflated(
 
 /** The head, and then the content. */
 async function* readResponse(
-  host: Omit<CallHost, 'open'>,
+  host: Omit<HostedCalls, 'open'>,
   handle: number,
   ended: (whole: boolean) => void,
   signal?: AbortSignal,
@@ -382,7 +382,7 @@ async function* readResponse(
   }
 }
 
-function decode(decoder: ResponseDecoder, { bytes, done, error }: Progress): Event[] {
+function decode(decoder: ResponseDecoder, { bytes, done, error }: ReplyPart): Event[] {
   try {
     return [...decoder.push(bytes), ...(done && !error ? decoder.end() : [])];
   } catch (fault) {

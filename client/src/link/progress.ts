@@ -28,14 +28,14 @@ export interface WatchedCall {
   readonly onProgress?: ((progress: TransferProgress) => void) | undefined;
 }
 
-interface Watch extends WatchedCall {
+interface TransferWatch extends WatchedCall {
   samples: { readonly at: number; readonly done: number; readonly direction: 'up' | 'down' }[];
   latest?: TransferProgress | undefined;
 }
 
 /** Turns samples of a link's transfers into reports. It has no clock of its own. */
 export class ProgressMeter {
-  readonly #calls = new Map<number, Watch>();
+  readonly #calls = new Map<number, TransferWatch>();
 
   get idle(): boolean {
     return this.#calls.size === 0;
@@ -48,7 +48,7 @@ export class ProgressMeter {
 
   /** Returns what to call when the call has ended. */
   watch(handle: number, call: WatchedCall): (whole: boolean) => void {
-    const watch: Watch = { ...call, samples: [] };
+    const watch: TransferWatch = { ...call, samples: [] };
     this.#calls.set(handle, watch);
     return (whole) => {
       if (this.#calls.delete(handle) && whole) finish(watch);
@@ -81,14 +81,14 @@ export class ProgressMeter {
   }
 }
 
-function finish(watch: Watch): void {
+function finish(watch: TransferWatch): void {
   const { latest } = watch;
   watch.samples = [];
   watch.latest = undefined;
   if (latest) report(watch, { ...latest, bytes: latest.total, secondsLeft: 0, faster: undefined });
 }
 
-function report({ onProgress }: Watch, progress: TransferProgress): void {
+function report({ onProgress }: TransferWatch, progress: TransferProgress): void {
   try {
     onProgress?.(progress);
   } catch {

@@ -17,15 +17,15 @@ const WRAPPING_BYTES = 512;
 const MAX_ID_CHARS = 4096;
 const MAX_PROGRESS_CHARS = 1000;
 
-export type Piece =
+export type AnswerPiece =
   | { readonly kind: 'text'; text: string; readonly name: string }
   | { readonly kind: 'data'; readonly json: string }
   | { readonly kind: 'url'; readonly url: string; readonly name: string; readonly mediaType: string }
   | { readonly kind: 'file'; readonly chunks: Buffer[]; readonly name: string; readonly mediaType: string };
 
 /** An artifact or a message. */
-interface Content {
-  readonly pieces: Piece[];
+interface PieceList {
+  readonly pieces: AnswerPiece[];
   bytes: number;
   /** Whether its end is left out. */
   cut: boolean;
@@ -35,7 +35,7 @@ const asObject = (value: Json | undefined): JsonObject => (isObject(value) ? val
 const idOf = (value: Json | undefined): string => (textOf(value).length > MAX_ID_CHARS ? '' : textOf(value));
 const jsonBytes = (text: string): number => Buffer.byteLength(JSON.stringify(text));
 
-function pieceOf(part: JsonObject): Piece {
+function pieceOf(part: JsonObject): AnswerPiece {
   const [name, mediaType] = [textOf(part.filename).slice(0, 255), textOf(part.mediaType).slice(0, 255)];
   if (typeof part.text === 'string') return { kind: 'text', text: part.text, name };
   if (typeof part.raw === 'string') return { kind: 'file', chunks: [Buffer.from(part.raw, 'base64')], name, mediaType };
@@ -48,7 +48,7 @@ function pieceOf(part: JsonObject): Piece {
 }
 
 /** The most that a piece's content takes in a result, which has all but files twice. */
-function bytesOf(piece: Piece): number {
+function bytesOf(piece: AnswerPiece): number {
   if (piece.kind === 'file') return Math.ceil((4 * (piece.chunks[0]?.length ?? 0)) / 3);
   if (piece.kind === 'text') return 2 * jsonBytes(piece.text);
   // A number such as 1e20 grows when it is written again.
@@ -63,9 +63,9 @@ export class Answer {
   conversation = '';
   /** As A2A spells it. Empty until the agent has told one. */
   state = '';
-  readonly #artifacts = new Map<string, Content>();
+  readonly #artifacts = new Map<string, PieceList>();
   /** The agent's latest message. */
-  #said: Content | undefined;
+  #said: PieceList | undefined;
   #bytes = 0;
   #dropped = false;
 
@@ -73,7 +73,7 @@ export class Answer {
     return isSettled(this.state);
   }
 
-  get pieces(): Piece[] {
+  get pieces(): AnswerPiece[] {
     return this.#contents.flatMap(({ pieces }) => pieces);
   }
 
@@ -87,7 +87,7 @@ export class Answer {
     return this.#dropped || this.#contents.some(({ cut }) => cut);
   }
 
-  get #contents(): Content[] {
+  get #contents(): PieceList[] {
     return [...this.#artifacts.values(), ...(this.#said ? [this.#said] : [])];
   }
 
@@ -135,7 +135,7 @@ export class Answer {
   }
 
   /** With `joins`, parts that follow one another are chunks of one text or file, as a stream leaves them in its artifact. */
-  #filled(content: Content, { parts }: JsonObject, joins: boolean): Content {
+  #filled(content: PieceList, { parts }: JsonObject, joins: boolean): PieceList {
     for (const part of objectsIn(parts)) {
       if (content.cut) break;
       const piece = pieceOf(part);

@@ -29,16 +29,16 @@ export interface CatalogOptions {
 export interface OfferedAgent {
   readonly tool: string;
   readonly address: string;
-  readonly card: Fetched<JsonObject>;
+  readonly card: CachedDocument<JsonObject>;
 }
 
-export interface GatewayListing {
+interface GatewayListing {
   readonly address: string;
-  readonly agents: Fetched<ListedAgent<JsonObject>[]>;
+  readonly agents: CachedDocument<ListedAgent<JsonObject>[]>;
 }
 
 /** A document from a gateway. The last good one is kept through faults. */
-class Fetched<T> {
+class CachedDocument<T> {
   value: T | undefined;
   fault: unknown;
   readonly #fetch: () => Promise<T>;
@@ -103,7 +103,7 @@ export class Catalog {
   readonly #byIdentity = new Map<string, OfferedAgent>();
   readonly #gateways = new Map<string, GatewayListing>();
   /** What the list of tools is made from. */
-  readonly #sources: Pick<Fetched<unknown>, 'value' | 'fault' | 'refresh'>[] = [];
+  readonly #sources: Pick<CachedDocument<unknown>, 'value' | 'fault' | 'refresh'>[] = [];
   /** Of the gateways all of whose agents are offered. */
   readonly #lists: GatewayListing['agents'][] = [];
 
@@ -119,7 +119,7 @@ export class Catalog {
     for (const { name, address, gatewayKey, agent } of [...whole, ...parsed]) {
       if (this.#gateways.has(gatewayKey)) continue;
       const prefix = name || (whole.length > 1 ? gatewayKey.slice(0, 6) : '');
-      const agents = new Fetched(
+      const agents = new CachedDocument(
         async () => (await (await options.session).agents(address)).filter(({ name }) => AGENT_NAME.test(name)),
         (listed = []) => (agent ? undefined : this.#offerAll(gatewayKey, prefix, listed)),
         options.warn,
@@ -186,7 +186,7 @@ export class Catalog {
     let tool = stem;
     for (let n = 2; this.agents.has(tool) || Object.hasOwn(OWN_TOOLS, tool); n++) tool = `${stem.slice(0, 59)}_${n}`;
     const { session, headers, warn } = this.#options;
-    const card = new Fetched(async () => (await session).agent(address).card({ headers }), this.#changed, warn);
+    const card = new CachedDocument(async () => (await session).agent(address).card({ headers }), this.#changed, warn);
     const offered = { tool, address, card };
     this.agents.set(tool, offered);
     this.#byIdentity.set(identityOf(address), offered);

@@ -3,7 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import type { CallToolResult, ContentBlock } from '@modelcontextprotocol/server';
 import { errorObject, reasonOf } from '@tacet/shared/a2a';
 import { mediaTypeOf } from '@tacet/shared/http';
-import { MAX_RESULT_BYTES, type Piece, stateName } from './answer.ts';
+import { type AnswerPiece, MAX_RESULT_BYTES, stateName } from './answer.ts';
 import type { Turn } from './turn.ts';
 
 const MAX_FAULT_CHARS = 4000;
@@ -73,13 +73,13 @@ export function resultOf(turn: Turn): CallToolResult {
   };
 }
 
-function factsOf(piece: Extract<Piece, { mediaType: string }>): object {
+function factsOf(piece: Extract<AnswerPiece, { mediaType: string }>): object {
   const { name, mediaType } = piece;
   if (piece.kind === 'url') return { name, mediaType, url: piece.url };
   return { name, mediaType, bytes: piece.chunks.reduce((sum, chunk) => sum + chunk.length, 0) };
 }
 
-function blockOf(piece: Piece, place: string): ContentBlock {
+function blockOf(piece: AnswerPiece, place: string): ContentBlock {
   if (piece.kind === 'text') return text(piece.text);
   if (piece.kind === 'data') return text(piece.json);
   if (piece.kind === 'url') {

@@ -21,7 +21,7 @@ import { faultResult, resultOf } from './result.ts';
 import { search } from './search.ts';
 import { taskStoreOf } from './tasks.ts';
 import { agentTool, messageFor, OWN_TOOLS, searchArguments, sendArguments, taskArguments } from './tools.ts';
-import { type Turn, Turns } from './turn.ts';
+import { type Turn, TurnTable } from './turn.ts';
 
 /** Under the 60 s after which most hosts give a request up. */
 export const MAX_WAIT_MS = 45_000;
@@ -47,7 +47,7 @@ export interface McpOptions extends CatalogOptions {
   readonly maxWaitMs?: number;
 }
 
-type Outcome = CallToolResult | InputRequiredResult;
+type ToolOutcome = CallToolResult | InputRequiredResult;
 
 /** One request of a host's. */
 interface HostRequest {
@@ -60,14 +60,14 @@ interface HostRequest {
 export class AgentTools {
   readonly #options: McpOptions;
   #catalog: Catalog;
-  readonly #turns: Turns;
+  readonly #turns: TurnTable;
   readonly #maxWaitMs: number;
   readonly #listeners = new Set<() => void>();
   #announcing: NodeJS.Timeout | undefined;
 
   constructor(options: McpOptions) {
     this.#maxWaitMs = options.maxWaitMs ?? MAX_WAIT_MS;
-    this.#turns = new Turns(options);
+    this.#turns = new TurnTable(options);
     this.#options = options;
     this.#catalog = new Catalog(options, () => this.#announce());
   }
@@ -136,7 +136,7 @@ export class AgentTools {
     ];
   }
 
-  async #call(name: string, given: object, request: HostRequest, tasks: TasksExtension): Promise<Outcome> {
+  async #call(name: string, given: object, request: HostRequest, tasks: TasksExtension): Promise<ToolOutcome> {
     const { context } = request;
     if (name === 'tacet_search_agents') {
       return search(this.#catalog, read(searchArguments, given).query ?? '', this.#maxWaitMs);

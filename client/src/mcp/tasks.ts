@@ -1,6 +1,6 @@
 import type { DetailedTask, TaskStore } from '@modelcontextprotocol/server/ext/tasks';
 import { resultOf } from './result.ts';
-import { TURN_TTL_MS, type Turn, type Turns } from './turn.ts';
+import { TURN_TTL_MS, type Turn, type TurnTable } from './turn.ts';
 
 /** A host's polls end here, and cost no call. */
 const POLL_MS = 1000;
@@ -20,7 +20,7 @@ function taskOf(turn: Turn): DetailedTask {
 }
 
 /** Turns as the tasks of MCP's extension. */
-export function taskStoreOf(turns: Turns): TaskStore {
+export function taskStoreOf(turns: TurnTable): TaskStore {
   return {
     // A turn that has just finished is still handed over as a task, whose result the first poll fetches.
     async create({ context }): ReturnType<TaskStore['create']> {

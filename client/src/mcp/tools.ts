@@ -30,7 +30,7 @@ export const sendArguments = z
   })
   .refine(({ text, data, files }) => text || data || files?.length, 'Give text, data or files.');
 
-export type SendArguments = z.output<typeof sendArguments>;
+type SendArguments = z.output<typeof sendArguments>;
 
 export const taskArguments = z.strictObject({
   agent: z.string().trim().describe("The name of the agent's tool."),

@@ -19,7 +19,7 @@ export const TURN_TTL_MS = 3_600_000;
 const ID_PREFIX = 'tacet-turn-';
 
 export type Work = { readonly send: JsonObject } | { readonly follow: string } | { readonly cancel: string };
-type Calling = Pick<CatalogOptions, 'session' | 'headers'>;
+type TurnOptions = Pick<CatalogOptions, 'session' | 'headers'>;
 
 export class Turn {
   /** Stands for the task until the agent has named one. */
@@ -42,7 +42,7 @@ export class Turn {
   readonly #options: CallOptions;
   #sent = false;
 
-  constructor(agent: OfferedAgent, work: Work, calling: Calling) {
+  constructor(agent: OfferedAgent, work: Work, calling: TurnOptions) {
     this.agent = agent;
     this.#options = { headers: calling.headers, signal: this.#stop.signal };
     if (!('send' in work)) this.answer.task = 'follow' in work ? work.follow : work.cancel;
@@ -70,7 +70,7 @@ export class Turn {
     this.#stop.abort();
   }
 
-  async #run(work: Work, { session }: Calling): Promise<void> {
+  async #run(work: Work, { session }: TurnOptions): Promise<void> {
     const agent = (await session).agent(this.agent.address);
     if (!('send' in work)) knownTask(await agent.names(), this.answer.task);
     try {
@@ -193,12 +193,12 @@ function knownTask(names: Names, id: string): TaskRow {
 const isAt = (turn: Turn, { address }: OfferedAgent): boolean => turn.agent.address === address;
 
 /** The turns that are running, or whose answers a host has yet to fetch. */
-export class Turns {
-  readonly #calling: Calling;
+export class TurnTable {
+  readonly #calling: TurnOptions;
   /** Oldest first. */
   readonly #held = new Map<string, { readonly turn: Turn; readonly expiry: NodeJS.Timeout }>();
 
-  constructor(calling: Calling) {
+  constructor(calling: TurnOptions) {
     this.#calling = calling;
   }
 

@@ -12,7 +12,7 @@ export interface Membership {
   readonly pass: Uint8Array;
 }
 
-interface Held {
+interface HeldGroup {
   readonly membership: Promise<Membership>;
   readonly since: number;
   readonly idle: NodeJS.Timeout;
@@ -22,7 +22,7 @@ interface Held {
 /** The group of each recent conversation with one endpoint, in memory alone. A conversation that has lost its own makes another. */
 export class Conversations {
   /** By claim, least recently used first. */
-  readonly #held = new Map<string, Held>();
+  readonly #held = new Map<string, HeldGroup>();
 
   /** Use the group in a `then` added at once, which runs before anything can erase it. */
   enter(claim: string, join: () => Promise<Membership>): Promise<Membership> {
@@ -44,8 +44,12 @@ export class Conversations {
     for (const claim of this.#held.keys()) this.#drop(claim);
   }
 
-  #start(claim: string, membership: Promise<Membership>): Held {
-    const held: Held = { membership, since: Date.now(), idle: setTimeout(() => this.#drop(claim), IDLE_MS).unref() };
+  #start(claim: string, membership: Promise<Membership>): HeldGroup {
+    const held: HeldGroup = {
+      membership,
+      since: Date.now(),
+      idle: setTimeout(() => this.#drop(claim), IDLE_MS).unref(),
+    };
     membership.then(
       ({ group }) => {
         held.group = group;

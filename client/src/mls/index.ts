@@ -17,7 +17,7 @@ import {
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { ClientGroup, SentRequest } from '@tacet/shared/mls';
 import type { GatewayClient } from '../calls/gateway.ts';
-import type { Progress } from '../destination/destination.ts';
+import type { ReplyPart } from '../destination/destination.ts';
 import { type CallReply, type CallRequest, encodeCall, replyOf } from '../link/index.ts';
 import { Conversations, type Membership } from './conversations.ts';
 
@@ -161,7 +161,7 @@ export class EndpointClient {
 /** The reply inside the gateway's, read as a plain call's would be. */
 async function openReply({ reply, group }: Sealed, outer: CallReply, signal?: AbortSignal): Promise<CallReply> {
   const parts = reply.open(outer.body);
-  const read = async (): Promise<Progress> => {
+  const read = async (): Promise<ReplyPart> => {
     try {
       const { value } = await parts.next();
       group.joined();

@@ -38,7 +38,7 @@ export interface DeliveryRoute {
   readonly warn: Warn;
 }
 
-export interface Delivered {
+interface Delivered {
   readonly taskId: string | undefined;
   /** The task has ended, so nothing more will come. */
   readonly last: boolean;

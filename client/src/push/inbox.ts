@@ -3,7 +3,7 @@ import type { Json } from '@tacet/shared/a2a';
 /** The webhook URL whose events go to `Session.notifications()`. */
 export const INBOX = 'tacet:inbox';
 
-export interface InboxEvent {
+interface InboxEvent {
   readonly address: string;
   readonly taskId: string | undefined;
   /** Absent where events were lost. */

@@ -17,7 +17,7 @@ import { formatAddress } from '@tacet/shared/directory';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { PrivateAgent, Registration, WebhookSwap } from '../calls/agent.ts';
 import type { GatewayClient } from '../calls/gateway.ts';
-import type { Owner } from '../calls/names.ts';
+import type { IdOwner } from '../calls/names.ts';
 import { keyPart, type Ledger, type MailboxRow } from '../ledger/index.ts';
 import type { LazyLedger } from '../ledger/lazy.ts';
 import type { Link } from '../link/index.ts';
@@ -38,7 +38,7 @@ const REMOTE_WEBHOOK =
 /** The internal errors after which no task can be running. */
 const NOT_RUN = ['AGENT_UNREACHABLE', 'AGENT_REFUSED'];
 
-export interface MailboxesOptions extends Pick<SessionSettings, 'tunnel' | 'remoteWebhooks'> {
+interface MailboxesOptions extends Pick<SessionSettings, 'tunnel' | 'remoteWebhooks'> {
   readonly ledger: LazyLedger;
   readonly inbox: Inbox;
   readonly warn: Warn;
@@ -66,7 +66,7 @@ export class CallerMailboxes implements WebhookSwap {
     { name: agent, endpoint }: PrivateAgent,
     params: JsonObject,
     config: JsonObject,
-    owner: Owner,
+    owner: IdOwner,
     legacy: boolean,
   ): Promise<Registration> {
     const webhook = webhookOf(config);

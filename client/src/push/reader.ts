@@ -38,7 +38,7 @@ export function updateMailbox(
 
 type MailboxCall = InnerRequest & { readonly operation: 'ReadMailbox' | 'AckMailbox'; readonly signal: AbortSignal };
 
-export interface MailboxSource {
+interface MailboxSource {
   /** Throws while the gateway cannot be called. */
   link(): Link;
   /** Read over a tunnel, where the profile allows one. */

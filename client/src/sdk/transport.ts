@@ -25,13 +25,13 @@ import { TacetError } from '@tacet/shared/errors';
 import type { CallOptions, PrivateAgent } from '../calls/agent.ts';
 import { plain } from '../calls/reply.ts';
 
-type Encoder<T> = { toJSON(value: T): unknown };
+type ToJson<T> = { toJSON(value: T): unknown };
 type FromJson<T> = { fromJSON(json: unknown): T };
 type Method<P, R> = (params: P, options?: RequestOptions) => R;
 
 /** Turns the SDK's values into ProtoJSON and back. Unlike the SDK's own transports, it takes events over 4 MiB. */
 export function transportTo(agent: PrivateAgent, protocolName: string): Transport {
-  function call<P, R>(method: A2AMethod, request: Encoder<P>, response: FromJson<R>): Method<P, Promise<R>> {
+  function call<P, R>(method: A2AMethod, request: ToJson<P>, response: FromJson<R>): Method<P, Promise<R>> {
     return async (params, options) => {
       const result = await agent.call(method, encode(request, params), callOptions(options)).catch(asSdkError);
       return response.fromJSON(plain(result));
@@ -39,7 +39,7 @@ export function transportTo(agent: PrivateAgent, protocolName: string): Transpor
   }
   function stream<P>(
     method: A2AMethod,
-    request: Encoder<P>,
+    request: ToJson<P>,
   ): Method<P, AsyncGenerator<StreamResponse, void, undefined>> {
     return async function* (params, options) {
       try {
@@ -82,7 +82,7 @@ export function transportTo(agent: PrivateAgent, protocolName: string): Transpor
 }
 
 /** The caller's metadata may hold dates and `undefined`, which become what any transport would make of them. */
-const encode = <P>(request: Encoder<P>, params: P): JsonObject => JSON.parse(JSON.stringify(request.toJSON(params)));
+const encode = <P>(request: ToJson<P>, params: P): JsonObject => JSON.parse(JSON.stringify(request.toJSON(params)));
 
 function callOptions(options?: RequestOptions): CallOptions {
   return { headers: Object.entries(options?.serviceParameters ?? {}), signal: options?.signal };

@@ -42,7 +42,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 /** How long a caller who has its status may go on sending. */
 const LINGER_MS = 1000;
 
-interface Target {
+interface GrpcTarget {
   readonly agent: PrivateAgent;
   /** Gives a card the URLs under which this caller reaches the sidecar. */
   localise(card: JsonObject): JsonObject;
@@ -139,7 +139,7 @@ export async function listenForGrpc(
 async function serveCall(
   stream: ServerHttp2Stream,
   headers: IncomingHttpHeaders,
-  admit: () => Promise<Target>,
+  admit: () => Promise<GrpcTarget>,
 ): Promise<void> {
   const responder = new GrpcResponder(stream);
   if (headers[':method'] !== 'POST' || !isGrpc(headers['content-type'])) return responder.refuse();

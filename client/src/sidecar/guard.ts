@@ -5,14 +5,14 @@ import { TacetError } from '@tacet/shared/errors';
 import type { SidecarSettings } from '../serving/index.ts';
 import { isOwnUser } from './peer.ts';
 
-export interface Known {
+export interface AllowedNames {
   /** Host names besides loopback under which callers may reach the sidecar. */
   readonly hosts: readonly string[];
   /** Web origins whose pages may call it. */
   readonly origins: readonly string[];
 }
 
-export function knownTo({ host, allowHosts, allowOrigins, publicUrl }: SidecarSettings): Known {
+export function knownTo({ host, allowHosts, allowOrigins, publicUrl }: SidecarSettings): AllowedNames {
   const names = [host.toLowerCase(), ...allowHosts, ...(publicUrl ? [new URL(publicUrl).hostname] : [])];
   // A page can reach loopback as 0.0.0.0, so that is never a name of ours.
   return { hosts: names.filter((name) => name !== '0.0.0.0'), origins: allowOrigins };
@@ -22,7 +22,7 @@ export function knownTo({ host, allowHosts, allowOrigins, publicUrl }: SidecarSe
  * Throws for a request that a foreign web page may have made. Whoever reaches the sidecar spends its tokens and reads its tasks,
  * and a web page can reach loopback: across origins, or through a name that it rebinds.
  */
-export function checkOrigin(headers: IncomingHttpHeaders, known: Known): void {
+export function checkOrigin(headers: IncomingHttpHeaders, known: AllowedNames): void {
   const { host = '', origin } = headers;
   const name = /^(\[[0-9a-f:]+\]|[a-z0-9._-]+)(?::\d{1,5})?$/.exec(host.toLowerCase())?.[1];
   if (name === undefined || !(isLoopback(name) || known.hosts.includes(name))) {

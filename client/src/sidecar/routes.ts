@@ -32,12 +32,12 @@ import { answerCors, checkCaller, checkOrigin, knownTo, secretIn } from './guard
 import type { SidecarMcp } from './mcp.ts';
 import { type LocalRequest, readRequest } from './request.ts';
 import { SidecarResponder } from './responder.ts';
-import { agentsBehindHub, BEHIND_HUB, type Served, servedAt } from './served.ts';
+import { agentsBehindHub, BEHIND_HUB, type ServedAgent, servedAt } from './served.ts';
 
 type Env = { Bindings: HttpBindings };
 
 /** One local request on its way to an agent. */
-interface Visit {
+interface RoutedRequest {
   readonly request: LocalRequest;
   readonly responder: SidecarResponder;
   readonly agent: PrivateAgent;
@@ -87,8 +87,8 @@ export function routes(
   app.get('/tacet/status', async (c) => c.json({ gateways: await session.status() }));
   app.all('/mcp', (c) => mcp.fetch(c.req.raw));
 
-  function mount(pattern: string, find: (c: Context<Env>) => Served | Promise<Served>): void {
-    const visit = async (c: Context<Env>): Promise<Visit> => {
+  function mount(pattern: string, find: (c: Context<Env>) => ServedAgent | Promise<ServedAgent>): void {
+    const visit = async (c: Context<Env>): Promise<RoutedRequest> => {
       const { incoming, outgoing } = c.env;
       const { prefix, agent, cards } = await find(c);
       const origin = publicUrl?.origin ?? `${settings.tlsCert ? 'https' : 'http'}://${incoming.headers.host}`;
@@ -141,7 +141,10 @@ function refuse(c: Context<Env>, error: unknown): Response {
   return c.body(stringifyJson(body), status as ContentfulStatusCode, { 'content-type': 'application/json' });
 }
 
-async function serveCall({ request, responder, agent, localise }: Visit, adapter: SidecarAdapter): Promise<void> {
+async function serveCall(
+  { request, responder, agent, localise }: RoutedRequest,
+  adapter: SidecarAdapter,
+): Promise<void> {
   try {
     const { dialect, method, params } = await adapter.read();
     const callOptions = callOptionsFor(request, responder, isLegacy(dialect));
@@ -165,7 +168,7 @@ async function serveCall({ request, responder, agent, localise }: Visit, adapter
   }
 }
 
-async function serveCard(c: Context<Env>, visit: Visit, legacyCard: boolean): Promise<Response> {
+async function serveCard(c: Context<Env>, visit: RoutedRequest, legacyCard: boolean): Promise<Response> {
   const { request, responder, cards, localise } = visit;
   if (request.habits.takesInterim) responder.keepAlive('interim');
   try {

@@ -12,13 +12,13 @@ export const BEHIND_HUB = {
 const MAX_REMEMBERED = 1024;
 
 /** An agent under its path. */
-export interface Served {
+export interface ServedAgent {
   readonly prefix: string;
   readonly agent: PrivateAgent;
   readonly cards: CardCache;
 }
 
-export const servedAt = (prefix: string, agent: PrivateAgent): Served => ({
+export const servedAt = (prefix: string, agent: PrivateAgent): ServedAgent => ({
   prefix,
   agent,
   cards: new CardCache(agent),
@@ -28,10 +28,10 @@ export const servedAt = (prefix: string, agent: PrivateAgent): Served => ({
 export function agentsBehindHub(
   session: JsonSession,
   via: string | readonly string[],
-): (gatewayKey: string, name: string) => Promise<Served> {
+): (gatewayKey: string, name: string) => Promise<ServedAgent> {
   // An address must name a relay, though a call through a hub uses only the hub's.
   const [relay = ''] = parseVia(via).relays;
-  const known = new Map<string, Served>();
+  const known = new Map<string, ServedAgent>();
   return async (gatewayKey, name) => {
     const address = formatAddress({ relay, gatewayKey, agent: name });
     await session.reach({ address });

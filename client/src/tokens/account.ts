@@ -10,7 +10,7 @@ export type AccountSource = string | { readonly file: string } | (() => string |
 const REFRESH_MS = { least: 1000, most: 3_600_000 };
 const FETCH_TIMEOUT_MS = 60_000;
 
-interface Clock {
+interface AccountClock {
   now(): number;
   /** Returns what cancels the work. */
   at(time: number, work: () => Promise<void>): () => void;
@@ -25,7 +25,7 @@ export interface HeldAccount {
 /** Nothing if there is no account. `onFault` hears of each refresh that fails. */
 export function holdAccount(
   source: AccountSource | undefined,
-  timing: Clock,
+  timing: AccountClock,
   onFault: (error: unknown) => void,
 ): HeldAccount | undefined {
   if (typeof source === 'function') return refreshed(source, timing, onFault);
@@ -41,7 +41,7 @@ export function holdAccount(
  */
 function refreshed(
   fetch: () => string | Promise<string>,
-  timing: Clock,
+  timing: AccountClock,
   onFault: (error: unknown) => void,
 ): HeldAccount {
   let held: string | undefined;

@@ -6,7 +6,7 @@ import { FIRST_DRAW, shareOf, vouchersFor } from './plan.ts';
 import type { Stock } from './stock.ts';
 import type { KeySet, WalletStore } from './store.ts';
 
-export interface IssuanceOptions {
+interface IssuanceOptions {
   readonly issuer: IssuerClient;
   readonly store: WalletStore;
   readonly quotaShare: number | undefined;

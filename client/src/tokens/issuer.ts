@@ -49,7 +49,7 @@ const problem = z.object({ title: z.string().regex(/^[A-Z_]{1,64}$/), detail: z.
 type IssuerRequest = Pick<CallRequest, 'method' | 'path' | 'headers' | 'body'>;
 type Tickets = Pick<WalletStore, 'ticketOf' | 'keepTicket'>;
 
-interface Answer {
+interface IssuerAnswer {
   readonly headers: Fields;
   readonly content: Uint8Array;
 }
@@ -103,7 +103,7 @@ export class IssuerClient {
   }
 
   /** Makes a request that shows the account. */
-  async #draw(request: IssuerRequest, urgent: boolean): Promise<Answer> {
+  async #draw(request: IssuerRequest, urgent: boolean): Promise<IssuerAnswer> {
     const account = (await this.#account?.current()) ?? '';
     const named = { ...request, operation: 'IssueTokens', urgent } as const;
     if (!isJwt(account)) {
@@ -117,7 +117,7 @@ export class IssuerClient {
         `The JWT is over ${MAX_JWT_BYTES} bytes. Ask for one with fewer claims.`,
       );
     }
-    const showing = (ticket?: string): Promise<Answer> =>
+    const showing = (ticket?: string): Promise<IssuerAnswer> =>
       this.#call({
         ...named,
         credential: drawCredential(account, ticket),
@@ -134,7 +134,7 @@ export class IssuerClient {
     return answer;
   }
 
-  async #call(request: Omit<CallRequest, 'agent' | 'signal'>): Promise<Answer> {
+  async #call(request: Omit<CallRequest, 'agent' | 'signal'>): Promise<IssuerAnswer> {
     this.#closed.throwIfAborted();
     const call = new AbortController();
     const close = (): void => call.abort(this.#closed.reason);

@@ -20,7 +20,7 @@ const issuerDirectory = z.object({
   ),
 });
 
-export interface IssuerOptions extends DataKeyPlace {
+interface IssuerOptions extends DataKeyPlace {
   /** The issuer's origin. Its host is the issuer's name, and must be the one that the gateway trusts. */
   readonly issuer: string;
   /** Sent as `Authorization: Bearer`. */

@@ -116,7 +116,7 @@ export class DrawSchedule {
 }
 
 /** What one stock holds. */
-export interface Holding {
+interface Holding {
   /** How many of each value, in the order of `VOUCHER_VALUES`. */
   readonly counts: readonly number[];
   /** How many tokens it keeps at hand. */

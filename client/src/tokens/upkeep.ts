@@ -30,7 +30,7 @@ export const realTiming: Timing = {
   changeRandom: secureRandom,
 };
 
-export interface UpkeepOptions {
+interface UpkeepOptions {
   readonly link: Link;
   readonly store: WalletStore;
   readonly issuance: Issuance;

@@ -32,7 +32,7 @@ export interface DemoAgentOptions {
 }
 
 /** How the agent is put on HTTP. */
-export interface Hosting {
+interface Hosting {
   card(origin: string): AgentCard | Promise<AgentCard>;
   listener(agent: A2ARequestHandler, note: (request: ReceivedRequest) => void): RequestListener;
 }

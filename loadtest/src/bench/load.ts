@@ -34,7 +34,7 @@ export interface LoadResult {
 }
 
 /** One client's way to the server. `done` is told whether the answer was a 200. */
-interface Sender {
+interface CellSender {
   unanswered: number;
   send(shot: Shot, done: (ok: boolean) => void): void;
   close(): Promise<void> | void;
@@ -42,7 +42,7 @@ interface Sender {
 
 /** Clients that each send one cell a tick over their own connections, without waiting for replies. */
 export class LoadCrowd {
-  readonly #clients: Sender[];
+  readonly #clients: CellSender[];
 
   /** Like our client, each uses a WebSocket if the server offers one, and otherwise posts. */
   static async open(url: string, size: number, ca?: string): Promise<LoadCrowd> {
@@ -57,7 +57,7 @@ export class LoadCrowd {
       })
       .finally(() => pool.destroy());
     const open = headers[CELLS_FIELD] === CELLS_PROTOCOL ? socketSender : postSender;
-    const clients: Sender[] = [];
+    const clients: CellSender[] = [];
     while (clients.length < size) {
       const length = Math.min(OPENING_AT_ONCE, size - clients.length);
       clients.push(...(await Promise.all(Array.from({ length }, () => open(url, secureContext)))));
@@ -65,7 +65,7 @@ export class LoadCrowd {
     return new LoadCrowd(clients);
   }
 
-  private constructor(clients: Sender[]) {
+  private constructor(clients: CellSender[]) {
     this.#clients = clients;
   }
 
@@ -115,7 +115,7 @@ export class LoadCrowd {
   }
 }
 
-async function socketSender(url: string, secureContext: SecureContext | undefined): Promise<Sender> {
+async function socketSender(url: string, secureContext: SecureContext | undefined): Promise<CellSender> {
   const ws = new WebSocket(url, CELLS_PROTOCOL, { ...{ secureContext }, perMessageDeflate: false });
   const waiting = new Map<number, { shot: Shot; done(ok: boolean): void }>();
   let nextId = 0;
@@ -149,7 +149,7 @@ async function socketSender(url: string, secureContext: SecureContext | undefine
   };
 }
 
-async function postSender(url: string, secureContext: SecureContext | undefined): Promise<Sender> {
+async function postSender(url: string, secureContext: SecureContext | undefined): Promise<CellSender> {
   const { origin, pathname, search } = new URL(url);
   const timeouts = { headersTimeout: REPLY_TIMEOUT_MS, bodyTimeout: REPLY_TIMEOUT_MS, keepAliveTimeout: 60_000 };
   const pool = new Pool(origin, { ...timeouts, connect: { secureContext } });

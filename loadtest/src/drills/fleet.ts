@@ -44,7 +44,7 @@ export interface DrillFleet {
   administer(...args: string[]): Promise<string>;
 }
 
-export interface FleetOptions {
+interface FleetOptions {
   /** How to run `tacet`. */
   readonly tacet: CommandLine;
   readonly keyPeriod: string;

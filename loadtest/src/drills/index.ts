@@ -36,7 +36,7 @@ const PACE = {
 /** How long events and records may still be on their way once the calls have stopped. */
 const SETTLE_MS = 45_000;
 
-export interface DrillOptions {
+interface DrillOptions {
   /** How to run `tacet`. */
   readonly tacet: CommandLine;
   /** The drill goes on until this many calls have been answered and every fault has struck. */
@@ -47,7 +47,7 @@ export interface DrillOptions {
   readonly onFault?: (name: string, answered: number) => void;
 }
 
-export interface DrillReport {
+interface DrillReport {
   /** Every figure is zero, and had a chance not to be. */
   readonly passed: boolean;
   readonly answered: number;

@@ -11,7 +11,7 @@ const SEGMENT_BYTES = 1448;
 /** Linux waits at least this long, beyond the round trip, before it sends a lost segment again. */
 const MIN_RETRANSMIT_MS = 200;
 
-export interface PathOptions {
+interface PathOptions {
   /** Added each way, so half the round trip. */
   readonly delayMs: number;
   /** The chance that a segment is lost, from 0 up to but not including 1. */

@@ -18,7 +18,7 @@ const OPENING = 0.2;
 const OTHER_FRACTIONS = [0.1, 0.5];
 
 /** Recordings with the answers and folds of one game. */
-export interface Contest extends Omit<Game, 'features'> {
+interface Contest extends Omit<Game, 'features'> {
   readonly recordings: readonly Recording[];
 }
 

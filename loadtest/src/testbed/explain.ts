@@ -4,7 +4,7 @@ import { RUN_CHUNK_BYTES } from '@tacet/shared/call';
 import type { ProfileName, Recording } from './model.ts';
 import { groupBy, mean } from './numbers.ts';
 import { isScored, type Score, type Unscored } from './observe/score.ts';
-import { aboveChance, type Cause, type Evaluation, type Results, type RunSettings } from './results.ts';
+import { aboveChance, type Evaluation, type LeakCause, type Results, type RunSettings } from './results.ts';
 
 export const percent = (share: number): string =>
   share > 0 && share < 0.005 ? 'under 1%' : `${Math.round(100 * share)}%`;
@@ -17,7 +17,7 @@ export function outlasting(recordings: readonly Recording[], epochMs: number): n
   return mean(recordings.map((recording) => Number(neededMs(recording) > epochMs)));
 }
 
-const UNSHAPED: Partial<Record<ProfileName, Cause>> = {
+const UNSHAPED: Partial<Record<ProfileName, LeakCause>> = {
   direct: {
     cause: 'Each connection names its agent, and every message shows its size and time.',
     remedy: 'Call through tacet under cover.',
@@ -34,11 +34,11 @@ export function causesOf(
   recordings: readonly Recording[],
   observers: Evaluation['observers'],
   { epochMs, cell }: RunSettings,
-): Cause[] {
+): LeakCause[] {
   const winners = aboveChance(observers);
   if (winners.length === 0) return [];
   if (UNSHAPED[profile]) return [UNSHAPED[profile]];
-  const causes: Cause[] = [];
+  const causes: LeakCause[] = [];
   const sleeps = profile === 'interactive' && winners.includes('idle or busy');
   if (sleeps) {
     causes.push({

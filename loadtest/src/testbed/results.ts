@@ -22,7 +22,7 @@ export interface Evaluation extends Price {
   readonly observers: Readonly<Record<string, Score | Unscored>>;
   /** For the link observer, and for each other that beats chance. */
   readonly breakdowns: Readonly<Record<string, Breakdown>>;
-  readonly causes: readonly Cause[];
+  readonly causes: readonly LeakCause[];
   readonly byFraction: readonly (Score & { readonly fraction: number })[];
   readonly linking?: readonly LinkingScore[] | Unscored;
   readonly queries?: QueryReading;
@@ -31,7 +31,7 @@ export interface Evaluation extends Price {
 }
 
 /** What lets observers win, and the setting that would stop it. */
-export interface Cause {
+export interface LeakCause {
   readonly cause: string;
   readonly remedy: string;
 }
@@ -78,7 +78,7 @@ export interface FrontierPoint
 }
 
 /** What the run took of the machine over some seconds. */
-export interface Load {
+export interface MachineLoad {
   /** The mean number of clients. */
   readonly clients: number;
   /** The share of the machine's cores that the process used. */
@@ -88,7 +88,7 @@ export interface Load {
 }
 
 /** What the crowd of a live run took of the machine, on average, and how late its clients ran. */
-export interface LiveLoad extends Load {
+export interface LiveLoad extends MachineLoad {
   readonly lateMs: number;
   /** How many clients' lanes had a thread of their own. */
   readonly ownThreads: number;

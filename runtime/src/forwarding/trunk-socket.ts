@@ -18,7 +18,7 @@ export interface WaitingCell {
   readonly answer: ClientAnswer;
 }
 
-export interface TrunkSocketEvents {
+interface TrunkSocketEvents {
   opened(): void;
   /** The gateway wants no more cells on this socket. */
   draining(): void;

@@ -10,7 +10,7 @@ const RENEW_MS = 60_000;
 const CELLS_PER_WRITE = 64;
 const RETRY_MS = { first: 250, whenDown: 10_000, whenDeclined: 300_000 };
 
-export interface TrunkCounts {
+interface TrunkCounts {
   trunkCells: number;
   /** Open now. */
   trunkSockets: number;

@@ -17,7 +17,7 @@ const DEFAULT_PORTS: Record<string, number> = {
 /** Long enough for Tor to build a circuit. */
 const CONNECT_MS = 15_000;
 
-export interface ProxySetting {
+interface ProxySetting {
   /** The variable that named it. */
   readonly name: string;
   readonly url: URL;

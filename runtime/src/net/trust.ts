@@ -12,7 +12,7 @@ const BUNDLES = [
 ];
 const CERTIFICATE = /-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----/g;
 
-export interface TlsIdentity {
+interface TlsIdentity {
   /** PEM authorities to trust in place of all others. */
   readonly ca?: string | undefined;
   readonly cert?: string | undefined;

@@ -8,7 +8,7 @@ import type { TelemetryConfig } from './config.ts';
 
 export { type TelemetryConfig, telemetrySchema } from './config.ts';
 
-export interface TelemetrySubject {
+interface TelemetrySubject {
   /** The `service.name` of metrics and spans. */
   readonly service: string;
   /** Refuses any other `Host`, as a web page has that rebinds its own name to loopback. */

@@ -7,7 +7,7 @@ import { type Bench, benchError, type Scenario } from '../scenario.ts';
 
 const LATE_REPLIES = 'tacet_gateway_late_replies_total{over_ms="10"}';
 
-interface Trial {
+interface CapacityTrial {
   readonly clients: number;
   /** The share of cells that were shed, or whose reply left more than 10 ms late by the gateway's own count. */
   readonly leftLate: number;
@@ -20,7 +20,7 @@ interface Trial {
 export const capacity: Scenario = async (bench) => {
   const deployment = await deploy(bench, 'required');
   const shots = new Sealer(deployment.period).cover();
-  const onTime = (trial: Trial): boolean => Math.max(trial.leftLate, trial.cameLate) <= 0.01;
+  const onTime = (trial: CapacityTrial): boolean => Math.max(trial.leftLate, trial.cameLate) <= 0.01;
   const first = await tryClients(bench, deployment, shots, CLIENTS, bench.warmSeconds);
   let best = onTime(first) ? first : undefined;
   const steps = best ? [800, 1100, 1500] : [350, 200, 100];
@@ -56,7 +56,7 @@ function tryClients(
   shots: readonly Shot[],
   clients: number,
   warmSeconds: number,
-): Promise<Trial> {
+): Promise<CapacityTrial> {
   const punctual = async (): Promise<number> => {
     const metrics = await deployment.metrics();
     const [replies, late] = [metrics.get(REPLIES), metrics.get(LATE_REPLIES)];

@@ -29,7 +29,7 @@ export interface Visit extends Trial {
   readonly events: readonly TapEvent[];
 }
 
-export interface HubCrowdOptions {
+interface HubCrowdOptions {
   readonly cell: CellShape;
   /** Clients at once. */
   readonly size: number;

@@ -39,7 +39,7 @@ export interface LaneChoice {
   readonly rttMs?: number;
 }
 
-export interface TappedClient {
+interface TappedClient {
   /** All that has crossed its link to the relay. */
   readonly events: readonly TapEvent[];
   transport(gateway: number): Promise<Transport>;

@@ -8,7 +8,7 @@ import { scoreLinking } from '../observe/linking.ts';
 import { type Score, type Scoring, score, type Unscored } from '../observe/score.ts';
 import type { Insider } from '../results.ts';
 import { GATEWAYS, type HubCrowdLog, type Visit } from './crowd.ts';
-import type { ForwardedCall } from './operators.worker.ts';
+import type { CallAtHub } from './operators.worker.ts';
 
 /** The edges of the stretches after each of a client's cells in which a link's bytes are counted. */
 const LAGS_MS = [0, 2, 4, 8, 16, 32];
@@ -18,7 +18,7 @@ const FAMILY = 4;
 const bytesOf = (events: readonly TapEvent[]): number => sum(events.map(({ size }) => size));
 
 /** Each cell of these calls as the hub sees it: an instant and a gateway. */
-function cellsOf(calls: readonly ForwardedCall[]): TraceEvent[] {
+function cellsOf(calls: readonly CallAtHub[]): TraceEvent[] {
   const cell = { connection: 0, direction: 'up', size: 1 } as const;
   return calls
     .flatMap(({ gateway, cells }) => cells.map((at) => ({ ...cell, at, endpoint: `${gateway}` })))
@@ -76,7 +76,7 @@ export function scoreHub(log: HubCrowdLog, tickMs: number, scoring: Scoring): In
   const classOf = ({ workflow }: Visit): string => workflow.label;
   const onLink = (events: readonly TraceEvent[]): Features => trafficObserver.features(opening(events));
   const atRelay = ({ events }: Visit): Features => onLink(events);
-  const callsOf = ({ agent, from, to }: Visit): ForwardedCall[] =>
+  const callsOf = ({ agent, from, to }: Visit): CallAtHub[] =>
     calls.filter(({ agent: called, cells: [first = 0] }) => called === agent && first >= from && first < to);
 
   const everyCell = cellsOf(calls);

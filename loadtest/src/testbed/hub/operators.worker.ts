@@ -46,14 +46,14 @@ export interface HubParties {
 }
 
 /** When the cells of one call came to the hub. Only the gateway's keys show that they are one call, and to which agent. */
-export interface ForwardedCall {
+export interface CallAtHub {
   readonly gateway: number;
   readonly agent: string;
   readonly cells: readonly number[];
 }
 
 export interface HubLog {
-  readonly calls: readonly ForwardedCall[];
+  readonly calls: readonly CallAtHub[];
   /** What crossed the hub's link to each gateway. */
   readonly links: readonly (readonly TapEvent[])[];
 }
@@ -61,10 +61,10 @@ export interface HubLog {
 /** Each client reaches the relay through a tap of its own, so no one URL is right. No key is erased during a run. */
 const COMMON = { relayUrl: 'https://relay.invalid/ohttp', keyPeriod: '7d' } as const;
 
-type Open = (sealed: Uint8Array) => Uint8Array;
+type CellOpener = (sealed: Uint8Array) => Uint8Array;
 
 /** Opens cells with the private keys in a gateway's or a hub's folder. */
-async function openerOf(data: string): Promise<Open> {
+async function openerOf(data: string): Promise<CellOpener> {
   const state = await openState({ data }, silentLogger);
   const [seal] = await new SealFolder(state.data).read();
   const periods = openSchedule(await readSchedule(state).finally(() => state.close()), seal)?.periods ?? [];
@@ -121,7 +121,7 @@ export class HubOperators {
       const request = content.length > 0 ? decodeHubRequest(content) : undefined;
       if (request?.kind !== 'cell') return [];
       const gateway = this.#gateways.findIndex(({ gatewayKey }) => gatewayKey === request.gatewayKey);
-      const frame = decodeFrame((inner[gateway] as Open)(request.cell));
+      const frame = decodeFrame((inner[gateway] as CellOpener)(request.cell));
       return frame ? [{ at, gateway, ...frame }] : [];
     });
     const calls = [...groupBy(frames, ({ callId }) => Buffer.from(callId).toString('hex')).values()].flatMap((own) => {

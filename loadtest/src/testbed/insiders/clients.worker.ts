@@ -17,7 +17,7 @@ for (const clock of [Date, performance]) {
   clock.now = (): number => now() + (clockOffset.getStore() ?? 0);
 }
 
-export interface Member {
+export interface CrowdMember {
   readonly address: string;
   readonly account: string;
   readonly data: string;
@@ -25,7 +25,7 @@ export interface Member {
   readonly clockOffsetMs: number;
 }
 
-interface Client extends Member {
+interface Client extends CrowdMember {
   readonly session: Session;
   readonly transport: Transport;
 }
@@ -38,7 +38,7 @@ export class Clients {
   readonly #clients = new Map<number, Client>();
   #lateness: (() => number) | undefined;
 
-  async join(index: number, member: Member): Promise<void> {
+  async join(index: number, member: CrowdMember): Promise<void> {
     const { address, account, data, clockOffsetMs } = member;
     await clockOffset.run(clockOffsetMs, async () => {
       const options = { profile: 'cover', account, data, onWarning: (): void => {} } as const;

@@ -10,7 +10,7 @@ import type { Thread } from '../../rig/threads.ts';
 import { startTap } from '../../tap/index.ts';
 import { range } from '../numbers.ts';
 import { below, type Random } from '../random.ts';
-import type { Clients, Member } from './clients.worker.ts';
+import type { Clients, CrowdMember } from './clients.worker.ts';
 import { type RecordedCell, watchDoor } from './door.ts';
 import type { CuriousGateway, CuriousOperator } from './operator.worker.ts';
 
@@ -72,7 +72,7 @@ export async function withCrowd<T>(options: CrowdOptions, experiment: (crowd: Cr
     const door = rig.own(await watchDoor(operated.gatewayUrl));
     // Every client comes from one address, so a limit for each address would be a limit on the crowd.
     const relay = rig.own(await startRelay({ port: 0, gateway: door.url, clientRate: 0 }, { logger: silentLogger }));
-    const members: Member[] = [];
+    const members: CrowdMember[] = [];
     for (const [index, agent] of names.entries()) {
       signal?.throwIfAborted();
       const delayMs = DELAY_MS.min + random() * (DELAY_MS.max - DELAY_MS.min);

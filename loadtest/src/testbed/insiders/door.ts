@@ -10,7 +10,7 @@ export interface RecordedCell {
   readonly sealed: Uint8Array;
 }
 
-export interface Door {
+interface Door {
   /** What the relay takes for the gateway. */
   readonly url: string;
   readonly cells: readonly RecordedCell[];

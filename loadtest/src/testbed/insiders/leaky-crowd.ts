@@ -1,5 +1,5 @@
 import { range } from '../numbers.ts';
-import type { GatewayLog, WatchedCall } from '../observe/gateway.ts';
+import type { GatewayLog, LoggedCall } from '../observe/gateway.ts';
 import type { Random } from '../random.ts';
 import { half, type Script } from './watch.ts';
 
@@ -14,7 +14,7 @@ const DRAWING = { usual: 0.08, afterBurst: 0.2 };
 export function leakyCrowd(size: number, tickMs: number, script: Script, random: Random): GatewayLog {
   const roundMs = script.callMs + script.pauseMs;
   const burst = { at: script.calls * roundMs, clients: half(size, random) };
-  const calls: WatchedCall[] = [];
+  const calls: LoggedCall[] = [];
   const draws = range(size).map((client) => {
     const drawn: number[] = [];
     const polls: number[] = [];

@@ -22,7 +22,7 @@ function freshPeriod(now: number): string {
   return `${periodMs}ms`;
 }
 
-export interface CuriousOptions {
+interface CuriousOptions {
   readonly data: string;
   readonly cell: CellShape;
   /** Each is the name of an agent and of an account. */

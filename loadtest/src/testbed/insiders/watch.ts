@@ -3,7 +3,7 @@ import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { tapClock } from '../../tap/index.ts';
 import { groupBy, range } from '../numbers.ts';
-import type { GatewayLog, WatchedCall } from '../observe/gateway.ts';
+import type { GatewayLog, LoggedCall } from '../observe/gateway.ts';
 import { type Random, shuffled } from '../random.ts';
 import { type Crowd, type CrowdOptions, type OpenedCell, withCrowd } from './crowd.ts';
 
@@ -54,7 +54,7 @@ export function half(size: number, random: Random): number[] {
 }
 
 function sortOut(cells: readonly OpenedCell[], { names, secrets }: Crowd): Pick<GatewayLog, 'calls' | 'draws'> {
-  const calls: WatchedCall[] = [];
+  const calls: LoggedCall[] = [];
   const draws = secrets.map((): number[] => []);
   const framed = cells.flatMap(({ at, frame }) => (frame ? [{ at, ...frame }] : []));
   for (const own of groupBy(framed, ({ callId }) => Buffer.from(callId).toString('hex')).values()) {

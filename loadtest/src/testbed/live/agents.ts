@@ -16,7 +16,7 @@ import type { PemCertificate } from '../../rig/certificate.ts';
 import { listenOnLoopback } from '../../rig/loopback.ts';
 import { tapClock } from '../../tap/index.ts';
 import { answersTo, type Call, type SeenCall, type Workflow } from '../model.ts';
-import { type Reply, repliesOf, type Texts, textsOf } from '../workload/messages.ts';
+import { type AgentResult, repliesOf, type Texts, textsOf } from '../workload/messages.ts';
 import { cardAt } from './card.ts';
 
 /** A request starts with this many characters of key, which tell the agent what to answer. */
@@ -34,7 +34,12 @@ interface Expected {
   seen?: SeenCall;
 }
 
-function eventOf({ message, task, artifactUpdate, statusUpdate }: Reply): Parameters<ExecutionEventBus['publish']>[0] {
+function eventOf({
+  message,
+  task,
+  artifactUpdate,
+  statusUpdate,
+}: AgentResult): Parameters<ExecutionEventBus['publish']>[0] {
   if (message) return AgentEvent.message(Message.fromJSON(message));
   if (task) return AgentEvent.task(Task.fromJSON(task));
   if (artifactUpdate) return AgentEvent.artifactUpdate(TaskArtifactUpdateEvent.fromJSON(artifactUpdate));
@@ -88,7 +93,7 @@ export class ScriptedAgents implements AgentExecutor {
     for (const [index, { afterMs }] of answersTo(script.call).entries()) {
       endAt += afterMs;
       await sleep(Math.max(0, endAt - tapClock()));
-      bus.publish(eventOf(replies[index] as Reply));
+      bus.publish(eventOf(replies[index] as AgentResult));
     }
     script.seen = { marks: script.marks ?? [], at, endAt, peer, size, ...(capability && { capability }) };
   }

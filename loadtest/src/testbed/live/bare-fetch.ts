@@ -8,7 +8,7 @@ import { type ChunkOpener, ClientKey, decodeKeyConfig } from '@tacet/shared/ohtt
 import { formatAuthorization } from '@tacet/shared/tokens';
 import { type Dispatcher, request } from 'undici';
 
-export interface BareFetchOptions {
+interface BareFetchOptions {
   readonly relayUrl: string;
   readonly dispatcher: Dispatcher;
   readonly key: ClientKey;

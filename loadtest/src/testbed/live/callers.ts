@@ -12,7 +12,7 @@ import type { LiveDeployment } from './deployment.ts';
 
 const AN_HOUR_MS = 3_600_000;
 
-export interface Setting {
+export interface CallerSetup {
   readonly deployment: LiveDeployment;
   readonly workflow: Workflow;
   readonly profile: ProfileName;
@@ -29,18 +29,18 @@ export interface Setting {
 }
 
 /** It is ready to call: its connections are open, so that no profile is charged for a handshake. */
-export interface LiveCaller {
+interface LiveCaller {
   transport(peer: string): Promise<Transport>;
   /** Leaves as its profile requires. */
   leave(): Promise<void>;
 }
 
-export function openCaller(setting: Setting): Promise<LiveCaller> {
+export function openCaller(setting: CallerSetup): Promise<LiveCaller> {
   if (setting.profile === 'direct') return direct(setting);
   return setting.profile === 'bare' ? bare(setting) : paced(setting, setting.profile);
 }
 
-function connections({ deployment, defer }: Setting): {
+function connections({ deployment, defer }: CallerSetup): {
   dispatcher: Agent;
   fetchImpl: typeof fetch;
   warm(url: string): Promise<void>;
@@ -53,7 +53,7 @@ function connections({ deployment, defer }: Setting): {
   return { dispatcher, fetchImpl, warm: async (url) => void (await (await fetchImpl(url)).arrayBuffer()) };
 }
 
-async function direct(setting: Setting): Promise<LiveCaller> {
+async function direct(setting: CallerSetup): Promise<LiveCaller> {
   const { fetchImpl, warm } = connections(setting);
   const factory = new JsonRpcTransportFactory({ fetchImpl });
   const urls = new Map<string, string>();
@@ -66,7 +66,7 @@ async function direct(setting: Setting): Promise<LiveCaller> {
   return { transport: (peer) => transport(urls.get(peer) as string), leave: async () => {} };
 }
 
-async function bare(setting: Setting): Promise<LiveCaller> {
+async function bare(setting: CallerSetup): Promise<LiveCaller> {
   const { deployment, workflow } = setting;
   const { dispatcher, warm } = connections(setting);
   const relayUrl = await setting.tapped(deployment.relayUrl);
@@ -82,7 +82,7 @@ async function bare(setting: Setting): Promise<LiveCaller> {
 }
 
 async function paced(
-  { deployment, workflow, data, meddled, epochMs, callDelayMs, ownThread, tapped, defer }: Setting,
+  { deployment, workflow, data, meddled, epochMs, callDelayMs, ownThread, tapped, defer }: CallerSetup,
   profile: 'interactive' | 'cover',
 ): Promise<LiveCaller> {
   const { gatewayKey, ca } = deployment;

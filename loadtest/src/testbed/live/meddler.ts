@@ -11,7 +11,7 @@ import { listenOnLoopback } from '../../rig/loopback.ts';
 import { MEDDLING } from '../model.ts';
 import type { Random } from '../random.ts';
 
-export interface MeddlerOptions {
+interface MeddlerOptions {
   readonly gatewayUrl: string;
   readonly certificate: PemCertificate;
   readonly random: Random;
@@ -19,13 +19,13 @@ export interface MeddlerOptions {
   onReplay(client: Socket, size: number): (size: number, status: number) => void;
 }
 
-interface Answer {
+interface GatewayAnswer {
   readonly status: number;
   readonly type: string;
   readonly body: Buffer;
 }
 
-const DROPPED: Answer = { status: 502, type: 'text/plain', body: Buffer.alloc(0) };
+const DROPPED: GatewayAnswer = { status: 502, type: 'text/plain', body: Buffer.alloc(0) };
 
 /**
  * A hostile relay: it drops, delays and replays cells, posted or on a WebSocket, to see whether a client or the gateway
@@ -33,7 +33,7 @@ const DROPPED: Answer = { status: 502, type: 'text/plain', body: Buffer.alloc(0)
  */
 export async function startMeddler({ gatewayUrl, certificate, random, onReplay }: MeddlerOptions): Promise<string> {
   const gateway = new Pool(new URL(gatewayUrl).origin);
-  const forward = async (cell?: Buffer): Promise<Answer> => {
+  const forward = async (cell?: Buffer): Promise<GatewayAnswer> => {
     const request = cell
       ? { method: 'POST', headers: { 'content-type': MediaType.request }, body: cell }
       : { method: 'GET', headers: { accept: MediaType.directory } };
@@ -47,7 +47,7 @@ export async function startMeddler({ gatewayUrl, certificate, random, onReplay }
     answered(body.length, status);
   };
 
-  const meddle = async (client: Socket, cell: Buffer): Promise<Answer> => {
+  const meddle = async (client: Socket, cell: Buffer): Promise<GatewayAnswer> => {
     // A replay that gets no answer shows in the trace as just that.
     if (random() < MEDDLING.replay) replay(client, cell).catch(() => {});
     if (random() < MEDDLING.drop) return DROPPED;

@@ -11,7 +11,7 @@ import { seededRandom } from '../random.ts';
 import { startMeddler } from './meddler.ts';
 import { RelayLog } from './relay-log.ts';
 
-export interface PathsOptions extends Network {
+interface PathsOptions extends Network {
   readonly folder: string;
   readonly certificate: PemCertificate;
   readonly gatewayUrl: string;

@@ -14,7 +14,7 @@ import type { SeenCall, Workflow } from '../model.ts';
 import { ScriptedAgents } from './agents.ts';
 import { type Newcomer, openStocker, type Stocker } from './stocker.ts';
 
-export interface OperatorOptions {
+interface OperatorOptions {
   readonly folder: string;
   readonly certificate: PemCertificate;
   readonly agents: readonly string[];

@@ -6,9 +6,9 @@ import { TacetError } from '@tacet/shared/errors';
 import { tapClock } from '../../tap/index.ts';
 import { awaitedBy, type Call, type Recording, type TraceEvent, type Workflow } from '../model.ts';
 import { requestOf } from '../workload/messages.ts';
-import { openCaller, type Setting } from './callers.ts';
+import { type CallerSetup, openCaller } from './callers.ts';
 
-type Role = Omit<Setting, 'tapped' | 'defer'> & { readonly priceOnly?: boolean | undefined };
+type Role = Omit<CallerSetup, 'tapped' | 'defer'> & { readonly priceOnly?: boolean | undefined };
 
 /** Runs one workflow on a new client, and gathers what each vantage point saw of it. */
 export async function play(role: Role, signal: AbortSignal): Promise<Recording> {

@@ -12,7 +12,7 @@ import { deploy, type LiveDeployment } from './deployment.ts';
 import { OVERLOADED_MS, watchLateness } from './lateness.ts';
 import { play } from './play.ts';
 import { openStocker } from './stocker.ts';
-import { Capacity, meanStayMs, type Start, timetable } from './timetable.ts';
+import { CrowdSizer, meanStayMs, type Start, timetable } from './timetable.ts';
 
 /** So many failures, with no success, mean that nothing works. */
 const HOPELESS = 10;
@@ -21,7 +21,7 @@ const MAX_STARTS_PER_SECOND = 12;
 /** After the crowd's last start, about when its last work is done. */
 const SETTLE_MS = 12_000;
 
-export interface LiveOptions {
+interface LiveOptions {
   readonly signal: AbortSignal | undefined;
   /** No client of the crowd starts later than this after the first. */
   readonly recordForMs: number | undefined;
@@ -30,7 +30,7 @@ export interface LiveOptions {
   onRecording(profile: ProfileName, group: keyof Sample, recording: Recording): void;
 }
 
-export interface LiveOutcome {
+interface LiveOutcome {
   readonly samples: Record<ProfileName, Sample>;
   /** Of the other workloads, by profile. */
   readonly priced: Record<ProfileName, Recording[]>;
@@ -87,7 +87,7 @@ export async function recordLive(plan: Plan, options: LiveOptions): Promise<Live
   // A run too small to score is only a trial, and need not wait.
   if (crowd.length >= MIN_WORKFLOWS) await pause(Math.max(0, deployment.settledAt - Date.now()));
   const lateness = watchLateness();
-  const capacity = new Capacity(() => running);
+  const capacity = new CrowdSizer(() => running);
   const random = seededRandom(settings.seed, 'starts');
   const stayMs = meanStayMs(crowd, settings.epochMs);
   const runs: Promise<void>[] = [];

@@ -4,7 +4,7 @@ import { GROUPS, PROFILE_NAMES, type ProfileName, type Sample, type Workflow } f
 import { mean, sum } from '../numbers.ts';
 import type { Plan } from '../plan.ts';
 import { seededRandom } from '../random.ts';
-import type { Load } from '../results.ts';
+import type { MachineLoad } from '../results.ts';
 
 export interface Start {
   readonly profile: ProfileName;
@@ -16,7 +16,7 @@ export interface Start {
   readonly ownThread?: boolean;
 }
 
-export interface Timetable {
+interface Timetable {
   /** In an order picked at random, so whatever the run's load does to timing falls on every class alike. */
   readonly crowd: Start[];
   /** After the crowd, one list at a time: a heavy workflow under each of its profiles. */
@@ -84,7 +84,7 @@ const HEADROOM = { cores: 0.6, thread: 0.55 };
 export const AT_ONCE = { least: 24, first: 64, most: 400 };
 
 /** The number of clients that would leave the headroom, if each cost what those of `load` did. */
-export function fitted({ clients, cores, thread }: Load): number {
+export function fitted({ clients, cores, thread }: MachineLoad): number {
   const fullness = Math.max(cores / HEADROOM.cores, thread / HEADROOM.thread);
   return Math.round(Math.min(AT_ONCE.most, Math.max(AT_ONCE.least, clients / fullness || 0)));
 }
@@ -92,9 +92,9 @@ export function fitted({ clients, cores, thread }: Load): number {
 const WINDOW_SECONDS = 10;
 
 /** Measures the run's load every second, and fits the number of clients at once to the last ten. */
-export class Capacity {
+export class CrowdSizer {
   atOnce: number = AT_ONCE.first;
-  readonly #loads: Load[] = [];
+  readonly #loads: MachineLoad[] = [];
   readonly #timer: NodeJS.Timeout;
 
   constructor(running: () => number) {
@@ -111,13 +111,13 @@ export class Capacity {
   }
 
   /** Returns the mean load since the start. */
-  stop(): Load {
+  stop(): MachineLoad {
     clearInterval(this.#timer);
     return meanOf(this.#loads);
   }
 }
 
-function meanOf(loads: readonly Load[]): Load {
-  const of = (key: keyof Load): number => mean(loads.map((load) => load[key]));
+function meanOf(loads: readonly MachineLoad[]): MachineLoad {
+  const of = (key: keyof MachineLoad): number => mean(loads.map((load) => load[key]));
   return { clients: of('clients'), cores: of('cores'), thread: of('thread') };
 }

@@ -2,12 +2,12 @@ import type { Workflow } from '../model.ts';
 import { groupBy, range, sum } from '../numbers.ts';
 import { type Random, shuffled } from '../random.ts';
 
-type Subject = Pick<Workflow, 'label' | 'client' | 'run'>;
+type FoldSubject = Pick<Workflow, 'label' | 'client' | 'run'>;
 
 const FOLDS = 5;
 
 /** Indices of subjects, joined wherever two share a client or a run. */
-function independentGroups(subjects: readonly Subject[]): number[][] {
+function independentGroups(subjects: readonly FoldSubject[]): number[][] {
   const parents = new Map<string, string>();
   const root = (key: string): string => {
     let top = key;
@@ -24,7 +24,7 @@ function independentGroups(subjects: readonly Subject[]): number[][] {
 }
 
 /** The fold of each subject. No client or run is in two folds, and classes are spread as evenly as that allows. */
-export function assignFolds(subjects: readonly Subject[], random: Random, count = FOLDS): number[] {
+export function assignFolds(subjects: readonly FoldSubject[], random: Random, count = FOLDS): number[] {
   const groups = shuffled(random, independentGroups(subjects)).sort((a, b) => b.length - a.length);
   const held = range(count).map(() => new Map<string, number>());
   const folds = subjects.map(() => 0);

@@ -11,7 +11,7 @@ const SMALL_NODE = 48;
 type DecisionTree =
   { feature: number; threshold: number; left: DecisionTree; right: DecisionTree } | { shares: Float64Array };
 
-export interface ForestOptions {
+interface ForestOptions {
   /** Labels run from 0 to one less than this, and it is at most 256. */
   readonly classes: number;
   readonly trees: number;
@@ -21,7 +21,7 @@ export interface ForestOptions {
 }
 
 /** Gives the share of the votes for each class. */
-export type Forest = (row: ArrayLike<number>) => Float64Array;
+type Forest = (row: ArrayLike<number>) => Float64Array;
 
 interface BinnedFeature {
   readonly feature: number;

@@ -11,7 +11,7 @@ const PHASE_STEPS = 64;
 /** The evidence against a phase from each slot that it would give two frames, as a logarithm. Jitter causes some. */
 const COLLISION_COST = 1;
 
-export interface WatchedCall {
+export interface LoggedCall {
   /** The truth, which scores a guess and has no part in making it. */
   readonly client: number;
   /** When each frame came, in order. */
@@ -22,7 +22,7 @@ export interface WatchedCall {
 export interface GatewayLog {
   readonly tickMs: number;
   /** The long calls, in order of their start. A client makes one at a time. */
-  readonly calls: readonly WatchedCall[];
+  readonly calls: readonly LoggedCall[];
   /** For each account, when the frames of the calls that named it came. */
   readonly draws: readonly (readonly number[])[];
   /** When half of the clients began a burst of calls, and the truth of which they were. */
@@ -30,7 +30,7 @@ export interface GatewayLog {
 }
 
 /** Each trial's share of a hit, and what a blind guess would get. */
-export interface Guesses {
+interface Guesses {
   readonly hits: readonly number[];
   readonly chance: number;
 }

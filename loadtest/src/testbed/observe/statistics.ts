@@ -1,6 +1,6 @@
 import { mean, range, sum } from '../numbers.ts';
 
-export interface Interval {
+export interface ConfidenceInterval {
   readonly low: number;
   readonly high: number;
 }
@@ -18,7 +18,7 @@ function normalQuantile(tail: number): number {
 }
 
 /** Wilson's interval, widened (Bonferroni) so that `family` of them all hold at once with 95% confidence. */
-export function interval(share: number, trials: number, family = 1): Interval {
+export function interval(share: number, trials: number, family = 1): ConfidenceInterval {
   const z = normalQuantile(0.025 / family);
   const pull = z ** 2 / trials;
   const centre = (share + pull / 2) / (1 + pull);

@@ -34,9 +34,9 @@ export const recorderSchema = z.strictObject({
   gap: duration('s', 1, 3_600_000).default(DEFAULT_GAP_MS),
   ca: z.string().optional(),
 });
-export type RecorderSettings = z.output<typeof recorderSchema>;
+type RecorderSettings = z.output<typeof recorderSchema>;
 
-export interface Recorder {
+interface Recorder {
   /** What callers use in place of each agent's URL. */
   readonly urls: Readonly<Record<string, string>>;
   /** Rejects if the file can no longer be written. */
@@ -45,7 +45,7 @@ export interface Recorder {
   close(): Promise<number>;
 }
 
-interface Agent {
+interface RecordedAgent {
   readonly name: string;
   readonly url: URL;
   port: number;
@@ -56,7 +56,7 @@ export async function startRecorder(settings: RecorderSettings, warn: (message: 
   const { host, port, insecureHttp } = settings;
   const tls = loadTls(settings);
   const agents = Object.entries(settings.agents).map(
-    ([name, url]): Agent => ({ name, url: checkUrl(url, `The URL of ${name}`, insecureHttp), port: 0 }),
+    ([name, url]): RecordedAgent => ({ name, url: checkUrl(url, `The URL of ${name}`, insecureHttp), port: 0 }),
   );
   const proxy = new RecordingProxy(settings, agents, warn);
   const servers: Server[] = [];
@@ -84,7 +84,7 @@ export async function startRecorder(settings: RecorderSettings, warn: (message: 
 class RecordingProxy {
   readonly failed: Promise<never>;
   readonly #settings: RecorderSettings;
-  readonly #agents: readonly Agent[];
+  readonly #agents: readonly RecordedAgent[];
   readonly #warn: (message: string) => void;
   readonly #ca: string | undefined;
   readonly #file: TraceFile;
@@ -95,7 +95,7 @@ class RecordingProxy {
   #callers = 0;
   #calls = 0;
 
-  constructor(settings: RecorderSettings, agents: readonly Agent[], warn: (message: string) => void) {
+  constructor(settings: RecorderSettings, agents: readonly RecordedAgent[], warn: (message: string) => void) {
     this.#settings = settings;
     this.#agents = agents;
     this.#warn = warn;
@@ -104,7 +104,7 @@ class RecordingProxy {
     this.failed = this.#file.failed;
   }
 
-  serve(agent: Agent, request: IncomingMessage, response: ServerResponse): void {
+  serve(agent: RecordedAgent, request: IncomingMessage, response: ServerResponse): void {
     const { workflow, ended, ...names } = this.#namesOf(request.headers);
     const row = { ...names, workflow, peer: agent.name, call: `${this.#session}-${++this.#calls}` };
     const served = this.#forward(agent, request, response, (direction, weight) =>
@@ -145,7 +145,7 @@ class RecordingProxy {
   }
 
   async #forward(
-    agent: Agent,
+    agent: RecordedAgent,
     request: IncomingMessage,
     response: ServerResponse,
     write: (direction: 'up' | 'down', weight: Weight) => void,
@@ -182,7 +182,7 @@ class RecordingProxy {
   }
 
   async #answer(
-    agent: Agent,
+    agent: RecordedAgent,
     request: IncomingMessage,
     answer: IncomingMessage,
     response: ServerResponse,
@@ -207,13 +207,13 @@ class RecordingProxy {
   }
 
   /** The recorder's origin for the agent at this URL, as this caller reaches it. */
-  #detour(url: URL, own: Agent, { headers }: IncomingMessage): string | undefined {
+  #detour(url: URL, own: RecordedAgent, { headers }: IncomingMessage): string | undefined {
     const agent = agentAt(url, this.#agents, own);
     const host = headers.host?.replace(/:\d+$/, '') ?? this.#settings.host;
     return agent && `${this.#settings.tlsCert ? 'https' : 'http'}://${host}:${agent.port}`;
   }
 
-  #redirected(bytes: Buffer, agent: Agent, request: IncomingMessage): Buffer {
+  #redirected(bytes: Buffer, agent: RecordedAgent, request: IncomingMessage): Buffer {
     const card = JSON.parse(new TextDecoder().decode(bytes));
     redirectCard(card, (url) => {
       const origin = this.#detour(url, agent, request);

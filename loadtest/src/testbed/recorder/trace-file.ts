@@ -7,7 +7,7 @@ import type { Weight } from './weigh.ts';
 const COLUMNS = ['workflow', 'label', 'time', 'direction', 'size', 'compressed', 'call', 'peer', 'client'] as const;
 const HEADER = `${COLUMNS.join()}\n`;
 
-type Row = Weight & Record<'workflow' | 'label' | 'direction' | 'call' | 'peer' | 'client', string>;
+type RecordedRow = Weight & Record<'workflow' | 'label' | 'direction' | 'call' | 'peer' | 'client', string>;
 
 /** The recorder's CSV. Rows are added to an earlier recording, and are written at once, so that a kill loses none. */
 export class TraceFile {
@@ -31,7 +31,7 @@ export class TraceFile {
     }
   }
 
-  add(row: Row): void {
+  add(row: RecordedRow): void {
     const cells = COLUMNS.map((name) => (name === 'time' ? new Date(row.at).toISOString() : row[name]));
     try {
       // A label such as `=1+1` must stay text in a spreadsheet.

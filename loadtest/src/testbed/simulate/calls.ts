@@ -14,7 +14,7 @@ import type { Call } from '../model.ts';
 import { codingBytes, compressedBytes, OVERHEAD } from './overheads.ts';
 import type { World } from './world.ts';
 
-interface Served {
+interface ServedCall {
   readonly buffers: GatewayCall;
   /** Told when there may be more to fetch. */
   readonly watchers: Set<() => void>;
@@ -26,7 +26,7 @@ const nameOf = (callId: Uint8Array): string => Buffer.from(callId).toString('hex
 export class ScriptedCalls {
   readonly #world: World;
   readonly #scripts = new Map<string, Call>();
-  readonly #calls = new Map<string, Served>();
+  readonly #calls = new Map<string, ServedCall>();
 
   constructor(world: World) {
     this.#world = world;
@@ -84,7 +84,7 @@ export class ScriptedCalls {
     }
   }
 
-  #receive(frame: Frame): Served | undefined {
+  #receive(frame: Frame): ServedCall | undefined {
     const name = nameOf(frame.callId);
     if (frame.opening && !this.#calls.has(name)) {
       this.#calls.set(name, { buffers: new GatewayCall(frame.opening.length), watchers: new Set() });

@@ -15,7 +15,7 @@ export function hubCellFor(gateway: CellShape): CellShape {
   return { up: wrapped('up'), down: wrapped('down'), tickMs: gateway.tickMs };
 }
 
-type Reply = (frame: Uint8Array) => void;
+type OnReplyFrame = (frame: Uint8Array) => void;
 
 /**
  * A hub with default settings, fitted to one gateway's cells, on the production link's schedule and reply delay. The
@@ -39,7 +39,7 @@ export class SimulatedHub {
   }
 
   /** Answers one cell at the end of its hold. `toGateway` is given for a real one, and is called in its slot. */
-  serve(toGateway: ((reply: Reply) => void) | undefined, answer: Reply): void {
+  serve(toGateway: ((reply: OnReplyFrame) => void) | undefined, answer: OnReplyFrame): void {
     const { clock, random } = this.#world;
     const { tickMs } = this.cell;
     const now = clock.now();

@@ -7,12 +7,12 @@ import { OVERHEAD } from './overheads.ts';
 const TLS_RECORD_BYTES = 16_384;
 
 /** One HTTP exchange, from the server's side. */
-export interface Exchange {
+export interface WireResponse {
   /** Sends part of the response; the `last` frees the connection. */
   respond(size: number, last: boolean, onArrival?: () => void): void;
 }
 
-interface Connection {
+interface WireConnection {
   readonly id: number;
   readonly endpoint: string | undefined;
   busy: boolean;
@@ -23,22 +23,22 @@ interface Connection {
 /** A client's HTTP/1.1 connections and WebSocket over TLS, as the tap would record them. The first to each endpoint is open already. */
 export class Wire {
   readonly events: TraceEvent[] = [];
-  readonly #connections: Connection[] = [];
+  readonly #connections: WireConnection[] = [];
   readonly #clock: VirtualClock;
   readonly #transit: (size: number) => number;
-  #socket: { connection: Connection; open: boolean } | undefined;
+  #socket: { connection: WireConnection; open: boolean } | undefined;
 
   constructor(clock: VirtualClock, { rttMs, loss }: Network, random: Random) {
     this.#clock = clock;
     this.#transit = (size) => transitMs(size, { delayMs: rttMs / 2, loss, random });
   }
 
-  request(size: number, onArrival: (exchange: Exchange) => void, endpoint?: string): void {
+  request(size: number, onArrival: (exchange: WireResponse) => void, endpoint?: string): void {
     const known = this.#connections.filter((other) => other.endpoint === endpoint);
     const free = known.find(({ busy }) => !busy);
     const connection = free ?? this.#connect(endpoint);
     connection.busy = true;
-    const respond: Exchange['respond'] = (bytes, last, onResponse) =>
+    const respond: WireResponse['respond'] = (bytes, last, onResponse) =>
       this.#down(connection, bytes, () => {
         if (last) connection.busy = false;
         onResponse?.();
@@ -75,36 +75,36 @@ export class Wire {
     this.#shakeHands(connection, () => this.#up(connection, up, () => this.#down(connection, down, opened)));
   }
 
-  #connect(endpoint: string | undefined): Connection {
+  #connect(endpoint: string | undefined): WireConnection {
     const connection = { id: this.#connections.length, endpoint, busy: true, arrivesAt: { up: 0, down: 0 } };
     this.#connections.push(connection);
     return connection;
   }
 
   /** TCP's round trip, then that of TLS 1.3. */
-  #shakeHands(connection: Connection, then: () => void): void {
+  #shakeHands(connection: WireConnection, then: () => void): void {
     const { up, down } = OVERHEAD.tlsHandshake;
     this.#up(connection, up, () => this.#clock.after(2 * this.#transit(1), () => this.#down(connection, down, then)));
   }
 
-  #up(connection: Connection, size: number, onArrival: () => void): void {
+  #up(connection: WireConnection, size: number, onArrival: () => void): void {
     this.#record(connection, 'up', size);
     this.#clock.at(this.#arrival(connection, 'up', size), onArrival);
   }
 
-  #down(connection: Connection, size: number, onArrival: () => void): void {
+  #down(connection: WireConnection, size: number, onArrival: () => void): void {
     this.#clock.at(this.#arrival(connection, 'down', size), () => {
       this.#record(connection, 'down', size);
       onArrival();
     });
   }
 
-  #arrival({ arrivesAt }: Connection, direction: TraceEvent['direction'], size: number): number {
+  #arrival({ arrivesAt }: WireConnection, direction: TraceEvent['direction'], size: number): number {
     arrivesAt[direction] = Math.max(arrivesAt[direction], this.#clock.now() + this.#transit(size));
     return arrivesAt[direction];
   }
 
-  #record({ id, endpoint }: Connection, direction: TraceEvent['direction'], bytes: number): void {
+  #record({ id, endpoint }: WireConnection, direction: TraceEvent['direction'], bytes: number): void {
     const size = bytes + OVERHEAD.tlsRecord * Math.ceil(bytes / TLS_RECORD_BYTES);
     this.events.push({ at: this.#clock.now(), connection: id, direction, size, ...(endpoint && { endpoint }) });
   }

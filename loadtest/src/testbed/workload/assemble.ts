@@ -10,7 +10,7 @@ const MAX_WORKFLOW_SECONDS = 3600;
 const NOISE_BYTES = 0.76;
 
 /** Tells the user of something that was left out or assumed. */
-export type Note = (text: string) => void;
+export type OnNote = (text: string) => void;
 
 /** A name that is not known is empty, or left out. */
 export interface TracedMessage {
@@ -32,13 +32,17 @@ export interface TracedMessage {
   readonly compressed?: number | undefined;
 }
 
-type Fault = (message: TracedMessage, cause: string) => TacetError;
+type BadMessage = (message: TracedMessage, cause: string) => TacetError;
 
 export const quote = (text: string): string => JSON.stringify(text.slice(0, 60));
 
 /** `unit` is what a position counts. */
-export function assemble(messages: readonly TracedMessage[], unit: 'Line' | 'Entry' | 'Span', note: Note): Workflow[] {
-  const fault: Fault = ({ position }, cause) =>
+export function assemble(
+  messages: readonly TracedMessage[],
+  unit: 'Line' | 'Entry' | 'Span',
+  note: OnNote,
+): Workflow[] {
+  const fault: BadMessage = ({ position }, cause) =>
     new TacetError('TRACE_INVALID', `${unit} ${position} of the trace file: ${cause}`);
   const workflows: Workflow[] = [];
   const leftOut: TacetError[] = [];
@@ -68,7 +72,7 @@ export function assemble(messages: readonly TracedMessage[], unit: 'Line' | 'Ent
   return workflows;
 }
 
-function excessOf(messages: readonly TracedMessage[], fault: Fault): TacetError | undefined {
+function excessOf(messages: readonly TracedMessage[], fault: BadMessage): TacetError | undefined {
   const large = messages.find(({ size }) => size > MAX_MESSAGE_BYTES);
   if (large) return fault(large, `the size ${large.size} is over the limit of 4 MiB.`);
   const late = messages.find(({ seconds }) => seconds - (messages[0]?.seconds ?? 0) > MAX_WORKFLOW_SECONDS);
@@ -85,7 +89,7 @@ interface TracedCall {
 }
 
 /** A reply belongs to the latest request of its `call`, or else to its `peer`, or else of all. */
-function pair(messages: readonly TracedMessage[], fault: Fault): TracedCall[] {
+function pair(messages: readonly TracedMessage[], fault: BadMessage): TracedCall[] {
   const calls: TracedCall[] = [];
   const [byCall, byPeer] = [new Map<string, TracedCall>(), new Map<string, TracedCall>()];
   for (const [place, message] of messages.entries()) {
@@ -111,7 +115,7 @@ function pair(messages: readonly TracedMessage[], fault: Fault): TracedCall[] {
 const gapMs = (from: TracedMessage, to: TracedMessage): number => Math.round((to.seconds - from.seconds) * 1e6) / 1e3;
 
 /** Each call waits for those that had ended when it began, and for no other. So calls that overlapped do so again. */
-function callsOf(messages: readonly TracedMessage[], fault: Fault): Call[] {
+function callsOf(messages: readonly TracedMessage[], fault: BadMessage): Call[] {
   const calls = pair(messages, fault);
   const unended = calls.toSorted((a, b) => b.to - a.to);
   // Ended, and not yet implied by a later call that has waited for them and ended too.

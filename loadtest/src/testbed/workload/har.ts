@@ -3,7 +3,7 @@ import { gzipSync } from 'node:zlib';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { groupBy, sum } from '../numbers.ts';
-import type { Note, TracedMessage } from './assemble.ts';
+import type { OnNote, TracedMessage } from './assemble.ts';
 import { NAMING_HEADERS, namedWorkflow, Stretches } from './grouping.ts';
 import { isoSeconds } from './iso-time.ts';
 import { amount, type ItemReader, type Labelling, parseItem, text, tidy } from './json-items.ts';
@@ -30,16 +30,16 @@ const entrySchema = z.object({
     })
     .nullish(),
 });
-type Entry = z.output<typeof entrySchema>;
+type HarEntry = z.output<typeof entrySchema>;
 
-type Body = Pick<TracedMessage, 'size' | 'compressed'>;
+type BodySize = Pick<TracedMessage, 'size' | 'compressed'>;
 
 /** All that is kept of an entry. */
 interface HarCall extends Pick<TracedMessage, 'position' | 'peer' | 'client'> {
   readonly workflow: string | undefined;
   readonly label: string | undefined;
   readonly start: number;
-  readonly messages: readonly (Body & { readonly seconds: number })[];
+  readonly messages: readonly (BodySize & { readonly seconds: number })[];
 }
 
 export class HarReader implements ItemReader {
@@ -75,7 +75,7 @@ export class HarReader implements ItemReader {
     });
   }
 
-  end(note: Note): TracedMessage[] {
+  end(note: OnNote): TracedMessage[] {
     const { fileLabel, gapMs, labelFrom } = this.#labelling;
     if (this.#calls.length === 0) {
       throw new TacetError('TRACE_INVALID', 'The HAR file has no answered POST, and no answer in JSON or in events.');
@@ -112,12 +112,12 @@ export class HarReader implements ItemReader {
   }
 }
 
-function isCall({ request, response }: Entry): boolean {
+function isCall({ request, response }: HarEntry): boolean {
   if (!response?.status || !/^https?:/i.test(request.url) || !URL.canParse(request.url)) return false;
   return request.method.toUpperCase() === 'POST' || /json|event-stream/i.test(response.content?.mimeType ?? '');
 }
 
-function bodyOf(bytes: Buffer | undefined, stated: number | undefined): Body {
+function bodyOf(bytes: Buffer | undefined, stated: number | undefined): BodySize {
   if (!bytes?.length) return { size: stated ?? 0 };
   // Some tools cut a long body short, and still give its size.
   const size = Math.max(bytes.length, stated ?? 0);
@@ -125,7 +125,7 @@ function bodyOf(bytes: Buffer | undefined, stated: number | undefined): Body {
 }
 
 /** The request, and then the replies. A HAR times only the first and last byte, so events are spread evenly between. */
-function messagesOf({ startedDateTime, time, timings, request, response }: Entry): HarCall['messages'] {
+function messagesOf({ startedDateTime, time, timings, request, response }: HarEntry): HarCall['messages'] {
   const ms = (...phases: string[]): number => sum(phases.map((phase) => amount.parse(timings?.[phase]) ?? 0));
   const sent = (isoSeconds(startedDateTime)?.seconds ?? 0) + ms('blocked', 'dns', 'connect') / 1000;
   const last = sent + (ms('send', 'wait', 'receive') || (time ?? 0)) / 1000;

@@ -2,7 +2,7 @@
 import { JSONParser } from '@streamparser/json';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import type { Note, TracedMessage } from './assemble.ts';
+import type { OnNote, TracedMessage } from './assemble.ts';
 
 const MAX_ITEM_BYTES = 64 * 1024 * 1024;
 
@@ -20,7 +20,7 @@ export interface ItemReader {
   readonly paths: readonly string[];
   /** `parents` run from the document down. They hold only what is still being read. */
   take(item: unknown, key: unknown, parents: readonly object[]): void;
-  end(note: Note): TracedMessage[];
+  end(note: OnNote): TracedMessage[];
 }
 
 /** Tools write what they do not know as -1, as null or not at all, and some write numbers as text. */

@@ -27,14 +27,14 @@ export function requestOf({ replies }: Call, text: string, messageId: string): o
   return { message, ...(replies.length > 1 && { configuration: { historyLength: 0 } }) };
 }
 
-export type Reply = Partial<Record<'message' | 'task' | 'artifactUpdate' | 'statusUpdate', object>>;
+export type AgentResult = Partial<Record<'message' | 'task' | 'artifactUpdate' | 'statusUpdate', object>>;
 
 /** A lone reply is a message. A stream is a task, its artifacts, and the status that completes it. */
 export function repliesOf(
   { appends }: Call,
   texts: readonly string[],
   { taskId, contextId, messageId }: Record<'taskId' | 'contextId' | 'messageId', string>,
-): Reply[] {
+): AgentResult[] {
   return texts.map((text, index) => {
     const parts = [{ text }];
     const message = { messageId, role: 'ROLE_AGENT', parts };

@@ -2,7 +2,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { groupBy } from '../numbers.ts';
-import type { Note, TracedMessage } from './assemble.ts';
+import type { OnNote, TracedMessage } from './assemble.ts';
 import { amount, type ItemReader, type Labelling, parseItem, text, tidy } from './json-items.ts';
 import { checkCount } from './rows.ts';
 
@@ -47,12 +47,12 @@ function plain(value: unknown): string | undefined {
   return inner === undefined ? undefined : String(inner).trim().normalize();
 }
 
-type Attributes = (keys: readonly string[]) => string | undefined;
+type AttributeLookup = (keys: readonly string[]) => string | undefined;
 
 const attributes = z
   .array(z.object({ key: z.string(), value: z.unknown().optional() }))
   .nullish()
-  .transform((list): Attributes => {
+  .transform((list): AttributeLookup => {
     const values = new Map(list?.map(({ key, value }) => [key, plain(value)]));
     return (keys) => keys.map((key) => values.get(key)).find(Boolean);
   });
@@ -84,7 +84,7 @@ interface Resource extends Labelled {
 }
 
 /** All that is kept of a span. */
-interface Span extends Labelled {
+interface KeptSpan extends Labelled {
   readonly position: number;
   readonly trace: string;
   readonly id: string;
@@ -106,7 +106,7 @@ export class OtlpReader implements ItemReader {
   );
   readonly #labelling: Labelling;
   /** An exporter that retried has written some twice. */
-  readonly #spans = new Map<string, Span>();
+  readonly #spans = new Map<string, KeptSpan>();
   /** By the object that holds a resource and its spans, which may come in either order. */
   readonly #resources = new WeakMap<object, Resource>();
   #count = 0;
@@ -120,7 +120,7 @@ export class OtlpReader implements ItemReader {
     const holder = parents.at(key === 'resource' ? -1 : -4) as object;
     const resource = this.#resources.get(holder) ?? {};
     this.#resources.set(holder, resource);
-    const labelled = (get: Attributes): Labelled => ({
+    const labelled = (get: AttributeLookup): Labelled => ({
       label: get([this.#labelling.labelFrom ?? 'tacet.label']),
       client: get(KEYS.client),
     });
@@ -143,12 +143,12 @@ export class OtlpReader implements ItemReader {
     });
   }
 
-  end(note: Note): TracedMessage[] {
+  end(note: OnNote): TracedMessage[] {
     let unsized = 0;
     const all = [...groupBy(this.#spans.values(), ({ trace }) => trace)].flatMap(([workflow, spans]) => {
       const ids = new Set(spans.map(({ id }) => id));
       const root =
-        spans.sort((a, b) => a.start - b.start).find(({ parent = '' }) => !ids.has(parent)) ?? (spans[0] as Span);
+        spans.sort((a, b) => a.start - b.start).find(({ parent = '' }) => !ids.has(parent)) ?? (spans[0] as KeptSpan);
       const calls = callsOf(spans, root);
       const sized = calls.filter(({ messages }) => messages.length > 0);
       unsized += calls.length - sized.length;
@@ -168,7 +168,7 @@ export class OtlpReader implements ItemReader {
     return all;
   }
 
-  #labelOf(root: Span, given: string | undefined): string {
+  #labelOf(root: KeptSpan, given: string | undefined): string {
     const { labelFrom, fileLabel, inFolder } = this.#labelling;
     if (given || !labelFrom) return given ?? ((!inFolder && root.name) || fileLabel);
     throw new TacetError(
@@ -179,13 +179,13 @@ export class OtlpReader implements ItemReader {
 }
 
 /** What the service at the root sent, or, if it was only an agent, what it served. Its agents' own calls cross other links. */
-function callsOf(spans: readonly Span[], root: Span): Span[] {
+function callsOf(spans: readonly KeptSpan[], root: KeptSpan): KeptSpan[] {
   const own = spans.filter(({ resource }) => resource.service === root.resource.service);
   const sent = own.filter(({ side }) => side === 'client');
   const calls = sent.length > 0 ? sent : own.filter(({ side }) => side === 'server');
   // An SDK's span and the HTTP client's within it are one call. The inner one stands for it, unless it lacks sizes.
   const byId = new Map(calls.map((span) => [span.id, span]));
-  const doubles = new Set<Span>();
+  const doubles = new Set<KeptSpan>();
   for (const span of calls) {
     const outer = byId.get(span.parent ?? '');
     if (outer) doubles.add(span.messages.length > 0 ? outer : span);
@@ -193,14 +193,14 @@ function callsOf(spans: readonly Span[], root: Span): Span[] {
   return calls.filter((span) => !doubles.has(span));
 }
 
-function peerOf(get: Attributes): string {
+function peerOf(get: AttributeLookup): string {
   const url = get(KEYS.url) ?? '';
   return [get(KEYS.host), get(KEYS.port)].filter(Boolean).join(':') || (URL.canParse(url) ? new URL(url).host : '');
 }
 
-function messagesOf(span: z.output<typeof spanSchema>, served: boolean): Span['messages'] {
+function messagesOf(span: z.output<typeof spanSchema>, served: boolean): KeptSpan['messages'] {
   const { startTimeUnixNano: start, endTimeUnixNano: end, attributes: get } = span;
-  const events = (type: string): Span['messages'] =>
+  const events = (type: string): KeptSpan['messages'] =>
     (span.events ?? []).flatMap(({ timeUnixNano, attributes: of }) => {
       const size = amount.parse(of(KEYS.eventSize));
       return size !== undefined && of(KEYS.eventType) === type

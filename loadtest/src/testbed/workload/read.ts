@@ -4,7 +4,7 @@ import { join, parse } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Workflow } from '../model.ts';
 import { groupBy, sum } from '../numbers.ts';
-import { assemble, type Note, quote } from './assemble.ts';
+import { assemble, type OnNote, quote } from './assemble.ts';
 import { DEFAULT_GAP_MS } from './grouping.ts';
 import { HarReader } from './har.ts';
 import { type ItemReader, type Labelling, readItems } from './json-items.ts';
@@ -24,7 +24,7 @@ export interface ReadOptions {
   /** In a HAR file that names no workflows, a silence this long starts a new one. 10 s unless set. */
   readonly gapMs?: number | undefined;
   /** Told of whatever is left out. */
-  readonly onNote?: Note | undefined;
+  readonly onNote?: OnNote | undefined;
 }
 
 /**
@@ -50,7 +50,7 @@ export function readWorkflows(path: string, options: ReadOptions = {}): Workflow
 }
 
 /** A file is labelled by the subfolder that it is in, or else by its own name. */
-function readFolder(folder: string, labelling: Labelling, note: Note): Workflow[] {
+function readFolder(folder: string, labelling: Labelling, note: OnNote): Workflow[] {
   const list = (path: string): string[] => readable(path, () => readdirSync(path).sort());
   const files = list(folder).flatMap((name) => {
     const path = join(folder, name);
@@ -82,7 +82,7 @@ function readFolder(folder: string, labelling: Labelling, note: Note): Workflow[
   throw new TacetError('TRACE_INVALID', `The folder ${folder} has no .har, .json, .jsonl or .csv file.`);
 }
 
-function readFile(path: string, labelling: Labelling, note: Note): Workflow[] {
+function readFile(path: string, labelling: Labelling, note: OnNote): Workflow[] {
   const chunks = chunksOf(path);
   try {
     const { value: head = '' } = chunks.next();

@@ -2,7 +2,7 @@
 import { TacetError } from '@tacet/shared/errors';
 import type { Workflow } from '../model.ts';
 import { groupBy } from '../numbers.ts';
-import { assemble, type Note, quote, type TracedMessage } from './assemble.ts';
+import { assemble, type OnNote, quote, type TracedMessage } from './assemble.ts';
 import { isoSeconds } from './iso-time.ts';
 import { badLine, type Column, parseRows, type TraceRow } from './rows.ts';
 
@@ -16,7 +16,7 @@ const DIRECTIONS = new Map([
   ['s2c', false],
 ]);
 
-export function parseWorkflows(text: string, note: Note = () => {}): Workflow[] {
+export function parseWorkflows(text: string, note: OnNote = () => {}): Workflow[] {
   const rows = parseRows(text);
   if (rows.length === 0) throw new TacetError('TRACE_INVALID', 'The trace file has a header but no messages.');
   const messages = rows.map(toMessage);
