@@ -27,6 +27,8 @@ export function table(rows: readonly (readonly string[])[]): string {
     .join('\n');
 }
 
+export const isoDate = (ms: number): string => new Date(ms).toISOString();
+
 export function printJson(value: unknown): void {
   console.log(printable(JSON.stringify(value, null, 2)));
 }

@@ -22,8 +22,8 @@ interface ServerCommand<Config, Server> {
   readonly name: string;
   readonly schema: z.ZodType<Config>;
   start(config: Config, logger: Logger): Promise<Server>;
-  /** Prints what the operator needs next. `metrics` is the URL of the metrics, if they are served. */
-  announce(server: Server, config: Config, context: { metrics: string | undefined; logger: Logger }): void;
+  /** Prints what the operator needs next. `metrics` is the URL of the metrics. */
+  announce(server: Server, config: Config, context: { metrics: string; logger: Logger }): void;
 }
 
 /** Starts a server, reloads it at each SIGHUP, and drains it at a signal to stop. */

@@ -11,6 +11,9 @@ const jwk = z.custom<JWK>((key) => typeof (key as JWK | null)?.kty === 'string',
 /** One address, or several that differ only in their relay, best first. */
 export const addresses = z.union([z.string(), z.array(z.string()).min(1)]);
 
+/** The best of an agent's addresses. */
+export const firstAddress = ({ address }: Pick<AgentSettings, 'address'>): string => [address].flat()[0] ?? '';
+
 /** What belongs to a gateway, and so must agree between its agents. */
 export const gatewayShape = {
   profile: z.enum(['cover', 'interactive']).optional().describe("How traffic to the agent's gateway is shaped."),

@@ -12,7 +12,7 @@ export const columnName = (text: string): string => text.trim().toLowerCase();
 export type BadLine = (line: number, cause: string) => TacetError;
 
 export interface CsvTable {
-  /** The header's. */
+  /** The line that the header is on. */
   readonly line: number;
   readonly delimiter: string;
   /** In lower case. */

@@ -14,7 +14,7 @@ export type Reloadable<Config> = {
   readonly [Key in keyof Config]?: 'always' | 'if set';
 };
 
-/** Of `listenerSettings`. */
+/** What a reload may change of `listenerSettings`. */
 export const LISTENER_RELOADS = { tlsCert: 'if set', tlsKey: 'if set' } as const;
 
 /** The keys whose change needs a restart. */

@@ -91,7 +91,7 @@ export const measureCommands: readonly Command[] = [
       { spec: '--quick', help: 'short rounds with rough figures' },
       {
         spec: '--only <name>',
-        help: 'run one scenario; repeatable: cover, relay, hub, peer, tls, workers, capacity, calls, redis, client, latency, streams, open-calls, mailboxes, tokens, chain, record-log, audit, overload, call-overload, soak',
+        help: 'run one scenario; repeatable: cover, relay, hub, peer, tls, workers, x-wing, capacity, calls, redis, client, latency, mls, streams, open-calls, mailboxes, tokens, chain, record-log, audit, overload, call-overload, soak',
         repeat: true,
       },
       { spec: '--records <n>', help: 'how many records the audit scenario exports and verifies (default: 50000)' },

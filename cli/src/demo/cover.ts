@@ -5,14 +5,14 @@ import { connect } from '@tacet/client';
 import { startGateway } from '@tacet/gateway';
 import { openState } from '@tacet/gateway/state';
 import { addAccount } from '@tacet/gateway/tokens';
-import { startDemoAgent } from '@tacet/loadtest/agent';
+import { saying, startDemoAgent } from '@tacet/loadtest/agent';
 import { Rig } from '@tacet/loadtest/rig';
 import { startTap } from '@tacet/loadtest/tap';
 import { startRelay } from '@tacet/relay';
 import { silentLogger } from '@tacet/runtime/log';
 import { TacetError } from '@tacet/shared/errors';
 import { agentView, observerView, relayView } from './views.ts';
-import { phase, saying, startWiretap, TICK_MS, textOf } from './watch.ts';
+import { phase, startWiretap, TICK_MS, textOf } from './watch.ts';
 
 const AGENT = 'contracts';
 const TEXT = 'Please review the merger draft';

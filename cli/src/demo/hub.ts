@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { openSession } from '@tacet/client';
 import { startGateway } from '@tacet/gateway';
 import { startHub } from '@tacet/gateway/hub';
-import { startDemoAgent } from '@tacet/loadtest/agent';
+import { saying, startDemoAgent } from '@tacet/loadtest/agent';
 import { Rig } from '@tacet/loadtest/rig';
 import { startTap } from '@tacet/loadtest/tap';
 import { startRelay } from '@tacet/relay';
@@ -11,7 +11,7 @@ import { DEFAULT_CELL, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { table } from '../output.ts';
 import { indent, observerView, relayView, type Stretch } from './views.ts';
-import { phase, saying, startWiretap, TICK_MS, textOf } from './watch.ts';
+import { phase, startWiretap, TICK_MS, textOf } from './watch.ts';
 
 const OPERATORS = [
   { agent: 'contracts', text: 'Please review the merger draft' },

@@ -2,7 +2,7 @@
 import { connect as connectTcp, createServer } from 'node:net';
 import { pipeline } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Part, SendMessageRequest } from '@a2a-js/sdk';
+import type { Part } from '@a2a-js/sdk';
 import { tapClock } from '@tacet/loadtest/tap';
 import { listen } from '@tacet/runtime/net';
 import type { Stretch } from './views.ts';
@@ -10,9 +10,6 @@ import type { Stretch } from './views.ts';
 /** Shorter than the default, to keep the demo short. */
 export const TICK_MS = 100;
 const PHASE_MS = 16 * TICK_MS;
-
-export const saying = (text: string): SendMessageRequest =>
-  SendMessageRequest.fromJSON({ message: { messageId: crypto.randomUUID(), role: 'ROLE_USER', parts: [{ text }] } });
 
 export const textOf = (parts: readonly Part[] = []): string =>
   parts.map(({ content }) => (content?.$case === 'text' ? content.value : '')).join('');

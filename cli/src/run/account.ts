@@ -4,7 +4,7 @@ import { flag, integer } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Invocation } from '../command.ts';
-import { printable, printJson, table } from '../output.ts';
+import { isoDate, printable, printJson, table } from '../output.ts';
 import { printWhole } from './print-whole.ts';
 import { withState } from './state.ts';
 
@@ -86,8 +86,6 @@ export function reinstate(invocation: Invocation): Promise<void> {
   return withAccounts(invocation, (accounts) => accounts.reinstate(invocation.args[0] ?? ''));
 }
 
-const iso = (time: number): string => new Date(time).toISOString();
-
 export async function list(invocation: Invocation): Promise<void> {
   const { json } = await invocation.settings(schema);
   const accounts = await withAccounts(invocation, (each) => each.list());
@@ -98,8 +96,8 @@ export async function list(invocation: Invocation): Promise<void> {
     name,
     scopes.join(','),
     String(quota),
-    iso(createdAt).slice(0, 10),
-    revokedAt === undefined ? 'active' : `revoked ${iso(revokedAt).slice(0, 10)}`,
+    isoDate(createdAt).slice(0, 10),
+    revokedAt === undefined ? 'active' : `revoked ${isoDate(revokedAt).slice(0, 10)}`,
     ...[false, true].map((ahead) =>
       String(drawn.reduce((sum, { start, calls }) => (start > now === ahead ? sum + calls : sum), 0)),
     ),
@@ -110,8 +108,8 @@ export async function list(invocation: Invocation): Promise<void> {
 function withDates({ createdAt, revokedAt, drawn, ...terms }: Account): object {
   return {
     ...terms,
-    createdAt: iso(createdAt),
-    revokedAt: revokedAt === undefined ? null : iso(revokedAt),
-    drawn: drawn.map((period) => ({ ...period, start: iso(period.start), end: iso(period.end) })),
+    createdAt: isoDate(createdAt),
+    revokedAt: revokedAt === undefined ? null : isoDate(revokedAt),
+    drawn: drawn.map((period) => ({ ...period, start: isoDate(period.start), end: isoDate(period.end) })),
   };
 }

@@ -22,8 +22,8 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { checkpointDigest } from '@tacet/shared/tlog';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { printable, printJson } from '../output.ts';
-import { isoDate, readCheckpoint } from './checkpoints.ts';
+import { isoDate, printable, printJson } from '../output.ts';
+import { readCheckpoint } from './checkpoints.ts';
 
 const MAX_STAMP_BYTES = 256 * 1024;
 

@@ -1,8 +1,6 @@
 /** An agent's answers as text for a terminal. */
-import { isObject, isSettled, type Json, type JsonObject, objectsIn, stringifyJson, textOf } from '@tacet/shared/a2a';
+import { asObject, isSettled, type Json, type JsonObject, objectsIn, stringifyJson, textOf } from '@tacet/shared/a2a';
 import { printable } from '../output.ts';
-
-export const asObject = (value: Json | undefined): JsonObject => (isObject(value) ? value : {});
 
 /** For a table's cell or a status line, where a line break could pass for another row. */
 export const oneLine = (value: Json | undefined): string => printable(textOf(value)).replace(/\s+/g, ' ');

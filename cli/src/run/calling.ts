@@ -7,6 +7,7 @@ import {
   addressesIn,
   agentSchema,
   checkSignature,
+  firstAddress,
   JsonSession,
   type PrivateAgent,
   privateInterfaces,
@@ -170,7 +171,7 @@ export async function calling<T>(
     oneShot: true,
     openLink: (options) => openBackgroundLink({ ...options, data: session.data }, wallet),
   });
-  const address = [target.agent.address].flat()[0] ?? '';
+  const address = firstAddress(target.agent);
   const tenant = settings.tenant ?? target.tenant ?? '';
   const headers = headersOf(settings);
   const agent = (): PrivateAgent => caller.agent(address);

@@ -2,8 +2,6 @@ import { readText } from '@tacet/runtime/files';
 import { TacetError } from '@tacet/shared/errors';
 import { type NoteKey, openCheckpoint, quorumOf, type SignedCheckpoint, witnessedAt } from '@tacet/shared/tlog';
 
-export const isoDate = (ms: number): string => new Date(ms).toISOString();
-
 /** Undoes what editors, mail and `$(…)` do to the ends of lines. No signature covers any of it. */
 export function readCheckpoint(file: string): SignedCheckpoint {
   const lines = readText(file, 'checkpoint').trim().split('\n');

@@ -1,6 +1,6 @@
 import { openBackgroundLink } from '@tacet/client/background';
 import { MAX_WAIT_MS, mcpOverStdio } from '@tacet/client/mcp';
-import { JsonSession } from '@tacet/client/session';
+import { firstAddress, JsonSession } from '@tacet/client/session';
 import { duration } from '@tacet/runtime/settings';
 import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
@@ -12,8 +12,6 @@ const schema = callSchema.extend({ maxWait: duration('s', 1).default(MAX_WAIT_MS
 
 type McpSettings = ReturnType<typeof schema.parse>;
 type AgentEntry = Awaited<ReturnType<typeof targetOf>>['agent'];
-
-const firstAddress = ({ address }: AgentEntry): string => [address].flat()[0] ?? '';
 
 /** The arguments, or without any the configuration's agents. Each has its name there, if it has one. */
 async function agentsOf(args: readonly string[], settings: McpSettings): Promise<[name: string, agent: AgentEntry][]> {

@@ -2,11 +2,10 @@
 import { createHash, type Hash } from 'node:crypto';
 import { accessSync, appendFileSync, constants, mkdirSync, writeFileSync } from 'node:fs';
 import { extname, join } from 'node:path';
-import { isSettled, type Json, type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
+import { asObject, isSettled, type Json, type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { extension } from 'mime-types';
 import { printable } from '../output.ts';
-import { asObject } from './answers.ts';
 
 const MAX_FILES = 1000;
 /** File systems take 255 bytes, and a number may have to be added. */

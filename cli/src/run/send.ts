@@ -4,12 +4,12 @@ import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readBody } from '@tacet/runtime/net';
 import { flag } from '@tacet/runtime/settings';
-import { a2aError, isSettled, type Json, type JsonObject, RpcError } from '@tacet/shared/a2a';
+import { a2aError, asObject, isSettled, type Json, type JsonObject, RpcError } from '@tacet/shared/a2a';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { AnswerPrinter, asObject, oneLine, printJsonLine, stateOf } from './answers.ts';
+import { AnswerPrinter, oneLine, printJsonLine, stateOf } from './answers.ts';
 import { type AgentCalls, calling, callSchema } from './calling.ts';
 
 /** What fits in one request once it is in base64. */

@@ -1,9 +1,9 @@
 import { integer } from '@tacet/runtime/settings';
-import { type JsonObject, objectsIn, TASK_STATES } from '@tacet/shared/a2a';
+import { asObject, type JsonObject, objectsIn, TASK_STATES } from '@tacet/shared/a2a';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { table } from '../output.ts';
-import { AnswerPrinter, asObject, oneLine, printJsonLine, stateOf } from './answers.ts';
+import { AnswerPrinter, oneLine, printJsonLine, stateOf } from './answers.ts';
 import { calling, callSchema } from './calling.ts';
 
 const showing =

@@ -4,7 +4,8 @@ import { flag, unixSeconds } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { checkpointDigest, LOG_SLACK_MS, parseWitnesses, type SignedCheckpoint } from '@tacet/shared/tlog';
 import { z } from 'zod';
-import { isoDate, readCheckpoint, requireQuorum } from './checkpoints.ts';
+import { isoDate } from '../output.ts';
+import { readCheckpoint, requireQuorum } from './checkpoints.ts';
 
 export const anchorShape = {
   anchor: z.array(z.string()).optional(),

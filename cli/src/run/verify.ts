@@ -27,8 +27,7 @@ import { flag, integer, parseSettings, unixSeconds } from '@tacet/runtime/settin
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
-import { ExitCode, printable } from '../output.ts';
-import { isoDate } from './checkpoints.ts';
+import { ExitCode, isoDate, printable } from '../output.ts';
 import { readNames } from './names.ts';
 import { anchorShape, logShape, verifyLogs } from './verify-logs.ts';
 

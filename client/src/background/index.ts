@@ -115,7 +115,7 @@ async function ask<T>(path: string, request: (lane: Remote<LaneRequests>) => Pro
   }
 }
 
-/** Takes a running lane no time, so it also finds one that has been suspended. */
+/** Asks for a lane's status. A running lane answers at once, so silence means that its process is suspended. */
 function describe(lane: Remote<LaneRequests>): Promise<BackgroundStatus | undefined> {
   const cure = 'No call was made. End its process, whose command line holds "process.worker".';
   const silent = new TacetError('LANE_UNAVAILABLE', `The background lane does not answer. ${cure}`);

@@ -27,9 +27,9 @@ interface Waking {
   readonly link: Promise<Link>;
   /** Commands, and a draw. The link closes at the end of an epoch at which there are none. */
   users: number;
-  /** Given as the link opened. They would have met any command that opened one. */
+  /** Those given as the link opened. Each later command hears them too, as if it had opened the link. */
   readonly warnings: string[];
-  /** If the link is to a hub: those to the gateways behind it, by their keys and witnesses. */
+  /** If the link is to a hub: the links to the gateways behind it, by their keys and witnesses. */
   readonly behind: Map<string, Promise<Link>>;
 }
 

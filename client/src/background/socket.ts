@@ -41,7 +41,7 @@ export interface BackgroundStatus {
   readonly epochEndsAt?: number | undefined;
   /** When it will draw, if it is staying on for that. */
   readonly drawAt?: number | undefined;
-  /** What it has had no command to tell. */
+  /** Warnings that came while no command was connected. */
   readonly warnings: readonly string[];
 }
 

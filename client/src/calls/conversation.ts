@@ -24,7 +24,7 @@ import { RANDOM_UUID } from './names.ts';
 
 /** A request as the agent may see it, with the claims that the gateway asks for. */
 export interface Disguised extends IdOwner {
-  /** This conversation's first. */
+  /** Every claim that the request needs, starting with this conversation's. */
   readonly claims: readonly string[];
   /** The caller's own name for the context of a send, where the agent gets a pseudonym. */
   readonly contextName?: string;

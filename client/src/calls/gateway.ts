@@ -115,7 +115,7 @@ export class GatewayClient {
     if (this.#stop.signal.aborted) throw linkClosed();
   }
 
-  /** Nothing is spent or sent until it is over, so a call that is given up in it did not run. */
+  /** Waits out the call delay. Nothing is spent or sent before its end, so a call that is aborted meanwhile did not run. */
   async #delay(signal: AbortSignal | undefined): Promise<void> {
     const { callDelayMs } = this.#options;
     if (!callDelayMs) return;
@@ -131,7 +131,7 @@ export class GatewayClient {
     if (this.#stop.signal.aborted) throw linkClosed();
   }
 
-  /** Rejects with the cause, which calls then get too. */
+  /** Opens the link. If that fails it rejects, and calls fail with the same error. */
   async openLink(): Promise<void> {
     const startedAt = performance.now();
     for (let tries = 1; !this.open; tries++) {
@@ -146,7 +146,7 @@ export class GatewayClient {
     }
   }
 
-  /** Rejects with the cause too. It does nothing without a link. */
+  /** Opens the wallet, if a link is open. If that fails it rejects, and calls fail with the same error. */
   async openWallet(): Promise<void> {
     try {
       if (this.open) this.#wallet ??= await this.#options.openWallet(this.open);

@@ -6,7 +6,7 @@ import { Destination, type DestinationEvents, linkClosed, needsCover } from './d
 import type { DirectoryOptions } from './directory-keeper.ts';
 import { SlicedDirectory } from './slices.ts';
 
-/** Each costs a cell about every nine seconds. With this many, refreshes fill a lane that has no calls. */
+/** Each gateway's refresh costs a cell about every nine seconds. With this many, refreshes fill a lane that has no calls. */
 const MAX_GATEWAYS = 128;
 
 interface Attached {

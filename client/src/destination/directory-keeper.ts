@@ -19,9 +19,9 @@ import { z } from 'zod';
 import type { GatewayKeys } from '../lane/hub.ts';
 import { RelayClient, type RelayClientOptions, type SignedDirectory } from '../lane/relay.ts';
 
-/** Before the one refresh that a key error earns, so that every node of a fleet has the new keys by then. */
+/** The wait between a key error and the refresh that it causes, so that every node of a fleet has the new keys. */
 const SETTLE_MS = 1000;
-/** After a key error that the last refresh did not mend. */
+/** The wait before another refresh, when the last one did not mend the key error. */
 const HINT_MS = 15_000;
 /** How long calls wait for the directory to catch up with a key error: a relay's cache expires, and a file does not. */
 const STALE_KEY_MS = { fetched: 120_000, file: 10_000 };

@@ -36,7 +36,7 @@ const COVER: CellContent = { bytes: NO_BYTES, deliver: (reply) => void decodeHub
 export class HubCells {
   /** By gateway, in the order of their turns, so that one long directory holds up no other. */
   readonly #waiting = new Map<string, SliceRequest[]>();
-  /** Of each gateway that left its latest cell unanswered. */
+  /** By gateway, for each one that left its latest cell unanswered. */
   readonly #silences = new Map<string, Silence>();
   readonly #now: () => number;
   #cellsSinceClaim = 0;
@@ -75,7 +75,7 @@ export class HubCells {
     return true;
   }
 
-  /** For a cell that no call has taken. */
+  /** Fills a cell that no call has taken: with a waiting request for a directory, or else with cover. */
   spare(mayAsk: boolean): CellContent {
     const [gatewayKey, requests] = this.#urgent ?? this.#waiting.entries().next().value ?? [];
     if (!mayAsk || !gatewayKey || !requests) return COVER;

@@ -53,7 +53,7 @@ export class RelayClient {
   readonly #socket: RelaySocket;
   readonly #closing = new Set<Pool>();
   #pool: Pool;
-  /** Taken to be true until the relay has served a directory, which says. */
+  /** Assumed until the relay serves a directory, whose headers say whether it offers one. */
   #offersSocket = true;
   readonly #path: string;
   #inFlight = 0;

@@ -262,7 +262,7 @@ function callsOver(lane: SharedLane, state: LinkState, id?: number): Omit<Link, 
   };
 }
 
-/** Their answers are random or too short to shrink, and a probe must see each piece as it was written. */
+/** These operations' answers are random or too short to shrink, and a probe must see each piece as it was written. */
 const UNCOMPRESSED: readonly Operation[] = ['IssueTokens', 'ChangeVoucher', 'AckMailbox', 'Probe'];
 
 /** Makes one call: encodes the request as Binary HTTP, and decodes the reply as its bytes arrive. */

@@ -1,6 +1,6 @@
 /** Puts an agent's results and stream events together. */
 import {
-  isObject,
+  asObject,
   isSettled,
   type Json,
   type JsonObject,
@@ -31,7 +31,6 @@ interface PieceList {
   cut: boolean;
 }
 
-const asObject = (value: Json | undefined): JsonObject => (isObject(value) ? value : {});
 const idOf = (value: Json | undefined): string => (textOf(value).length > MAX_ID_CHARS ? '' : textOf(value));
 const jsonBytes = (text: string): number => Buffer.byteLength(JSON.stringify(text));
 

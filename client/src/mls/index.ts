@@ -16,12 +16,13 @@ import {
 } from '@tacet/shared/endpoint';
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import type { ClientGroup, SentRequest } from '@tacet/shared/mls';
+import { unlessAborted } from '../abort.ts';
 import type { GatewayClient } from '../calls/gateway.ts';
 import type { ReplyPart } from '../destination/destination.ts';
 import { type CallReply, type CallRequest, encodeCall, replyOf } from '../link/index.ts';
 import { Conversations, type Membership } from './conversations.ts';
 
-/** One for the group in hand, one after a restart of the endpoint, and one more. */
+/** One try with the group in hand, one after a restart of the endpoint, and one to spare. */
 const TRIES = 3;
 const KEY_PACKAGE_BYTES = 4096;
 /** A longer request could outlast its group on the way. It gets a group of its own, whose key package waits for it. */
@@ -179,20 +180,10 @@ function unproven(error: unknown): TacetError {
   return outcomeUnknown(error instanceof TacetError ? error : 'The call failed on this machine.');
 }
 
-/** These are the gateway's word too, and mean something to a caller only when they come from the endpoint. */
+/** Rewrites the errors of a key package's fetch that a caller would take for the endpoint's word on its own call. */
 function beforeSending(error: unknown): never {
   if (!hasCode(error, 'MAILBOX_NOT_FOUND', 'OUTCOME_UNKNOWN')) throw error;
   throw new TacetError('AGENT_UNREACHABLE', 'No key package came from the endpoint, so nothing was sent. Try again.', {
     cause: error,
-  });
-}
-
-function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
-  if (!signal) return work;
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort);
-    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
   });
 }

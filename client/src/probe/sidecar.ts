@@ -10,7 +10,7 @@ import { parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { type SidecarOptions, type SidecarSettings, servedAgents, sidecarSchema } from '../serving/index.ts';
 import { JsonSession } from '../session/index.ts';
-import type { AgentSettings } from '../settings.ts';
+import { type AgentSettings, firstAddress } from '../settings.ts';
 
 /**
  * Opens a sidecar's session as a start would, and tries each agent. It works in a folder of its own and spends no
@@ -33,12 +33,12 @@ export async function checkSidecar(options: SidecarOptions): Promise<Finding[]> 
     session = await JsonSession.open(entries, { ...settings, data }, { oneShot: true });
     const open = session;
     // As at a start, an address that names no agent is a fault in the settings.
-    for (const { address } of entries) open.agent([address].flat()[0] ?? '');
+    for (const entry of entries) open.agent(firstAddress(entry));
     const tried = agents.map(([prefix, agent]) => finding(`agent ${prefix}/`, () => tryAgent(open, agent, settings)));
     return [...(await Promise.all(tried)), ...ports];
   } catch (error) {
     if (!(error instanceof TacetError && /RELAY|GATEWAY|HUB|DIRECTORY|OVERLOADED/.test(error.code))) throw error;
-    const examples = agents.every(([, { address }]) => isPlaceholder(parseAddress([address].flat()[0] ?? '').relay));
+    const examples = agents.every(([, agent]) => isPlaceholder(parseAddress(firstAddress(agent)).relay));
     return [{ check: 'link', result: examples ? 'skipped' : 'failed', detail: error.message }];
   } finally {
     await session?.destroy();
@@ -55,7 +55,7 @@ async function tryAgent(
   const leaf = chain === undefined ? undefined : verifyChain(readChain(chain), { maxDepth: Infinity });
   if (leaf && capability && !leaf.scope.includes(capability)) throw new Error(`${chain} does not grant ${capability}.`);
 
-  const [address = ''] = [agent.address].flat();
+  const address = firstAddress(agent);
   if (session.directory(parseAddress(address).gatewayKey)?.tokens !== 'required') {
     await session.agent(address).card();
     return 'Its card came through the relay.';

@@ -97,7 +97,7 @@ async function fetchTask(
   }
 }
 
-/** Nothing stands for lost events, and for one that cannot be passed on: it must not hold up those behind it. */
+/** An entry's event. Nothing for a gap, or for an event that cannot be passed on, which must not hold up later ones. */
 async function eventOf(route: DeliveryRoute, row: MailboxRow, entry: MailboxEntry): Promise<Json | undefined> {
   if ('gap' in entry) {
     if (!entry.outage) {

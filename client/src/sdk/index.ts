@@ -13,7 +13,14 @@ import {
   type PrivateAgent,
   type SessionMode,
 } from '../session/index.ts';
-import { type AgentOptions, agentSchema, type ClientOptions, sessionSchema, warnOnce } from '../settings.ts';
+import {
+  type AgentOptions,
+  agentSchema,
+  type ClientOptions,
+  firstAddress,
+  sessionSchema,
+  warnOnce,
+} from '../settings.ts';
 import { transportTo } from './transport.ts';
 
 /** An address, a card that lists the private binding, or an address with settings of its own. */
@@ -97,7 +104,7 @@ export async function openSessionWith(
       if (!isCard(target)) {
         const agent = parseSettings(agentSchema, typeof target === 'string' ? { address: target } : target);
         await core.reach(agent);
-        return factory.createFromUrl([agent.address].flat()[0] ?? '');
+        return factory.createFromUrl(firstAddress(agent));
       }
       const card = jsonOf(target);
       const [address] = addressesIn(card, binding);

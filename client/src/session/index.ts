@@ -15,7 +15,14 @@ import { type Link, type LinkOptions, type LinkStatus, openLink } from '../link/
 import { EndpointClient } from '../mls/index.ts';
 import { Inbox } from '../push/inbox.ts';
 import { CallerMailboxes } from '../push/mailboxes.ts';
-import { type AgentSettings, agentShape, type SessionSettings, type Warn, warnOnce } from '../settings.ts';
+import {
+  type AgentSettings,
+  agentShape,
+  firstAddress,
+  type SessionSettings,
+  type Warn,
+  warnOnce,
+} from '../settings.ts';
 import { type Balance, openWallet } from '../tokens/index.ts';
 import {
   accountFor,
@@ -36,7 +43,7 @@ export type { PrivateAgent } from '../calls/agent.ts';
 export { addressesIn, checkSignature, privateInterfaces } from '../calls/card.ts';
 export { describeProgress, FASTER, type TransferProgress } from '../link/progress.ts';
 export { readUndelivered } from '../push/deliver.ts';
-export { addresses, agentSchema, sessionSchema, sessionShape } from '../settings.ts';
+export { addresses, agentSchema, firstAddress, sessionSchema, sessionShape } from '../settings.ts';
 export { parseVia } from './plan.ts';
 
 export type GatewayStatus = Omit<LinkStatus, 'fault' | 'faultsBehind'> & {
@@ -46,7 +53,7 @@ export type GatewayStatus = Omit<LinkStatus, 'fault' | 'faultsBehind'> & {
   readonly fault?: string;
 };
 
-/** What goes away by itself, once a relay or gateway is back. */
+/** Faults that go away by themselves, once a relay or gateway is back. */
 const OUTAGES: ErrorCode[] = ['RELAY_UNREACHABLE', 'GATEWAY_UNREACHABLE', 'OVERLOADED', 'STALE_KEY'];
 /** What a relay or gateway can cause by itself, and so must not keep a session from its other gateways. */
 const REMOTE_FAULTS: ErrorCode[] = [
@@ -284,7 +291,7 @@ export class JsonSession implements Lifecycle {
    */
   async reach(agent: AgentSettings): Promise<void> {
     const via = agent.via ?? this.#settings.via;
-    const { gatewayKey: key } = parseAddress([agent.address].flat()[0] ?? '');
+    const { gatewayKey: key } = parseAddress(firstAddress(agent));
     if (!via) return;
     const add = async (): Promise<void> => {
       const [plan] = planGateways([agent], this.#settings) as [GatewayPlan];

@@ -3,7 +3,14 @@ import { type Address, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { type Witnessing, witnessingOf } from '@tacet/shared/tlog';
 import { NO_RUNS_AT_HUB } from '../destination/destination.ts';
-import { type AgentSettings, agentShape, gatewayShape, type SessionSettings, TUNNEL_UNDER_COVER } from '../settings.ts';
+import {
+  type AgentSettings,
+  agentShape,
+  firstAddress,
+  gatewayShape,
+  type SessionSettings,
+  TUNNEL_UNDER_COVER,
+} from '../settings.ts';
 
 type GatewaySettings = Pick<AgentSettings, keyof typeof gatewayShape>;
 
@@ -22,7 +29,7 @@ const AGENT_KEYS = Object.keys(agentShape) as (keyof typeof agentShape)[];
 
 /** The endpoint key that an agent's addresses pin, if any. */
 export function endpointOf(agent: AgentSettings | undefined): string | undefined {
-  return agent && parseAddress([agent.address].flat()[0] ?? '').endpoint;
+  return agent && parseAddress(firstAddress(agent)).endpoint;
 }
 
 /** Groups agents by gateway. */

@@ -24,7 +24,7 @@ import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type SidecarOptions, type SidecarSettings, servedAgents, sidecarSchema } from '../serving/index.ts';
 import { type GatewayStatus, JsonSession } from '../session/index.ts';
 import { SESSION_RELOADS } from '../session/reload.ts';
-import { type AgentSettings, warnOnce } from '../settings.ts';
+import { type AgentSettings, firstAddress, warnOnce } from '../settings.ts';
 import type { GrpcPorts } from './grpc.ts';
 import { SidecarMcp } from './mcp.ts';
 import { tellsUsers } from './peer.ts';
@@ -60,7 +60,7 @@ const RELOADS: Reloadable<SidecarSettings> = {
 };
 
 const addressesOf = (agents: ReadonlyMap<string, AgentSettings>): Map<string, string> =>
-  new Map([...agents].map(([prefix, { address }]) => [prefix, [address].flat()[0] ?? '']));
+  new Map([...agents].map(([prefix, agent]) => [prefix, firstAddress(agent)]));
 
 /** How long the errors of calls that were cut short get to reach their callers. */
 const FAREWELL_MS = 250;

@@ -28,7 +28,7 @@ export interface LocalRequest {
 interface Habits {
   /** Go's and .NET's read the errors of HTTP+JSON only under `application/json`, so that is the type unless the other is named. */
   readonly knowsA2aJson: boolean;
-  /** They also take a JSON answer to a streaming call for an empty stream. JavaScript's gives an error its class only from such JSON. */
+  /** Go's and .NET's take a JSON answer to a streaming call for an empty stream. JavaScript's gives an error its class only from such JSON. */
   readonly readsOnlyEvents: boolean;
   /** .NET's, which alone sends no User-Agent, needs a webhook in a member of its own. Python's and Java's refuse that member. */
   readonly nestsWebhooks: boolean;

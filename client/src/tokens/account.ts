@@ -17,7 +17,7 @@ interface AccountClock {
 }
 
 export interface HeldAccount {
-  /** Makes nothing happen that anyone could see. */
+  /** The secret or JWT in hand. It never asks the provider, since that request would show. */
   current(): Promise<string>;
   close(): void;
 }

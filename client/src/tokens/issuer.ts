@@ -28,7 +28,7 @@ import type { Order } from './stock.ts';
 import type { KeySet, WalletStore } from './store.ts';
 
 const MAX_SECRET_BYTES = 128;
-/** Only for an issuer that never answers. A draw may wait out a retirement, and then has one cell in 16 ticks. */
+/** The timeout is only for an issuer that never answers. A draw may wait out a retirement, and then has one cell in 16 ticks. */
 const TIMEOUT_MS = 5 * 60_000;
 const TIMEOUT_TICKS = 4000;
 

@@ -135,7 +135,7 @@ const VOUCHER_RESERVE = 2;
  */
 export class ChangeSchedule<Stock> {
   readonly #random: Random;
-  /** For each stock and value, when it is changed and the window that this was drawn from. */
+  /** For each stock and value, when it is changed and the window that this time was picked from. */
   readonly #planned = new Map<Stock, ({ at: number; windowMs: number } | undefined)[]>();
   #pausedUntil = 0;
 
@@ -156,7 +156,7 @@ export class ChangeSchedule<Stock> {
       const steps = index - (lower < wanted / 4 ? 2 : 1);
       const windowMs = Math.min(WINDOW_TICKS * tickMs * CHANGE_COUNT ** steps, Math.max(tickMs, (deadline - now) / 8));
       const earlier = before[index];
-      // A new time is drawn only when the reserve has fallen low, or each call would bring the change closer.
+      // A new time is picked only when the reserve has fallen low, or each call would bring the change closer.
       if (earlier && earlier.windowMs < 4 * windowMs) return earlier;
       return { at: Math.min(earlier?.at ?? Number.POSITIVE_INFINITY, now + this.#random() * windowMs), windowMs };
     });

@@ -5,6 +5,7 @@ import { MAY_HAVE_RUN, type Operation } from '@tacet/shared/call';
 import { periodAt } from '@tacet/shared/directory';
 import { hasCode, messageOf, TacetError } from '@tacet/shared/errors';
 import { covers } from '@tacet/shared/tokens';
+import { unlessAborted } from '../abort.ts';
 import type { Link } from '../link/index.ts';
 import { type AccountSource, type HeldAccount, holdAccount } from './account.ts';
 import { Issuance } from './issuance.ts';
@@ -307,15 +308,4 @@ function beforeTheCall(error: unknown): unknown {
   const message = error.message.replace(MAY_HAVE_RUN, 'No token was drawn, and no call made.');
   if (error.code === 'OUTCOME_UNKNOWN') return new TacetError('ISSUER_UNREACHABLE', message);
   return message === error.message ? error : TacetError.passOn(error.code, message);
-}
-
-/** Stops waiting for work that others share, without stopping the work. */
-function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
-  if (!signal) return work;
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort, { once: true });
-    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-  });
 }

@@ -15,6 +15,7 @@ import { DemoExecutor } from './executor.ts';
 import { agentListener } from './listener.ts';
 
 export { DEMO_EXTENSION } from './executor.ts';
+export { saying } from './saying.ts';
 export { agentListener, demoCard };
 
 export interface ReceivedRequest {

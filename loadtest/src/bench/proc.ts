@@ -1,5 +1,6 @@
 /** What Linux's /proc says of a process together with its threads and descendants. */
 import { readdirSync, readFileSync } from 'node:fs';
+import { sum } from '../testbed/numbers.ts';
 
 export const MiB = 1024 * 1024;
 
@@ -13,7 +14,6 @@ function whileAlive<T>(read: () => T, otherwise: T): T {
 }
 
 const read = (path: string): string => whileAlive(() => readFileSync(path, 'utf8'), '');
-const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
 
 function threadsOf(pid: number): string[] {
   return whileAlive(() => readdirSync(`/proc/${pid}/task`), []).map((id) => `/proc/${pid}/task/${id}`);

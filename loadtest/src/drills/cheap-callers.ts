@@ -6,7 +6,7 @@ import { periodFor } from '@tacet/shared/consistency';
 import { type KeyPeriod, parseAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
-import { ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { periodKey } from '@tacet/shared/ohttp';
 import {
   decodeBatchResponse,
   encodeBatchRequest,
@@ -36,7 +36,7 @@ export function cheapCaller({ addresses, account }: DrillFleet, link: Link, orde
     const { keyConfig, cell } = period;
     if (!supplies.has(keyConfig)) {
       supplies.set(keyConfig, {
-        key: new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url'))),
+        key: periodKey(period),
         cell,
         tokens: [],
       });

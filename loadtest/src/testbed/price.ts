@@ -15,7 +15,7 @@ export interface Price {
   readonly idleBytesPerSecond: number;
 }
 
-const bytesOf = (events: readonly TraceEvent[]): number => sum(events.map(({ size }) => size));
+export const bytesOf = (events: readonly TraceEvent[]): number => sum(events.map(({ size }) => size));
 const workMs = ({ workStart, workEnd }: Recording): number => workEnd - workStart;
 const workBytes = ({ events, workStart, workEnd }: Recording): number =>
   bytesOf(events.filter(({ at }) => at >= workStart && at <= workEnd));

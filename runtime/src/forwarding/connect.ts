@@ -8,7 +8,7 @@ import type { Upstream } from './upstream.ts';
 
 export const CONNECT_TIMEOUT_MS = 5000;
 
-/** One that shows a client certificate parses all the authorities again. */
+/** Kept, since making a TLS context with a client certificate parses all the authorities again. */
 const contexts = new WeakMap<Upstream['tls'], { secureContext?: SecureContext }>();
 
 /** How every connection to a gateway is made, whether for posts, for the trunk or for documents. */

@@ -27,14 +27,14 @@ interface Trust extends TlsFiles {
   readonly allowPrivate?: boolean | undefined;
 }
 
-/** What is said of one gateway. */
+/** The settings in one gateway's own entry. */
 interface OwnSettings extends Trust {
   readonly url: string;
   readonly secret?: string | undefined;
   readonly secretFile?: string | undefined;
 }
 
-/** What is said of the server, and of all gateways that do not say otherwise. */
+/** The server's settings, which are also the defaults for every gateway's entry. */
 interface CommonSettings extends Trust {
   readonly host: string;
   readonly insecureHttp: boolean;
@@ -65,7 +65,7 @@ export function readUpstream(
 
 export const certificateFilesOf = ({ tlsFiles }: Upstream): (string | undefined)[] => Object.values(tlsFiles ?? {});
 
-/** The same, with its certificates as their files are now. */
+/** A copy of the plan, with its certificates read again from their files. */
 export function withRenewedTls<Plan extends Upstream>(plan: Plan): Plan {
   return plan.tlsFiles ? { ...plan, tls: readTls(plan.tlsFiles) } : plan;
 }

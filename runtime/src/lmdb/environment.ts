@@ -5,7 +5,7 @@ import type { RootDatabase, RootDatabaseOptions } from 'lmdb';
 /** What LMDB's table of readers and the two first pages of a file take, and more. */
 const ROOM_BYTES = 16 * 1024;
 
-/** Nothing, if a process with this one's id has the file open. That happens between containers. */
+/** Opens an LMDB file. Resolves to nothing if a process in another container has it open under this process's id. */
 export async function openEnvironment(path: string, options: RootDatabaseOptions): Promise<RootDatabase | undefined> {
   const { open } = await import('lmdb');
   reserve(`${path}-lock`);

@@ -34,7 +34,7 @@ export function trusting({ ca, cert, key }: TlsIdentity = {}): SecureContext {
   return usual;
 }
 
-/** The same as an option for a connection to `url`, so that plain HTTP costs nothing. */
+/** `trusting`, as an option for a connection to `url`. It is empty for plain HTTP, which then reads no authority. */
 export function trustFor(url: URL | string, identity?: TlsIdentity): { secureContext?: SecureContext } {
   return new URL(url).protocol === 'https:' ? { secureContext: trusting(identity) } : {};
 }

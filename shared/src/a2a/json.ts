@@ -55,6 +55,11 @@ export function rawBytesIn(value: Json | undefined): number {
   return Object.values(value).reduce<number>((sum, child) => sum + rawBytesIn(child), 0);
 }
 
+/** A member that should be an object, or an empty one. */
+export function asObject(value: Json | undefined): JsonObject {
+  return isObject(value) ? value : {};
+}
+
 /** A member that should be a string, or the empty one. */
 export function textOf(value: Json | undefined): string {
   return typeof value === 'string' ? value : '';

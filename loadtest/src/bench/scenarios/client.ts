@@ -1,10 +1,10 @@
-import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
+import { TaskState } from '@a2a-js/sdk';
 import { type Client, ClientFactory } from '@a2a-js/sdk/client';
 import { connect } from '@tacet/client';
 import { workerUrl } from '@tacet/runtime/threads';
+import { saying } from '../../agent/saying.ts';
 import { workerCommand } from '../../rig/processes.ts';
 import { deploy, REPLIES } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
@@ -85,9 +85,7 @@ async function timeCalls(client: Client, text: string, count: number): Promise<n
   const times: number[] = [];
   for (let call = -2; call < count; call++) {
     await sleep(Math.random() * TICK_MS);
-    const request = SendMessageRequest.fromJSON({
-      message: { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text }] },
-    });
+    const request = saying(text);
     const start = performance.now();
     const result = await client.sendMessage(request);
     if (call >= 0) times.push(performance.now() - start);

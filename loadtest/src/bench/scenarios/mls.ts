@@ -1,10 +1,10 @@
-import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SendMessageRequest, TaskState } from '@a2a-js/sdk';
+import { TaskState } from '@a2a-js/sdk';
 import { type Client, ClientFactory } from '@a2a-js/sdk/client';
 import { openSession } from '@tacet/client';
 import { DEFAULT_CELL } from '@tacet/shared/directory';
+import { saying } from '../../agent/saying.ts';
 import { deploy } from '../deployment.ts';
 import { atMost, figure, median, type Row, row, type Target } from '../rows.ts';
 import { benchError, type Scenario } from '../scenario.ts';
@@ -69,11 +69,6 @@ interface Conversation {
   readonly first: number;
   readonly later: number;
 }
-
-const saying = (text: string, contextId?: string): SendMessageRequest =>
-  SendMessageRequest.fromJSON({
-    message: { messageId: randomUUID(), contextId, role: 'ROLE_USER', parts: [{ text }] },
-  });
 
 async function converse(client: Client): Promise<Conversation> {
   const call = async (contextId?: string): Promise<[ms: number, contextId: string]> => {

@@ -1,11 +1,12 @@
 /** What a relay, a watcher of both of a hub's links, and the hub itself make of a crowd. */
 import type { TapEvent } from '../../tap/index.ts';
 import type { Features, Recording, TraceEvent } from '../model.ts';
-import { range, sum } from '../numbers.ts';
+import { range } from '../numbers.ts';
 import { opening, trafficObserver } from '../observe/features.ts';
 import { assignFolds } from '../observe/folds.ts';
 import { scoreLinking } from '../observe/linking.ts';
 import { type Score, type Scoring, score, type Unscored } from '../observe/score.ts';
+import { bytesOf } from '../price.ts';
 import type { Insider } from '../results.ts';
 import { GATEWAYS, type HubCrowdLog, type Visit } from './crowd.ts';
 import type { CallAtHub } from './operators.worker.ts';
@@ -14,8 +15,6 @@ import type { CallAtHub } from './operators.worker.ts';
 const LAGS_MS = [0, 2, 4, 8, 16, 32];
 /** The observers that are scored by a forest. */
 const FAMILY = 4;
-
-const bytesOf = (events: readonly TapEvent[]): number => sum(events.map(({ size }) => size));
 
 /** Each cell of these calls as the hub sees it: an instant and a gateway. */
 function cellsOf(calls: readonly CallAtHub[]): TraceEvent[] {

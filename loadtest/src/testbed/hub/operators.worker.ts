@@ -23,7 +23,7 @@ import { hubCellFor } from '../simulate/hub.ts';
 export interface HubOperatorOptions {
   readonly folder: string;
   readonly certificate: PemCertificate;
-  /** The gateways'. */
+  /** The shape of the gateways' cells. */
   readonly cell: CellShape;
   /** One for each gateway: its round trip from the hub, and from the relay. */
   readonly tripsMs: readonly number[];

@@ -1,11 +1,10 @@
 /** Ordinary `cover` clients, each with its own account, wallet and clock. */
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { randomUUID } from 'node:crypto';
-import { SendMessageRequest } from '@a2a-js/sdk';
 import type { Transport } from '@a2a-js/sdk/client';
 import type { Session } from '@tacet/client';
 import { openLocalLink } from '@tacet/client/link';
 import { openSessionWith } from '@tacet/client/sdk';
+import { saying } from '../../agent/saying.ts';
 import { serveThread } from '../../rig/threads.ts';
 import { cardAt } from '../live/card.ts';
 import { watchLateness } from '../live/lateness.ts';
@@ -28,10 +27,6 @@ export interface CrowdMember {
 interface Client extends CrowdMember {
   readonly session: Session;
   readonly transport: Transport;
-}
-
-function saying(text: string): SendMessageRequest {
-  return SendMessageRequest.fromJSON({ message: { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text }] } });
 }
 
 export class Clients {

@@ -4,7 +4,7 @@ import { concat, utf8 } from '@tacet/shared/bytes';
 import { type Directory, type KeyPeriod, periodAt } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
 import { MediaType } from '@tacet/shared/http';
-import { type ChunkOpener, ClientKey, decodeKeyConfig } from '@tacet/shared/ohttp';
+import { type ChunkOpener, type ClientKey, periodKey } from '@tacet/shared/ohttp';
 import { formatAuthorization } from '@tacet/shared/tokens';
 import { type Dispatcher, request } from 'undici';
 
@@ -18,8 +18,7 @@ interface BareFetchOptions {
 type ReplyPiece = ReturnType<ResponseDecoder['push']>[number];
 
 export function currentKey({ periods }: Directory): ClientKey {
-  const { keyConfig } = periodAt(periods, Date.now()) as KeyPeriod;
-  return new ClientKey(decodeKeyConfig(Buffer.from(keyConfig, 'base64url')));
+  return periodKey(periodAt(periods, Date.now()) as KeyPeriod);
 }
 
 /** A `fetch` for the SDK that speaks standard chunked OHTTP, as a client that knows nothing of cells would. */

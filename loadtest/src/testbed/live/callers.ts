@@ -28,7 +28,7 @@ export interface CallerSetup {
   defer(release: () => Promise<void>): void;
 }
 
-/** It is ready to call: its connections are open, so that no profile is charged for a handshake. */
+/** A client that is ready to call: its connections are open, so that no profile is charged for a handshake. */
 interface LiveCaller {
   transport(peer: string): Promise<Transport>;
   /** Leaves as its profile requires. */

@@ -80,7 +80,7 @@ export function meanStayMs(crowd: readonly Start[], epochMs: number): number {
 
 /** Above these shares, cells begin to wait for one another. */
 const HEADROOM = { cores: 0.6, thread: 0.55 };
-/** The least lets a run end on any machine. */
+/** How many clients run at once. It never falls below `least`, so that a run ends on any machine. */
 export const AT_ONCE = { least: 24, first: 64, most: 400 };
 
 /** The number of clients that would leave the headroom, if each cost what those of `load` did. */

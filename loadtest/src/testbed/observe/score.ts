@@ -85,7 +85,7 @@ function shortfall({ labels, folds }: Omit<Game, 'features'>): string | undefine
   return undefined;
 }
 
-/** Of too many, the commonest. */
+/** The features' names. If there are too many, the commonest are kept. */
 function namesOf(features: readonly Features[]): string[] {
   const uses = new Map<string, number>();
   for (const row of features) {

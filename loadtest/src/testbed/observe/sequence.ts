@@ -12,7 +12,7 @@ import type { Classifier } from './score.ts';
 const FILTERS = 96;
 const TAPS = 5;
 const DILATIONS = [1, 1, 2, 2, 3, 4, 8, 16];
-/** A lane's epoch has about 750. */
+/** One epoch of a lane has about 750 events. */
 const MAX_EVENTS = 2048;
 /** Work comes early in a trace, so firings among the first events are counted apart too. */
 const EARLY_EVENTS = 160;

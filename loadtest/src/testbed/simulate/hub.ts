@@ -9,7 +9,7 @@ import type { World } from './world.ts';
 /** The round trip between the hub and the gateway. */
 export const HUB_RTT_MS = 20;
 
-/** A hub's cell that holds this gateway's as the default holds the default. */
+/** A hub's cell for this gateway's: larger by as much as the default hub cell is larger than the default cell. */
 export function hubCellFor(gateway: CellShape): CellShape {
   const wrapped = (way: 'up' | 'down'): number => gateway[way] + DEFAULT_HUB_CELL[way] - DEFAULT_CELL[way];
   return { up: wrapped('up'), down: wrapped('down'), tickMs: gateway.tickMs };

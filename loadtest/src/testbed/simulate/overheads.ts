@@ -7,7 +7,7 @@ import type { Message } from '../model.ts';
  */
 export const OVERHEAD = {
   tlsRecord: 22,
-  /** A resumed one. */
+  /** That of a resumed session. */
   tlsHandshake: { up: 720, down: 300 },
   /** HTTP/1.1 heads between client and agent, and to the relay for chunked messages and for cells. */
   directHead: { up: 230, down: 200 },

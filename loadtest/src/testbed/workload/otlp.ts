@@ -178,7 +178,7 @@ export class OtlpReader implements ItemReader {
   }
 }
 
-/** What the service at the root sent, or, if it was only an agent, what it served. Its agents' own calls cross other links. */
+/** The calls that the root's service made, or if it made none, those that it served. Other services' calls cross other links. */
 function callsOf(spans: readonly KeptSpan[], root: KeptSpan): KeptSpan[] {
   const own = spans.filter(({ resource }) => resource.service === root.resource.service);
   const sent = own.filter(({ side }) => side === 'client');
