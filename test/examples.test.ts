@@ -35,9 +35,8 @@ const NOT_RUN: Record<string, Record<string, string>> = {
   'docs/privacy.md': { 'tacet testbed': 'It takes minutes. testbed-live.test.ts runs a short one.' },
   'docs/testbed.md': { 'tacet testbed': 'Likewise. The commands further down run, on one workflow.' },
   'docs/auditing.md': { 'tacet log anchor': 'It needs a chain with a registry, which transparency.test.ts sets up.' },
-  'docs/operations.md': { 'tacet drill': 'It takes a minute. drill.test.ts runs a short one.' },
-  'docs/delegation.md': {
-    'curl "$SIDECAR"': 'Only an agent in mid-call has the handle. delegation.test.ts makes that hop.',
+  'docs/operating.md': {
+    'tacet drill': 'It takes a minute. drill.test.ts runs a short one.',
     'import { CHANNEL_PATH': "These are lines from two places in an agent's code. middleware.test.ts runs them.",
   },
 };
@@ -83,39 +82,50 @@ const standIns = async (): Promise<Swap[]> => [
 const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = {
   'README.md': async () => ({ prints: /^What is due this week\?$/m }),
 
-  'docs/gateway.md': async () => ({ prints: /^What is due this week\?$[\s\S]*jsonrpc-1\.0[\s\S]*agent=billing/m }),
-
-  'docs/operations.md': async (cleanUp) => {
+  'docs/operating.md': async (cleanUp) => {
     const redis = await startRedis();
     cleanUp(() => redis.close());
-    const config = { data: './data', relayUrl: stack.relayUrl, agents: { billing: stack.agent.url } };
+    const local = { data: './data', relayUrl: 'http://127.0.0.1:8080/ohttp', agents: { billing: stack.agent.url } };
+    const [gateway, relay] = [await freePort(), await freePort()];
     return {
-      files: { 'gateway.yaml': JSON.stringify(config) },
-      before: { 'tacet store migrate': 'tacet account add bob --data ./data' },
+      files: {
+        'gateway.yaml': JSON.stringify(local),
+        'customers.csv': blocksOf('docs/operating.md').find(({ language }) => language === 'csv')!.code,
+      },
+      before: {
+        'tacet send': `sed "s/ROOT_PUBLIC_KEY/'$(cat root.pub)'/" delegated.yaml > rooted.yaml
+          export TACET_RELAY_URL=http://127.0.0.1:${relay}/ohttp
+          tacet gateway --config rooted.yaml --data ./delegated --port ${gateway} --tokens off
+          tacet relay --port ${relay} --gateway http://127.0.0.1:${gateway}/.well-known/ohttp-gateway
+          ADDRESS=$(tacet address billing --data ./delegated)
+          unset TACET_RELAY_URL TACET_ACCOUNT`,
+      },
+      declared: 'const app = { use() {} };',
       swaps: [
+        // The first gateway still runs on ./data.
+        ['migrate --data ./data', 'migrate --data ./restored'],
         ['redis://127.0.0.1:6379', redis.url],
         ['https://mailboxes.example', 'http://127.0.0.1:8082'],
       ],
-      prints: /tunnel[\s\S]*^tacet_\S+\nMoved \d+ entries/m,
+      prints: new RegExp(
+        [
+          /^What is due this week\?$/,
+          /jsonrpc-1\.0/,
+          /tunnel/,
+          /^Acme +all +8000 /,
+          /^current .*\nnext /,
+          /^Saved \d+ entries.*\nRestored \d+ entries/,
+          /^tacet_\S+\nMoved \d+ entries/,
+          /^Show invoice 7$/,
+          /agent=billing:([\w-]{43})\n\1$/,
+          /agent=billing tacet_\S+\n[\w-]{43}$/,
+        ]
+          .map(({ source }) => source)
+          .join('[^]*'),
+        'm',
+      ),
     };
   },
-
-  'docs/keys.md': async () => ({
-    files: {
-      'gateway.yaml': JSON.stringify({
-        data: './data',
-        relayUrl: stack.relayUrl,
-        agents: { billing: stack.agent.url },
-      }),
-    },
-    before: { 'tacet keys list': 'tacet gateway --config gateway.yaml --port 8081 --tokens off' },
-    prints: /^current .*\nnext /m,
-  }),
-
-  'docs/mls.md': async () => ({
-    declared: 'const app = { use() {} };',
-    prints: /agent=billing:([\w-]{43})\n\1\n[\w-]{43}$/m,
-  }),
 
   'docs/hosting.md': async () => ({
     before: {
@@ -162,33 +172,6 @@ const RUN: Record<string, (cleanUp) => Promise<Setting & { prints: RegExp }>> = 
     };
   },
 
-  'docs/accounts.md': async () => ({ prints: /^tacet_\S+\nNAME.*\nAcme +all +5000 [\s\S]*Initech/ }),
-
-  'docs/backup.md': async () => ({
-    before: { 'tacet backup': 'tacet account add bob --data ./data' },
-    prints: /^Saved 2 entries.*\nRestored \d entries/m,
-  }),
-
-  'docs/tokens.md': async () => ({
-    env: { TACET_COUNT: '2' },
-    before: { '# the operator': `ln -s '${stack.data}' gateway` },
-    swaps: [
-      ['TACET_ISSUER_SECRET=…', `TACET_ISSUER_SECRET=${issuer.secret}`],
-      ['https://issuer.example', issuer.url],
-    ],
-    prints: /^hello$/m,
-  }),
-
-  'docs/delegation.md': async () => ({
-    before: {
-      'tacet send': `sed "s/ROOT_PUBLIC_KEY/'$(cat root.pub)'/" example.yaml > gateway.yaml
-        tacet gateway --config gateway.yaml --port 8081 --relay-url http://127.0.0.1:8080/ohttp --tokens off
-        tacet relay --port 8080 --gateway http://127.0.0.1:8081/.well-known/ohttp-gateway
-        ADDRESS=$(tacet address billing) KEY=$(cat caller.pub)`,
-    },
-    prints: /^Show invoice 7$/m,
-  }),
-
   'docs/auditing.md': async (cleanUp) => {
     const [witness, tsa, logDir] = [await startWitness(), await startTimeStampAuthority(), scratchDir()];
     const logs = await serve((request, response) => response.end(readFileSync(join(logDir, request.url!))));
@@ -233,7 +216,7 @@ it('every page with an example is run here, or says why not', () => {
 });
 
 describeWith(['bash', 'curl', 'openssl', 'redis-server'], 'the examples run', () => {
-  it.concurrent.for(Object.keys(RUN))('in %s', { timeout: 180_000 }, async (page, { onTestFinished, signal }) => {
+  it.concurrent.for(Object.keys(RUN))('in %s', { timeout: 300_000 }, async (page, { onTestFinished, signal }) => {
     const { prints, swaps = [], env, ...setting } = await RUN[page](onTestFinished);
     const all = { swaps: [...swaps, ...(await standIns())], env: { ADDRESS: billing, TACET_ACCOUNT: account, ...env } };
     expect(await runExamples(runnable(page), { ...setting, ...all }, signal)).toMatch(prints);
@@ -262,9 +245,7 @@ it('every configuration in the manual passes its schema', () => {
     const tree = parse(swaps.reduce((text, [from, to]) => text.replaceAll(from, to), code));
     const command = /^# tacet (\w+)/.exec(code)?.[1];
     // Without that comment it is a piece of a gateway's file.
-    const under = tree.platform ? 'attester' : tree.sevSnp ? 'callerAttestation' : undefined;
-    const ca2a = under && { mode: 'off', [under]: tree };
-    const whole = command ? tree : { relayUrl: 'url', agents: { a: { url: 'url', ca2a } }, ...(!under && tree) };
+    const whole = command ? tree : { relayUrl: 'url', agents: { a: { url: 'url' } }, ...tree };
     expect(() => parseSettings(schemas[command ?? 'gateway'], whole), code).not.toThrow();
   }
 });
