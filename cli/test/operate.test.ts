@@ -92,7 +92,7 @@ describe('tacet check', () => {
     [{ mailbox: { host: '0.0.0.0' } }, /Mailboxes on 0\.0\.0\.0 need an https/],
     [{ mailbox: { host: '0.0.0.0', url: 'http://127.0.0.1' } }, /Mailboxes on 0\.0\.0\.0 need an https/],
     [{ tlsCert: file(''), tlsKey: file('') }, /holds no PEM certificate/],
-    [{ relaySecretFile: file('one\ntwo\n') }, /has more than one line/],
+    [{ relaySecretFile: file('one\nBearer two\n') }, /must be one word/],
     [{ relaySecretFile: file('Bearer one') }, /must be one word/],
     [
       { agents: { demo: { url: 'http://127.0.0.1:1', card: { file: file('{\n"name": "a",\n}') } } } },

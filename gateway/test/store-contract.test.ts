@@ -40,13 +40,6 @@ function contract(start, open, overhead = 0) {
     expect(String(await b.get('accounts', 'swap'))).toBe(`${won.indexOf(true)}`);
   });
 
-  it('never lets a counter pass its limit', async () => {
-    const added = await times(40, (n) => either(n).addWithin('quotas', 'q', 3, 31, inAnHour()));
-    expect(added.filter(Boolean)).toHaveLength(10);
-    expect(await a.addWithin('quotas', 'q', 2 ** 52, NEVER, NEVER)).toBe(true);
-    expect(String(await b.get('quotas', 'q'))).toBe(String(2 ** 52 + 30));
-  });
-
   it('treats what has expired as absent, and honours an expiry that was put off', async () => {
     const soon = Date.now() + 300;
     await a.put('claims', 'renewed', bytes('x'), soon);

@@ -26,12 +26,12 @@ it('keeps every acknowledged write through kill -9, and the process beside it go
 it('gives each key to one of two processes, and shows their writes to a third', async () => {
   const dir = scratchDir();
   const store = await openEmbeddedStore(dir);
-  expect(await store.get('quotas', 'count')).toBeUndefined();
+  expect(await store.read('count', 0, 1e6)).toEqual([]);
   const rivals = ['a', 'b'].map((name) => storeProcess(['race', dir, name]));
   expect(await Promise.all(rivals.map(({ exited }) => exited))).toEqual([0, 0]);
   const won = rivals.flatMap((rival) => rival.lines());
   expect([won.length, new Set(won).size]).toEqual([200, 200]);
-  expect(String(await store.get('quotas', 'count'))).toBe('400');
+  expect(await store.read('count', 0, 1e6)).toHaveLength(400);
   await store.close();
 });
 

@@ -258,5 +258,6 @@ describe('formats', () => {
       covers(scope, 'billing', 'GetTask') && covers(scope, 'hr', 'GetAgentCard') && covers(scope, '', 'ListAgents'),
     ).toBe(true);
     expect(covers(scope, 'hr', 'GetTask') || covers(scope, 'billing', 'GetExtendedAgentCard')).toBe(false);
+    expect(['billing', 'hr'].map((agent) => covers(scope, agent, 'GetRecordProof'))).toEqual([true, false]);
   });
 });

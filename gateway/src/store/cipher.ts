@@ -22,7 +22,7 @@ export interface CipherEntry {
 
 /**
  * What format 2 makes of an entry. Its key becomes a keyed hash, since a plain hash of a name can be guessed, and its
- * value becomes the sealed `key ‖ 0 ‖ value`. Counters stay decimal text, for the store to add to.
+ * value becomes the sealed `key ‖ 0 ‖ value`. The counters of format 1 stay decimal text, under their hashed keys.
  */
 export class Cipher {
   readonly #key: DataKey;

@@ -87,17 +87,6 @@ export class EmbeddedStore implements Backend {
     }
   }
 
-  async addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean> {
-    const id = entryKey(table, key);
-    return await this.#write(0, (layout) => {
-      const found = layout.get(id);
-      const before = found?.expiry;
-      const sum = amount + (isLive(found) ? Number(found.value.toString()) : 0);
-      if (sum <= limit) layout.set(id, Buffer.from(String(sum)), expiry, before);
-      return sum <= limit;
-    });
-  }
-
   async append(log: string, value: Uint8Array, limits: LogLimits): Promise<number | undefined> {
     const id = headKey(log);
     return await this.#write(value.length, (layout) => {

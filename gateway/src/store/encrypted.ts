@@ -57,10 +57,6 @@ export class EncryptedStore implements Store {
     }
   }
 
-  async addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean> {
-    return this.#inner.addWithin(table, this.#storedKey(table, key), amount, limit, expiry);
-  }
-
   append(log: string, value: Uint8Array, limits: LogLimits): Promise<number | undefined> {
     return this.#inner.append(log, this.#cipher.sealItem(log, value), limits);
   }

@@ -90,12 +90,6 @@ export const SCRIPTS = {
     redis.call('DEL', KEYS[1])
     if #KEYS > 1 then unlist(ARGV[1]) end`,
 
-  addWithin: `${ENTRY}
-    local sum = (redis.call('GET', KEYS[1]) or 0) + ARGV[3]
-    if sum > tonumber(ARGV[4]) then return 0 end
-    set(string.format('%.17g', sum))
-    return 1`,
-
   getWithExpiry: `return {redis.call('GET', KEYS[1]), redis.call('PEXPIRETIME', KEYS[1])}`,
 
   // ARGV: value, most entries, most bytes, deadline.

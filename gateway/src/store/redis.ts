@@ -180,10 +180,6 @@ export class RedisStore implements Backend {
     }
   }
 
-  async addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean> {
-    return (await this.#change('addWithin', table, key, expiry, amount, limit)) === 1;
-  }
-
   async append(log: string, value: Uint8Array, { entries, bytes, expiry }: LogLimits): Promise<number | undefined> {
     const args = [buffer(value), entries, bytes, deadline(expiry)];
     return (await this.#runWrite<number | null>('append', [logKey(log)], ...args)) ?? undefined;

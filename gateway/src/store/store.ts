@@ -75,8 +75,6 @@ export interface Store {
    * Listing any but those two, `accounts` and `settings` walks the whole of a Redis.
    */
   entries(table: Table): AsyncIterable<{ key: string; value: Uint8Array; expiry: Expiry }>;
-  /** Adds to a counter (decimal text, 0 at first) unless the sum would pass `limit`. Only in `quotas` can `put` set one. */
-  addWithin(table: Table, key: string, amount: number, limit: number, expiry: Expiry): Promise<boolean>;
 
   /** Resolves to the new entry's offset, or to nothing if it would pass the limits. */
   append(log: string, value: Uint8Array, limits: LogLimits): Promise<number | undefined>;

@@ -61,7 +61,9 @@ export interface Scope {
 
 export function covers(scope: Scope, agent: string, operation: Operation): boolean {
   if (operation === 'GetAgentCard' || operation === 'ListAgents' || operation === 'GetKeyPackage') return true;
-  return (scope.agents?.includes(agent) ?? true) && (scope.operations?.includes(operation) ?? true);
+  if (scope.agents && !scope.agents.includes(agent)) return false;
+  // No scope can list it, and an operator must not be able to keep a caller from its record's proof.
+  return operation === 'GetRecordProof' || (scope.operations?.includes(operation) ?? true);
 }
 
 /** Sorts wider scopes first, in the same order for everyone: the wider the scope, the larger the crowd. */
