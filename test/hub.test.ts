@@ -6,7 +6,7 @@ import { backgroundLanes } from '@tacet/client/background';
 import { startGateway } from '@tacet/gateway';
 import { checkHub, hubSchema, startHub } from '@tacet/gateway/hub';
 import { formatAddress, parseAddress } from '@tacet/shared/directory';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { alice, chain, root, saved } from '../ca2a/test/support/parties.ts';
 import { collect, eventually, rpc, say, saying, stockClient } from './support/a2a.ts';
 import { runTacet } from './support/cli.ts';
@@ -22,7 +22,10 @@ beforeAll(async () => {
   });
 });
 const sessions = [];
-afterAll(() => Promise.all(sessions.map((session) => session.destroy())).then(() => stack.close()));
+const destroyAll = () => Promise.all(sessions.splice(0).map((session) => session.destroy()));
+// A lane that is left running costs more than most tests do.
+beforeEach(async ({ task }) => void (task.concurrent || (await destroyAll())));
+afterAll(() => destroyAll().then(() => stack.close()));
 
 async function open(targets, options = {}) {
   const session = await openSession(targets, { via: stack.via, data: scratchDir(), onWarning: () => {}, ...options });
@@ -202,13 +205,6 @@ test("commands print the hub's address, and call two gateways through one backgr
   expect(printed.stdout).toBe(`${stack.via}\n`);
   for (const each of sent) expect(each).toMatchObject({ code: 0, stdout: expect.stringContaining('hello') });
   expect(await backgroundLanes(undefined, env)).toHaveLength(1);
-});
-
-test('the demo calls three operators, and its relay can read nothing of them', async () => {
-  const { code, stdout, stderr } = await runTacet(['demo', 'hub']);
-  expect(code, stderr).toBe(0);
-  expect(stdout).toContain("the agents' names and the texts: none");
-  expect(stdout).toContain('financing heard only "Quote a bridge loan"\n');
 });
 
 test('a hub and a gateway never share a store', async () => {

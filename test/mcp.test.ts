@@ -20,7 +20,6 @@ const stack = await startStack({
   gateway: (url) => ({
     agents: { demo: url, plain: plain.url, dead: nowhere, other: url },
     tokens: 'required',
-    tick: 20,
   }),
 });
 const account = await stack.addAccount('caller');

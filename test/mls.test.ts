@@ -17,7 +17,9 @@ import { Markers } from '../gateway/src/front/calls/markers.ts';
 import { collect, eventually, rpc, say, saying, startWebhook } from './support/a2a.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { startExpressAgent } from './support/express-agent.ts';
+import { grpcClient } from './support/grpc.ts';
 import { startHubStack } from './support/hub.ts';
+import { connectHost, overHttp, REVISIONS } from './support/mcp.ts';
 import { scratchDir } from './support/scratch.ts';
 import { freePort, startStack } from './support/stack.ts';
 
@@ -327,6 +329,19 @@ describe('through a gateway that meddles', () => {
     expect([(await send(word)).error.message, runs(word)]).toEqual([expect.stringContaining('OPERATION_MISMATCH'), 0]);
   });
 
+  test("the gateway's list cannot lead from a pinned agent to a plain one", async () => {
+    meddling(async (pass) => {
+      const list = `${(await pass()).body[0]}`;
+      return { status: 200, body: [Buffer.from(list.replace('tacet:endpoint', stack.address))] };
+    }, /^agents/);
+    const session = await open();
+    onTestFinished(session.destroy);
+    const listed = await session.agents(address);
+    const urlsOf = (wanted) =>
+      listed.find(({ name }) => name === wanted).card.supportedInterfaces.map(({ url }) => url);
+    expect([urlsOf('sealed'), urlsOf('guarded')]).toEqual([[address], [stack.address]]);
+  });
+
   test("nothing is sent to the gateway's own key package", async () => {
     const theirs = own(await startEndpoint({ data: scratchDir(), agent: agent.url }));
     const spy = meddling(async () => {
@@ -336,6 +351,23 @@ describe('through a gateway that meddles', () => {
     expect(await reasonOf(rpc(sidecar.url, 'SendMessage', saying('for the endpoint')))).toBe('WRONG_ENDPOINT_KEY');
     expect(spy.mock.calls.filter(([path]) => path.startsWith('calls/'))).toEqual([]);
   });
+});
+
+test('MCP and gRPC callers reach an endpoint', async () => {
+  onTestFinished(endLanes);
+  const secret = 'a-secret-of-the-sidecar';
+  const options = { address, data: scratchDir(), ...quiet };
+  const [forMcp, forGrpc] = [
+    own(await startSidecar({ ...options, secret })),
+    own(await startSidecar({ ...options, data: scratchDir(), grpcPort: 0 })),
+  ];
+  const grpc = grpcClient(`127.0.0.1:${forGrpc.grpcPorts['']}`);
+  onTestFinished(grpc.close);
+  const sent = grpc.call('sendMessage', say('over gRPC'));
+  const { client, tools } = await connectHost(overHttp(`${forMcp.url}/${secret}/mcp`, {}), REVISIONS[0]);
+  await eventually(async () => expect((await tools())[0].name).toBe('sealed'));
+  expect(text(await client.callTool({ name: 'sealed', arguments: { text: 'over MCP' } }))).toContain('over MCP');
+  expect([(await sent).error, runs('over gRPC'), runs('over MCP')]).toEqual([null, 1, 1]);
 });
 
 test('a task and its webhook outlive restarts of the endpoint, the gateway and the client', async () => {

@@ -29,7 +29,7 @@ const CHEAP_CALLERS = { perCalls: 2500, most: 40 };
  * A long one has slow lanes, whose cover would otherwise take a third of the machine from its calls.
  */
 const PACE = {
-  short: { callEveryMs: 900, keyPeriod: '1m', tick: 50 },
+  short: { callEveryMs: 900, keyPeriod: '1m', tick: 100 },
   full: { callEveryMs: 150, keyPeriod: '4m', tick: 100 },
   long: { callEveryMs: 150, keyPeriod: '4m', tick: 250 },
 };
