@@ -118,7 +118,8 @@ describe.each(Object.entries(PACERS))('under %s', (_, pacer) => {
           expect(result.error).toBe(workload[index]!.broken ? 'AGENT_BROKE' : undefined);
         }
       }),
-      { numRuns: 150 },
+      // A stuck call takes a second to show, so shrinking one would take many minutes.
+      { numRuns: 150, endOnFailure: true },
     );
   });
 
@@ -144,6 +145,18 @@ it.each([undefined, new TacetError('OVERLOADED', 'The relay answered 503.')])(
     expect(call.outcome.error?.code).toBe('OUTCOME_UNKNOWN');
   },
 );
+
+it('a call whose first reply is an error after some bytes fetches those bytes, and then ends', () => {
+  const target = { id: bytesOf(16, 1), agent: 'a', operation: 'GetTask', credential: bytesOf(0, 0) } as const;
+  const call = new ClientCall({ ...target, request: bytesOf(5, 1) });
+  const first = call.cell({ up: 900, down: 900 }, START);
+  first.deliver({ kind: 'error', offset: 7, code: 'AGENT_BROKE', message: '' }, START);
+  first.end(START);
+  const second = call.cell({ up: 900, down: 900 }, START);
+  expect(second.frames[0]!.gap).toEqual({ offset: 0, length: 7 });
+  second.deliver({ kind: 'data', received: 5, offset: 0, data: bytesOf(7, 2), end: false, more: false }, START);
+  expect(call.outcome?.error?.code).toBe('AGENT_BROKE');
+});
 
 describe('the cover pacer', () => {
   it('gives two workloads of equal length the same schedule, whatever the network does', () => {

@@ -337,6 +337,8 @@ export class ClientCall {
         this.#fetched.push({ sentAt: pending.sentAt, reach: reply.offset + reply.data.length });
       }
     } else if (reply.kind === 'error') {
+      // Bytes come before this error, so the call is open even if every reply that said so was lost.
+      if (reply.offset > 0) this.#opened = true;
       this.#down.endAt(reply.offset, this.#errorOf(reply, now));
       if (!this.#opened && pending.opens && this.#openings === 1) this.#closeAttempts = 0;
     } else {
