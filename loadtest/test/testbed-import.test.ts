@@ -137,6 +137,25 @@ describe('HAR', () => {
     },
   );
 
+  test.each([
+    entry(1, {}, {}),
+    entry(1, {}, { size: 0, mimeType: 'text/event-stream' }),
+    { ...entry(1), request: { ...entry(1).request, bodySize: -1 } },
+  ])('a workflow with a body of unknown size is left out whole, and counted (%#)', (unsized) => {
+    const notes: string[] = [];
+    expect(read(har(entry(0), unsized, entry(60)), 'x', { onNote: (note) => notes.push(note) })).toHaveLength(1);
+    expect(notes).toEqual([expect.stringMatching(/unknown size are left out: 1\. Entry 2 .* with content/)]);
+    expect(() => read(har(entry(0), unsized))).toThrow(/Entry 2 .* with content/);
+  });
+
+  test('Content-Length gives a size, and a GET or a 204 needs none', async () => {
+    const { request, response } = entry(0, { 'Content-Length': '700' });
+    const posted = { ...entry(0), request: { ...request, bodySize: 0 }, response: { status: 204 } };
+    const got = { ...entry(2), request: { method: 'GET', url: request.url }, response };
+    const [first, second] = await bodies(read(har(posted, got))[0]!);
+    expect([first![0], second![1]]).toEqual([700, 3000]);
+  });
+
   test('a folder’s files and subfolders are its classes', () => {
     const folder = scratchDir();
     mkdirSync(join(folder, 'audit'));
@@ -198,6 +217,72 @@ describe('OpenTelemetry', () => {
 
   test('a list of exports, with ids in either case, reads the same', () => {
     expect(read(`[${calls.replaceAll('"ab"', '"AB"')}, ${root()}]`)).toEqual(read(`${calls}\n${root()}`));
+  });
+
+  const rpc = (kind: number, ...messages: [string, number?][]) => ({
+    ...span('2', '1', kind, [11, 14], { 'rpc.method': 'Send' }),
+    events: messages.map(([type, size]) => ({
+      timeUnixNano: '1777627812000000000',
+      attributes: attributes({ 'rpc.message.type': type, ...(size && { 'rpc.message.uncompressed_size': size }) }),
+    })),
+  });
+  const bodiesOf = async (...spans: object[]) => bodies(read(line('caller', ...spans))[0]!);
+  const post = { 'http.request.method': 'POST' };
+
+  test.each([
+    span('2', '1', 3, [11, 14], { 'http.request.body.size': 900 }),
+    span('2', '1', 3, [11, 14], { 'http.response.body.size': 900 }),
+    span('2', '1', 3, [11, 14], post),
+    rpc(3, ['SENT', 900], ['RECEIVED', 900], ['RECEIVED']),
+    { ...rpc(3, ['SENT', 900], ['RECEIVED', 900]), droppedEventsCount: 3 },
+  ])('a trace with a body of unknown size is left out whole, and counted (%#)', (unsized) => {
+    const notes: string[] = [];
+    const text = line('caller', unsized, span('3', '1', 3, [15, 16], sizes));
+    const both = `${text}\n${calls.replaceAll('"ab"', '"cd"')}`;
+    expect(read(both, 'x', { onNote: (note) => notes.push(note) })).toMatchObject([{ id: 'cd' }]);
+    expect(notes).toEqual([expect.stringMatching(/unknown size are left out: 1\. Span 1 /)]);
+    expect(() => read(text)).toThrow(/Span 1 .* http.response.body.size/);
+  });
+
+  test('a GET needs no request size', async () => {
+    const get = { 'http.request.method': 'GET', 'http.response.body.size': 3000 };
+    expect(await bodiesOf(span('2', '1', 3, [11, 14], get))).toEqual([[expect.any(Number), 3000]]);
+  });
+
+  test.each<[string, number, object, object, number[][]]>([
+    ['an internal span', 1, {}, old, [[500, 700]]],
+    ['an unsized call', 3, post, old, [[500, 700]]],
+    ['an internal span, above half a size', 1, {}, { 'http.request.body.size': 500 }, [[900, 3000]]],
+    [
+      'a server, which makes them two',
+      2,
+      post,
+      old,
+      [
+        [900, 3000],
+        [500, 700],
+      ],
+    ],
+  ])('nested client spans are counted rightly across %s', async (_, kind, between, inner, expected) => {
+    const spans = [span('1', '', 3, [10, 20], sizes), span('2', '1', kind, [11, 19], between)];
+    expect(await bodiesOf(...spans, span('3', '2', 3, [12, 18], inner))).toEqual(expected);
+  });
+
+  test('a span that is its own ancestor is refused', () => {
+    expect(() => read(line('caller', span('1', '1', 3, [10, 20], sizes)))).toThrow(/Span 1 .* circle/);
+  });
+
+  test.each([
+    [3, 'SENT', 'RECEIVED'],
+    [2, 'RECEIVED', 'SENT'],
+  ])('a streamed request keeps all its bytes (kind %i)', async (kind, up, down) => {
+    expect(await bodiesOf(rpc(kind, [up, 900], [up, 600], [down, 700]))).toEqual([[1500, 700]]);
+  });
+
+  test.each(['resourceMetrics', 'resourceLogs'])('spans are found after many %s', (key) => {
+    const others = `${JSON.stringify({ [key]: [{ resource: {} }] })}\n`.repeat(3000);
+    expect(read(others + calls)).toEqual(read(calls));
+    expect(() => read(others)).toThrow(/holds no resourceSpans/);
   });
 
   test('an attribute gives the label, and spans without sizes are refused', () => {

@@ -6,7 +6,18 @@ import { groupBy, sum } from '../numbers.ts';
 import type { OnNote, TracedMessage } from './assemble.ts';
 import { NAMING_HEADERS, namedWorkflow, Stretches } from './grouping.ts';
 import { isoSeconds } from './iso-time.ts';
-import { amount, type ItemReader, type Labelling, parseItem, text, tidy } from './json-items.ts';
+import {
+  amount,
+  fullySized,
+  type ItemReader,
+  isEmptyReply,
+  isEmptyRequest,
+  type Labelling,
+  type MaybeSized,
+  parseItem,
+  text,
+  tidy,
+} from './json-items.ts';
 import { checkCount } from './rows.ts';
 
 const headers = z.array(z.object({ name: text.transform(tidy), value: text.transform(tidy) })).nullish();
@@ -25,6 +36,7 @@ const entrySchema = z.object({
   response: z
     .object({
       status: amount,
+      headers,
       bodySize: amount,
       content: z.object({ size: amount, mimeType: text, text, encoding: text }).nullish(),
     })
@@ -32,7 +44,7 @@ const entrySchema = z.object({
 });
 type HarEntry = z.output<typeof entrySchema>;
 
-type BodySize = Pick<TracedMessage, 'size' | 'compressed'>;
+type BodySize = MaybeSized<Pick<TracedMessage, 'size' | 'compressed'>>;
 
 /** All that is kept of an entry. */
 interface HarCall extends Pick<TracedMessage, 'position' | 'peer' | 'client'> {
@@ -59,8 +71,7 @@ export class HarReader implements ItemReader {
     const entry = parseItem(entrySchema, item, `Entry ${position}`);
     if (!isCall(entry)) return;
     const { request, pageref } = entry;
-    const header = (name: string): string | undefined =>
-      request.headers?.find((field) => field.name?.toLowerCase() === name.toLowerCase())?.value;
+    const header = (name: string): string | undefined => headerOf(request, name);
     const messages = messagesOf(entry);
     this.#messages += messages.length;
     checkCount(this.#messages);
@@ -96,7 +107,7 @@ export class HarReader implements ItemReader {
         return `${key}/${number}`;
       },
     );
-    return [...workflows].flatMap(([workflow, calls]) => {
+    const all = [...workflows].flatMap(([workflow, calls]) => {
       const labelled = calls.some(({ label }) => label);
       if (labelFrom && !labelled) {
         throw new TacetError(
@@ -109,7 +120,26 @@ export class HarReader implements ItemReader {
         return messages.map((message, i) => ({ ...common, ...message, up: i === 0 }));
       });
     });
+    return fullySized(all, this.unit, 'Save the HAR with content.', note);
   }
+}
+
+function headerOf(message: HarEntry['request' | 'response'], name: string): string | undefined {
+  return message?.headers?.find((field) => field.name?.toLowerCase() === name.toLowerCase())?.value;
+}
+
+function requestSize({ request }: HarEntry): number | undefined {
+  const stated = request.bodySize || (amount.parse(headerOf(request, 'content-length')) ?? request.bodySize);
+  return stated ?? (isEmptyRequest(request.method) ? 0 : undefined);
+}
+
+function replySize({ request, response }: HarEntry): number | undefined {
+  const stated = response?.content?.size || response?.bodySize;
+  if (stated) return stated;
+  if (isEmptyReply(request.method, response?.status)) return 0;
+  // JSON is never empty, nor is an agent's stream: there a 0 stands for a body that the tool did not capture.
+  const hasBody = /json|event-stream/i.test(response?.content?.mimeType ?? '');
+  return amount.parse(headerOf(response, 'content-length')) ?? (hasBody ? undefined : stated);
 }
 
 function isCall({ request, response }: HarEntry): boolean {
@@ -118,29 +148,30 @@ function isCall({ request, response }: HarEntry): boolean {
 }
 
 function bodyOf(bytes: Buffer | undefined, stated: number | undefined): BodySize {
-  if (!bytes?.length) return { size: stated ?? 0 };
+  if (!bytes?.length) return { size: stated };
   // Some tools cut a long body short, and still give its size.
   const size = Math.max(bytes.length, stated ?? 0);
   return { size, compressed: Math.round(size * Math.min(1, gzipSync(bytes).length / bytes.length)) };
 }
 
 /** The request, and then the replies. A HAR times only the first and last byte, so events are spread evenly between. */
-function messagesOf({ startedDateTime, time, timings, request, response }: HarEntry): HarCall['messages'] {
+function messagesOf(entry: HarEntry): HarCall['messages'] {
+  const { startedDateTime, time, timings, request, response } = entry;
   const ms = (...phases: string[]): number => sum(phases.map((phase) => amount.parse(timings?.[phase]) ?? 0));
   const sent = (isoSeconds(startedDateTime)?.seconds ?? 0) + ms('blocked', 'dns', 'connect') / 1000;
   const last = sent + (ms('send', 'wait', 'receive') || (time ?? 0)) / 1000;
   const first = last - ms('receive') / 1000;
 
-  const { size, mimeType = '', text: content, encoding } = response?.content ?? {};
+  const { mimeType = '', text: content, encoding } = response?.content ?? {};
   const bytes = Buffer.from(content ?? '', encoding === 'base64' ? 'base64' : 'utf8');
-  const whole = bodyOf(bytes, size || response?.bodySize);
+  const whole = bodyOf(bytes, replySize(entry));
   const events = /event-stream/i.test(mimeType) ? bytes.toString('latin1').split(/(?<=\n\r?\n)/) : [];
   const shares = events.length > 1 ? events.map(({ length }) => length / bytes.length) : [1];
   return [
-    { seconds: sent, ...bodyOf(Buffer.from(request.postData?.text ?? ''), request.bodySize) },
+    { seconds: sent, ...bodyOf(Buffer.from(request.postData?.text ?? ''), requestSize(entry)) },
     ...shares.map((share, i) => ({
       seconds: shares.length === 1 ? last : first + ((last - first) * i) / (shares.length - 1),
-      size: Math.round(whole.size * share),
+      size: whole.size && Math.round(whole.size * share),
       compressed: whole.compressed && Math.round(whole.compressed * share),
     })),
   ];

@@ -47,6 +47,33 @@ export function parseItem<S extends z.ZodType>(schema: S, item: unknown, where: 
   throw new TacetError('TRACE_INVALID', `${where} of the trace file: ${path.join('.') || 'it'} is wrong (${message}).`);
 }
 
+/** A message whose size the file may not give. */
+export type MaybeSized<T extends { size: number }> = Omit<T, 'size'> & { readonly size: number | undefined };
+
+/** Leaves out each workflow that lacks a size: replayed with less than it sent, it would understate a leak. */
+export function fullySized(
+  messages: readonly MaybeSized<TracedMessage>[],
+  unit: ItemReader['unit'],
+  remedy: string,
+  note: OnNote,
+): TracedMessage[] {
+  const unsized = messages.filter(({ size }) => size === undefined);
+  const leftOut = new Set(unsized.map(({ workflow }) => workflow));
+  const kept = messages.filter((message): message is TracedMessage => !leftOut.has(message.workflow));
+  const [first] = unsized;
+  if (!first) return kept;
+  const cause = `${unit} ${first.position} of the trace file gives no size for its ${first.up ? 'request' : 'reply'}.`;
+  const advice = `${cause} ${remedy} Or use tacet testbed record.`;
+  if (kept.length === 0) throw new TacetError('TRACE_INVALID', `Every workflow has a body of unknown size. ${advice}`);
+  note(`Workflows with a body of unknown size are left out: ${leftOut.size}. ${advice}`);
+  return kept;
+}
+
+/** HTTP gives these no body, so they need no size. */
+export const isEmptyRequest = (method = ''): boolean => /^(GET|HEAD|OPTIONS|DELETE)$/i.test(method);
+export const isEmptyReply = (method = '', status = 0): boolean =>
+  /^HEAD$/i.test(method) || [204, 205, 304].includes(status);
+
 /** The file may hold several documents, one after another. */
 export function readItems(chunks: Iterable<string>, reader: ItemReader): void {
   const parser = new JSONParser({ paths: [...reader.paths], keepStack: false, separator: '' });

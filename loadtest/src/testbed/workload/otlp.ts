@@ -1,9 +1,20 @@
 /** OpenTelemetry traces in OTLP's JSON, as the Collector's file exporter and Tempo save them. A trace is a workflow. */
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { groupBy } from '../numbers.ts';
+import { groupBy, sum } from '../numbers.ts';
 import type { OnNote, TracedMessage } from './assemble.ts';
-import { amount, type ItemReader, type Labelling, parseItem, text, tidy } from './json-items.ts';
+import {
+  amount,
+  fullySized,
+  type ItemReader,
+  isEmptyReply,
+  isEmptyRequest,
+  type Labelling,
+  type MaybeSized,
+  parseItem,
+  text,
+  tidy,
+} from './json-items.ts';
 import { checkCount } from './rows.ts';
 
 /** Today's names first, and then those that older instrumentation still writes. */
@@ -25,6 +36,7 @@ const KEYS = {
     'http.response.size',
   ],
   method: ['http.request.method', 'http.method', 'rpc.method'],
+  status: ['http.response.status_code', 'http.status_code'],
   host: ['peer.service', 'server.address', 'net.peer.name'],
   port: ['server.port', 'net.peer.port'],
   url: ['url.full', 'http.url'],
@@ -33,6 +45,10 @@ const KEYS = {
   client: ['tacet.client'],
   service: ['service.name'],
 } as const;
+export const NO_SPANS = 'The trace file holds no resourceSpans. Export traces in OTLP’s JSON.';
+const REMEDY = `Have your instrumentation set ${KEYS.up[0]} and ${KEYS.down[0]}, or keep every RPC message event.`;
+/** Taken and dropped, so that a long run of them does not count as one item that is too large. */
+const OTHER_SIGNALS = ['resourceMetrics', 'resourceLogs', 'resourceProfiles'];
 const KINDS = new Map<unknown, 'server' | 'client'>([
   ['2', 'server'],
   ['SPAN_KIND_SERVER', 'server'],
@@ -72,6 +88,7 @@ const spanSchema = z.object({
   endTimeUnixNano: nanoseconds,
   attributes,
   events: z.array(z.object({ timeUnixNano: nanoseconds, attributes })).nullish(),
+  droppedEventsCount: amount,
 });
 
 interface Labelled {
@@ -95,15 +112,19 @@ interface KeptSpan extends Labelled {
   /** Set on an HTTP or RPC call. */
   readonly side: 'client' | 'server' | undefined;
   readonly peer: string;
-  /** The request and its replies, if their sizes are given. */
-  readonly messages: readonly Pick<TracedMessage, 'seconds' | 'size'>[];
+  /** The request and its replies. None if it is no call. */
+  readonly messages: readonly MaybeSized<Pick<TracedMessage, 'seconds' | 'size'>>[];
 }
 
 export class OtlpReader implements ItemReader {
   readonly unit = 'Span';
-  readonly paths = ['resourceSpans', 'batches', '*.resourceSpans'].flatMap((root) =>
-    ['resource', 'scopeSpans.*.spans.*', 'instrumentationLibrarySpans.*.spans.*'].map((rest) => `$.${root}.*.${rest}`),
-  );
+  readonly paths = ['resourceSpans', 'batches', '*.resourceSpans']
+    .flatMap((root) =>
+      ['resource', 'scopeSpans.*.spans.*', 'instrumentationLibrarySpans.*.spans.*'].map(
+        (rest) => `$.${root}.*.${rest}`,
+      ),
+    )
+    .concat(OTHER_SIGNALS.flatMap((key) => [`$.${key}`, `$.*.${key}`]));
   readonly #labelling: Labelling;
   /** An exporter that retried has written some twice. */
   readonly #spans = new Map<string, KeptSpan>();
@@ -117,6 +138,7 @@ export class OtlpReader implements ItemReader {
   }
 
   take(item: unknown, key: unknown, parents: readonly object[]): void {
+    if (OTHER_SIGNALS.includes(key as string)) return;
     const holder = parents.at(key === 'resource' ? -1 : -4) as object;
     const resource = this.#resources.get(holder) ?? {};
     this.#resources.set(holder, resource);
@@ -132,40 +154,40 @@ export class OtlpReader implements ItemReader {
     const position = ++this.#count;
     const span = parseItem(spanSchema, item, `Span ${position}`);
     const { traceId: trace, spanId: id, parentSpanId: parent, name, startTimeUnixNano: start, attributes: get } = span;
-    const side = KINDS.get(span.kind);
-    const messages = messagesOf(span, side === 'server');
+    const kind = KINDS.get(span.kind);
+    const side = hasSize(span) ? (kind ?? 'client') : get(KEYS.method) ? kind : undefined;
+    const messages = side ? messagesOf(span, side === 'server') : [];
     this.#messages += Math.max(1, messages.length);
     checkCount(this.#messages);
     this.#spans.set(`${trace} ${id}`, {
       ...{ position, trace, id, parent, name, start, resource, messages, ...labelled(get) },
-      side: messages.length > 0 ? (side ?? 'client') : get(KEYS.method) ? side : undefined,
+      side,
       peer: peerOf(get),
     });
   }
 
   end(note: OnNote): TracedMessage[] {
-    let unsized = 0;
+    if (this.#count === 0) throw new TacetError('TRACE_INVALID', NO_SPANS);
     const all = [...groupBy(this.#spans.values(), ({ trace }) => trace)].flatMap(([workflow, spans]) => {
       const ids = new Set(spans.map(({ id }) => id));
       const root =
         spans.sort((a, b) => a.start - b.start).find(({ parent = '' }) => !ids.has(parent)) ?? (spans[0] as KeptSpan);
       const calls = callsOf(spans, root);
-      const sized = calls.filter(({ messages }) => messages.length > 0);
-      unsized += calls.length - sized.length;
-      if (sized.length === 0) return [];
+      if (calls.length === 0) return [];
       const named = (name: keyof Labelled): string | undefined =>
         [root, root.resource, ...spans].find((each) => each[name])?.[name];
       const names = { workflow, label: this.#labelOf(root, named('label')), client: named('client'), recorded: true };
-      return sized.flatMap(({ position, id, peer, messages }) =>
+      return calls.flatMap(({ position, id, peer, messages }) =>
         messages.map((message, i) => ({ ...names, ...message, position, call: id, peer, up: i === 0 })),
       );
     });
     if (all.length === 0) {
-      const cause = `No client or server span has a size. Have your instrumentation set ${KEYS.up[0]} and ${KEYS.down[0]}.`;
-      throw new TacetError('TRACE_INVALID', `${cause} Or use tacet testbed record.`);
+      throw new TacetError(
+        'TRACE_INVALID',
+        `No client or server span has a size. ${REMEDY} Or use tacet testbed record.`,
+      );
     }
-    if (unsized > 0) note(`Spans of calls that give no size are left out: ${unsized}.`);
-    return all;
+    return fullySized(all, this.unit, REMEDY, note);
   }
 
   #labelOf(root: KeptSpan, given: string | undefined): string {
@@ -181,16 +203,34 @@ export class OtlpReader implements ItemReader {
 /** The calls that the root's service made, or if it made none, those that it served. Other services' calls cross other links. */
 function callsOf(spans: readonly KeptSpan[], root: KeptSpan): KeptSpan[] {
   const own = spans.filter(({ resource }) => resource.service === root.resource.service);
-  const sent = own.filter(({ side }) => side === 'client');
-  const calls = sent.length > 0 ? sent : own.filter(({ side }) => side === 'server');
-  // An SDK's span and the HTTP client's within it are one call. The inner one stands for it, unless it lacks sizes.
-  const byId = new Map(calls.map((span) => [span.id, span]));
-  const doubles = new Set<KeptSpan>();
-  for (const span of calls) {
-    const outer = byId.get(span.parent ?? '');
-    if (outer) doubles.add(span.messages.length > 0 ? outer : span);
+  const side = own.some((span) => span.side === 'client') ? 'client' : 'server';
+  const outerOf = nestingOf(own, side);
+  // An SDK's span and the HTTP client's within it are one call. The inner ones stand for it, unless only it has sizes.
+  const innerSized = new Map<KeptSpan | undefined, boolean>();
+  const standing = new Set<KeptSpan>();
+  for (const [span, outer] of [...outerOf].reverse()) {
+    const [inner, sized] = [innerSized.get(span), span.messages.every(({ size }) => size !== undefined)];
+    if (inner === undefined || (sized && !inner)) standing.add(span);
+    innerSized.set(outer, (innerSized.get(outer) ?? true) && (inner || sized));
   }
-  return calls.filter((span) => !doubles.has(span));
+  const doubles = new Set<KeptSpan>();
+  for (const [span, outer] of outerOf) if (outer && (standing.has(outer) || doubles.has(outer))) doubles.add(span);
+  return own.filter((span) => standing.has(span) && !doubles.has(span));
+}
+
+/** Each call of one side, outer ones first, and the nearest that it is within. Past a span of the other side, a call is a new one. */
+function nestingOf(spans: readonly KeptSpan[], side: KeptSpan['side']): Map<KeptSpan, KeptSpan | undefined> {
+  const ids = new Set(spans.map(({ id }) => id));
+  const children = groupBy(spans, ({ parent = '' }) => (ids.has(parent) ? parent : ''));
+  const outerOf = new Map<KeptSpan, KeptSpan | undefined>(children.get('')?.map((span) => [span, undefined]));
+  for (const [span, outer] of outerOf) {
+    const within = span.side === side ? span : span.side ? undefined : outer;
+    for (const child of children.get(span.id) ?? []) outerOf.set(child, within);
+  }
+  const lost = spans.find((span) => !outerOf.has(span));
+  if (lost)
+    throw new TacetError('TRACE_INVALID', `Span ${lost.position} of the trace file: its parents form a circle.`);
+  return new Map([...outerOf].filter(([span]) => span.side === side));
 }
 
 function peerOf(get: AttributeLookup): string {
@@ -198,19 +238,29 @@ function peerOf(get: AttributeLookup): string {
   return [get(KEYS.host), get(KEYS.port)].filter(Boolean).join(':') || (URL.canParse(url) ? new URL(url).host : '');
 }
 
+function hasSize({ attributes: get, events }: z.output<typeof spanSchema>): boolean {
+  const sizes = [get(KEYS.up), get(KEYS.down), ...(events ?? []).map(({ attributes: of }) => of(KEYS.eventSize))];
+  return sizes.some((size) => amount.parse(size) !== undefined);
+}
+
 function messagesOf(span: z.output<typeof spanSchema>, served: boolean): KeptSpan['messages'] {
   const { startTimeUnixNano: start, endTimeUnixNano: end, attributes: get } = span;
-  const events = (type: string): KeptSpan['messages'] =>
-    (span.events ?? []).flatMap(({ timeUnixNano, attributes: of }) => {
+  /** Nothing, unless they tell of every message. */
+  const events = (type: string): Pick<TracedMessage, 'seconds' | 'size'>[] | undefined => {
+    const all = (span.events ?? []).filter(({ attributes: of }) => of(KEYS.eventType) === type);
+    const sized = all.flatMap(({ timeUnixNano, attributes: of }) => {
       const size = amount.parse(of(KEYS.eventSize));
-      return size !== undefined && of(KEYS.eventType) === type
-        ? [{ seconds: Math.max(start, timeUnixNano), size }]
-        : [];
+      return size === undefined ? [] : [{ seconds: Math.max(start, timeUnixNano), size }];
     });
-  const up = amount.parse(get(KEYS.up)) ?? events(served ? 'RECEIVED' : 'SENT')[0]?.size;
-  const down = amount.parse(get(KEYS.down));
-  const replies = events(served ? 'SENT' : 'RECEIVED');
-  if (up === undefined && down === undefined && replies.length === 0) return [];
-  const whole = { seconds: Math.max(start, end), size: down ?? 0 };
-  return [{ seconds: start, size: up ?? 0 }, ...(replies.length > 0 ? replies : [whole])];
+    return all.length > 0 && sized.length === all.length && !span.droppedEventsCount ? sized : undefined;
+  };
+  const [method, status] = [get(KEYS.method), amount.parse(get(KEYS.status))];
+  // An RPC that is named Get or Delete has a body all the same.
+  const verb = get(['rpc.method']) ? undefined : method;
+  // A call in a replay has one request, so a streamed one is sent whole.
+  const parts = events(served ? 'RECEIVED' : 'SENT')?.map(({ size }) => size);
+  const up = amount.parse(get(KEYS.up)) ?? (parts && sum(parts)) ?? (isEmptyRequest(verb) ? 0 : undefined);
+  const down = amount.parse(get(KEYS.down)) ?? (isEmptyReply(verb, status) ? 0 : undefined);
+  const replies = events(served ? 'SENT' : 'RECEIVED') ?? [{ seconds: Math.max(start, end), size: down }];
+  return [{ seconds: start, size: up }, ...replies];
 }

@@ -8,7 +8,7 @@ import { assemble, type OnNote, quote } from './assemble.ts';
 import { DEFAULT_GAP_MS } from './grouping.ts';
 import { HarReader } from './har.ts';
 import { type ItemReader, type Labelling, readItems } from './json-items.ts';
-import { OtlpReader } from './otlp.ts';
+import { NO_SPANS, OtlpReader } from './otlp.ts';
 import { checkCount } from './rows.ts';
 import { parseWorkflows } from './trace-file.ts';
 
@@ -105,11 +105,13 @@ function readFile(path: string, labelling: Labelling, note: OnNote): Workflow[] 
 function readerFor(head: string, labelling: Labelling): ItemReader | undefined {
   // A row of JSON Lines may have any other keys.
   if (/^[^\n]*"direction"\s*:/i.test(head.trimStart().slice(0, 1000))) return undefined;
-  const [marker, har] = /"(log)"\s*:\s*\{|"(?:resourceSpans|batches)"\s*:\s*\[/.exec(head) ?? [];
+  // A Collector may write any amount of metrics and logs before its first span.
+  const [marker, har] =
+    /"(log)"\s*:\s*\{|"(?:resource(?:Spans|Metrics|Logs|Profiles)|batches)"\s*:\s*\[/.exec(head) ?? [];
   if (marker) return har ? new HarReader(labelling) : new OtlpReader(labelling);
   if (!/^\s*[{[]/.test(head)) return undefined;
-  if (!/"(trace_?id|resource(Metrics|Logs))"/i.test(head)) return undefined;
-  throw new TacetError('TRACE_INVALID', 'The trace file holds no resourceSpans. Export traces in OTLP’s JSON.');
+  if (!/"trace_?id"/i.test(head)) return undefined;
+  throw new TacetError('TRACE_INVALID', NO_SPANS);
 }
 
 function* prepended(head: string, rest: Iterable<string>): Generator<string> {
