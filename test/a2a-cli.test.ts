@@ -90,7 +90,8 @@ describeWith(['openssl'], 'through a relay that has its own CA and only forwards
     const seen: (string | undefined)[] = [];
     const server = createServer({ cert: readFileSync(cert), key: readFileSync(key) }, async (request, response) => {
       const type = request.headers['content-type'];
-      seen.push(type);
+      // A client tries once for a WebSocket, whatever its flags.
+      if (!request.headers.upgrade) seen.push(type);
       if (type !== 'message/ohttp-req') return void response.writeHead(405).end();
       const forward = async () => {
         const answer = await fetch(stack.relayUrl, {

@@ -38,7 +38,7 @@ vi.mock('../src/link/index.ts', () => ({
       close,
       destroy: close,
       onWarning,
-      onDirectory() {},
+      onDirectory: () => () => {},
       wake: async () => {},
       status: async () => ({ epochEndsAt: 0 }),
       async call({ onProgress }: any) {

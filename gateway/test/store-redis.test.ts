@@ -82,7 +82,9 @@ describeWith(['redis-server'], 'with Redis', () => {
     onTestFinished(() => void proxy.close());
     const store = await open(`redis://127.0.0.1:${proxy.address().port}`);
     swallow = true;
-    await expect(store.append('n', Buffer.of(1), { entries: 1000, bytes: 1e6, expiry: NEVER })).rejects.toMatchObject({ code: 'STORE_UNAVAILABLE' });
+    await expect(store.append('n', Buffer.of(1), { entries: 1000, bytes: 1e6, expiry: NEVER })).rejects.toMatchObject({
+      code: 'STORE_UNAVAILABLE',
+    });
     expect(await eventually(() => store.read('n', 0, 1e6))).toHaveLength(1);
   });
 

@@ -52,8 +52,15 @@ test('a report names an insider that beats chance, and one that missed its plant
 });
 
 test('the gateway and the relay observe only live runs', () => {
-  expect(planOf({ out: '', quick: true }).parts).toEqual(['traffic', 'gateway', 'relay', 'hub']);
-  expect(planOf({ out: '', quick: true, mode: 'simulated' }).parts).toEqual(['traffic']);
+  expect(planOf({ out: '', quick: true }).parts).toEqual([
+    'traffic',
+    'workloads',
+    'frontier',
+    'gateway',
+    'relay',
+    'hub',
+  ]);
+  expect(planOf({ out: '', quick: true, mode: 'simulated' }).parts).toEqual(['traffic', 'workloads', 'frontier']);
   expect(() => planOf({ out: '', quick: true, mode: 'simulated', only: ['relay'] })).toThrow(/only live runs/);
 });
 
