@@ -24,7 +24,7 @@ export function taskStoreOf(turns: TurnTable): TaskStore {
   return {
     // A turn that has just finished is still handed over as a task, whose result the first poll fetches.
     async create({ context }): ReturnType<TaskStore['create']> {
-      const { result: _, ...task } = { result: undefined, ...taskOf(context?.turn as Turn) };
+      const { result: _, ...task } = { ...taskOf(context?.turn as Turn), result: undefined };
       return { ...task, status: 'working' };
     },
     async get(id): ReturnType<TaskStore['get']> {
