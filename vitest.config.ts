@@ -6,7 +6,6 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 // Plain `npx vitest` needs no build, and starts them from the sources.
 const BUILT = {
   env: { TEST_BUILT: '1' },
-  globalSetup: 'test/support/primes.ts',
   setupFiles: ['test/support/seed.ts', 'test/support/built-workers.ts'],
 };
 const SOURCES = {
@@ -29,15 +28,28 @@ class SlowFirst extends BaseSequencer {
   }
 }
 
-export default defineConfig(({ mode }) => ({
-  test: {
-    include: ['*/test/**/*.test.ts', 'test/**/*.test.ts'],
-    exclude: ['**/node_modules/**'],
-    // Tests spend much of their time waiting for ticks and processes, so there is one worker more than cores.
-    maxWorkers: availableParallelism() + 1,
-    sequence: { sequencer: SlowFirst },
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
-    ...(mode === 'built' ? BUILT : SOURCES),
-  },
-}));
+/** The drill nearly fills two cores, so it runs last, beside tests that wait for no clock. */
+const LAST = ['loadtest/test/drill.test.ts', '{shared,ca2a}/test/**/*.test.ts'];
+
+export default defineConfig(({ mode }) => {
+  const common = { testTimeout: 60_000, hookTimeout: 60_000, ...(mode === 'built' ? BUILT : SOURCES) };
+  return {
+    test: {
+      // Tests spend much of their time waiting for ticks and processes, so there is one worker more than cores.
+      maxWorkers: availableParallelism() + 1,
+      sequence: { sequencer: SlowFirst },
+      globalSetup: mode === 'built' ? 'test/support/primes.ts' : [],
+      projects: [
+        {
+          test: {
+            ...common,
+            name: 'first',
+            include: ['*/test/**/*.test.ts', 'test/**/*.test.ts'],
+            exclude: ['**/node_modules/**', ...LAST],
+          },
+        },
+        { test: { ...common, name: 'last', include: LAST, sequence: { groupOrder: 1 } } },
+      ],
+    },
+  };
+});

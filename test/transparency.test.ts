@@ -481,7 +481,7 @@ describe("a dishonest operator, with its relay's help, is caught when it shows o
 it('a witness that is down delays nothing until the published periods run out', async () => {
   const own = await startWitness();
   onTestFinished(own.close);
-  const { gateway, address, close } = await startStack({ gateway: { witnesses: [own.setting], keyPeriod: '2s' } });
+  const { gateway, address, close } = await startStack({ gateway: { witnesses: [own.setting], keyPeriod: '5s' } });
   onTestFinished(close);
   const { gatewayKey, witnesses = [] } = parseAddress(address);
   const served = async () => verifyDirectory(await (await fetch(gateway.url)).text(), gatewayKey);
