@@ -78,10 +78,14 @@ export const xWing: Scenario = async (bench) => {
     kem: KemName,
   ): Promise<{ bytes: number; cost(clients: number): Promise<Cost<'gateway' | 'relay'>> }> => {
     const { relayUrl: url, pids, period } = await deploy(bench, 'off', 'agent', { kem });
-    const shots = new Sealer(period).cover();
     return {
       bytes: period.cell.up + period.cell.down,
-      cost: (clients) => steadyCost(bench, { url, clients, shots }, pids).finally(() => checkReplies(shots)),
+      async cost(clients): Promise<Cost<'gateway' | 'relay'>> {
+        const shots = new Sealer(period).cover();
+        const cost = await steadyCost(bench, { url, clients, shots }, pids);
+        checkReplies(shots);
+        return cost;
+      },
     };
   };
   const [classical, hybrid] = [await start('x25519'), await start('x-wing')];
