@@ -1,8 +1,7 @@
-import type { KemName } from '@tacet/shared/ohttp';
 import { loopbackCertificate } from '../../rig/certificate.ts';
 import { startNginx } from '../../rig/nginx.ts';
 import { checkReplies, Sealer } from '../cells.ts';
-import { deploy, type Setup } from '../deployment.ts';
+import { type Deployment, deploy, type Setup } from '../deployment.ts';
 import { floorRow } from '../floor.ts';
 import { CLIENTS } from '../load.ts';
 import { type Cost, describeLoad, memoryTarget, steadyCost, withFewerIfShed } from '../measure.ts';
@@ -12,17 +11,27 @@ import type { Bench, Scenario } from '../scenario.ts';
 
 const POSTED = ['cover.posted', 'gateway CPU per cover cell, posted by nginx'] as const;
 
+type CoverCost = Cost<'gateway' | 'relay'>;
+
+/** Each measurement seals its own cells, since a cell's reply can be opened only once. */
+async function coverCost(
+  bench: Bench,
+  { relayUrl, pids, period }: Deployment,
+  clients: number,
+  url = relayUrl,
+): Promise<CoverCost> {
+  const shots = new Sealer(period).cover();
+  const cost = await steadyCost(bench, { url, clients, shots }, pids);
+  checkReplies(shots);
+  return cost;
+}
+
 /** What an idle covered client costs the gateway, behind our relay and behind nginx. */
 export const cover: Scenario = async (bench) => {
-  const { relayUrl, gatewayUrl, pids, period } = await deploy(bench, 'required');
+  const deployment = await deploy(bench, 'required');
+  const { relayUrl, gatewayUrl, pids } = deployment;
   const nginx = await startNginx(bench.rig, gatewayUrl);
-  const sealer = new Sealer(period);
-  const costAt = async (url: string, clients: number): Promise<Cost<'gateway' | 'relay'>> => {
-    const shots = sealer.cover();
-    const cost = await steadyCost(bench, { url, clients, shots }, pids);
-    checkReplies(shots);
-    return cost;
-  };
+  const costAt = (url: string, clients: number): Promise<CoverCost> => coverCost(bench, deployment, clients, url);
 
   const [clients, ours] = await withFewerIfShed(
     CLIENTS,
@@ -74,24 +83,12 @@ export const workers: Scenario = (bench) => coverWith(bench, 'workers.gateway', 
 
 /** What X-Wing adds to a cover cell, under the same load. */
 export const xWing: Scenario = async (bench) => {
-  const start = async (
-    kem: KemName,
-  ): Promise<{ bytes: number; cost(clients: number): Promise<Cost<'gateway' | 'relay'>> }> => {
-    const { relayUrl: url, pids, period } = await deploy(bench, 'off', 'agent', { kem });
-    return {
-      bytes: period.cell.up + period.cell.down,
-      async cost(clients): Promise<Cost<'gateway' | 'relay'>> {
-        const shots = new Sealer(period).cover();
-        const cost = await steadyCost(bench, { url, clients, shots }, pids);
-        checkReplies(shots);
-        return cost;
-      },
-    };
-  };
-  const [classical, hybrid] = [await start('x25519'), await start('x-wing')];
+  const classical = await deploy(bench, 'off', 'agent', { kem: 'x25519' });
+  const hybrid = await deploy(bench, 'off', 'agent', { kem: 'x-wing' });
+  const bytesOf = ({ period: { cell } }: Deployment): number => cell.up + cell.down;
   const [after, before] = await withFewerIfShed(
     CLIENTS,
-    async (clients) => [await hybrid.cost(clients), await classical.cost(clients)] as const,
+    async (clients) => [await coverCost(bench, hybrid, clients), await coverCost(bench, classical, clients)] as const,
   );
   const ratio = (party: 'gateway' | 'relay', target?: Target): Row =>
     row(
@@ -107,15 +104,18 @@ export const xWing: Scenario = async (bench) => {
   return [
     ratio('gateway', atMost(2.5)),
     ratio('relay'),
-    row('x-wing.bytes', 'bytes of a cell with X-Wing, both ways', hybrid.bytes / classical.bytes, '× with X25519'),
+    row(
+      'x-wing.bytes',
+      'bytes of a cell with X-Wing, both ways',
+      bytesOf(hybrid) / bytesOf(classical),
+      '× with X25519',
+    ),
   ];
 };
 
 async function coverWith(bench: Bench, id: string, what: string, setup: Setup): Promise<Row[]> {
-  const { relayUrl: url, pids, period } = await deploy(bench, 'required', 'agent', setup);
-  const shots = new Sealer(period).cover();
-  const cost = await withFewerIfShed(CLIENTS, (clients) => steadyCost(bench, { url, clients, shots }, pids));
-  checkReplies(shots);
-  const note = `${describeLoad(cost)}, in ${figure(residentBytes(pids.gateway) / MiB)} MiB`;
+  const deployment = await deploy(bench, 'required', 'agent', setup);
+  const cost = await withFewerIfShed(CLIENTS, (clients) => coverCost(bench, deployment, clients));
+  const note = `${describeLoad(cost)}, in ${figure(residentBytes(deployment.pids.gateway) / MiB)} MiB`;
   return [await floorRow(id, `gateway CPU per cover cell, with ${what}`, cost.micros.gateway, { note })];
 }
