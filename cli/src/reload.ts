@@ -1,8 +1,9 @@
 import { metrics } from '@opentelemetry/api';
 import type { Logger } from '@tacet/runtime/log';
-import { oneAtATime, type ReloadLog, refuseRestart, restartKeys } from '@tacet/runtime/reload';
+import { type ReloadLog, refuseRestart, restartKeys } from '@tacet/runtime/reload';
 import type { TelemetryConfig } from '@tacet/runtime/telemetry';
 import { messageOf } from '@tacet/shared/errors';
+import { oneAtATime } from '@tacet/shared/steps';
 
 export interface Reloads {
   /** For SIGHUP. */

@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import { type Fields, field } from '@tacet/shared/bhttp';
 import { TacetError } from '@tacet/shared/errors';
-import { joinInSteps, STEP_BYTES } from '@tacet/shared/steps';
+import { joinInSteps, oneAtATime, STEP_BYTES } from '@tacet/shared/steps';
 import { SMALL_BYTES } from './limits.ts';
 
 const { Z_DEFAULT_STRATEGY, Z_HUFFMAN_ONLY, Z_MIN_CHUNK, Z_SYNC_FLUSH } = zlib.constants;
@@ -39,16 +39,7 @@ export class CodingError extends TacetError {
   }
 }
 
-let lastTurn: Promise<unknown> = Promise.resolve();
-
-function inTurn<T>(work: () => Promise<T>): Promise<T> {
-  const result = lastTurn.then(work);
-  lastTurn = result.then(
-    () => {},
-    () => {},
-  );
-  return result;
-}
+const inTurn = oneAtATime();
 
 /** RFC 9110 §12.5.3, except that only a request that names the coding gets it. */
 export function acceptsGzip(headers: Fields): boolean {

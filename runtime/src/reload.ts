@@ -32,18 +32,6 @@ export function refuseRestart(keys: readonly string[]): void {
   throw new TacetError('CONFIG_ERROR', `The change to ${keys.join(', ')} needs a restart. Undo it to reload the rest.`);
 }
 
-type InTurn = <T>(step: () => T | Promise<T>) => Promise<T>;
-
-/** Runs steps one after another, so that what was read last is applied last. */
-export function oneAtATime(): InTurn {
-  let last: Promise<unknown> = Promise.resolve();
-  return (step) => {
-    const result = last.then(step);
-    last = result.catch(() => {});
-    return result;
-  };
-}
-
 export interface ReloadLog {
   info(message: string): void;
   error(message: string): void;

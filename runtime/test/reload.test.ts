@@ -6,20 +6,13 @@ import { makeCertificate } from '../../test/support/certificates.ts';
 import { describeWith } from '../../test/support/needs.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
 import { readKeyPair } from '../src/net/index.ts';
-import { followCertificates, oneAtATime, restartKeys } from '../src/reload.ts';
+import { followCertificates, restartKeys } from '../src/reload.ts';
 
 it('a key needs a restart unless a rule says otherwise', () => {
   const rules = { free: 'always', file: 'if set' } as const;
   const running: any = { free: 1, file: 'a', fixed: { deep: [1] } };
   expect(restartKeys(running, { file: 'b', fixed: { deep: [1] }, unset: undefined }, rules)).toEqual([]);
   expect(restartKeys(running, { fixed: { deep: [2] }, added: 1 }, rules)).toEqual(['file', 'fixed', 'added']);
-});
-
-it('a step waits for the one before, even if that fails', async () => {
-  const [inTurn, order] = [oneAtATime(), [] as string[]];
-  const first = inTurn(() => sleep(20).then(() => Promise.reject(order.push('first'))));
-  await Promise.allSettled([first, inTurn(() => order.push('second'))]);
-  expect(order).toEqual(['first', 'second']);
 });
 
 describeWith(['openssl'], 'certificates are followed', () => {

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { decodeResponse, encodeResponseParts } from '../src/bhttp/index.ts';
-import { inSteps, joinInSteps, pause, STEP_BYTES } from '../src/steps/index.ts';
+import { inSteps, joinInSteps, oneAtATime, pause, STEP_BYTES } from '../src/steps/index.ts';
 
 /** Counts the turns of the event loop while `work` runs. */
 async function counting<T>(work: (turn: () => number) => Promise<T>) {
@@ -45,4 +46,11 @@ it.each([0, 63, 64, 20_000])('a response in parts holds its %i bytes of content 
   expect(parts[1]).toBe(content);
   const read = decodeResponse(Buffer.concat(parts));
   expect({ ...read, content: [...read.content] }).toMatchObject({ ...head, content: [...content] });
+});
+
+it('a step waits for the one before, even if that fails', async () => {
+  const [inTurn, order] = [oneAtATime(), [] as string[]];
+  const first = inTurn(() => sleep(20).then(() => Promise.reject(order.push('first'))));
+  await Promise.allSettled([first, inTurn(() => order.push('second'))]);
+  expect(order).toEqual(['first', 'second']);
 });

@@ -12,13 +12,13 @@ import { BALANCED_IDLE_MS, isLoopback, listen, loadTls } from '@tacet/runtime/ne
 import {
   followCertificates,
   LISTENER_RELOADS,
-  oneAtATime,
   type Reloadable,
   refuseRestart,
   restartKeys,
 } from '@tacet/runtime/reload';
 import { parseSettings } from '@tacet/runtime/settings';
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import { oneAtATime } from '@tacet/shared/steps';
 import { linkClosed } from '../destination/destination.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type SidecarOptions, type SidecarSettings, servedAgents, sidecarSchema } from '../serving/index.ts';

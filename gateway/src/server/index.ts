@@ -1,9 +1,10 @@
 /** A whole gateway: the state, the keys, the back half, and the front half, which listens last. */
 import type { Logger } from '@tacet/runtime/log';
 import { listenerSettings } from '@tacet/runtime/net';
-import { oneAtATime, type Reloadable, refuseRestart, restartKeys } from '@tacet/runtime/reload';
+import { type Reloadable, refuseRestart, restartKeys } from '@tacet/runtime/reload';
 import { formatAddress } from '@tacet/shared/directory';
 import { TacetError } from '@tacet/shared/errors';
+import { oneAtATime } from '@tacet/shared/steps';
 import { z } from 'zod';
 import { assemble } from '../assemble.ts';
 import { agentName, BACK_RELOADS, backSchema, startBack } from '../back/index.ts';

@@ -18,6 +18,7 @@ import { base64url, concat } from '../bytes/index.ts';
 import type { Operation } from '../call/index.ts';
 import { GROUP_LIMITS } from '../endpoint/index.ts';
 import { TacetError } from '../errors/index.ts';
+import { oneAtATime } from '../steps/index.ts';
 import { REPLY_KEY_BYTES, ReplyOpener, ReplySealer } from './records.ts';
 import { authenticatedData, type EndpointSigner, GROUP_ID_BYTES, type MlsRequest, writeSealed } from './sealed.ts';
 import { newSigner, type Signer, SUITE, suiteFor } from './suite.ts';
@@ -72,7 +73,7 @@ function generate(
 class Member {
   protected state: ClientState;
   protected readonly suite: CiphersuiteImpl;
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = oneAtATime();
   #erased = false;
 
   protected constructor(state: ClientState, suite: CiphersuiteImpl) {
@@ -92,15 +93,10 @@ class Member {
   }
 
   protected inTurn<T>(step: () => Promise<T>): Promise<T> {
-    const result = this.#last.then(() => {
+    return this.#inTurn(() => {
       if (this.#erased) throw new TacetError('MISUSE', 'The group has been erased.');
       return step();
     });
-    this.#last = result.then(
-      () => {},
-      () => {},
-    );
-    return result;
   }
 
   /** It takes the request's own secret too, so the group's exporter secret alone opens no earlier reply. */

@@ -81,3 +81,14 @@ export async function joinInSteps(parts: readonly Uint8Array[]): Promise<Buffer>
   }
   return joined;
 }
+
+/** Returns a function that runs each piece of work once the one before has ended, well or badly. It keeps no result. */
+export function oneAtATime(): <T>(work: () => T | Promise<T>) => Promise<T> {
+  const forget = (): void => {};
+  let last = Promise.resolve();
+  return (work) => {
+    const result = last.then(work);
+    last = result.then(forget, forget);
+    return result;
+  };
+}
