@@ -1,13 +1,5 @@
 /** One sealed call at the endpoint: open it, mark it, hand it to the back half, and seal what comes back. */
-import {
-  acceptsGzip,
-  CONTENT_GZIP,
-  gunzipBody,
-  gzipBody,
-  gzipStream,
-  inflatedLength,
-  isGzipped,
-} from '@tacet/runtime/gzip';
+import { acceptsGzip, isGzipped } from '@tacet/runtime/gzip';
 import { RateLimiter } from '@tacet/runtime/limits';
 import type { Logger } from '@tacet/runtime/log';
 import {
@@ -28,7 +20,6 @@ import {
   uploadMs,
 } from '@tacet/shared/endpoint';
 import { hasCode, TacetError } from '@tacet/shared/errors';
-import { Limits } from '@tacet/shared/http';
 import {
   type EndpointSigner,
   type MlsRequest,
@@ -37,6 +28,7 @@ import {
   signRefusal,
 } from '@tacet/shared/mls';
 import { joinInSteps } from '@tacet/shared/steps';
+import { compressReply, inflateRequest, withEvents } from '../coding.ts';
 import { callName, type Markers } from '../front/calls/markers.ts';
 import type { Reply, Reserve, Service } from '../service.ts';
 import { inBatches } from './batches.ts';
@@ -121,12 +113,14 @@ export class SealedCalls {
     const { operation, signal, reserve } = call;
     try {
       const { method, path, headers, content } = decodeRequest(opened.request);
-      const body = isGzipped(headers) ? await inflate(content, reserve) : content;
+      const findRoom = (length: number): Promise<void> => reserve(REQUEST_COPIES * length);
+      const body = isGzipped(headers) ? await inflateRequest(content, findRoom) : content;
       const credential = Buffer.from(field(headers, READ_SECRET_FIELD) ?? '', 'base64url');
       const opening = { minute, operation, agent: INNER_AGENT, credential, length: opened.request.length };
       const served = { opening, openedAt, method, path, headers, body, signal, reserve };
-      const reply = await this.#parts.service.handlers[operation](served);
-      for await (const [bytes, last] of encode(reply, acceptsGzip(headers))) yield* opened.reply.seal(bytes, last);
+      const plain = withEvents(await this.#parts.service.handlers[operation](served), inBatches);
+      const reply = acceptsGzip(headers) ? await compressReply(plain) : plain;
+      for await (const [bytes, last] of encode(reply)) yield* opened.reply.seal(bytes, last);
     } catch (error) {
       const foreseen = error instanceof TacetError;
       // An unforeseen error's message may quote content.
@@ -144,28 +138,13 @@ function markerExpiry({ minute, length }: MlsRequest, now: number): number {
   throw new TacetError('CLOCK_SKEW', "The request is too old, or from the future, by the endpoint's clock.");
 }
 
-async function inflate(content: Uint8Array, reserve: Reserve): Promise<Uint8Array> {
-  const length = inflatedLength(content);
-  if (length > Limits.requestBytes) {
-    throw new TacetError('TOO_LARGE', `The request inflates to over ${Limits.requestBytes / 1024 / 1024} MiB.`);
-  }
-  await reserve(REQUEST_COPIES * length);
-  return gunzipBody(content);
-}
-
-/** The reply in Binary HTTP, in the pieces that are sealed apart. Only the body is compressed: headers may hold secrets. */
-async function* encode({ status, headers, body }: Reply, gzip: boolean): AsyncGenerator<[Uint8Array, last: boolean]> {
-  const head = (coded: unknown): Pick<Reply, 'status' | 'headers'> => ({
-    status,
-    headers: coded ? [...headers, CONTENT_GZIP] : headers,
-  });
+/** The reply in Binary HTTP, in the pieces that are sealed apart. */
+async function* encode({ body, ...head }: Reply): AsyncGenerator<[Uint8Array, last: boolean]> {
   if (body instanceof Uint8Array) {
-    const compressed = gzip ? await gzipBody(body) : undefined;
-    yield [await joinInSteps(encodeResponseParts(head(compressed), compressed ?? body)), true];
+    yield [await joinInSteps(encodeResponseParts(head, body)), true];
     return;
   }
-  yield [encodeResponseHead(head(gzip)), false];
-  for await (const batch of gzip ? gzipStream(inBatches(body)) : inBatches(body))
-    yield [encodeContentPiece(batch), false];
+  yield [encodeResponseHead(head), false];
+  for await (const batch of body) yield [encodeContentPiece(batch), false];
   yield [END_OF_MESSAGE, true];
 }

@@ -1,13 +1,5 @@
 import { systemClock } from '@tacet/runtime/clock';
-import {
-  acceptsGzip,
-  CONTENT_GZIP,
-  gunzipBody,
-  gzipBody,
-  gzipStream,
-  inflatedLength,
-  isGzipped,
-} from '@tacet/runtime/gzip';
+import { acceptsGzip, isGzipped } from '@tacet/runtime/gzip';
 import { type Budget, SMALL_BYTES } from '@tacet/runtime/limits';
 import {
   decodeRequest,
@@ -33,7 +25,8 @@ import { hasCode, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import type { Clock } from '@tacet/shared/pacing';
 import { joinInSteps } from '@tacet/shared/steps';
-import type { Handler, Reply } from '../../service.ts';
+import { compressReply, inflateRequest, withEvents } from '../../coding.ts';
+import type { Handler } from '../../service.ts';
 import type { Fetch, Poll } from '../edge/protocol.ts';
 
 /** Polls that may wait on one call at a time. Further ones are answered at once. */
@@ -204,7 +197,9 @@ export class LiveCall {
       const reserve = (bytes: number, expected?: number): Promise<void> => this.#reserve(bytes, expected);
       const plain = await this.#handle({ opening, openedAt, method, path, headers, body, signal, reserve });
       const lead = new StreamLead();
-      const reply = acceptsGzip(headers) ? await compressed(plain, lead) : plain;
+      const reply = acceptsGzip(headers)
+        ? await compressReply(withEvents(plain, (events) => lead.count(events)))
+        : plain;
       const head = { status: reply.status, headers: reply.headers };
       if (reply.body instanceof Uint8Array) this.#write(...encodeResponseParts(head, reply.body));
       else if (this.#knownLength) this.#write(...encodeResponseParts(head, await this.#collect(reply.body)));
@@ -217,20 +212,16 @@ export class LiveCall {
     }
   }
 
-  /** Room is found before the work is done, so a request costs the same whether or not it came compressed. */
   async #inflate(content: Uint8Array): Promise<Uint8Array> {
     if (!A2A_METHODS.some((method) => method === this.opening.operation)) {
       throw new TacetError('MALFORMED', 'Only an A2A request may be compressed.');
     }
-    const length = inflatedLength(content);
-    if (length > Limits.requestBytes) {
-      throw new TacetError('TOO_LARGE', `The request inflates to over ${Limits.requestBytes / 1024 / 1024} MiB.`);
-    }
-    const more = REQUEST_COPIES * Math.max(0, length - content.length);
-    await this.#reserve(more);
-    this.#stop.signal.throwIfAborted();
-    [this.#inflated, this.#reading] = [more, 0];
-    const body = await gunzipBody(content);
+    const body = await inflateRequest(content, async (length) => {
+      const more = REQUEST_COPIES * Math.max(0, length - content.length);
+      await this.#reserve(more);
+      this.#stop.signal.throwIfAborted();
+      [this.#inflated, this.#reading] = [more, 0];
+    });
     this.#stop.signal.throwIfAborted();
     return body;
   }
@@ -351,10 +342,4 @@ class StreamLead {
     const part = to ? ((to.taken - from.taken) * (at - from.written)) / (to.written - from.written) : 0;
     return this.#taken - from.taken - part;
   }
-}
-
-/** Only the body: headers hold claims, which no guess at them may be able to shorten. */
-async function compressed(reply: Reply, lead: StreamLead): Promise<Reply> {
-  const body = reply.body instanceof Uint8Array ? await gzipBody(reply.body) : gzipStream(lead.count(reply.body));
-  return body ? { status: reply.status, headers: [...reply.headers, CONTENT_GZIP], body } : reply;
 }
