@@ -23,7 +23,7 @@ import {
 } from '../src/front/tokens/index.ts';
 import { Quota } from '../src/front/tokens/quota.ts';
 import { REFUSALS } from '../src/front/tokens/refusals.ts';
-import { Signer } from '../src/front/tokens/signer.ts';
+import { SigningPool } from '../src/front/tokens/signing-pool.ts';
 import { TABLES } from '../src/store/store.ts';
 
 let desk: Desk;
@@ -172,10 +172,10 @@ describe('issuance', () => {
 
   it('gives a fault in a signing thread a stable reason, and tells the operator', async () => {
     const onError = vi.fn();
-    const signer = new Signer(onError);
+    const pool = new SigningPool(onError);
     const unusable = createSecretKey(randomBytes(32));
     await refused(
-      signer.sign('id', unusable, [randomBytes(256)]).finally(() => signer.close()),
+      pool.sign('id', unusable, [randomBytes(256)]).finally(() => pool.close()),
       'TOKEN_SIGNING_FAILED',
     );
     expect(onError).toHaveBeenCalledOnce();

@@ -104,7 +104,7 @@ async function signAll(
     const { granted, signatures } = await quotaFor(visit, live).draw(
       concat([live.key.id, ...messages]),
       mine.length,
-      (count) => visit.signer.sign(visit.account.id, live.privateKey, messages.slice(0, count)),
+      (count) => visit.pool.sign(visit.account.id, live.privateKey, messages.slice(0, count)),
     );
     for (const [index, request] of mine.slice(0, granted).entries()) answers.set(request, signatures[index]);
     visit.onIssued(granted);

@@ -16,7 +16,7 @@ import type { Store } from '../../store/store.ts';
 import type { RingSettings } from '../keys/ring.ts';
 import type { HeldTokenKey, HeldVoucherPeriod } from '../keys/schedule.ts';
 import { scopesOf, type TokenSettings } from './settings.ts';
-import type { Signer } from './signer.ts';
+import type { SigningPool } from './signing-pool.ts';
 
 /** Leaves one of the thread pool's four threads to the store and DNS. */
 const KEYS_AT_ONCE = 3;
@@ -56,7 +56,7 @@ export interface Issuer {
   /** The keys of plain tokens. */
   readonly keys: readonly LiveKey[];
   readonly vouchers: readonly VoucherSet[];
-  readonly signer: Signer;
+  readonly pool: SigningPool;
   readonly batch: number;
   readonly overlapMs: number;
   /** Told what each draw is worth, in calls. */

@@ -21,7 +21,7 @@ import { type Issuer, type LiveKey, liveKeys, type TokenRing, voucherSets } from
 import { OidcProvider } from './oidc.ts';
 import { refusal } from './refusals.ts';
 import { scopesOf, type TokenSettings } from './settings.ts';
-import { Signer } from './signer.ts';
+import { SigningPool } from './signing-pool.ts';
 import { spend, spentName } from './spend.ts';
 import { changeVoucher, checkVoucher } from './vouchers.ts';
 
@@ -64,7 +64,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
   const stopWatching = ring.onChange(() => {
     held = readRing();
   });
-  const signer = new Signer((error) => logger.error({ reason: messageOf(error) }, 'Signing tokens failed'));
+  const pool = new SigningPool((error) => logger.error({ reason: messageOf(error) }, 'Signing tokens failed'));
 
   const meter = metrics.getMeter('tacet');
   const issued = meter.createCounter('tacet.tokens.issued', {
@@ -75,7 +75,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
   const issuer = (): Issuer => ({
     ...held,
     store,
-    signer,
+    pool,
     batch: config.tokenBatch,
     overlapMs: ring.overlapMs,
     onIssued: (calls) => issued.add(calls),
@@ -165,7 +165,7 @@ export function createTokenService({ config, store, ring, gatewayKey, logger }: 
     close(): Promise<void> {
       stopWatching();
       provider?.close();
-      return signer.close();
+      return pool.close();
     },
   };
 }

@@ -107,12 +107,12 @@ function readBatch(body: Uint8Array, keys: readonly VoucherKey[], most: number):
   });
 }
 
-async function sign({ signer }: Issuer, accountId: string | undefined, batch: Batch): Promise<Uint8Array[]> {
+async function sign({ pool }: Issuer, accountId: string | undefined, batch: Batch): Promise<Uint8Array[]> {
   const signatures: Uint8Array[] = [];
   for (const live of new Set(batch.map((item) => item.live))) {
     const mine = [...batch.entries()].filter(([, item]) => item.live === live);
     const messages = mine.map(([, { message }]) => message);
-    const signed = await signer.sign(accountId, live.privateKey, messages);
+    const signed = await pool.sign(accountId, live.privateKey, messages);
     for (const [at, [index]] of mine.entries()) signatures[index] = signed[at] as Uint8Array;
   }
   return signatures;

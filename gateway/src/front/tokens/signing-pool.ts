@@ -12,7 +12,7 @@ const MAX_BATCHES_PER_ACCOUNT = 64;
 const MAX_CHANGES = 384;
 
 /** Signs on worker threads. */
-export class Signer {
+export class SigningPool {
   readonly #waiting = new Map<string | undefined, number>();
   readonly #onError: (error: unknown) => void;
   #total = 0;
