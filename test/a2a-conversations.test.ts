@@ -1,5 +1,6 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { json } from 'node:stream/consumers';
+import { RECORD_KEY } from '@tacet/ca2a/extension';
 import { startSidecar } from '@tacet/client';
 import { contextDigest, looksRandom } from '@tacet/shared/a2a';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
@@ -17,7 +18,7 @@ const said = { messageId: 'said', role: 'ROLE_AGENT', parts: [{ text: 'in the hi
 const SCRIPTS: Record<string, [now: object, later?: object]> = {
   hi: [{ status: status('COMPLETED') }],
   early: [
-    { status: status('WORKING'), artifacts: [artifact('the ')] },
+    { status: status('WORKING'), artifacts: [artifact('the ')], metadata: { [RECORD_KEY]: { record_id: 'r' } } },
     { status: status('COMPLETED'), artifacts: [artifact('the ', 'answer')] },
   ],
   history: [{ status: status('COMPLETED'), history: [said] }],
@@ -150,6 +151,11 @@ test('send waits for the answer, finds it in the history, and never succeeds on 
     [1, ''],
     [1, ''],
   ]);
+  const { stdout } = await runTacet(['send', stack.gateway.address('careful'), 'early', '--json']);
+  expect(JSON.parse(stdout).task).toMatchObject({
+    status: status('COMPLETED'),
+    metadata: { [RECORD_KEY]: { record_id: 'r' } },
+  });
 }, 120_000);
 
 test('a caller built on Go 0.3 lists its tasks with tasks/list', async () => {

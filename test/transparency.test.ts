@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { ANCHOR_REGISTRY } from '@tacet/ca2a/anchors';
 import { auditLogs, sourceOf } from '@tacet/ca2a/audit';
 import { digestOf } from '@tacet/ca2a/encoding';
-import { recordIn } from '@tacet/ca2a/extension';
+import { RECORD_KEY, recordIn } from '@tacet/ca2a/extension';
 import { loggedDigest, signRecord } from '@tacet/ca2a/records';
 import { JsonSession, sessionSchema } from '@tacet/client/session';
 import { exportWithProofs, openRecordBook, RecordLog, recordCheckpoint } from '@tacet/gateway/audit';
@@ -19,6 +19,7 @@ import { encodeKeyConfig, GatewayKey, generateSecretKey } from '@tacet/shared/oh
 import * as tlog from '@tacet/shared/tlog';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { alice, bob, callee, chain, code, root, saved } from '../ca2a/test/support/parties.ts';
+import { findRecord, savedRecords } from '../cli/src/run/saved-record.ts';
 import { openLocalLink } from '../client/src/link/index.ts';
 import { runTacet } from './support/cli.ts';
 import { startHubStack } from './support/hub.ts';
@@ -119,6 +120,21 @@ describe('an honest operator', () => {
     });
   });
 
+  it('passes for a time with no calls, which only a checkpoint can show', async () => {
+    const before = Math.floor(Date.now() / 1000) - 300;
+    const idle = await exportNow({ before });
+    expect(await verify(idle, '--checkpoint', saved(checkpoint), '--before', `${before}`)).toMatchObject({
+      exit: 0,
+      records: 0,
+      logs: [{ records: 0, complete_to: expect.any(String) }],
+      not_checked: ['revocation', 'witnesses', 'outside_time'],
+    });
+    expect(await verify(idle)).toMatchObject({ exit: 1, error: 'There are no records.' });
+    expect(audit([JSON.parse(await exportNow({ before: 1 }))], checkpoint, { before: 1 }).complete).toBe(false);
+    const backwards = await runTacet(['records', 'export', '--data', data, '--since', '2', '--before', '1']);
+    expect(backwards).toMatchObject({ code: 2, stdout: '' });
+  });
+
   it("gives a caller its record's proof in a call, which then verifies offline", async () => {
     const proof = await session.agent(stack.address).recordProof(copies[1]);
     expect(audit([{ records: [{ ...copies[1], proof }] }, JSON.parse(await exportNow())]).unlogged).toBe(0);
@@ -181,6 +197,11 @@ describe('a dishonest operator is caught when it', () => {
       exit: 1,
       code: 'RECORD_WITHHELD',
       error: expect.stringMatching(/withheld: \d were logged/),
+    });
+    const emptied = { ...JSON.parse(exported), records: [] };
+    expect(await verify(emptied, '--checkpoint', saved(checkpoint))).toMatchObject({
+      exit: 1,
+      code: 'RECORD_WITHHELD',
     });
   });
 
@@ -278,6 +299,13 @@ describe('a dishonest operator is caught when it', () => {
     expect(() => audit([JSON.parse(exported), { records: [copy] }])).toThrow('never logged it');
     await expect(session.agent(stack.address).recordProof(copy)).rejects.toThrow(code('RECORD_NOT_LOGGED'));
     expect(audit([JSON.parse(exported), { records: copies }]).unlogged).toBe(0);
+
+    const reply = { task: { metadata: { [RECORD_KEY]: copy } } };
+    const stream = `${JSON.stringify(reply)}\n{"statusUpdate":{}}\n`;
+    const beside = ['--dag', saved(exported), '--checkpoint', saved(checkpoint)];
+    for (const file of [reply, stream]) expect((await verify(file, ...beside)).code).toBe('RECORD_NOT_LOGGED');
+    expect(savedRecords(saved(stream))).toEqual([JSON.parse(JSON.stringify(copy))]);
+    expect(findRecord({ misnamed: copies })).toBeUndefined();
   });
 
   it('backdates a record: into an old interval, beside the log, or into the log as it is now', async () => {
@@ -294,12 +322,22 @@ describe('a dishonest operator is caught when it', () => {
   });
 });
 
+it('a refused caller gets its record from send --json', async () => {
+  const delegated = ['--key', saved(alice.toPem()), '--chain', saved(chain), '--capability', 'admin'];
+  const { code, stdout } = await runTacet(['send', stack.address, 'hi', ...delegated, '--json', '--epoch', '200ms']);
+  expect(code).toBe(1);
+  expect(await verify(stdout, '--chain', saved(chain))).toMatchObject({ exit: 0, records: 1, denied: 1 });
+});
+
 describeWith(['openssl'], 'a time stamp', () => {
   it('from openssl dates its checkpoint, and no other, under its own root alone', async () => {
     const { cwd, openssl, ...tsa } = await startTimeStampAuthority();
     onTestFinished(tsa.close);
     const file = saved(checkpoint);
     expect(await runTacet(['log', 'stamp', file, '--tsa', tsa.url])).toMatchObject({ code: 0 });
+    const first = readFileSync(`${file}.tsr`);
+    expect(await runTacet(['log', 'stamp', file, '--tsa', tsa.url])).toMatchObject({ code: 2 });
+    expect(readFileSync(`${file}.tsr`)).toEqual(first);
     const digest = tlog.checkpointDigest(tlog.parseCheckpoint(checkpoint));
     expect(String(openssl(`ts -verify -digest ${digest.toString('hex')} -in ${file}.tsr -CAfile ca.pem`))).toContain(
       'OK',

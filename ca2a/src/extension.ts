@@ -36,7 +36,7 @@ export const OwnKey = {
   grant: 'urn:tacet:ca2a:v1:grant',
 } as const;
 export const REQUEST_KEYS: readonly string[] = [...CA2A_KEYS, ...Object.values(OwnKey)];
-const RECORD_KEY = 'urn:tacet:ca2a:v1:record';
+export const RECORD_KEY = 'urn:tacet:ca2a:v1:record';
 const SCOPE_KEY = 'urn:tacet:ca2a:v1:effective_scope';
 
 function objectOrEmpty(value: Json | undefined): JsonObject {
@@ -82,6 +82,12 @@ export function withRecord<Node extends object>(
 /** The record that `withRecord` added, unverified. */
 export function recordIn(node: object): unknown {
   return objectOrEmpty((node as JsonObject).metadata)[RECORD_KEY];
+}
+
+/** Copies what `withRecord` added, if anything, to a later state of the same task. */
+export function carryRecord(from: JsonObject, to: JsonObject): JsonObject {
+  const { [RECORD_KEY]: record, [SCOPE_KEY]: scope } = objectOrEmpty(from.metadata);
+  return record === undefined ? to : withMetadata(to, { [RECORD_KEY]: record, [SCOPE_KEY]: scope ?? [] });
 }
 
 // Whom a send is meant for. A proof names only a channel key, which a dishonest callee can take from another agent's

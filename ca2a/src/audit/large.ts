@@ -1,4 +1,4 @@
-import { isDenial, linkBroken, recordHash } from '../records/index.ts';
+import { isDenial, recordHash } from '../records/index.ts';
 import { checkOnce, identityOf, linkHop, readHop, unnest } from './forest.ts';
 import { Piles } from './piles.ts';
 import { type AuditRules, type AuditSummary, closingGaps, type Gap, type Hop, isProven } from './report.ts';
@@ -8,8 +8,8 @@ import type { Source } from './source.ts';
 type Placed = Hop & { readonly at: number };
 
 /**
- * `auditForest` for any number of records, in bounded memory. Each record goes into the pile of its own hash, and again
- * into that of its parent's, where the two meet.
+ * `auditForest` for any number of records, even none, in bounded memory. Each record goes into the pile of its own hash,
+ * and again into that of its parent's, where the two meet.
  */
 export function auditLarge(sources: readonly Source[], rules: AuditRules): AuditSummary {
   const bytes = sources.reduce((sum, source) => sum + source.bytes, 0);
@@ -71,7 +71,6 @@ export function auditLarge(sources: readonly Source[], rules: AuditRules): Audit
     own.close();
     children.close();
   }
-  if (tally.records === 0) throw linkBroken('There are no records.');
   return {
     format: 'signed',
     ...tally,

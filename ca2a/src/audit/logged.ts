@@ -140,7 +140,8 @@ class LogAudit {
       unlogged += loose.size;
     }
     const covered = (signer: string): boolean => this.#checked.some(({ signers }) => signers.has(signer));
-    const complete = this.#checked.length > 0 && this.#unchecked === 0 && [...this.#signers].every(covered);
+    const coversTime = this.#checked.some(({ coverage }) => coverage.from !== undefined);
+    const complete = coversTime && this.#unchecked === 0 && [...this.#signers].every(covered);
     const logs = this.#checked.map(({ coverage }) => coverage);
     if (unlogged > 0) this.#gaps.add('logging');
     return { logs, ends: this.#ends, proofs: [...this.#proofs.values()], unlogged, complete, gaps: [...this.#gaps] };

@@ -35,7 +35,9 @@ export type Gap = keyof typeof GAPS;
 /** The gaps in their order, with those that follow from the rules. */
 export function closingGaps(gaps: Set<Gap>, rules: AuditRules): Gap[] {
   if (gaps.has('chain') && (rules.trustedRoots || rules.revocations)) {
-    throw linkBroken('Some records come with no chain, so their root and revocation cannot be checked. Give --chain.');
+    throw linkBroken(
+      'Some records come with no chain, so their root and revocation cannot be checked. Give --chain, or leave out --trusted-root and --revocations.',
+    );
   }
   if (!rules.trustedRoots) gaps.add('trusted_root');
   if (!rules.revocations) gaps.add('revocation');

@@ -1,6 +1,6 @@
 /** Time stamps and chain anchors: making them, and checking them for `verify-dag` and `verify-chain`. */
 import { X509Certificate } from 'node:crypto';
-import { readFileSync, statSync } from 'node:fs';
+import { existsSync, readFileSync, statSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import {
   ANCHOR_REGISTRY,
@@ -30,6 +30,9 @@ const MAX_STAMP_BYTES = 256 * 1024;
 export const stamp: Run = async ({ args: [file = ''], settings }) => {
   const { tsa, out = `${file}.tsr` } = await settings(z.strictObject({ tsa: z.string(), out: z.string().optional() }));
   const digest = checkpointDigest(readCheckpoint(file));
+  // A stamp cannot be had again for the same date.
+  if (existsSync(out))
+    throw new TacetError('CONFIG_ERROR', `${out} exists, and may be an earlier stamp. Give another --out.`);
   const { query, nonce } = timestampQuery(digest);
   const who = 'The time-stamping authority';
   const post = { type: 'application/timestamp-query', body: query };
@@ -39,7 +42,7 @@ export const stamp: Run = async ({ args: [file = ''], settings }) => {
   if (stamped.nonce !== nonce || !stamped.digest.equals(digest)) {
     throw new TacetError('TIMESTAMP_INVALID', 'The time stamp answers another query than the one that was sent.');
   }
-  await writeFile(out, body).catch((error) => {
+  await writeFile(out, body, { flag: 'wx' }).catch((error) => {
     throw new TacetError('CONFIG_ERROR', `Cannot write ${out}: ${messageOf(error)}.`);
   });
   console.error(`Stamped at ${isoDate(stamped.time)}, and saved as ${out}.`);

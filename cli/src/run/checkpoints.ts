@@ -18,6 +18,6 @@ export function requireQuorum(checkpoint: SignedCheckpoint, witnesses: readonly 
   if (time !== undefined) return time;
   throw new TacetError(
     'LOG_NOT_WITNESSED',
-    `The checkpoint of ${checkpoint.origin} needs ${quorumOf(witnesses)} of the ${witnesses.length} witnesses, and fewer have cosigned it. Others may be shown another log.`,
+    `The checkpoint of size ${checkpoint.size} of ${checkpoint.origin} needs ${quorumOf(witnesses)} of the ${witnesses.length} witnesses, and fewer have cosigned it. Others may be shown another log.`,
   );
 }

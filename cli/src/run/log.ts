@@ -51,6 +51,8 @@ export const monitor: Run = async ({ args: [place = ''], settings }) => {
   if (ok && witnesses) requireQuorum(checkpoint, witnesses);
   // After a fork the earlier checkpoint is the evidence.
   if (flags.state && !events.some(({ event }) => event === 'fork')) await writePrivate(flags.state, signed);
+  // With a mistyped or lost file, the log was compared with nothing.
+  if (flags.state && earlier.length === 0) console.error(`${flags.state} did not exist, so this is a first run.`);
   if (flags.json) printJson({ ok, origin, size, events });
   else {
     console.log(`${origin}: ${size} leaves, ${ok ? 'no fault' : 'FAULTY'}`);

@@ -4,6 +4,7 @@ import { unixSeconds } from '@tacet/runtime/settings';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { printable } from '../output.ts';
+import { checkPeriod } from './period.ts';
 import { withState } from './state.ts';
 
 /** Not strict, since `--config` names the gateway's own file. */
@@ -15,6 +16,7 @@ const WRITE_BYTES = 64 * 1024;
 /** One record to a line, written as it is read. */
 export const exportAll: Run = async (invocation) => {
   const period = await invocation.settings(schema);
+  checkPeriod(period);
   await withState(
     invocation,
     async (state) => {

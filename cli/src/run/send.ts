@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { carryRecord } from '@tacet/ca2a/extension';
 import { readBody } from '@tacet/runtime/net';
 import { flag } from '@tacet/runtime/settings';
 import { a2aError, asObject, isSettled, type Json, type JsonObject, RpcError } from '@tacet/shared/a2a';
@@ -11,6 +12,7 @@ import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { AnswerPrinter, oneLine, printJsonLine, stateOf } from './answers.ts';
 import { type AgentCalls, calling, callSchema } from './calling.ts';
+import { findRecord } from './saved-record.ts';
 
 /** What fits in one request once it is in base64. */
 const MAX_FILE_BYTES = (Limits.requestBytes / 4) * 3;
@@ -43,14 +45,18 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
     if (checksCard) await agent().card({ headers });
     const printer = new AnswerPrinter();
     async function* events(): AsyncGenerator<Json> {
+      // Only the first answer has the record of a delegated send.
+      let early: JsonObject = {};
       if (settings.stream) {
         yield* stream('SendStreamingMessage', params);
       } else {
         const result = await call('SendMessage', params);
         printer.take(result, { quietly: true });
         if (!settings.wait || printer.running === undefined) yield result;
+        else early = asObject(result.task);
       }
-      if (settings.wait && printer.running !== undefined) yield { task: await settled(printer.running, link) };
+      if (settings.wait && printer.running !== undefined)
+        yield { task: carryRecord(early, await settled(printer.running, link)) };
     }
     try {
       for await (const event of events()) {
@@ -61,6 +67,8 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
         saver?.take(event);
       }
     } catch (error) {
+      // This is the caller's only copy of a refusal's record.
+      if (settings.json && error instanceof RpcError && findRecord(error.error)) printJsonLine({ error: error.error });
       // The task may go on, and its id is the way back to it.
       printer.endLine();
       saver?.finish({ broken: true });

@@ -10,6 +10,7 @@ import {
   type Gap,
   openSource,
   type Source,
+  sourceOf,
   summaryOf,
 } from '@tacet/ca2a/audit';
 import { ChainRefVerifier, submissionSchema } from '@tacet/ca2a/chain-ref';
@@ -22,13 +23,15 @@ import {
   verifyChain,
 } from '@tacet/ca2a/credentials';
 import { parseAs, readJsonFile } from '@tacet/ca2a/encoding';
-import { isDenial, type TrustedSigner } from '@tacet/ca2a/records';
+import { isDenial, linkBroken, type TrustedSigner } from '@tacet/ca2a/records';
 import { flag, integer, parseSettings, unixSeconds } from '@tacet/runtime/settings';
 import { hasCode, TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
 import { ExitCode, isoDate, printable } from '../output.ts';
 import { readNames } from './names.ts';
+import { checkPeriod } from './period.ts';
+import { findRecord, listsRecords, recordsOnLines } from './saved-record.ts';
 import { anchorShape, logShape, verifyLogs } from './verify-logs.ts';
 
 const rulesShape = {
@@ -160,6 +163,7 @@ const UNTRUSTED = 'The records agree with each other, but anyone could have writ
 
 export const verifyDagFiles: Run = async ({ settings }) => {
   const flags = await settings(dagSchema);
+  checkPeriod(flags);
   const rules: AuditRules = {
     ...chainRules(flags),
     requireSigned: flags.requireSigned,
@@ -167,7 +171,9 @@ export const verifyDagFiles: Run = async ({ settings }) => {
   };
   const names = flags.names === undefined ? undefined : readNames(flags.names, rules.trustedSigners);
   return reportingFaults(async () => {
-    const sources = flags.dag.map((file) => openSource(file));
+    const sources = flags.dag.map(openRecords);
+    // Only a log can tell an idle time from an export that was emptied.
+    if (!flags.checkpoint && sources.every(isEmpty)) throw linkBroken('There are no records.');
     const drawn = flags.tree || names !== undefined;
     const { summary, roots } = audit(sources, flags.chain, rules, drawn);
     const { format } = summary;
@@ -179,7 +185,7 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     const passed = trusted || format === 'reference';
     if (drawn) {
       const verdict = [trusted ? 'Verified.' : UNTRUSTED, ...lines, describeGaps(notChecked)];
-      console.log(`${formatTree(roots, names)}\n\n${verdict.join('\n')}`);
+      console.log(`${formatTree(roots, names) || 'There are no records.'}\n\n${verdict.join('\n')}`);
     } else if (passed) {
       printVerified(result, notChecked, flags.json || format !== 'reference');
     } else {
@@ -189,6 +195,25 @@ export const verifyDagFiles: Run = async ({ settings }) => {
     return passed ? 0 : ExitCode.failed;
   });
 };
+
+/** An export or other list, or else a caller's copy as it was saved. */
+function openRecords(file: string): Source {
+  let source: Source;
+  try {
+    source = openSource(file);
+  } catch (unreadable) {
+    const records = recordsOnLines(file);
+    if (records.length === 0) throw unreadable;
+    return sourceOf({ records }, file);
+  }
+  const record = !listsRecords(source.document) && findRecord(source.document);
+  return record ? sourceOf({ records: [record] }, file) : source;
+}
+
+function isEmpty(source: Source): boolean {
+  for (const _ of source.list('records')) return false;
+  return true;
+}
 
 /** Large exports are read a record at a time. A drawing, and the other formats, need every record in memory. */
 function audit(
@@ -202,7 +227,7 @@ function audit(
     for (const record of source.list('records')) return Object(record).receipt !== undefined;
     return true;
   };
-  if (!drawn && large.length > 0 && large.every(isExport)) {
+  if (sources.every(isEmpty) || (!drawn && large.length > 0 && large.every(isExport))) {
     return { summary: auditLarge(sources, { ...rules, chains: chainFiles?.map(readChain) }), roots: [] };
   }
   const documents = sources.map(({ name, document }) => document ?? readJsonFile(name, 'PROVENANCE_LINK_BROKEN'));

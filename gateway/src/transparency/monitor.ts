@@ -57,7 +57,10 @@ export async function monitorLog(
 ): Promise<{ checkpoint: SignedCheckpoint; signed: string; events: LogEvent[] }> {
   const signed = (await read('checkpoint'))?.toString();
   if (signed === undefined) {
-    throw new TacetError('FILE_UNREADABLE', 'There is no checkpoint there. Name one log, such as LOG_DIR/keys.');
+    throw new TacetError(
+      'FILE_UNREADABLE',
+      'There is no checkpoint there. Name one log as its origin ends: LOG_DIR/keys or LOG_DIR/records-NUMBER.',
+    );
   }
   const checkpoint = openCheckpoint(signed);
   const other = seen.find(({ origin }) => origin !== checkpoint.origin);

@@ -103,7 +103,8 @@ export function parseWitnesses(texts: readonly string[]): NoteKey[] {
   const keys = [...new Set(texts.map((text) => text.trim()))].map((text) => parseKey(text, KeyType.witness));
   const refuse = (fault: string): TacetError => new TacetError('CONFIG_ERROR', fault);
   if (!keys.every((key) => key !== undefined)) {
-    throw refuse("A witness's key is not a whole Ed25519 cosignature key, NAME+ID+BASE64. Copy it from the witness.");
+    const advice = texts.some((text) => /@https?:/.test(text)) ? 'Leave out the @URL here' : 'Copy it from the witness';
+    throw refuse(`A witness's key is not a whole Ed25519 cosignature key, NAME+ID+BASE64. ${advice}.`);
   }
   if (keys.length > MAX_WITNESSES) throw refuse(`Name at most ${MAX_WITNESSES} witnesses.`);
   if (new Set(keys.map(({ publicKey }) => publicKey.toString('hex'))).size < keys.length) {
