@@ -1,5 +1,7 @@
 import { once } from 'node:events';
+import { existsSync, readFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
+import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { silentLogger } from '@tacet/runtime/log';
 import { trusting } from '@tacet/runtime/net';
@@ -8,6 +10,8 @@ import { runTacet } from '../../test/support/cli.ts';
 import { describeWith } from '../../test/support/needs.ts';
 import { startRedis } from '../../test/support/redis.ts';
 import { scratchDir } from '../../test/support/scratch.ts';
+import { backUp, restore } from '../src/backup/index.ts';
+import { checkState, moveState, openState } from '../src/state/index.ts';
 import { migrateStore, NEVER, openEmbeddedStore, openRedisStore, TABLES } from '../src/store/index.ts';
 import { parseRedisUrl } from '../src/store/redis-url.ts';
 import { bytes, collect, eventually, inAnHour } from './fixtures/store-support.ts';
@@ -152,6 +156,45 @@ describeWith(['redis-server'], 'with Redis', () => {
     await unlimit();
     await migrateStore(dir, redis.url, silentLogger);
     expect(await contents(await open())).toEqual(await contents(store));
+  });
+
+  it('a gateway begins no second store in an empty Redis, before a move or after it, but for a restore', async () => {
+    const [data, backup] = [scratchDir(), join(scratchDir(), 'backup')];
+    const [here, elsewhere] = [
+      { data, redis: redis.url },
+      { data, redis: `${redis.url}/1` },
+    ];
+    const start = (settings) => openState(settings, silentLogger, { serve: true }).then((state) => state.close());
+    await start({ data });
+    await backUp(backup, { data }, silentLogger);
+    for (const use of [start, checkState]) await expect(use(here)).rejects.toThrow('Move it first');
+    expect(await moveState(here, silentLogger)).toMatchObject({ moved: true });
+    for (const use of [start, checkState]) await expect(use(elsewhere)).rejects.toThrow('has moved into another');
+    await start(here);
+    await restore(backup, elsewhere, silentLogger);
+    await start(elsewhere);
+    // The folder's store is nothing to a gateway with another key.
+    const other = scratchDir();
+    await start({ data: other });
+    await start({ data, redis: `${redis.url}/2`, identityFile: join(other, 'identity.pem') });
+  });
+
+  it("a command that misses a fleet's store fails, and leaves the last backup as it was", async () => {
+    const [data, typo, backup] = [scratchDir(), join(scratchDir(), 'typo'), join(scratchDir(), 'backup')];
+    const fleet = { data, redis: redis.url };
+    await (await openState(fleet, silentLogger)).close();
+    await backUp(backup, fleet, silentLogger);
+    const saved = readFileSync(backup);
+    const identityFile = join(data, 'identity.pem');
+    for (const slip of [{ data }, { data: typo, identityFile }, { data, redis: `${redis.url}/1` }]) {
+      await expect(backUp(backup, slip, silentLogger)).rejects.toThrow('No gateway has run');
+    }
+    expect(readFileSync(backup)).toEqual(saved);
+    expect([typo, join(data, 'store.mdb')].filter(existsSync)).toEqual([]);
+    // As `account add` leaves it, without --redis.
+    await (await openState({ data }, silentLogger)).close();
+    const retired = await runTacet(['keys', 'retire', '--data', data]);
+    expect(retired).toMatchObject({ code: 2, stderr: expect.stringContaining('For a fleet, give --redis') });
   });
 
   it("a move refuses another gateway's Redis, and a folder with no store", async () => {

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readSchedule, retireKeys, SYNC_MS } from '@tacet/gateway/keys';
+import { type GatewayState, noStore, readPublished, stateSchema } from '@tacet/gateway/state';
 import { flag } from '@tacet/runtime/settings';
 import { KemId, kemName } from '@tacet/shared/ohttp';
 import { z } from 'zod';
@@ -33,7 +34,13 @@ export const list: Run = async (invocation) => {
 };
 
 export const retire: Run = async (invocation) => {
-  await withState(invocation, retireKeys, { create: false });
+  const settings = await invocation.settings(stateSchema);
+  const retireUsed = async (state: GatewayState): Promise<void> => {
+    // `account add` makes a store wherever it is pointed. Success there would leave the real keys in force.
+    if (!(await readSchedule(state)).bytes && !(await readPublished(state.store))) throw noStore(settings);
+    await retireKeys(state);
+  };
+  await withState(invocation, retireUsed, { create: false });
   // So that the old keys have stopped working by the time this command returns.
   await sleep(2 * SYNC_MS);
   console.error(

@@ -123,7 +123,7 @@ async function openTarget(
   logger: Logger,
 ): Promise<{ state: GatewayState; damaged?: string }> {
   try {
-    return { state: await openState(settings, logger) };
+    return { state: await openState(settings, logger, { restore: true }) };
   } catch (error) {
     if (settings.redis || !hasCode(error, 'STORE_DAMAGED')) throw error;
   }

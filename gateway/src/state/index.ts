@@ -21,6 +21,7 @@ import {
   OWNER_KEY,
   openEmbeddedStore,
   openRedisStore,
+  openStoreFile,
   STORE_FILE,
   type Store,
 } from '../store/index.ts';
@@ -58,25 +59,36 @@ export interface GatewayState {
 
 /**
  * Opens both, converts a store of an earlier format, and retires the keys of one that has lost writes.
- * A first use makes the identity key, unless `create` is false or the key's file was named:
- * a new key in place of a missing one would silently change every address.
+ * A first use makes the identity key, unless the key's file was named: a new key in place of a missing one would
+ * silently change every address. If `create` is false there is no first use, or a command that was given the wrong
+ * place would report success on an empty store. Only a `restore` may fill a Redis in place of the folder's own store.
  * With `serve` it refuses an embedded store that another gateway serves.
  */
 export async function openState(
   settings: z.output<typeof stateSchema>,
   logger: Logger,
-  { create = true, serve = false } = {},
+  { create = true, serve = false, restore = false } = {},
 ): Promise<GatewayState> {
   const { data = defaultDataDir(), redis, identityFile } = settings;
   const file = identityPath(settings);
-  if (!identityFile && !existsSync(file) && !create) {
-    throw new TacetError('CONFIG_ERROR', `No gateway has run with its data in ${data}. Start one, or check --data.`);
+  if (!create) {
+    if (!redis && !existsSync(join(data, STORE_FILE))) throw noStore(settings);
+    if (!identityFile && !existsSync(file)) {
+      throw new TacetError(
+        'CONFIG_ERROR',
+        `There is no identity key in ${data}. Check --data, or give --identity-file.`,
+      );
+    }
   }
   let backend = redis ? await openRedisStore(redis, logger, settings) : await openEmbeddedStore(data);
   let release: (() => Promise<void>) | undefined;
   const close = (): Promise<void> => backend.close().finally(() => release?.());
   try {
     if (serve && !redis) release = await lockFolder(data);
+    if (redis && !restore && (await isEmpty(backend))) {
+      await refuseSecondStore(settings);
+      if (!create) throw noStore(settings);
+    }
     const identity = await ownerOf(backend, file, !identityFile);
     // Nodes share the identity key and nothing else, so the store's key comes from it.
     const cipher = new Cipher(new DataKey(identity.derive('store')));
@@ -120,9 +132,54 @@ export async function checkState(settings: z.output<typeof stateSchema>): Promis
   let owner: Uint8Array | undefined;
   if (redis) {
     const backend = await openRedisStore(redis, silentLogger, { ...settings, readOnly: true });
-    owner = await backend.get('settings', OWNER_KEY).finally(() => backend.close());
+    try {
+      if (await isEmpty(backend)) await refuseSecondStore(settings);
+      owner = await backend.get('settings', OWNER_KEY);
+    } finally {
+      await backend.close();
+    }
   } else if (existsSync(storeFile)) owner = await inspectFile(storeFile, OWNER_KEY);
   if (owner && decodeUtf8(owner) !== identity?.publicKey) throw mismatch(identityPath(settings));
+}
+
+/** For a command that finds nothing to act on. A fleet's node has a folder too, so the slip may be a missing `--redis`. */
+export function noStore({ data = defaultDataDir(), redis }: z.output<typeof stateSchema>): TacetError {
+  return new TacetError(
+    'CONFIG_ERROR',
+    redis
+      ? "No gateway has run on this Redis database. Start one, or check --redis and the database's number in it."
+      : `No gateway has run with its store in ${data}. Start one, or check --data. For a fleet, give --redis.`,
+  );
+}
+
+/** A Redis that was emptied under running nodes has their new keys, and no owner. */
+async function isEmpty(backend: Backend): Promise<boolean> {
+  if (await backend.get('settings', OWNER_KEY)) return false;
+  for await (const _ of backend.entries('keys')) return false;
+  return true;
+}
+
+/**
+ * For an empty Redis. If the folder has this gateway's store, or had it until a move, a start would keep the addresses
+ * and know no account or claim. It would also replace the folder's seal, and so end the real store's keys and logs.
+ */
+async function refuseSecondStore(settings: z.output<typeof stateSchema>): Promise<void> {
+  const { data = defaultDataDir() } = settings;
+  const path = join(data, STORE_FILE);
+  const identity = existsSync(path) && findIdentity(settings);
+  // A file that cannot be opened cannot be moved either.
+  const store = identity && (await openStoreFile(data).catch(() => undefined));
+  if (!store) return;
+  const { sealed } = store;
+  const owner = await store.get('settings', OWNER_KEY).finally(() => store.close());
+  if (!owner || decodeUtf8(owner) !== identity.publicKey) return;
+  const advice = sealed
+    ? `the store in ${data} has moved into another. Give the URL that it was moved to, with its database's number, or restore a backup.`
+    : `this gateway's store is in ${data}. Move it first, with tacet store migrate.`;
+  throw new TacetError(
+    'CONFIG_ERROR',
+    `This Redis database is empty, and ${advice} To begin again with no accounts, remove ${path}.`,
+  );
 }
 
 /** A call lives in the process that took it, and without Redis one gateway cannot pass its frames to another. */
@@ -161,7 +218,9 @@ export interface Published {
   readonly agents: readonly string[];
   /** Those of `agents` that have an endpoint. */
   readonly endpoints?: readonly string[];
-  /** Their verifier keys. */
+  /** The names of the scopes, with `all`. */
+  readonly scopes?: readonly string[];
+  /** The witnesses' verifier keys. */
   readonly witnesses?: readonly string[];
   readonly hub?: true;
   readonly endpoint?: true;

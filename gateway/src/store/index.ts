@@ -8,7 +8,7 @@ import type { Migration } from './migrate.ts';
 import type { RedisSettings } from './redis.ts';
 
 export { Cipher, OWNER_KEY } from './cipher.ts';
-export { openEmbeddedStore, STORE_FILE } from './embedded.ts';
+export { openEmbeddedStore, openStoreFile, STORE_FILE } from './embedded.ts';
 export { EncryptedStore } from './encrypted.ts';
 export { inspectFile } from './lmdb-file.ts';
 export * from './store.ts';
