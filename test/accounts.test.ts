@@ -155,6 +155,16 @@ describe('accounts at a running gateway', () => {
       /^alice +all +5 .* active +20 /m,
     );
   });
+
+  it('the commands warn of a scope that the gateway does not have', async () => {
+    const csv = `${scratchDir()}/accounts.csv`;
+    writeFileSync(csv, 'name,scopes\nrow,all al\n');
+    const run = async (...args: string[]) => (await runTacet(['account', ...args, '--data', stack.data])).stderr;
+    const warning = expect.stringContaining('no scope named al. It has: all');
+    expect(await Promise.all([run('add', 'typo', '--scope', 'al'), run('import', csv)])).toEqual([warning, warning]);
+    const changes = ['al', 'all'].map((scope) => run('set', 'typo', '--scope', scope));
+    expect(await Promise.all(changes)).toEqual([warning, '']);
+  });
 });
 
 it('false JWTs do not hold up a subject that has drawn before', async () => {

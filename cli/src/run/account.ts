@@ -1,5 +1,5 @@
 import { type Account, type Accounts, accountsOf } from '@tacet/gateway/accounts';
-import { readPublished } from '@tacet/gateway/state';
+import { type Published, readPublished } from '@tacet/gateway/state';
 import { flag, integer } from '@tacet/runtime/settings';
 import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
@@ -21,7 +21,11 @@ function withAccounts<T>(invocation: Invocation, work: (accounts: Accounts) => P
 }
 
 /** For the commands that create accounts, which may do so before a gateway's first start. */
-function withNewAccounts<T>(invocation: Invocation, work: (accounts: Accounts) => Promise<T>): Promise<T> {
+function withNewAccounts<T>(
+  invocation: Invocation,
+  scopes: readonly string[] | undefined,
+  work: (accounts: Accounts) => Promise<T>,
+): Promise<T> {
   return withState(invocation, async (state) => {
     const published = await readPublished(state.store);
     const result = await work(accountsOf(state));
@@ -30,8 +34,18 @@ function withNewAccounts<T>(invocation: Invocation, work: (accounts: Accounts) =
         'warning: No gateway has run on this store yet. The account holds only for one with the same --data or --redis.',
       );
     }
+    warnOfScopes(published, scopes);
     return result;
   });
+}
+
+/** Only a warning, since a scope may be defined after its accounts. */
+function warnOfScopes(published: Published | undefined, scopes: readonly string[] = []): void {
+  const known = published?.scopes;
+  const unknown = known ? [...new Set(scopes)].filter((scope) => !known.includes(scope)) : [];
+  if (unknown.length === 0) return;
+  const advice = `It has: ${known?.join(', ')}. Define the scope, or change the account with \`tacet account set\`.`;
+  console.error(printable(`warning: The gateway has no scope named ${unknown.join(' or ')}. ${advice}`));
 }
 
 function printSecret(name: string, secret: string, json: boolean): Promise<void> {
@@ -45,7 +59,8 @@ function printSecret(name: string, secret: string, json: boolean): Promise<void>
 export async function add(invocation: Invocation): Promise<void> {
   const [name = ''] = invocation.args;
   const { scope: scopes, quota, json } = await invocation.settings(schema);
-  await printSecret(name, await withNewAccounts(invocation, (accounts) => accounts.add(name, { scopes, quota })), json);
+  const secret = await withNewAccounts(invocation, scopes, (accounts) => accounts.add(name, { scopes, quota }));
+  await printSecret(name, secret, json);
 }
 
 export async function importFile(invocation: Invocation): Promise<void> {
@@ -53,7 +68,8 @@ export async function importFile(invocation: Invocation): Promise<void> {
   const { scope, quota } = await invocation.settings(schema);
   const { accounts: rows, place, ignored } = readAccountFile(invocation.args[0] ?? '');
   const filled = rows.map((row) => ({ name: row.name, scopes: row.scopes ?? scope, quota: row.quota ?? quota }));
-  await withNewAccounts(invocation, (accounts) => accounts.import(filled, { place, save: printSecrets }));
+  const scopes = filled.flatMap((row) => row.scopes ?? []);
+  await withNewAccounts(invocation, scopes, (accounts) => accounts.import(filled, { place, save: printSecrets }));
   if (ignored.length > 0) {
     console.error(printable(`warning: Only name, scopes and quota are read. Left out: ${ignored.join(', ')}.`));
   }
@@ -65,7 +81,14 @@ export async function set(invocation: Invocation): Promise<void> {
   const { scope: scopes, quota } = await invocation.settings(schema);
   if (!scopes && quota === undefined)
     throw new TacetError('CONFIG_ERROR', 'Nothing to change. Give --scope or --quota.');
-  await withAccounts(invocation, (accounts) => accounts.set(name, { scopes, quota }));
+  await withState(
+    invocation,
+    async (state) => {
+      await accountsOf(state).set(name, { scopes, quota });
+      warnOfScopes(await readPublished(state.store), scopes);
+    },
+    { create: false },
+  );
 }
 
 export async function rotate(invocation: Invocation): Promise<void> {

@@ -63,11 +63,12 @@ export function serveGateway(config: GatewayConfig, logger: Logger): Promise<Gat
     const state = own(await openState(config, logger, { serve: true }));
     const { store, identity, redis } = state;
     const [relay, gatewayKey] = [new URL(config.relayUrl).href, identity.publicKey];
-    const publish = ({ agents, endpoints } = config): Promise<void> =>
+    const publish = ({ agents, endpoints, scopes } = config): Promise<void> =>
       writePublished(store, {
         relayUrl: relay,
         agents: Object.keys({ ...agents, ...endpoints }),
         endpoints: Object.keys(endpoints),
+        scopes: [...new Set(['all', ...Object.keys(scopes)])],
         witnesses: witnessKeys(config),
       });
     const published = await readPublished(store);
