@@ -30,7 +30,8 @@ export function reloadsOf(log: ReloadLog): Reloads {
       log.info('The configuration is reloaded.');
     } catch (error) {
       failed = true;
-      log.error(`The configuration was not reloaded: ${messageOf(error)} The last good one stays.`);
+      const reason = messageOf(error).replace(/[^.?!]$/, '$&.');
+      log.error(`The configuration was not reloaded: ${reason} The last good one stays.`);
     }
   }
 

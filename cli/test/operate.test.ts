@@ -156,6 +156,8 @@ describe('tacet check', () => {
     const expected = { 'agent theirs': 'skipped', 'agent ours': 'failed', port: 'skipped' };
     expect(results(JSON.parse(stdout).checks)).toMatchObject(expected);
     expect(await checkListeners({ port: { host: '127.0.0.1', port: await freePort() } })).toEqual([]);
+    const [taken] = await checkListeners({ metricsPort: { host: '127.0.0.1', port: Number(config.port) } });
+    expect(taken?.detail).toContain('Choose another with the setting metricsPort.');
   });
 
   it("fails a relay's gateway at a wrong path", async () => {

@@ -36,7 +36,7 @@ export async function checkListeners(listeners: Record<string, { host: string; p
     if (other) throw new TacetError('CONFIG_ERROR', `${other} and ${key} are both ${at.port}. Change one.`);
     earlier.push([key, at]);
     await tryListening(at.host, 0);
-    await tryListening(at.host, at.port).catch((error) => {
+    await tryListening(at.host, at.port, key).catch((error) => {
       const detail = `${messageOf(error)} This would stop a start, unless it is this server that holds the port.`;
       findings.push({ check: key, result: 'skipped', detail });
     });
@@ -44,9 +44,9 @@ export async function checkListeners(listeners: Record<string, { host: string; p
   return findings;
 }
 
-async function tryListening(host: string, port: number): Promise<void> {
+async function tryListening(host: string, port: number, key?: string): Promise<void> {
   const server = createServer((socket) => socket.destroy());
-  await listen(server, { host, port }).finally(() => server.close());
+  await listen(server, { host, port }, key && `the setting ${key}`).finally(() => server.close());
 }
 
 /** Refuses a folder that this user could neither write in nor make. */
