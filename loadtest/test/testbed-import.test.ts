@@ -12,7 +12,7 @@ import { startDemoAgent } from '../src/agent/index.ts';
 import { listenOnLoopback } from '../src/rig/loopback.ts';
 import { type ReadOptions, readWorkflows, type Workflow } from '../src/testbed/index.ts';
 import { seededRandom } from '../src/testbed/random.ts';
-import { recorderSchema, startRecorder } from '../src/testbed/recorder/index.ts';
+import { describeRecording, recorderSchema, startRecorder } from '../src/testbed/recorder/index.ts';
 import { compressedBytes, DISPATCH_MS, plainBytes } from '../src/testbed/simulate/overheads.ts';
 import { simulate } from '../src/testbed/simulate/simulate.ts';
 import { weighed } from '../src/testbed/workload/messages.ts';
@@ -156,6 +156,18 @@ describe('HAR', () => {
     expect([first![0], second![1]]).toEqual([700, 3000]);
   });
 
+  test('a card’s fetch counts within a workflow, and is none by itself', () => {
+    const request = { method: 'GET', url: 'https://bank.example/.well-known/agent-card.json' };
+    const card = (start: number) => ({ ...entry(start), request });
+    const notes: string[] = [];
+    const reading = { labelFrom: 'kind', onNote: (note: string) => notes.push(note) };
+    const [work, named] = [entry(61, { kind: 'audit' }), { pageref: 'page' }];
+    const workflows = read(har(card(0), { ...card(60), ...named }, { ...work, ...named }), 'x', reading);
+    expect(workflows).toMatchObject([{ label: 'audit', calls: [{}, {}] }]);
+    expect(notes).toEqual(['Workflows that only fetch agent cards are left out: 1.']);
+    expect(() => read(har(card(0)))).toThrow(/agent cards, and no call/);
+  });
+
   test('a folder’s files and subfolders are its classes', () => {
     const folder = scratchDir();
     mkdirSync(join(folder, 'audit'));
@@ -244,6 +256,13 @@ describe('OpenTelemetry', () => {
     expect(() => read(text)).toThrow(/Span 1 .* http.response.body.size/);
   });
 
+  test('a trace that only fetches a card is no workflow', () => {
+    const get = { ...sizes, 'http.request.method': 'GET', 'url.full': 'http://bank/.well-known/agent-card.json' };
+    const card = line('caller', { ...span('1', '', 3, [10, 11], get), traceId: 'cd' });
+    const text = [card, calls, root({ task: 'audit' })].join('\n');
+    expect(read(text, 'x', { labelFrom: 'task' })).toMatchObject([{ id: 'ab' }]);
+  });
+
   test('a GET needs no request size', async () => {
     const get = { 'http.request.method': 'GET', 'http.response.body.size': 3000 };
     expect(await bodiesOf(span('2', '1', 3, [11, 14], get))).toEqual([[expect.any(Number), 3000]]);
@@ -313,16 +332,18 @@ describe('the recorder', () => {
     expect(await recorder.close()).toBe(3);
     const again = await start(out, agent.url);
     await (await fetch(`${again.urls.demo}.well-known/agent-card.json`)).text();
+    await (await fetch(again.urls.demo!, { method: 'POST', body: '{}' })).text();
     await again.close();
 
     expect(readFileSync(out, 'utf8')).not.toMatch(/SECRET|well-known/);
     expect(JSON.stringify(agent.received.map(({ headers }) => headers))).not.toMatch(/tacet-/);
     const workflows = readWorkflows(out);
-    expect(workflows.map(({ label }) => label)).toEqual(['usual', 'refund', 'usual']);
-    const [stream, within] = (await weighed(workflows[1]!)).calls;
+    expect(workflows.map(({ label, calls }) => `${label} ${calls.length}`)).toEqual(['refund 2', 'usual 2']);
+    expect(describeRecording(out)).toBe('Workflows in the file: 1 refund, 1 usual.');
+    const [stream, within] = (await weighed(workflows[0]!)).calls;
     expect(stream!.replies).toHaveLength(events);
     expect(within!.waitsFor).toEqual([]);
-    expect(plainBytes(within!)).toBe(Number(agent.received.at(-2)!.headers['content-length']));
+    expect(plainBytes(within!)).toBe(Number(agent.received.at(-3)!.headers['content-length']));
     expect(compressedBytes(within!)).toBeLessThan(400);
   });
 

@@ -77,6 +77,7 @@ test.each([
   [CLEAN.replace('1500', '1,500'), /Line 6 .* more values than the header/],
   [CLEAN.replace(',12,', ',"1,200",'), /Line 7 .* ambiguous/],
   [CLEAN.replace(',12,', ',12000,'), /Line 7 .* over an hour/],
+  [CLEAN.replace('Audit,0,', 'Audit,1777627800000,'), /Line 4 .* too large for seconds/],
   [CLEAN.replace('1500', '99999999'), /Line 6 .* over the limit/],
   [CLEAN.replace('Refund,11,', 'Other,11,'), /Line 5 .* "Other", but line 2/],
   [CLEAN.replace('0,up,5', '0,down,5'), /Line 4 .* starts with a reply/],
@@ -90,6 +91,12 @@ test.each([
   [header, /no messages/],
 ])('a fault in a trace file is named with its line (%#)', (text, message) => {
   expect(() => read(text)).toThrow(message);
+});
+
+test.each([CLEAN, jsonLines])('a column that is not used is named (%#)', (text) => {
+  const notes: string[] = [];
+  for (const own of [text, text.replaceAll('peer', 'Agent')]) parseWorkflows(own, (note) => notes.push(note));
+  expect(notes).toEqual([expect.stringMatching(/left out: "agent"\. .* peer/)]);
 });
 
 test('whatever is typed into a trace file gives workflows or TRACE_INVALID', () => {

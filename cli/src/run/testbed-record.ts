@@ -1,4 +1,4 @@
-import { recorderSchema, startRecorder } from '@tacet/loadtest/testbed/recorder';
+import { describeRecording, recorderSchema, startRecorder } from '@tacet/loadtest/testbed/recorder';
 import type { Run } from '../command.ts';
 import { printable } from '../output.ts';
 import { stopSignal } from '../signals.ts';
@@ -18,4 +18,5 @@ export const record: Run = async ({ settings }) => {
   } finally {
     console.error(`Calls recorded: ${await recorder.close()}.`);
   }
+  console.error(printable(describeRecording(options.out)));
 };

@@ -10,7 +10,16 @@ import { checkUrl, listen, listenerSettings, loadTls, readBody } from '@tacet/ru
 import { duration } from '@tacet/runtime/settings';
 import { messageOf } from '@tacet/shared/errors';
 import { z } from 'zod';
-import { DEFAULT_GAP_MS, NAMING_HEADERS, namedWorkflow, Stretches } from '../workload/grouping.ts';
+import { groupBy } from '../numbers.ts';
+import {
+  CARD_CALL,
+  DEFAULT_GAP_MS,
+  fetchesCard,
+  NAMING_HEADERS,
+  namedWorkflow,
+  Stretches,
+} from '../workload/grouping.ts';
+import { readWorkflows } from '../workload/read.ts';
 import { agentAt, redirectCard } from './card.ts';
 import { TraceFile } from './trace-file.ts';
 import { type Weight, weigh } from './weigh.ts';
@@ -19,7 +28,6 @@ const MAX_CONNECTIONS = 1024;
 /** Pairs of a client and a label whose silences are followed. */
 const MAX_CALLERS = 10_000;
 const MAX_CARD_BYTES = 1024 * 1024;
-const CARD_PATH = /\/\.well-known\/agent(-card)?\.json(\?|$)/;
 /** Those of one hop, and ours. Without `Accept-Encoding` an agent answers in plain bytes, which can be measured. */
 const NOT_PASSED = new Set<string>([
   ...['connection', 'keep-alive', 'proxy-connection', 'te', 'upgrade', 'expect', 'host', 'accept-encoding'],
@@ -81,6 +89,16 @@ export async function startRecorder(settings: RecorderSettings, warn: (message: 
   }
 }
 
+/** What a recording holds, so that workflows that ran together for want of a silence show at once. */
+export function describeRecording(path: string): string {
+  try {
+    const classes = groupBy(readWorkflows(path), ({ label }) => label);
+    return `Workflows in the file: ${[...classes].map(([label, { length }]) => `${length} ${label}`).join(', ')}.`;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
 class RecordingProxy {
   readonly failed: Promise<never>;
   readonly #settings: RecorderSettings;
@@ -106,7 +124,8 @@ class RecordingProxy {
 
   serve(agent: RecordedAgent, request: IncomingMessage, response: ServerResponse): void {
     const { workflow, ended, ...names } = this.#namesOf(request.headers);
-    const row = { ...names, workflow, peer: agent.name, call: `${this.#session}-${++this.#calls}` };
+    const kind = fetchesCard(request.method, request.url) ? CARD_CALL : '';
+    const row = { ...names, workflow, peer: agent.name, call: `${kind}${this.#session}-${++this.#calls}` };
     const served = this.#forward(agent, request, response, (direction, weight) =>
       this.#file.add({ ...row, direction, ...weight }),
     )
@@ -152,7 +171,7 @@ class RecordingProxy {
   ): Promise<void> {
     const { url } = agent;
     const [at, { method, url: path = '/' }] = [Date.now(), request];
-    const isCard = method === 'GET' && CARD_PATH.test(path);
+    const isCard = fetchesCard(method, path);
     const headers = passed(request.headers);
     // A caller's copy of the card may be the agent's own, which leads past the recorder.
     if (isCard) for (const name of ['if-none-match', 'if-modified-since']) delete headers[name];

@@ -24,6 +24,8 @@ export interface TracedMessage {
   readonly capability?: string;
   /** Ties a reply to its request. */
   readonly call: string;
+  /** Its call fetches an agent's card. */
+  readonly card?: boolean;
   readonly seconds: number;
   readonly up: boolean;
   readonly size: number;

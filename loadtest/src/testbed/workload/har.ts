@@ -4,7 +4,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { groupBy, sum } from '../numbers.ts';
 import type { OnNote, TracedMessage } from './assemble.ts';
-import { NAMING_HEADERS, namedWorkflow, Stretches } from './grouping.ts';
+import { fetchesCard, NAMING_HEADERS, namedWorkflow, Stretches, withoutLoneCards } from './grouping.ts';
 import { isoSeconds } from './iso-time.ts';
 import {
   amount,
@@ -47,7 +47,7 @@ type HarEntry = z.output<typeof entrySchema>;
 type BodySize = MaybeSized<Pick<TracedMessage, 'size' | 'compressed'>>;
 
 /** All that is kept of an entry. */
-interface HarCall extends Pick<TracedMessage, 'position' | 'peer' | 'client'> {
+interface HarCall extends Pick<TracedMessage, 'position' | 'peer' | 'client' | 'card'> {
   readonly workflow: string | undefined;
   readonly label: string | undefined;
   readonly start: number;
@@ -78,6 +78,7 @@ export class HarReader implements ItemReader {
     this.#calls.push({
       position,
       peer: new URL(request.url).host,
+      card: fetchesCard(request.method, request.url),
       workflow: namedWorkflow(header) ?? (pageref || undefined),
       label: header(this.#labelling.labelFrom ?? NAMING_HEADERS.label),
       client: header(NAMING_HEADERS.client),
@@ -109,18 +110,18 @@ export class HarReader implements ItemReader {
     );
     const all = [...workflows].flatMap(([workflow, calls]) => {
       const labelled = calls.some(({ label }) => label);
-      if (labelFrom && !labelled) {
+      if (labelFrom && !labelled && !calls.every(({ card }) => card)) {
         throw new TacetError(
           'TRACE_INVALID',
           `Entry ${calls[0]?.position} of the trace file: its workflow has no ${labelFrom} header.`,
         );
       }
-      return calls.flatMap(({ position, peer, client, label = labelled ? '' : fileLabel, messages }) => {
-        const common = { position, workflow, label, peer, client, call: String(position), recorded: true };
+      return calls.flatMap(({ position, peer, client, card, label = labelled ? '' : fileLabel, messages }) => {
+        const common = { position, workflow, label, peer, client, card, call: String(position), recorded: true };
         return messages.map((message, i) => ({ ...common, ...message, up: i === 0 }));
       });
     });
-    return fullySized(all, this.unit, 'Save the HAR with content.', note);
+    return fullySized(withoutLoneCards(all, note), this.unit, 'Save the HAR with content.', note);
   }
 }
 

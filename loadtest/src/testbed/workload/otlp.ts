@@ -3,6 +3,7 @@ import { TacetError } from '@tacet/shared/errors';
 import { z } from 'zod';
 import { groupBy, sum } from '../numbers.ts';
 import type { OnNote, TracedMessage } from './assemble.ts';
+import { fetchesCard, withoutLoneCards } from './grouping.ts';
 import {
   amount,
   fullySized,
@@ -40,6 +41,7 @@ const KEYS = {
   host: ['peer.service', 'server.address', 'net.peer.name'],
   port: ['server.port', 'net.peer.port'],
   url: ['url.full', 'http.url'],
+  path: ['url.path', 'http.target'],
   eventType: ['rpc.message.type', 'message.type'],
   eventSize: ['rpc.message.uncompressed_size', 'message.uncompressed_size'],
   client: ['tacet.client'],
@@ -112,6 +114,7 @@ interface KeptSpan extends Labelled {
   /** Set on an HTTP or RPC call. */
   readonly side: 'client' | 'server' | undefined;
   readonly peer: string;
+  readonly card: boolean;
   /** The request and its replies. None if it is no call. */
   readonly messages: readonly MaybeSized<Pick<TracedMessage, 'seconds' | 'size'>>[];
 }
@@ -163,6 +166,7 @@ export class OtlpReader implements ItemReader {
       ...{ position, trace, id, parent, name, start, resource, messages, ...labelled(get) },
       side,
       peer: peerOf(get),
+      card: fetchesCard(get(KEYS.method), get(KEYS.url) ?? get(KEYS.path)),
     });
   }
 
@@ -176,9 +180,10 @@ export class OtlpReader implements ItemReader {
       if (calls.length === 0) return [];
       const named = (name: keyof Labelled): string | undefined =>
         [root, root.resource, ...spans].find((each) => each[name])?.[name];
-      const names = { workflow, label: this.#labelOf(root, named('label')), client: named('client'), recorded: true };
-      return calls.flatMap(({ position, id, peer, messages }) =>
-        messages.map((message, i) => ({ ...names, ...message, position, call: id, peer, up: i === 0 })),
+      const label = calls.every(({ card }) => card) ? '' : this.#labelOf(root, named('label'));
+      const names = { workflow, label, client: named('client'), recorded: true };
+      return calls.flatMap(({ position, id, peer, card, messages }) =>
+        messages.map((message, i) => ({ ...names, ...message, position, call: id, peer, card, up: i === 0 })),
       );
     });
     if (all.length === 0) {
@@ -187,7 +192,7 @@ export class OtlpReader implements ItemReader {
         `No client or server span has a size. ${REMEDY} Or use tacet testbed record.`,
       );
     }
-    return fullySized(all, this.unit, REMEDY, note);
+    return fullySized(withoutLoneCards(all, note), this.unit, REMEDY, note);
   }
 
   #labelOf(root: KeptSpan, given: string | undefined): string {

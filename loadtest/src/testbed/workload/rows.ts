@@ -1,5 +1,6 @@
 import { columnName, findTable, HEADER_WITHIN } from '@tacet/runtime/csv';
 import { TacetError } from '@tacet/shared/errors';
+import { type OnNote, quote } from './assemble.ts';
 
 const REQUIRED = ['workflow', 'label', 'time', 'direction', 'size'] as const;
 const OPTIONAL = ['client', 'run', 'peer', 'capability', 'call', 'compressed'] as const;
@@ -12,6 +13,7 @@ export interface TraceRow {
 }
 
 const COLUMNS: readonly Column[] = [...REQUIRED, ...OPTIONAL];
+const MAX_UNUSED_SHOWN = 10;
 const MAX_MESSAGES = 1_000_000;
 
 /** Throws once a trace file has given more messages than a run can hold. */
@@ -25,11 +27,25 @@ export function badLine(line: number, cause: string): TacetError {
 }
 
 /** The rows of JSON Lines, or of CSV as spreadsheets save it. */
-export function parseRows(text: string): TraceRow[] {
+export function parseRows(text: string, note: OnNote): TraceRow[] {
   const lines = text.split(/\r\n|\r|\n/);
   if (/^\s*\[\s*[{\]]/.test(text)) throw badLine(1, 'this is a JSON array. Write one object on each line instead.');
   if (text.trim() === '') throw badLine(1, 'the file is empty.');
-  return lines.slice(0, HEADER_WITHIN).some((line) => /^\s*\{\s*["']/.test(line)) ? jsonRows(lines) : csvRows(lines);
+  const isJson = lines.slice(0, HEADER_WITHIN).some((line) => /^\s*\{\s*["']/.test(line));
+  // A `call_id` that was meant for `call` would pair replies wrongly, unseen.
+  const unused = new Set<string>();
+  const rows = (isJson ? jsonRows : csvRows)(lines, (line, names) => {
+    checkDistinct(line, names);
+    for (const name of names) {
+      if (name && unused.size < MAX_UNUSED_SHOWN && !COLUMNS.includes(name as Column)) unused.add(name);
+    }
+  });
+  if (unused.size > 0) {
+    note(
+      `Columns that are left out: ${[...unused].map(quote).join(', ')}. The optional ones are ${OPTIONAL.join(', ')}.`,
+    );
+  }
+  return rows;
 }
 
 function toRow(line: number, names: readonly string[], cells: readonly string[]): TraceRow {
@@ -45,7 +61,9 @@ function checkDistinct(line: number, names: readonly string[]): void {
   if (twice) throw badLine(line, `"${twice}" is there twice. Remove one.`);
 }
 
-function jsonRows(lines: readonly string[]): TraceRow[] {
+type OnNames = (line: number, names: readonly string[]) => void;
+
+function jsonRows(lines: readonly string[], onNames: OnNames): TraceRow[] {
   let count = 0;
   return lines.flatMap((text, index) => {
     if (text.trim() === '') return [];
@@ -57,7 +75,7 @@ function jsonRows(lines: readonly string[]): TraceRow[] {
       throw badLine(index + 1, 'it is not a JSON object. Write one whole object on each line.');
     }
     const names = entries.map(([name]) => columnName(name));
-    checkDistinct(index + 1, names);
+    onNames(index + 1, names);
     const cells = entries.map(([name, value]) => {
       if (typeof value !== 'object' || value === null) return String(value ?? '');
       if (!COLUMNS.includes(columnName(name) as Column)) return '';
@@ -67,9 +85,9 @@ function jsonRows(lines: readonly string[]): TraceRow[] {
   });
 }
 
-function csvRows(lines: readonly string[]): TraceRow[] {
+function csvRows(lines: readonly string[], onNames: OnNames): TraceRow[] {
   const table = findTable(lines, REQUIRED, badLine);
-  checkDistinct(table.line, table.names);
+  onNames(table.line, table.names);
   const rows: TraceRow[] = [];
   table.rows((cells, line) => checkCount(rows.push(toRow(line, table.names, cells))));
   return rows;

@@ -3,12 +3,15 @@ import { TacetError } from '@tacet/shared/errors';
 import type { Workflow } from '../model.ts';
 import { groupBy } from '../numbers.ts';
 import { assemble, type OnNote, quote, type TracedMessage } from './assemble.ts';
+import { CARD_CALL, withoutLoneCards } from './grouping.ts';
 import { isoSeconds } from './iso-time.ts';
 import { badLine, type Column, parseRows, type TraceRow } from './rows.ts';
 
 const NUMBER = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
 /** Either a fraction or a thousands separator, depending on the country. */
 const THOUSANDS = /^[+-]?[1-9]\d{0,2}[.,]\d{3}$/;
+/** As seconds since 1970 this is the year 5138, and as milliseconds 1973. */
+const MAX_SECONDS = 1e11;
 const DIRECTIONS = new Map([
   ['up', true],
   ['c2s', true],
@@ -17,13 +20,13 @@ const DIRECTIONS = new Map([
 ]);
 
 export function parseWorkflows(text: string, note: OnNote = () => {}): Workflow[] {
-  const rows = parseRows(text);
+  const rows = parseRows(text, note);
   if (rows.length === 0) throw new TacetError('TRACE_INVALID', 'The trace file has a header but no messages.');
   const messages = rows.map(toMessage);
   checkDecimalMark(rows);
   checkZones(rows);
   for (const column of ['label', 'client', 'run'] as const) checkSpelling(rows, column);
-  return assemble(messages, 'Line', note);
+  return assemble(withoutLoneCards(messages, note), 'Line', note);
 }
 
 /** Only differences between times count, so a zone may be left out, but not from some of a workflow's times. */
@@ -70,6 +73,12 @@ function toMessage({ line, values }: TraceRow): TracedMessage {
       `the time ${quote(time)} is not a number of seconds, or a time such as 2026-05-01T09:30:00.250Z.`,
     );
   }
+  if (toNumber(time) >= MAX_SECONDS) {
+    throw badLine(
+      line,
+      `the time ${quote(time)} is too large for seconds. Divide milliseconds by 1000, or use ISO 8601.`,
+    );
+  }
   const up = DIRECTIONS.get(direction.toLowerCase());
   if (up === undefined) throw badLine(line, `the direction ${quote(direction)} is neither up nor down.`);
   const bytes = (column: Column): number => {
@@ -77,6 +86,7 @@ function toMessage({ line, values }: TraceRow): TracedMessage {
     if (!THOUSANDS.test(text) && Number.isInteger(value) && value >= 0) return value;
     throw badLine(line, `"${column}" is ${quote(text)}, which is not a whole number of bytes. Write digits only.`);
   };
-  const recorded = compressed !== '' && { recorded: true, compressed: bytes('compressed') };
+  const card = names.call.startsWith(CARD_CALL);
+  const recorded = compressed !== '' && { recorded: true, card, compressed: bytes('compressed') };
   return { ...names, position: line, seconds, up, size: bytes('size'), ...recorded };
 }
