@@ -49,6 +49,14 @@ beforeAll(async () => {
           return { ...trace, events: trace.events.map((event) => ({ ...event, size: 4096 })) };
         },
       },
+      ...[2, 0].map((count) => ({
+        name: `${count} fixed`,
+        shape: () => ({
+          events: range(count).map((at) => ({ at, connection: 0, direction: 'up' as const, size: 1500 })),
+          workStart: 0,
+          workEnd: 2,
+        }),
+      })),
     ],
   });
 });
@@ -96,9 +104,25 @@ test('an observer that never varies, or fails on direct calls, is broken and cou
     blind: { broken: expect.stringContaining('even under direct') },
   });
   const text = toMarkdown(results);
-  expect(text).toMatch(/\| blind +\| 0.500 +(\| broken +){5}\|/);
+  expect(text).toMatch(/\| blind +\| 0.500 +(\| broken +){7}\|/);
   expect(text).toContain('none of the 7 working observers');
   expect(text).not.toMatch(/target/);
+});
+
+test('a shaper that makes all traffic alike beats the working observers, unless it sends nothing', () => {
+  const [, alike, silent] = results.shapers.map(({ observers }) =>
+    Object.entries(observers).flatMap(([name, score]) => ('broken' in score ? [] : [name])),
+  );
+  expect(alike).toEqual(expect.arrayContaining(['link', 'sequence', 'idle or busy', MARKUP]));
+  expect(alike).not.toContain('constant');
+  expect([results.shapers[1]!.accuracy, silent]).toEqual([0.5, []]);
+});
+
+test('without a link observer, the report does not say that cover holds', () => {
+  const cover = results.profiles.cover!;
+  const observers = { link: { unscored: 'Too few.' }, 'idle or busy': cover.observers['idle or busy']! };
+  const text = toMarkdown({ ...results, profiles: { cover: { ...cover, observers } } });
+  expect(text.match(/^- .*chance.*/gm)).toEqual([expect.stringContaining('does not show that cover hides the class')]);
 });
 
 test('the frontier shows what a call delay and a hub buy and cost', () => {
@@ -108,6 +132,17 @@ test('the frontier shows what a call delay and a hub buy and cost', () => {
   expect(delayed.seconds - plain.seconds).toBeGreaterThan(7);
   expect(delayed.linking[1].accuracy).toBeLessThan(plain.linking[1].accuracy);
   expect([plain.outlasting, delayed.outlasting > 0.5]).toEqual([0, true]);
+});
+
+test('the frontier alone also knows a broken observer, and a stray class is left out', async () => {
+  const alike = workflows.map((one) => ({ ...one, calls: [{ afterMs: 0, peer: 'bank', size: 100, replies: [] }] }));
+  const given = [...alike, { ...alike[0]!, id: 'stray', label: 'GET' }];
+  const own = await runTestbed({ ...small, out: scratchDir(), workflows: given, only: ['frontier'], vary: {} });
+  expect(own.frontier).toMatchObject([{ link: { chance: 0.5, broken: expect.stringContaining('even under direct') } }]);
+  const text = toMarkdown(own);
+  expect(text).toContain('no evidence of privacy: “link” (the frontier)');
+  expect(text).toContain('Linking needs 40 workflows');
+  expect(text).toContain('left out: 1, labelled "GET"');
 });
 
 test('a leak through the epoch is explained, and the epoch that is advised closes it', async () => {
@@ -189,7 +224,7 @@ describeWith(['chromium'], 'in a browser', () => {
       page.on('console', (message) => trouble.push(message.text()));
       page.on('request', (request) => request.isNavigationRequest() || trouble.push(request.url()));
       await page.goto(pathToFileURL(join(out, 'report.html')).href);
-      const plots = await page.locator('section > svg').all();
+      const plots = await page.locator('.plot > svg').all();
       expect(plots).toHaveLength(4);
       for (const plot of plots) {
         expect((await plot.boundingBox())!.height).toBeGreaterThan(150);
@@ -198,6 +233,11 @@ describeWith(['chromium'], 'in a browser', () => {
       expect(await page.locator('img, script').count()).toBe(0);
       expect(await page.locator('body').innerText()).toContain('padded <img src=x onerror=alert(1)>');
       expect(await page.locator('.confusion').first().innerText()).toContain('<img src=x onerror=alert(1)>');
+      const overflow = (each: { scrollWidth: number; clientWidth: number }) => each.scrollWidth - each.clientWidth;
+      expect(await page.locator('.table').first().evaluate(overflow)).toBe(0);
+      await page.setViewportSize({ width: 390, height: 800 });
+      expect((await plots[0]!.boundingBox())!.width).toBeGreaterThan(600);
+      expect(await page.locator('html').evaluate(overflow)).toBe(0);
       expect(trouble).toEqual([]);
     } finally {
       await browser.close();
@@ -222,6 +262,7 @@ test('an interrupted run keeps what it has measured, and the seed fixes it', asy
 
 test.each<[Partial<TestbedOptions>, RegExp]>([
   [{ observers: [{ name: 'link', features: () => ({}) }] }, /name "link" is taken/],
+  [{ only: ['frontier'], observers: [{ name: 'mine', features: () => ({}) }] }, /Add --only traffic/],
   [{ observers: [{ name: 'mine' } as any] }, /a `features` function/],
   [{ observers: [{ name: 'mine', features: () => ({ rate: Number.NaN }) }] }, /observer "mine" failed.*rate/],
   [{ shapers: [{ name: 'mine', shape: () => ({ events: [] }) as any }] }, /shaper "mine" failed.*workStart/],

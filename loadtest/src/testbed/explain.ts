@@ -3,7 +3,7 @@ import { formatDuration } from '@tacet/runtime/settings';
 import { RUN_CHUNK_BYTES } from '@tacet/shared/call';
 import type { ProfileName, Recording } from './model.ts';
 import { groupBy, mean } from './numbers.ts';
-import { isScored, type Score, type Unscored } from './observe/score.ts';
+import { CONSTANT, isScored, type Score, type Unscored } from './observe/score.ts';
 import { aboveChance, type Evaluation, type LeakCause, type Results, type RunSettings } from './results.ts';
 
 export const percent = (share: number): string =>
@@ -85,19 +85,37 @@ function spread(
   return all > 0 ? { all: percent(all), range: differ ? ` (from ${least} to ${most})` : '' } : undefined;
 }
 
+/** A shaper that makes all traffic alike has beaten an observer that reads direct calls. One that sends nothing has not. */
+function cleared<E extends Evaluation>(shaper: E, direct: Evaluation | undefined): E {
+  const working = direct && shaper.bytes > 0 ? aboveChance(direct.observers) : [];
+  const observers = Object.entries(shaper.observers).map(([name, score]) => {
+    // “idle or busy” has the link observer's features, and does not play on direct calls.
+    const works = working.includes(name === 'idle or busy' ? 'link' : name);
+    if (!works || !isScored(score) || score.broken !== CONSTANT) return [name, score];
+    const { broken: _, ...sound } = score;
+    return [name, sound];
+  });
+  return { ...shaper, observers: Object.fromEntries(observers) };
+}
+
 /** Marks each score at chance whose observer also fails on unprotected traffic. `direct` has no relay, so there `bare` stands in. */
-export function markBroken({ profiles, shapers }: Results): void {
+export function markBroken({ profiles, simulated, shapers, frontier }: Results): void {
   const isBlind = (score: Score | Unscored | undefined): score is Score => isScored(score) && score.low <= score.chance;
+  const marked = (score: Score | Unscored, profile: ProfileName, reference?: Score | Unscored): Score | Unscored => {
+    const broken = `It cannot tell the classes apart even under ${profile}. Either it is blind, or the classes are alike or too few.`;
+    return isBlind(score) && !score.broken && isBlind(reference) ? { ...score, broken } : score;
+  };
   const checked = <E extends Evaluation>(evaluation: E): E => {
     const observers = Object.entries(evaluation.observers).map(([name, score]) => {
       const [profile, reference] =
         name === 'relay' || name === 'meddling relay' ? (['bare', 'relay'] as const) : (['direct', name] as const);
-      const fails = isBlind(score) && !score.broken && isBlind(profiles[profile]?.observers[reference]);
-      const broken = `It cannot tell the classes apart even under ${profile}. Either it is blind, or the classes are alike or too few.`;
-      return [name, fails ? { ...score, broken } : score];
+      return [name, marked(score, profile, profiles[profile]?.observers[reference])];
     });
     return { ...evaluation, observers: Object.fromEntries(observers) };
   };
   for (const [name, evaluation] of Object.entries(profiles)) profiles[name as ProfileName] = checked(evaluation);
-  shapers.splice(0, shapers.length, ...shapers.map(checked));
+  shapers.splice(0, shapers.length, ...shapers.map((shaper) => checked(cleared(shaper, profiles.direct))));
+  const direct = (simulated.direct ?? profiles.direct)?.observers.link;
+  for (const [index, point] of frontier.entries())
+    frontier[index] = { ...point, link: marked(point.link, 'direct', direct) };
 }

@@ -4,9 +4,11 @@ import { TacetError } from '@tacet/shared/errors';
 import { EPOCH_MS } from '@tacet/shared/pacing';
 import { type Variation, variantsOf } from './frontier.ts';
 import type { Observer, ProfileName, Sample, Shaper, Workflow } from './model.ts';
-import { range } from './numbers.ts';
+import { groupBy, range } from './numbers.ts';
+import { MIN_PER_CLASS, MIN_WORKFLOWS } from './observe/score.ts';
 import { seededRandom, shuffled } from './random.ts';
 import type { Mode, Results, RunSettings, Variant } from './results.ts';
+import { quote } from './workload/assemble.ts';
 import { firstOfEachClass, generateWorkflows, idleTwins } from './workload/generate.ts';
 import { otherWorkloads, type Workload } from './workload/others.ts';
 import { type Population, PUBLISHED_POPULATION, pickPopulation } from './workload/population.ts';
@@ -70,6 +72,7 @@ export interface Plan {
   /** Priced beside the paper's workload. None with a workload of the user's own. */
   readonly workloads: readonly Workload[];
   readonly variants: readonly Variant[];
+  readonly notes: readonly string[];
 }
 
 /**
@@ -86,9 +89,10 @@ const SIDE_PER_CLASS = 48;
 const DIRECT_FACTOR = 2.5;
 const MIN_IDLE = 10;
 const MIN_MEDDLED = 64;
+const MAX_RARE_SHOWN = 10;
 const NOTHING: Assignment = { busy: [], idle: [], meddled: [] };
 
-function partsOf({ mode, only, workflows, population, vary }: TestbedOptions): readonly Part[] {
+function partsOf({ mode, only, workflows, population, vary, observers, shapers }: TestbedOptions): readonly Part[] {
   const published = !workflows && population === undefined;
   const usual = mode !== 'simulated' && published ? PARTS : SIMULATED_PARTS;
   const parts = only?.length ? [...new Set(only)] : usual;
@@ -101,6 +105,8 @@ function partsOf({ mode, only, workflows, population, vary }: TestbedOptions): r
   if (only?.includes('workloads') && !published)
     refuse('The other workloads go with the published one. Drop --only workloads.');
   if (vary && !parts.includes('frontier')) refuse('--vary is for the frontier. Add --only frontier.');
+  if ((observers?.length || shapers?.length) && !parts.includes('traffic'))
+    refuse('--observer and --shaper are for the traffic part. Add --only traffic.');
   return published ? parts : parts.filter((part) => part !== 'workloads');
 }
 
@@ -115,8 +121,24 @@ function fromSeeds(population: Population, perClass: number, first: number, seed
   return (each[0] ?? []).flatMap((_, i) => each.map((own) => own[i] as Workflow));
 }
 
+/** Real traces have strays, and one class that is too rare to score would leave all unscored. */
+function withoutRare(given: readonly Workflow[]): { workflows: readonly Workflow[]; note?: string } {
+  const classes = groupBy(given, ({ label }) => label);
+  const rare = new Set([...classes].flatMap(([label, { length }]) => (length < MIN_PER_CLASS ? [label] : [])));
+  const workflows = given.filter(({ label }) => !rare.has(label));
+  if (rare.size === 0 || classes.size - rare.size < 2 || workflows.length < MIN_WORKFLOWS) return { workflows: given };
+  const names =
+    [...rare].slice(0, MAX_RARE_SHOWN).map(quote).join(', ') + (rare.size > MAX_RARE_SHOWN ? ' and more' : '');
+  const count = given.length - workflows.length;
+  return {
+    workflows,
+    note: `Workflows of classes that have under ${MIN_PER_CLASS} are left out: ${count}, labelled ${names}.`,
+  };
+}
+
 export function planOf(options: TestbedOptions): Plan {
-  const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, workflows, cell } = options;
+  const { mode = 'live', seed = 1, rttMs = 40, loss = 0, epochMs = EPOCH_MS, population, cell } = options;
+  const { workflows, note } = options.workflows ? withoutRare(options.workflows) : {};
   const parts = partsOf(options);
   const scale = SCALES[options.quick ? 'quick' : 'full'];
   const { seeds = workflows ? 1 : scale.seeds, callDelayMs } = options;
@@ -155,7 +177,7 @@ export function planOf(options: TestbedOptions): Plan {
     mode: parts.every((part) => part === 'frontier') ? 'simulated' : mode,
     seed,
     seeds,
-    workload: workflows ? `${cover.busy.length} of ${workflows.length} given workflows` : generated,
+    workload: workflows ? `${cover.busy.length} of ${options.workflows?.length} given workflows` : generated,
     rttMs,
     loss,
     callDelayMs,
@@ -180,10 +202,11 @@ export function planOf(options: TestbedOptions): Plan {
     others,
     workloads: parts.includes('workloads') ? otherWorkloads(others.busy, seededRandom(seed, 'others')) : [],
     variants: parts.includes('frontier') ? variantsOf(settings, options.vary) : [],
+    notes: [...(options.notes ?? []), ...(note ? [note] : [])],
   };
 }
 
-export function emptyResults({ settings, others }: Plan): Results {
+export function emptyResults({ settings, others, notes }: Plan): Results {
   return {
     version: 1,
     complete: false,
@@ -199,6 +222,6 @@ export function emptyResults({ settings, others }: Plan): Results {
     paper: [],
     frontier: [],
     sweep: [],
-    notes: [],
+    notes: [...notes],
   };
 }

@@ -137,7 +137,7 @@ export interface Results {
   readonly chance: number;
   /** In the run's mode. */
   readonly profiles: Partial<Record<ProfileName, Evaluation>>;
-  /** In a live run: the same workflows in virtual time, for comparison. */
+  /** In a live run: the same workflows in virtual time, for comparison. For the frontier alone: `direct`, to test its observer. */
   readonly simulated: Partial<Record<ProfileName, Evaluation>>;
   readonly shapers: (Evaluation & { readonly name: string })[];
   readonly workloads: WorkloadPrice[];

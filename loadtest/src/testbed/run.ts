@@ -60,7 +60,6 @@ class Experiment {
     this.#shapers = checkedShapers(options.shapers ?? []);
     this.#output = new Output(options.out);
     this.#results = emptyResults(this.#plan);
-    this.#results.notes.push(...(options.notes ?? []));
   }
 
   async run(): Promise<Results> {
@@ -96,8 +95,11 @@ class Experiment {
     if (settings.mode === 'live' && (parts.includes('traffic') || parts.includes('workloads'))) await this.#runLive();
     if (paper) await this.#repeatPaper();
     if (!parts.includes('frontier')) return;
-    if (!parts.includes('traffic'))
-      this.#direct = (await this.#simulate({ ...others, idle: [] }, { profile: 'direct' })).busy;
+    if (!parts.includes('traffic')) {
+      const sample = await this.#simulate({ ...others, idle: [] }, { profile: 'direct' });
+      this.#direct = sample.busy;
+      this.#results.simulated.direct = await evaluate(sample, sample.busy, { settings, observers: [], brief: true });
+    }
     await this.#drawFrontier();
     if (this.#options.sweep || !this.#options.vary) await this.#sweep();
   }

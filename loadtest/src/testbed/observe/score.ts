@@ -5,11 +5,11 @@ import type { Random } from '../random.ts';
 import { trainForest } from './forest.ts';
 import { type ConfidenceInterval, CROSS_VALIDATION_INFLATION, captureRatio, interval } from './statistics.ts';
 
-const MIN_PER_CLASS = 5;
+export const MIN_PER_CLASS = 5;
 export const MIN_WORKFLOWS = 40;
 const MAX_FEATURES = 2000;
 const FEATURES_SHOWN = 6;
-const CONSTANT = 'Its features are the same for every workflow, so it measured nothing.';
+export const CONSTANT = 'Its features are the same for every workflow, so it measured nothing.';
 
 export interface Score extends ConfidenceInterval {
   /** The mean of the classes' recalls, so that a blind guess scores `chance` even when classes differ in size. */

@@ -47,11 +47,14 @@ export function findings(results: Results): string[] {
       lines.push(`“${name}” missed its planted leak, so do not rely on its score. Run again on a quiet machine.`);
     }
   }
-  for (const { name, passed } of controls) {
-    if (passed === false) lines.push(`A control failed (${name}), so do not rely on this run.`);
+  for (const { name, expected, passed } of controls) {
+    const remedy =
+      expected === 'caught' ? 'The observers missed a planted leak: give them more workflows.' : 'Try another seed.';
+    if (passed === false) lines.push(`A control failed (${name}), so do not rely on this run. ${remedy}`);
   }
   const outcomes = evaluations(results).flatMap(({ observers, linking }) => [...Object.values(observers), linking]);
-  const reasons = [...outcomes, ...insiders.map(({ live }) => live)].flatMap((result) =>
+  const onFrontier = results.frontier.flatMap(({ link, linking }) => [link, linking]);
+  const reasons = [...outcomes, ...onFrontier, ...insiders.map(({ live }) => live)].flatMap((result) =>
     result && 'unscored' in result ? [`Not scored. ${result.unscored}`] : [],
   );
   return [...lines, ...new Set(reasons), ...notes];
@@ -61,7 +64,9 @@ function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'inside
   const certain = farAboveChance(observers);
   const likely = aboveChance(observers).filter((name) => !certain.includes(name));
   const perverse = belowChance(observers);
-  const scored = Object.values(observers).filter((score) => isScored(score) && !score.broken).length;
+  const working = Object.entries(observers).flatMap(([name, score]) =>
+    isScored(score) && !score.broken ? [name] : [],
+  );
   const lines: string[] = [];
   if (certain.length > 0) lines.push(`Cover leaks. Too far above chance to be luck: ${certain.join('; ')}.`);
   if (likely.length > 0) {
@@ -77,8 +82,13 @@ function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'inside
         : 'That is luck, or folds that hold the classes unevenly, and can hide a leak. Run again with more workflows or clients.';
     lines.push(`Under cover, below chance: ${perverse.join('; ')}. ${meaning}`);
   }
-  if (lines.length > 0 || scored === 0) return lines;
-  return [`Under cover, none of the ${scored} working ${kind} does better than chance.`];
+  if (lines.length > 0 || working.length === 0) return lines;
+  if (kind === 'observers' && !working.includes('link')) {
+    return [
+      `This run does not show that cover hides the class. Only these could be judged, and are at chance: ${working.join('; ')}.`,
+    ];
+  }
+  return [`Under cover, none of the ${working.length} working ${kind} does better than chance.`];
 }
 
 function onCauses({ causes }: Evaluation): string[] {
@@ -105,14 +115,15 @@ function onPower({ observers: { link }, detectable }: Evaluation): string[] {
 }
 
 function onBroken(results: Results): string[] {
-  const broken = evaluations(results).flatMap(({ name: profile, observers }) =>
+  const frontier = results.frontier.map(({ link }) => ({ name: 'the frontier', observers: { link } }));
+  const broken = [...evaluations(results), ...frontier].flatMap(({ name: profile, observers }) =>
     Object.entries(observers).flatMap(([name, score]) =>
       isScored(score) && score.broken ? [{ name, profile, why: score.broken }] : [],
     ),
   );
   return [...groupBy(broken, ({ why }) => why)].map(([why, own]) => {
     const names = [...groupBy(own, ({ name }) => name)].map(
-      ([name, under]) => `“${name}” (${under.map(({ profile }) => profile).join(', ')})`,
+      ([name, under]) => `“${name}” (${[...new Set(under.map(({ profile }) => profile))].join(', ')})`,
     );
     return `Broken, and so no evidence of privacy: ${names.join('; ')}. ${why}`;
   });

@@ -21,13 +21,13 @@ import {
 
 const STYLE = `
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
-body { max-width: 900px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+body { max-width: 1000px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h2 { margin: 2.5rem 0 0 }
-.table { overflow-x: auto; margin: 1rem 0 }
+.table, .plot { overflow-x: auto; margin: 1rem 0 }
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .5rem; text-align: right; border-bottom: 1px solid #8884; overflow-wrap: normal }
-td { white-space: nowrap }
-th:first-child, td:first-child { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 8.5rem }
+td span { white-space: nowrap }
+th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere; min-width: 8.5rem }
 h3 { margin: 1.75rem 0 0 }
 li { margin: .3rem 0 }
 .confusion { width: auto }

@@ -81,7 +81,8 @@ export function fractionPlot(results: Results): string {
   const bottom = 290;
   const x = scale([0, 1], [LEFT, RIGHT]);
   const y = scale([0, 1], [bottom, TOP]);
-  const curves = evaluations(results).flatMap(({ byFraction }, index) => {
+  const curves = evaluations(results).flatMap(({ byFraction, observers: { link } }, index) => {
+    if (isScored(link) && link.broken) return [];
     const fill = colour(index);
     const along = (figure: 'low' | 'high' | 'accuracy'): Point[] =>
       byFraction.map((point) => [x.at(point.fraction), y.at(point[figure])]);
@@ -123,7 +124,9 @@ export function frontierPlot(results: Results): string {
   };
   const scores = (index: number, title: string, all: (Score | Unscored | undefined)[]): string[] => {
     const x = panel(index, [1]);
-    const marks = all.flatMap((score, row) => (isScored(score) ? scoreMarks(score, x, yOf(row), colour(3)) : []));
+    const marks = all.flatMap((score, row) =>
+      isScored(score) && !score.broken ? scoreMarks(score, x, yOf(row), colour(3)) : [],
+    );
     return [...framed(x, title), ...marks];
   };
   return svg('Accuracy beside price', bottom + 30, [

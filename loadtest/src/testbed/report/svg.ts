@@ -41,8 +41,12 @@ export function polyline(points: readonly Point[], style: Attributes): string {
 
 export function svg(title: string, height: number, marks: readonly string[]): string {
   const frame = { role: 'img', 'aria-label': title, width: WIDTH, height, viewBox: `0 0 ${WIDTH} ${height}` };
-  const style = { fill: 'currentColor', style: 'display:block;max-width:100%;height:auto;font-size:13px' };
-  return `<svg${spelled({ ...frame, ...style })}>${marks.join('')}</svg>`;
+  const style = {
+    fill: 'currentColor',
+    style: 'display:block;max-width:100%;min-width:680px;height:auto;font-size:13px',
+  };
+  // Any smaller and its text could not be read, so on a phone it scrolls.
+  return `<div class="plot"><svg${spelled({ ...frame, ...style })}>${marks.join('')}</svg></div>`;
 }
 
 export interface Scale {

@@ -193,9 +193,6 @@ export function variantName({ rate, epochMs, hub, callDelayMs }: Variant, { sett
 
 export function frontierTable(results: Results): Table {
   const crowds = CROWDS.slice(1);
-  const blind = evaluations(results).some(
-    ({ name, observers: { link } }) => name === 'direct' && isScored(link) && link.broken,
-  );
   return {
     head: [
       'cover',
@@ -212,7 +209,7 @@ export function frontierTable(results: Results): Table {
         variantName(point, results),
         ...[timeRatio, bytesRatio, sessionBytesRatio].map(times),
         percent(outlasting),
-        blind && isScored(link) && link.low <= link.chance ? 'broken' : scoreText(link),
+        scoreText(link),
         ...crowds.map((n) => scoreText(isScored(linking) ? linking.find(({ clients }) => clients === n) : linking)),
       ];
     }),
