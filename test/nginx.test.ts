@@ -1,4 +1,5 @@
 import { spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -28,6 +29,7 @@ describeWith(['nginx'], 'nginx as the relay', () => {
        http { access_log off; ${temporary.join(' ')}
          server { listen 127.0.0.1:${port};
            location = /ohttp { ${pass} }
+           location = /small { client_max_body_size 200k; ${pass} }
            location = /post-only { if ($request_method != POST) { return 405; } ${pass} } } }`,
     );
     nginx = spawn(findProgram('nginx')!, ['-e', 'stderr', '-c', join(dir, 'nginx.conf')], { stdio: 'ignore' });
@@ -46,6 +48,14 @@ describeWith(['nginx'], 'nginx as the relay', () => {
     expect(
       (await textOf(link.call(send('stream 3 20', 'SendStreamingMessage')))).match(/artifactUpdate/g),
     ).toHaveLength(3);
+  });
+
+  it('carries a request that is over its limit on bodies, in smaller runs', async () => {
+    const link = await openLink({ ...stack.link, relays: [`${origin}/small`], ...INTERACTIVE, rate: 1 });
+    onTestFinished(() => link.destroy());
+    // Cells alone would outlast the test.
+    const large = randomBytes(900_000).toString('base64');
+    expect((await textOf(link.call(send(large)))).includes(large)).toBe(true);
   });
 
   it('needs the directory from elsewhere when it forwards only POST', async () => {

@@ -341,3 +341,23 @@ it('a change to the table of A2A methods moves no operation’s code on the wire
       'GetExtendedAgentCard GetAgentCard ListAgents IssueTokens GetChannelOffer ReadMailbox AckMailbox Probe ChangeVoucher',
   );
 });
+
+it('a call whose runs are all refused sends less and less in them', () => {
+  const target = {
+    id: new Uint8Array(16),
+    agent: 'a',
+    operation: 'SendMessage',
+    credential: new Uint8Array(),
+  } as const;
+  const call = new ClientCall({ ...target, request: new Uint8Array(1_500_000), bulk: true });
+  const admitted = { kind: 'data', received: 0, offset: 0, data: new Uint8Array(), end: false, more: false } as const;
+  call.cell({ up: 900, down: 900 }, START).deliver(admitted, START);
+  const chunks: number[] = [];
+  for (let now = START; now < START + 60_000; now += 250) {
+    if (!call.wantsRun(now)) continue;
+    const run = call.run(now);
+    chunks.push(run.frames.length);
+    run.end(now, new TacetError('RELAY_REFUSED', ''));
+  }
+  expect(chunks.slice(1)).toEqual([256, 128, 64, 32, ...Array(7).fill(16)]);
+});

@@ -1,5 +1,5 @@
 import { TacetError } from '../errors/index.ts';
-import { RUN_BURST, RUN_CAPACITY } from './carriers.ts';
+import { paddedBurst, RUN_BURST, RUN_CAPACITY } from './carriers.ts';
 import {
   DATA_FRAME_OVERHEAD,
   type ErrorFrame,
@@ -71,6 +71,8 @@ interface Pending {
 export const RUN_THRESHOLD = 64 * 1024;
 /** The pause after a run that brought nothing, so that a dead relay is not hammered. */
 const RUN_PAUSE_MS = 250;
+/** A call's refused runs shrink to this many chunks. After that the pause grows to this, and cells carry the call meanwhile. */
+const AFTER_REFUSALS = { chunks: 16, pauseMs: 30_000 };
 const CLOSE_ATTEMPTS = 3;
 /**
  * In cells, bytes are acknowledged only this long after the cell that fetched them was sent. Acknowledging on
@@ -95,6 +97,8 @@ export class ClientCall {
   readonly #bulk: boolean;
   #running = false;
   #runFailedAt = Number.NEGATIVE_INFINITY;
+  #runPauseMs = RUN_PAUSE_MS;
+  #runChunks: number = RUN_BURST.up;
   /** How much of the reply the gateway is known to have written, and how much of that is to come in runs. */
   #written = 0;
   #runsUntil = 0;
@@ -203,7 +207,7 @@ export class ClientCall {
   /** Whether a run should start now. A call opens in the lane, so nothing large is sent before it is admitted. */
   wantsRun(now: number): boolean {
     if (!this.#opened || this.#deferred || this.#running || this.outcome) return false;
-    if (Math.abs(now - this.#runFailedAt) < RUN_PAUSE_MS) return false;
+    if (Math.abs(now - this.#runFailedAt) < this.#runPauseMs) return false;
     if (this.expect === 'tunnel') return this.#up.complete;
     if (!this.#bulk) return false;
     if (!this.#up.complete) return this.#up.length > RUN_THRESHOLD && this.#up.unsent > 0;
@@ -224,7 +228,7 @@ export class ClientCall {
     this.#up.rewind();
     this.#running = true;
     do frames.push(this.#fill(this.#header(now, poll, range, true), RUN_CAPACITY));
-    while (this.#up.unsent > 0 && frames.length < RUN_BURST.up);
+    while (this.#up.unsent > 0 && frames.length < this.#runChunks);
     return this.#launch(frames, true, now);
   }
 
@@ -301,11 +305,19 @@ export class ClientCall {
       deliver: (reply, at) => this.#deliver(pending, reply, at),
       end: (at, cause) => {
         if (run) this.#running = false;
+        if (run && pending.answered) this.#runPauseMs = RUN_PAUSE_MS;
+        else if (run && cause?.code === 'RELAY_REFUSED') this.#runRefused(paddedBurst(frames.length));
         if (run && (cause || !pending.answered)) this.#runFailedAt = at;
         if (!pending.answered && cause?.code !== 'STALE_KEY') this.#patience.ended(cause);
         this.#end(pending, at, cause);
       },
     };
+  }
+
+  /** A hop may cap a request's size, as nginx does at 1 MB unless told otherwise, so the same run would be refused for ever. */
+  #runRefused(chunks: number): void {
+    if (chunks > AFTER_REFUSALS.chunks) this.#runChunks = chunks / 2;
+    else this.#runPauseMs = Math.min(2 * this.#runPauseMs, AFTER_REFUSALS.pauseMs);
   }
 
   #deliver(pending: Pending, reply: ReplyFrame, now: number): void {
