@@ -5,13 +5,24 @@ import {
   clientKey,
   forwardedClient,
   inRanges,
+  isPrivateAddress,
   parseRange,
 } from '@tacet/runtime/forwarding/addresses';
 import { RateLimiter } from '@tacet/runtime/limits';
+import type { Logger } from '@tacet/runtime/log';
 import { OpenCounts } from './counters.ts';
 import type { ClientPlan } from './plan.ts';
 
 const REMEMBERED_HEADER = 128;
+
+const PROXY_FAULTS = {
+  unnamed:
+    'A trusted proxy named no client, so its clients share the limits of one address. Have it set X-Forwarded-For.',
+  untrusted:
+    'A private address sent X-Forwarded-For, which was ignored. If it is your balancer, its clients share the limits of one address until it is in trustedProxies.',
+  noHeader:
+    'A trusted proxy sent no valid PROXY header, so its connection was closed. Have it send one, or turn proxyProtocol off.',
+} as const;
 
 export interface Arrival {
   readonly socket: Socket;
@@ -33,7 +44,11 @@ export class Clients {
   readonly #connections = new OpenCounts();
   readonly #streams = new OpenCounts();
 
-  constructor(plan: ClientPlan) {
+  readonly #logger: Logger;
+  readonly #warned = new Set<keyof typeof PROXY_FAULTS>();
+
+  constructor(plan: ClientPlan, logger: Logger) {
+    this.#logger = logger;
     this.#plan = plan;
     this.#trusted = plan.trustedProxies.map(parseRange);
   }
@@ -42,6 +57,7 @@ export class Clients {
     this.#plan = plan;
     this.#trusted = plan.trustedProxies.map(parseRange);
     this.#peers = new WeakMap();
+    this.#warned.clear();
   }
 
   nextSecond(): void {
@@ -51,6 +67,24 @@ export class Clients {
 
   admitRequest(request: Arrival): boolean {
     return this.#plan.rate === 0 || this.#requests.admit(this.#plan.rate, this.#keyOf(request));
+  }
+
+  /** Tells the host of a balancer whose clients count as one. Not for a GET, which may be the balancer's health check. */
+  checkForwarding({ socket, headers }: Arrival): void {
+    if (this.#plan.rate === 0 || this.#plan.proxyProtocol) return;
+    const named = headers['x-forwarded-for'] !== undefined;
+    const peer = this.#peerOf(socket);
+    // An address that cannot be parsed has no key.
+    if (named === peer.trusted || !peer.key) return;
+    if (!named) this.warnOfProxy('unnamed');
+    else if (socket.remoteAddress && isPrivateAddress(socket.remoteAddress)) this.warnOfProxy('untrusted');
+  }
+
+  /** Once for each start or reload, so that the lines are no record of traffic. */
+  warnOfProxy(fault: keyof typeof PROXY_FAULTS): void {
+    if (this.#warned.has(fault)) return;
+    this.#warned.add(fault);
+    this.#logger.warn({}, PROXY_FAULTS[fault]);
   }
 
   sendsHeader(socket: Socket): boolean {

@@ -14,6 +14,8 @@ export interface Handlers {
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void;
   /** Whether this peer starts with a PROXY header. */
   sendsHeader(socket: Socket): boolean;
+  /** Such a peer started with something else. */
+  badHeader(): void;
   admit(socket: Socket, header?: { readonly source: string | undefined }): boolean;
 }
 
@@ -49,7 +51,7 @@ export class RelayListener {
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
       if (handlers.sendsHeader(socket))
-        readProxyHeader(socket, this.#plan.readTimeoutMs, (header) => admit(socket, header));
+        readProxyHeader(socket, this.#plan.readTimeoutMs, (header) => admit(socket, header), handlers.badHeader);
       else admit(socket);
     });
   }

@@ -53,14 +53,22 @@ function parseBinary(bytes: Buffer): ProxyHeader | 'short' | 'bad' {
 }
 
 /** Takes the header off a new connection, and leaves it paused with the rest unread. Without one in time, closes it. */
-export function readProxyHeader(socket: Socket, timeoutMs: number, then: (header: ProxyHeader) => void): void {
+export function readProxyHeader(
+  socket: Socket,
+  timeoutMs: number,
+  then: (header: ProxyHeader) => void,
+  onBad: () => void,
+): void {
   let bytes: Buffer = Buffer.alloc(0);
   const close = (): void => void socket.destroy();
   const deadline = setTimeout(close, timeoutMs);
   const read = (part: Buffer): void => {
     bytes = Buffer.concat([bytes, part]);
     const header = parseProxyHeader(bytes);
-    if (header === 'bad') close();
+    if (header === 'bad') {
+      close();
+      onBad();
+    }
     if (typeof header === 'string') return;
     clearTimeout(deadline);
     socket.pause().off('data', read).off('end', close);

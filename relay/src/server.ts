@@ -30,7 +30,7 @@ export interface RelayServer {
 export async function startServer(plan: RelayPlan, getDocument: GetDocument, logger: Logger): Promise<RelayServer> {
   const gateways = new HostedGateways(logger);
   const intake: Intake = {
-    clients: new Clients(plan.clients),
+    clients: new Clients(plan.clients, logger),
     arriving: new Deadlines(ARRIVING_BODIES),
     readTimeoutMs: plan.readTimeoutMs,
   };
@@ -48,6 +48,7 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
       closeWithConnection(response);
       const hosted = gateways.find(request.url);
       if (hosted && request.method === 'POST') {
+        intake.clients.checkForwarding(request);
         forward(request, response, hosted, intake);
         return;
       }
@@ -60,11 +61,13 @@ export async function startServer(plan: RelayPlan, getDocument: GetDocument, log
     upgrade(request, socket, head): void {
       socket.on('error', () => socket.destroy());
       const hosted = gateways.find(request.url);
+      if (hosted) intake.clients.checkForwarding(request);
       if (!hosted) refuseUpgrade(socket, counted(Faults.notFound));
       else if (offers(request, CELLS_PROTOCOL)) cellSockets.accept(request, head, hosted);
       else openTunnel(request, socket, head, hosted, intake);
     },
     sendsHeader: (socket) => intake.clients.sendsHeader(socket),
+    badHeader: () => intake.clients.warnOfProxy('noHeader'),
     admit: (socket, header) => intake.clients.admitConnection(socket, header),
   };
 

@@ -4,6 +4,7 @@ import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect as connectTls } from 'node:tls';
+import { silentLogger } from '@tacet/runtime/log';
 import fc from 'fast-check';
 import { expect, it, onTestFinished } from 'vitest';
 import { makeCertificate } from '../../test/support/certificates.ts';
@@ -42,9 +43,12 @@ it('reads each form whole, however it is cut and whatever follows', () => {
   }
 });
 
-async function start(options: object = {}) {
+async function start(options: object = {}, warnings: string[] = []) {
+  const logger = Object.assign(Object.create(silentLogger), {
+    warn: (_: object, message: string) => void warnings.push(message),
+  });
   const trust = { proxyProtocol: true, trustedProxies: ['127.0.0.1'], clientConnections: 1 };
-  const relay = await startRelay({ gateway: (await mockGateway()).url, ...trust, ...options });
+  const relay = await startRelay({ gateway: (await mockGateway()).url, ...trust, ...options }, { logger });
   onTestFinished(() => relay.close());
   return (localAddress = '127.0.0.1') => {
     const socket = connect({ host: '127.0.0.1', port: Number(new URL(relay.url).port), localAddress, noDelay: true });
@@ -61,7 +65,8 @@ const answerTo = (socket: any, ...parts: Buffer[]) =>
   });
 
 it('counts each client by the header, which only a trusted peer may send, and must', async () => {
-  const open = await start({ readTimeout: '300ms' });
+  const warnings: string[] = [];
+  const open = await start({ readTimeout: '300ms' }, warnings);
   expect(await answerTo(open(), v1('192.0.2.1'), GET())).toMatch(/^HTTP\/1.1 404/);
   expect(await answerTo(open(), v2From(1), GET())).toBe('closed');
   const slow = open();
@@ -69,7 +74,9 @@ it('counts each client by the header, which only a trusted peer may send, and mu
   await sleep(20);
   expect(await answerTo(slow, v2From(2).subarray(14), GET())).toMatch(/^HTTP\/1.1 404/);
   expect(await answerTo(open(), v2(0x20, 0, []), GET())).toMatch(/^HTTP\/1.1 404/);
+  expect(warnings).toEqual([]);
   expect(await answerTo(open(), GET())).toBe('closed');
+  expect(warnings).toEqual([expect.stringContaining('no valid PROXY header')]);
   expect(await answerTo(open(), Buffer.from('PROXY TCP4'))).toBe('closed');
   expect(await answerTo(open('127.0.0.2'), v1('192.0.2.3'), GET())).toMatch(/^HTTP\/1.1 400/);
   expect(await answerTo(open('127.0.0.3'), GET())).toMatch(/^HTTP\/1.1 404/);
@@ -81,6 +88,22 @@ it.each([v1('192.0.2.1'), Buffer.from('PROXY UNKNOWN\r\n')])('believes no X-Forw
   const claims = [1, 2, 3, 4, 5, 6].map((n) => GET(`x-forwarded-for: 198.51.100.${n}\r\n`));
   socket.write(Buffer.concat([header, ...claims, GET('connection: close\r\n')]));
   expect((await text(socket)).match(/HTTP\/1.1 429/g)?.length).toBeGreaterThan(3);
+});
+
+it("says once that a balancer's clients count as one, and nothing of its health checks", async () => {
+  const warnings: string[] = [];
+  const open = await start({ proxyProtocol: false, clientConnections: 9 }, warnings);
+  const POST = (headers = '') => Buffer.from(`POST /ohttp HTTP/1.1\r\nhost: relay\r\n${headers}\r\n`);
+  const named = 'x-forwarded-for: 198.51.100.1\r\n';
+  await answerTo(open(), GET());
+  await answerTo(open(), POST(named));
+  await answerTo(open('127.0.0.2'), POST());
+  expect(warnings).toEqual([]);
+  for (const _ of [1, 2]) {
+    await answerTo(open(), POST());
+    await answerTo(open('127.0.0.2'), POST(named));
+  }
+  expect(warnings).toEqual(['set X-Forwarded-For', 'in trustedProxies'].map((text) => expect.stringContaining(text)));
 });
 
 it("keeps an idle connection past a balancer's 600 s, or as long as it is told", async () => {
