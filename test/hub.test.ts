@@ -193,6 +193,10 @@ test('check fails for a gateway that is too slow for the hold, too large for the
   expect(await failure({ gateways: [a.entry], hold: 30 })).toMatch(/^failed .*--hold of at least/);
   expect(await failure({ gateways: [large.entry] })).toMatch(/^failed .*do not fit/);
   expect(await failure({ gateways: [`${a.url}#gateway=${b.gatewayKey}`] })).toMatch(/^failed .*signature/);
+  const lost = a.entry.replace('/.well-known/ohttp-gateway', '/');
+  expect(await failure({ gateways: [lost] })).toMatch(/^failed .*404. Check the hub's URL/);
+  const tls = a.entry.replace('http:', 'https:');
+  expect(await failure({ gateways: [tls] })).toMatch(/^failed .*clientCert/);
 });
 
 test("commands print the hub's address, and call two gateways through one background lane", async () => {

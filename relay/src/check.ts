@@ -1,5 +1,5 @@
 import { type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
-import { Faults, type RelayFault } from '@tacet/runtime/forwarding/answer';
+import { Faults, type RelayFault, withCure } from '@tacet/runtime/forwarding/answer';
 import { silentLogger } from '@tacet/runtime/log';
 import { MediaType } from '@tacet/shared/http';
 import type { RelayOptions } from './config.ts';
@@ -20,7 +20,9 @@ export async function tryGateways(options: RelayOptions): Promise<Finding[]> {
       const answer = await documents.get(path, MediaType.keys);
       if ('body' in answer) return `${url} serves its keys.`;
       if ('fault' in answer) {
-        return { result: NOT_UP.includes(answer.fault) ? 'skipped' : 'failed', detail: answer.fault.detail };
+        const { fault } = answer;
+        const detail = fault === Faults.cut ? `${url} closed the connection.` : fault.detail;
+        return { result: NOT_UP.includes(fault) ? 'skipped' : 'failed', detail: withCure(detail, fault) };
       }
       const { status } = answer;
       if (status === 405) return { result: 'skipped', detail: `${url} takes no GET. Set keysPath to try it.` };

@@ -1,6 +1,6 @@
 import { checkDataFolder, type Finding, finding, isPlaceholder } from '@tacet/runtime/checks';
 import { defaultDataDir } from '@tacet/runtime/files';
-import { Faults } from '@tacet/runtime/forwarding/answer';
+import { Faults, withCure } from '@tacet/runtime/forwarding/answer';
 import { TacetError } from '@tacet/shared/errors';
 import { KEMS, KemId, loadKem } from '@tacet/shared/ohttp';
 import { checkRelayUrl } from '../check/index.ts';
@@ -48,7 +48,7 @@ async function tryGateway(
       tripMs = Math.min(tripMs, performance.now() - askedAt);
       if (!(body instanceof TacetError)) cache.offer(body, Date.now());
       else if (NOT_UP.includes(body.cause)) return { result: 'skipped', detail: body.message };
-      else throw body;
+      else throw new Error(withCure(body.message, body.cause));
     }
   } finally {
     await wire.close();

@@ -77,7 +77,8 @@ function refusedWith(status: number, problem: Uint8Array = new Uint8Array()): Ta
   if (Buffer.from(problem).includes(ProblemType.key)) {
     return new TacetError('STALE_KEY', 'The gateway does not hold the key in its directory.');
   }
-  const cure = status === 401 || status === 403 ? " Check the hub's secret or certificate for it." : '';
+  const suspect = status === 404 ? 'URL' : (status === 401 || status === 403) && 'secret or certificate';
+  const cure = suspect ? ` Check the hub's ${suspect} for it.` : '';
   const code = status === 429 || status === 503 ? 'OVERLOADED' : 'GATEWAY_UNREACHABLE';
   return new TacetError(code, `The gateway answers the hub with ${status}.${cure}`);
 }

@@ -81,6 +81,17 @@ export function gatewayFault(error: unknown): RelayFault {
   return BY_CODE.find(([pattern]) => pattern.test(String(code)))?.[1] ?? Faults.unreachable;
 }
 
+const CURES = new Map<unknown, string>([
+  [Faults.certificate, 'If its authority is a private one, name that in ca.'],
+  [Faults.tls, 'Check that its port serves TLS, and whether it wants clientCert.'],
+  [Faults.cut, 'It may want clientCert, or https in its URL.'],
+  [Faults.prohibited, 'If that is meant, set allowPrivate for it.'],
+]);
+
+/** For `tacet check`, and never for a client: `text` and the setting that may mend this fault. */
+export const withCure = (text: string, fault: unknown): string =>
+  CURES.has(fault) ? `${text} ${CURES.get(fault)}` : text;
+
 /** The fields and body of the response that reports a fault. */
 export function describeFault({ status, error, detail }: RelayFault): {
   headers: Record<string, string>;
