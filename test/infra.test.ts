@@ -7,6 +7,7 @@ import { connect as connectTcp } from 'node:net';
 import { join } from 'node:path';
 import { SendMessageRequest } from '@a2a-js/sdk';
 import { openSession } from '@tacet/client';
+import { probe } from '@tacet/client/probe';
 import { parseSettings } from '@tacet/runtime/settings';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { parse } from 'yaml';
@@ -76,7 +77,7 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
     const dir = scratchDir();
     const stack = await startStack();
     onTestFinished(() => stack.close());
-    const [relayPort, balancerPort, mailboxPort, deadPort] = await freePorts(4);
+    const [relayPort, balancerPort, mailboxPort, deadPort, frontPort] = await freePorts(5);
     const subject = ['-subj', '/CN=test', '-addext', 'subjectAltName=DNS:gateway.acme.example,IP:127.0.0.1'];
     const key = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes', '-keyout', 'key.pem'];
     execFileSync('openssl', ['req', '-x509', ...key, ...subject, '-out', 'cert.pem'], { cwd: dir, stdio: 'ignore' });
@@ -86,6 +87,7 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
         .replace('listen 443', `listen 127.0.0.1:${port}`)
         .replace('gateway.acme.example:443', `gateway.acme.example:${balancerPort}`)
         .replace('127.0.0.53 valid=30s', `127.0.0.1:${names.port}`)
+        .replace('server 127.0.0.1:8080', `server ${new URL(stack.relayUrl).host}`)
         .replace('10.0.0.10:8444', `127.0.0.1:${mailboxPort}`)
         .replace('10.0.0.12:8080', new URL(stack.gateway.url).host)
         .replace(/10\.0\.0\.\d+:\d+/g, `127.0.0.1:${deadPort}`)
@@ -96,7 +98,8 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
       join(dir, 'nginx.conf'),
       `${existsSync(STREAM_MODULE) ? `load_module ${STREAM_MODULE};` : ''}
        daemon off; master_process off; pid ${dir}/pid; events {} ${local('relay-stream')}
-       http { ${temporary.join('')}\n${local('relay', relayPort)}${local('balancer', balancerPort)} }`,
+       http { ${temporary.join('')}\n${local('relay', relayPort)}${local('balancer', balancerPort)}
+       ${local('relay-balancer', frontPort)} }`,
     );
     const nginx = new Program([findProgram('nginx'), '-e', 'stderr', '-c', join(dir, 'nginx.conf')], async () => {
       const socket = connectTcp(relayPort, '127.0.0.1');
@@ -144,5 +147,8 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
     expect((await stream.next()).value.payload.$case).toBe('task');
     await stream.return();
     expect(warnings).toEqual([]);
+
+    const findings = await probe({ ...stack.link, relays: [`https://127.0.0.1:${frontPort}/ohttp`], ca });
+    expect(findings.filter(({ result }) => result !== 'ok')).toEqual([]);
   });
 });

@@ -181,7 +181,7 @@ export function configurationReference(schemas: Record<string, object>) {
 - What could be read in two ways is refused with its line: \`$NAME\`, \`20.000\`, curly quotes. A file for a secret holds that alone.
 - Paths are relative to the working folder, not to the file. Neither \`~\` nor a variable is expanded.
 - YAML anchors and \`<<\` merges work. Tags such as \`!env\` do not.
-- Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\`, days for
+- Write a duration with its unit: \`250ms\`, \`30s\`, \`5m\`, \`6h\`, \`7d\`. A bare number is milliseconds for \`tick\` and \`hold\`, days for
   \`recordRetention\`, and otherwise seconds. A multiple of 5,000 looks like milliseconds, and needs its unit.
 - \`NAME\` is a name of your choosing, and \`[]\` an item of a list. "Required" holds only where the enclosing key is given.
 - [Attestation](#attestation) has the keys under \`attester\`, \`callerAttestation\` and \`calleeAttestation\`.
