@@ -141,7 +141,7 @@ test('the frontier alone also knows a broken observer, and a stray class is left
   expect(own.frontier).toMatchObject([{ link: { chance: 0.5, broken: expect.stringContaining('even under direct') } }]);
   const text = toMarkdown(own);
   expect(text).toContain('no evidence of privacy: “link” (the frontier)');
-  expect(text).toContain('Linking needs 40 workflows');
+  expect(text).toContain('Not scored (the frontier). Linking needs 40 workflows');
   expect(text).toContain('left out: 1, labelled "GET"');
 });
 
@@ -230,6 +230,7 @@ describeWith(['chromium'], 'in a browser', () => {
         expect((await plot.boundingBox())!.height).toBeGreaterThan(150);
         expect(await plot.locator('rect, circle, [aria-label=line] path').count()).toBeGreaterThan(4);
       }
+      expect(await plots[3]!.textContent()).toContain('through a hub,call delay 3s');
       expect(await page.locator('img, script').count()).toBe(0);
       expect(await page.locator('body').innerText()).toContain('padded <img src=x onerror=alert(1)>');
       expect(await page.locator('.confusion').first().innerText()).toContain('<img src=x onerror=alert(1)>');

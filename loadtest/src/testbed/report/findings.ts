@@ -52,12 +52,24 @@ export function findings(results: Results): string[] {
       expected === 'caught' ? 'The observers missed a planted leak: give them more workflows.' : 'Try another seed.';
     if (passed === false) lines.push(`A control failed (${name}), so do not rely on this run. ${remedy}`);
   }
-  const outcomes = evaluations(results).flatMap(({ observers, linking }) => [...Object.values(observers), linking]);
-  const onFrontier = results.frontier.flatMap(({ link, linking }) => [link, linking]);
-  const reasons = [...outcomes, ...onFrontier, ...insiders.map(({ live }) => live)].flatMap((result) =>
-    result && 'unscored' in result ? [`Not scored. ${result.unscored}`] : [],
+  return [...lines, ...onUnscored(results), ...notes];
+}
+
+function onUnscored(results: Results): string[] {
+  const outcomes = [
+    ...evaluations(results).map(({ name, observers, linking }) => ({
+      name,
+      all: [...Object.values(observers), linking],
+    })),
+    ...results.frontier.map(({ link, linking }) => ({ name: 'the frontier', all: [link, linking] })),
+    ...results.insiders.map(({ name, live }) => ({ name, all: [live] })),
+  ];
+  const reasons = outcomes.flatMap(({ name, all }) =>
+    all.flatMap((result) => (result && 'unscored' in result ? [{ name, why: result.unscored }] : [])),
   );
-  return [...lines, ...new Set(reasons), ...notes];
+  return [...groupBy(reasons, ({ why }) => why)].map(
+    ([why, own]) => `Not scored (${[...new Set(own.map(({ name }) => name))].join(', ')}). ${why}`,
+  );
 }
 
 function onLeaks(observers: Evaluation['observers'], kind: 'observers' | 'insiders'): string[] {

@@ -103,10 +103,20 @@ export function fractionPlot(results: Results): string {
   ]);
 }
 
+/** A long name takes two lines and is not cut, since points may differ only in their last. */
+function inLines(name: string): string[] {
+  const settings = name.split(', ');
+  if (name.length <= 26) return [name];
+  const half = Math.ceil(settings.length / 2);
+  return [`${settings.slice(0, half).join(', ')},`, settings.slice(half).join(', ')];
+}
+
 /** A row for each point: its price in time beside what the link observer and the linking gateway get. */
 export function frontierPlot(results: Results): string {
   const points = results.frontier;
-  const [rowHeight, top, left, between] = [24, TOP + 6, 190, 34];
+  const names = points.map((point) => inLines(variantName(point, results)));
+  const rowHeight = names.some(({ length }) => length > 1) ? 36 : 24;
+  const [top, left, between] = [TOP + 6, 220, 34];
   const bottom = top + rowHeight * points.length;
   const width = (RIGHT - left - 3 * between) / 4;
   const panel = (index: number, values: number[]): Scale =>
@@ -130,7 +140,9 @@ export function frontierPlot(results: Results): string {
     return [...framed(x, title), ...marks];
   };
   return svg('Accuracy beside price', bottom + 30, [
-    ...points.map((point, row) => label([left - 14, yOf(row)], short(variantName(point, results), 26), 'end')),
+    ...names.flatMap((lines, row) =>
+      lines.map((text, i) => label([left - 14, yOf(row) + 14 * i - 7 * (lines.length - 1)], text, 'end')),
+    ),
     ...bars(
       0,
       'time, × direct',
