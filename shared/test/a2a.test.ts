@@ -119,7 +119,12 @@ describe('normalised params', () => {
       contextId: fc.string(),
       role: fc.constantFrom(0, 1, 'ROLE_USER', 'ROLE_AGENT'),
       parts: fc.array(
-        fc.oneof(object({ text: fc.string(), mediaType: fc.string() }), object({ data: fc.jsonValue() })),
+        fc
+          .tuple(
+            fc.oneof(fc.record({ text: fc.string() }), fc.record({ data: fc.jsonValue() })),
+            object({ mediaType: fc.string() }),
+          )
+          .map(([content, rest]) => ({ ...content, ...rest })),
       ),
       metadata: struct,
       referenceTaskIds: fc.array(word),
@@ -171,6 +176,9 @@ describe('normalised params', () => {
     { message: { referenceTaskIds: 'x' } },
     { message: { role: 'user' } },
     { message: { parts: [{ text: 'a', url: 'b' }] } },
+    { message: { parts: [{ text: 'See this' }, { kind: 'file', file: { name: 'a.txt', bytes: 'aGk=' } }] } },
+    { message: { parts: [{ txt: 'a' }] } },
+    { message: { parts: [{ text: null, filename: 'a.txt' }] } },
     { message: {}, configuration: { historyLength: 1.5 } },
     {},
   ])('refuse %j', (params) => expect(codeOf(() => a2a.normaliseParams('SendMessage', params as any))).toBe(-32602));

@@ -43,6 +43,8 @@ const part: FieldReader = (value, path) => {
   const normal = partFields(value, path);
   const contents = ['text', 'raw', 'url', 'data'].filter((name) => normal[name] != null);
   if (contents.length > 1) throw new FieldError(path, 'must hold only one of text, raw, url and data');
+  // Content under another name, such as 0.3's `file`, has been dropped, and the agent would get a part without it.
+  if (contents.length === 0 && normal.data !== null) throw new FieldError(path, 'must hold text, raw, url or data');
   if (contents.length === 1 && normal.data === null) delete normal.data;
   return normal;
 };
