@@ -52,8 +52,10 @@ test("Google's ADK holds a conversation, and keeps its ids from the agent", { ti
   cpSync(join(EXAMPLES, 'adk'), cwd, { recursive: true });
   const flags = ['--ignore-scripts', '--prefer-offline', '--no-audit', '--no-fund', '--no-package-lock'];
   await run('npm', ['install', ...flags], { cwd, env: { NODE_EXTRA_CA_CERTS: process.env.TEST_NPM_CA_CERTS } });
-  expect(await run(process.execPath, ['call.js', sidecar.url, 'One', 'Two'], { cwd })).toBe('One\nTwo\n');
-  const [first, second] = lastSent(2);
+  const printed = await run(process.execPath, ['call.js', sidecar.url, 'ask', 'One', 'Two'], { cwd });
+  expect(printed).toBe('What next?\nOne\nTwo\n');
+  const [first, second, third] = lastSent(3);
+  expect([second.taskId, third.taskId]).toEqual([expect.any(String), undefined]);
   expect([first.metadata, second.metadata, second.contextId]).toEqual([undefined, undefined, expect.any(String)]);
 });
 

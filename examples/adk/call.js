@@ -8,6 +8,9 @@ if (texts.length === 0) {
   process.exit(2);
 }
 
+/** The task that waits for an answer to its question. */
+let asking;
+
 // It runs alone here, so no model is needed. It can as well be one of an LlmAgent's subAgents.
 const agent = new RemoteA2AAgent({
   name: 'private_agent',
@@ -16,6 +19,15 @@ const agent = new RemoteA2AAgent({
   beforeRequestCallbacks: [
     (_context, { message }) => {
       delete message.metadata;
+      message.taskId ??= asking;
+    },
+  ],
+  // The ADK keeps only a final update in its session, and an A2A 1.0 agent's question is not marked as one.
+  afterRequestCallbacks: [
+    (_context, event) => {
+      const state = event.status?.state;
+      asking = state === 'input-required' ? (event.taskId ?? event.id) : undefined;
+      if (event.kind === 'status-update' && ['input-required', 'auth-required'].includes(state)) event.final = true;
     },
   ],
 });
