@@ -45,6 +45,17 @@ test('send streams an answer and its files, with nothing in it that could steer 
   expect(JSON.stringify(stack.agent.received.at(-1)!.body)).not.toContain(folder);
 });
 
+test('send names the task that Ctrl-C leaves running, and sends no empty text', async () => {
+  const send = startTacet(['send', address, 'stream 1000 50', '--stream'], env);
+  await send.waitFor(/012/);
+  const { stderr } = await send.stop('SIGINT');
+  expect([send.child.signalCode, stderr]).toEqual([
+    'SIGINT',
+    expect.stringMatching(/^task \S+, context \S+, working$/m),
+  ]);
+  expect(await tacet('send', address, '')).toMatchObject({ code: 2, stderr: expect.stringContaining('is empty') });
+});
+
 test('agents lists the gateway’s agents by skill', async () => {
   const { stdout } = await tacet('agents', address, '--skill', 'echo', '--json');
   expect(JSON.parse(stdout)).toMatchObject([{ name: 'demo', address }]);
@@ -62,9 +73,13 @@ test('a sidecar and the commands share conversations, and the sidecar keeps up c
 
   const listed = await tacet('task', 'list', 'billing', '--config', config, '--state', 'input-required');
   expect(listed.stdout).toMatch(new RegExp(`^TASK.*\\n${task.id} +input-required .*\\n$`));
+  expect(await tacet('task', 'list', 'biling', '--config', config)).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('no agent of that name. It has: billing.'),
+  });
   const cancelled = await tacet('task', 'cancel', address, task.id, '--json');
   expect(JSON.parse(cancelled.stdout).status.state).toBe('TASK_STATE_CANCELED');
-  const status = await tacet('status', '--sidecar', new URL(base!).origin);
+  const status = await tacet('status', '--sidecar', base!);
   expect(status.stdout).toMatch(/link +cover.*tokens +\d+ for all/s);
 
   proxy.child.kill('SIGTERM');

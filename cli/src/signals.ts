@@ -11,6 +11,20 @@ export function stopSignal(): Promise<void> {
   });
 }
 
+/** Runs `work` before SIGINT or SIGTERM ends the process, which still dies of the signal. Returns what undoes this. */
+export function beforeStopping(work: () => void): () => void {
+  const forget = (): void => {
+    for (const signal of STOPPING) process.off(signal, stop);
+  };
+  const stop = (signal: NodeJS.Signals): void => {
+    forget();
+    work();
+    process.kill(process.pid, signal);
+  };
+  for (const signal of STOPPING) process.on(signal, stop);
+  return forget;
+}
+
 interface ServerSignals {
   /** Tells the operator what a signal did. */
   say(message: string): void;

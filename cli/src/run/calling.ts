@@ -127,6 +127,10 @@ export async function targetOf(
   const entry = Object.hasOwn(settings.agents, text) ? settings.agents[text] : undefined;
   if (typeof entry === 'string' || Array.isArray(entry)) return { agent: { address: entry } };
   if (entry) return { agent: pick(agentSchema, { ...entry, ...loaded(entry), callDelayMs: entry.callDelay }) };
+  const names = Object.keys(settings.agents);
+  if (names.length > 0 && !text.endsWith('.json') && agentName.safeParse(text).success) {
+    throw new TacetError('BAD_ADDRESS', `The configuration has no agent of that name. It has: ${names.join(', ')}.`);
+  }
   if (!text.endsWith('.json') || /^https?:/i.test(text)) return { agent: { address: text } };
   const json = readJson(text, 'agent card');
   const card = isObject(json) ? json : {};

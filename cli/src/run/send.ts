@@ -10,6 +10,7 @@ import { messageOf, TacetError } from '@tacet/shared/errors';
 import { Limits } from '@tacet/shared/http';
 import { z } from 'zod';
 import type { Run } from '../command.ts';
+import { beforeStopping } from '../signals.ts';
 import { AnswerPrinter, oneLine, printJsonLine, stateOf } from './answers.ts';
 import { type AgentCalls, calling, callSchema } from './calling.ts';
 import { findRecord } from './saved-record.ts';
@@ -33,6 +34,10 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
   const parts: JsonObject[] = text === undefined ? [] : [{ text: text === '-' ? await readInput() : text }];
   for (const path of settings.files) parts.push(await filePart(path));
   if (parts.length === 0) throw new TacetError('CONFIG_ERROR', 'Give the text to send, or --file.');
+  // This is what an unset variable gives, or a pipe from a command that failed.
+  if (parts.length === 1 && parts[0]?.text === '') {
+    throw new TacetError('CONFIG_ERROR', `${text ? 'Standard input' : 'The text'} is empty, so nothing was sent.`);
+  }
   const ids = { messageId: randomUUID(), taskId: settings.task ?? '', contextId: settings.context ?? '' };
   const params = {
     message: { ...ids, role: 'ROLE_USER', parts },
@@ -58,6 +63,13 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
       if (settings.wait && printer.running !== undefined)
         yield { task: carryRecord(early, await settled(printer.running, link)) };
     }
+    // The task may go on, and its id is the way back to it.
+    const brokenOff = (): void => {
+      printer.endLine();
+      saver?.finish({ broken: true });
+      printer.finish();
+    };
+    const forget = beforeStopping(brokenOff);
     try {
       for await (const event of events()) {
         const started = settings.wait ? undefined : asObject(asObject(event).task).id;
@@ -69,11 +81,10 @@ export const send: Run = async ({ args: [address = '', text], settings: read }) 
     } catch (error) {
       // This is the caller's only copy of a refusal's record.
       if (settings.json && error instanceof RpcError && findRecord(error.error)) printJsonLine({ error: error.error });
-      // The task may go on, and its id is the way back to it.
-      printer.endLine();
-      saver?.finish({ broken: true });
-      printer.finish();
+      brokenOff();
       throw error;
+    } finally {
+      forget();
     }
     printer.endLine();
     if (settings.wait && !settings.json && printer.silent) console.error('The agent sent no artifact and no message.');

@@ -84,7 +84,8 @@ export function routes(
     }
     return next();
   });
-  app.get('/tacet/status', async (c) => c.json({ gateways: await session.status() }));
+  const status = async (c: Context<Env>): Promise<Response> => c.json({ gateways: await session.status() });
+  app.get('/tacet/status', status);
   app.all('/mcp', (c) => mcp.fetch(c.req.raw));
 
   function mount(pattern: string, find: (c: Context<Env>) => ServedAgent | Promise<ServedAgent>): void {
@@ -105,6 +106,8 @@ export function routes(
     for (const file of ['agent-card.json', 'agent.json']) {
       app.get(`${pattern}/.well-known/${file}`, etag(), async (c) => serveCard(c, await visit(c), legacyCard));
     }
+    // An agent's base URL is often the only URL of the sidecar that its caller keeps.
+    if (pattern) app.get(`${pattern}/tacet/status`, status);
     const reference = async (c: Context<Env>): Promise<Response> => {
       const { request, responder, agent } = await visit(c);
       await serveReference(request, responder, agent);
