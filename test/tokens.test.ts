@@ -12,7 +12,8 @@ import { decodeResponse, encodeRequest, field } from '@tacet/shared/bhttp';
 import { parseAddress } from '@tacet/shared/directory';
 import { ClientKey, decodeKeyList } from '@tacet/shared/ohttp';
 import { pino } from 'pino';
-import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { ProgressMeter } from '../client/src/link/progress.ts';
 import { send, sends, textOf } from './support/calls.ts';
 import { runTacet, startTacet } from './support/cli.ts';
 import { scratchDir } from './support/scratch.ts';
@@ -117,8 +118,12 @@ describe('a gateway that requires tokens', () => {
     const idle = rest.filter((exchange) => !exchange.startsWith('["GET'));
     expect([directory!.slice(2, 5), new Set(idle).size]).toEqual(['GET', 1]);
 
+    const watch = vi.spyOn(ProgressMeter.prototype, 'watch');
+    onTestFinished(() => watch.mockRestore());
     await wallet.refill(16);
     const token = await take();
+    // A draw is no transfer of the user's.
+    expect(watch.mock.calls.filter(([, { agent }]) => agent === '')).toEqual([]);
     const outcomes = [];
     for (const credential of [token, token, token.with(353, token[353]! ^ 1), undefined]) {
       outcomes.push(await codeOf(textOf(link.call({ ...send('covered'), credential }))));

@@ -350,6 +350,8 @@ it('a call whose runs are all refused sends less and less in them', () => {
     credential: new Uint8Array(),
   } as const;
   const call = new ClientCall({ ...target, request: new Uint8Array(1_500_000), bulk: true });
+  // Or its progress would be told at the lane's speed until its first run.
+  expect(call.transfer.inRun).toBe(true);
   const admitted = { kind: 'data', received: 0, offset: 0, data: new Uint8Array(), end: false, more: false } as const;
   call.cell({ up: 900, down: 900 }, START).deliver(admitted, START);
   const chunks: number[] = [];

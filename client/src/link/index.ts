@@ -237,7 +237,9 @@ function callsOver(lane: SharedLane, state: LinkState, id?: number): Omit<Link, 
     const directory = state.directory as Directory;
     const [handle, { agent, onProgress, bulk = usual }] = [handles++, request];
     const couldUseRuns = bulk === 'lane' && runs && directory.minProfile !== 'cover';
-    const ended = meter.watch(handle, { agent, onProgress, couldUseRuns });
+    const ended = WALLET.includes(request.operation)
+      ? (): void => {}
+      : meter.watch(handle, { agent, onProgress, couldUseRuns });
     sampler ??= setTimeout(sample, PROGRESS_EVERY_MS).unref();
     return makeCall(calls, handle, { ...request, bulk }, directory.codings, ended).catch((error: unknown) => {
       ended(false);
@@ -262,8 +264,10 @@ function callsOver(lane: SharedLane, state: LinkState, id?: number): Omit<Link, 
   };
 }
 
+/** The user did not ask for these, so they are not reported as transfers. */
+const WALLET: readonly Operation[] = ['IssueTokens', 'ChangeVoucher'];
 /** These operations' answers are random or too short to shrink, and a probe must see each piece as it was written. */
-const UNCOMPRESSED: readonly Operation[] = ['IssueTokens', 'ChangeVoucher', 'AckMailbox', 'Probe'];
+const UNCOMPRESSED: readonly Operation[] = [...WALLET, 'AckMailbox', 'Probe'];
 
 /** Makes one call: encodes the request as Binary HTTP, and decodes the reply as its bytes arrive. */
 export async function makeCall(

@@ -40,6 +40,7 @@ export interface Transfer {
   readonly done: number;
   /** Going down, all that the gateway has written so far, so it grows with a stream. */
   readonly total: number;
+  /** Also while it waits for its next run, since the lane's speed then says nothing of it. */
   readonly inRun: boolean;
 }
 
@@ -162,9 +163,15 @@ export class ClientCall {
   }
 
   get transfer(): Transfer {
-    const inRun = this.#running;
-    if (!this.#up.complete) return { direction: 'up', done: this.#up.confirmed, total: this.#up.length, inRun };
+    const [up, inRun] = [this.#up, this.#running || this.#leavesLane];
+    if (!up.complete) return { direction: 'up', done: up.confirmed, total: up.length, inRun };
     return { direction: 'down', done: this.#down.contiguous, total: this.#written, inRun };
+  }
+
+  /** Whether what is left of the current transfer is for runs to carry. */
+  get #leavesLane(): boolean {
+    if (!this.#bulk) return false;
+    return this.#up.complete ? this.#runsUntil > this.#down.contiguous : this.#up.length > RUN_THRESHOLD;
   }
 
   /** Whether the gateway has sent so much in a tunnel that it should hear what was read, or can send no more until then. */
@@ -209,10 +216,9 @@ export class ClientCall {
     if (!this.#opened || this.#deferred || this.#running || this.outcome) return false;
     if (Math.abs(now - this.#runFailedAt) < this.#runPauseMs) return false;
     if (this.expect === 'tunnel') return this.#up.complete;
-    if (!this.#bulk) return false;
-    if (!this.#up.complete) return this.#up.length > RUN_THRESHOLD && this.#up.unsent > 0;
-    const left = this.#runsUntil - this.#down.contiguous;
-    return left > 0 && this.#fetchable >= Math.min(left, RUN_THRESHOLD);
+    if (!this.#leavesLane) return false;
+    if (!this.#up.complete) return this.#up.unsent > 0;
+    return this.#fetchable >= Math.min(this.#runsUntil - this.#down.contiguous, RUN_THRESHOLD);
   }
 
   /**
