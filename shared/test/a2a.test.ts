@@ -178,6 +178,8 @@ describe('normalised params', () => {
     { message: { parts: [{ text: 'a', url: 'b' }] } },
     { message: { parts: [{ text: 'See this' }, { kind: 'file', file: { name: 'a.txt', bytes: 'aGk=' } }] } },
     { message: { parts: [{ txt: 'a' }] } },
+    { message: { content: [{ text: 'a' }] } },
+    { message: { parts: [], text: 'a' } },
     { message: { parts: [{ text: null, filename: 'a.txt' }] } },
     { message: {}, configuration: { historyLength: 1.5 } },
     {},

@@ -49,6 +49,27 @@ const part: FieldReader = (value, path) => {
   return normal;
 };
 
+const messageFields = messageOf({
+  messageId: id,
+  contextId: id,
+  taskId: id,
+  role: enumOf(ROLES),
+  parts: listOf(part),
+  metadata: struct,
+  extensions: listOf(string),
+  referenceTaskIds: listOf(id),
+});
+
+/** Where callers put a message's content in other protocols, 0.3's HTTP+JSON among them. It would be dropped as unknown. */
+const NOT_PARTS = ['content', 'text', 'part'];
+
+const message: FieldReader = (value, path) => {
+  const normal = messageFields(value, path);
+  const stray = normal.parts ? undefined : NOT_PARTS.find((name) => struct(value, path)[name] != null);
+  if (stray) throw new FieldError(`${path}.${stray}`, 'is not a field of A2A 1.0: put the content in parts');
+  return normal;
+};
+
 const pushConfig = {
   tenant: id,
   id,
@@ -61,16 +82,7 @@ const pushConfig = {
 const send = messageOf(
   {
     tenant: id,
-    message: messageOf({
-      messageId: id,
-      contextId: id,
-      taskId: id,
-      role: enumOf(ROLES),
-      parts: listOf(part),
-      metadata: struct,
-      extensions: listOf(string),
-      referenceTaskIds: listOf(id),
-    }),
+    message,
     configuration: messageOf({
       acceptedOutputModes: listOf(string),
       taskPushNotificationConfig: messageOf(pushConfig),
