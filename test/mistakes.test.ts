@@ -22,6 +22,7 @@ it('what is not an address is refused by name', async () => {
     await expect(connect(target)).rejects.toMatchObject({ code: 'BAD_ADDRESS' });
   }
   await expect(openSession(stack.address)).rejects.toThrow('takes an array');
+  await expect(connect([stack.address])).rejects.toThrow('Give one address');
 });
 
 it('https to a relay that speaks plain HTTP is named as that', async () => {

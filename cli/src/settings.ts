@@ -41,7 +41,9 @@ export function resolveSettings<S extends z.ZodType>(schema: S, given: readonly 
     const dotted = path.join('.');
     const flag = given.find(({ key }) => dotted === key || dotted.startsWith(`${key}.`));
     if (flag && (flag.value !== undefined || file === undefined)) {
-      return `${flag.source} ${dotted.slice(flag.key.length + 1)}`.trim();
+      // A value's place in a list is nothing that the user typed.
+      const within = path.slice(flag.key.split('.').length).filter((step) => typeof step !== 'number');
+      return `${flag.source} ${within.join('.')}`.trim();
     }
     return [file, dotted].filter(Boolean).join(': ') || 'settings';
   };

@@ -54,6 +54,11 @@ it.each([
   );
 });
 
+it('names a repeated flag without the place of its value', () => {
+  const given = [{ key: 'hosts', source: '--host', value: ['a', 1] }];
+  expect(() => resolveSettings(schema, given)).toThrow('--host: ');
+});
+
 it('says why a file cannot be read', () => {
   expect(() => readText(scratchDir(), 'secret')).toThrow('it is a folder');
   expect(() => readText('~/secret', 'secret')).toThrow('Only a shell expands ~');

@@ -168,6 +168,7 @@ function isCard(target: Target): target is AgentCard {
   if (typeof target !== 'object' || target === null || target instanceof URL) {
     throw new TacetError('BAD_ADDRESS', 'An address must be a string. Check that its variable is set.');
   }
+  if (Array.isArray(target)) throw new TacetError('BAD_ADDRESS', 'Give one address. For several, use openSession.');
   return !('address' in target);
 }
 
