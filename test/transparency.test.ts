@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -305,6 +305,14 @@ describe('a dishonest operator is caught when it', () => {
     const beside = ['--dag', saved(exported), '--checkpoint', saved(checkpoint)];
     for (const file of [reply, stream]) expect((await verify(file, ...beside)).code).toBe('RECORD_NOT_LOGGED');
     expect(savedRecords(saved(stream))).toEqual([JSON.parse(JSON.stringify(copy))]);
+    for (const text of [stream, JSON.stringify(reply, null, 1)]) {
+      const pipe = join(scratchDir(), 'pipe');
+      execFileSync('mkfifo', [pipe]);
+      // A second reading of the pipe finds it empty.
+      const writer = spawn('sh', ['-c', 'cat "$0" > "$1"; sleep 1; : > "$1"', saved(text), pipe]);
+      onTestFinished(() => void writer.kill());
+      expect(savedRecords(pipe)).toHaveLength(1);
+    }
     expect(findRecord({ misnamed: copies })).toBeUndefined();
   });
 

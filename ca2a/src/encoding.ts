@@ -111,17 +111,25 @@ export function readTextFile(path: string, code: ErrorCode): string {
 }
 
 /** A repeated member is an error, since two readers could disagree on which one was signed. */
-export function readJsonFile(path: string, code: ErrorCode): unknown {
-  const text = readTextFile(path, code);
+export function parseStrictJson(text: string, invalid: (why: string) => TacetError): unknown {
   try {
     // The engine's reading takes 1.0 for 1. The strict one only has to pass.
     const value: unknown = JSON.parse(text);
     parseJson(text, { bytes: MAX_FILE_BYTES });
     return value;
   } catch (cause) {
-    throw new TacetError(code, `${path} is not valid JSON. ${jsonFault(text, cause)}`, { cause });
+    throw invalid(jsonFault(text, cause));
   }
 }
+
+export function readJsonFile(path: string, code: ErrorCode): unknown {
+  return parseStrictJson(readTextFile(path, code), notJson(path, code));
+}
+
+export const notJson =
+  (path: string, code: ErrorCode) =>
+  (why: string): TacetError =>
+    new TacetError(code, `${path} is not valid JSON. ${why}`);
 
 /** The list in a document that is either `{"<name>": [...]}` or the bare list. */
 export function unwrapList(document: unknown, name: string, code: ErrorCode): unknown[] {

@@ -5,7 +5,7 @@ import { auditLarge, auditRecords, openSource, summaryOf } from '../src/audit/au
 import { Piles } from '../src/audit/piles.ts';
 import { bob, callee, carol, code, root, saved } from './support/parties.ts';
 
-const streamed = (content: string | object) => openSource(saved(content), 0);
+const streamed = (content: string | object) => openSource(saved(content), { wholeBytes: 0 });
 
 describe('a file that is read a record at a time', () => {
   it('gives the same items in any layout', () => {

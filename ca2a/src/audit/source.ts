@@ -1,8 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { closeSync, openSync, readSync, statSync } from 'node:fs';
-import { parseJson } from '@tacet/shared/a2a';
-import { jsonFault, messageOf, type TacetError } from '@tacet/shared/errors';
-import { readJsonFile, unwrapList } from '../encoding.ts';
+import { messageOf, type TacetError } from '@tacet/shared/errors';
+import { notJson, parseStrictJson, readJsonFile, unwrapList } from '../encoding.ts';
 import { linkBroken } from '../records/index.ts';
 
 /** A larger file is read a record at a time. */
@@ -29,9 +28,10 @@ export function sourceOf(document: unknown, name = 'The export'): Source {
   return { name, document, bytes: 0, list };
 }
 
-export function openSource(path: string, wholeBytes = WHOLE_BYTES): Source {
+/** `read` is for a file that is small enough to hold. */
+export function openSource(path: string, { wholeBytes = WHOLE_BYTES, read = readJsonFile } = {}): Source {
   const bytes = sizeOf(path);
-  if (bytes <= wholeBytes) return sourceOf(readJsonFile(path, 'PROVENANCE_LINK_BROKEN'), path);
+  if (bytes <= wholeBytes) return sourceOf(read(path, 'PROVENANCE_LINK_BROKEN'), path);
   return { name: path, bytes, list: (member) => itemsIn(path, member) };
 }
 
@@ -64,7 +64,7 @@ function* chunksOf(path: string): Generator<Buffer> {
 
 /** Cuts a document at its commas and colons, in whatever layout, and leaves each piece to the strict parser. */
 function* itemsIn(path: string, wanted: string): Generator<unknown> {
-  const invalid = (why: string): TacetError => linkBroken(`${path} is not valid JSON. ${why}`);
+  const invalid = notJson(path, 'PROVENANCE_LINK_BROKEN');
   const names = new Set<unknown>();
   let [depth, inString, escaped, ended, found] = [0, false, false, false, false];
   /** The depth of the wanted list's items while it is open, or else 0. */
@@ -119,13 +119,5 @@ function* itemsIn(path: string, wanted: string): Generator<unknown> {
 function parsePiece(bytes: Buffer, invalid: (why: string) => TacetError): unknown {
   if (!isUtf8(bytes)) throw invalid('It is not UTF-8 text. Save it as UTF-8.');
   const text = bytes.toString().trim();
-  if (!text) return undefined;
-  try {
-    // As in `readJsonFile`, the strict reading only has to pass.
-    const value: unknown = JSON.parse(text);
-    parseJson(text, { bytes: MAX_ITEM_BYTES });
-    return value;
-  } catch (cause) {
-    throw invalid(`In one of its items: ${jsonFault(text, cause)}`);
-  }
+  return text ? parseStrictJson(text, (why) => invalid(`In one of its items: ${why}`)) : undefined;
 }

@@ -1,13 +1,11 @@
 /** A caller's copies of its records, in whatever `send --json` or a sidecar gave it. */
-import { readJsonFile, readTextFile } from '@tacet/ca2a/encoding';
+import { notJson, parseStrictJson, readTextFile } from '@tacet/ca2a/encoding';
 import { RECORD_KEY } from '@tacet/ca2a/extension';
-import { parseJson } from '@tacet/shared/a2a';
+import { type ErrorCode, TacetError } from '@tacet/shared/errors';
 
 function parsed(text: string): unknown {
   try {
-    // As in `readJsonFile`, the strict reading only has to pass.
-    parseJson(text, { bytes: Buffer.byteLength(text) });
-    return JSON.parse(text);
+    return parseStrictJson(text, (why) => new TacetError('MALFORMED', why));
   } catch {
     return undefined;
   }
@@ -31,23 +29,23 @@ export function findRecord(reply: unknown, { anywhere = false } = {}): object | 
 export const listsRecords = (document: unknown): boolean =>
   Array.isArray(document) || Object.hasOwn(Object(document), 'records');
 
-/** The records in a file with a reply or a stream's event on each line. None if it is anything else. */
-export function recordsOnLines(file: string): object[] {
-  let lines: unknown[];
+/** A JSON document, or else the list of the records in a file with a reply or a stream's event on each line. */
+export function readSaved(file: string, code: ErrorCode): unknown {
+  // Once, since it may be a pipe.
+  const text = readTextFile(file, code);
   try {
-    lines = readTextFile(file, 'FILE_UNREADABLE').trim().split(/\n\s*/).map(parsed);
-  } catch {
-    return [];
+    return parseStrictJson(text, notJson(file, code));
+  } catch (unreadable) {
+    const lines = text.trim().split(/\n\s*/).map(parsed);
+    const records = lines.flatMap((line) => findRecord(line) ?? []);
+    if (records.length === 0 || lines.some((line) => line === undefined || listsRecords(line))) throw unreadable;
+    return { records };
   }
-  if (lines.some((line) => line === undefined || listsRecords(line))) return [];
-  return lines.flatMap((line) => findRecord(line) ?? []);
 }
 
 /** The records in a file of any of these kinds. */
 export function savedRecords(file: string): unknown[] {
-  const streamed = recordsOnLines(file);
-  if (streamed.length > 0) return streamed;
-  const document = readJsonFile(file, 'FILE_UNREADABLE');
+  const document = readSaved(file, 'FILE_UNREADABLE');
   if (listsRecords(document)) return [Object(document).records ?? document].flat();
-  return [findRecord(document, { anywhere: true }) ?? []].flat();
+  return [findRecord(document) ?? findRecord(document, { anywhere: true }) ?? []].flat();
 }

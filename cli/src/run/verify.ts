@@ -31,7 +31,7 @@ import type { Run } from '../command.ts';
 import { ExitCode, isoDate, printable } from '../output.ts';
 import { readNames } from './names.ts';
 import { checkPeriod } from './period.ts';
-import { findRecord, listsRecords, recordsOnLines } from './saved-record.ts';
+import { findRecord, listsRecords, readSaved } from './saved-record.ts';
 import { anchorShape, logShape, verifyLogs } from './verify-logs.ts';
 
 const rulesShape = {
@@ -198,14 +198,7 @@ export const verifyDagFiles: Run = async ({ settings }) => {
 
 /** An export or other list, or else a caller's copy as it was saved. */
 function openRecords(file: string): Source {
-  let source: Source;
-  try {
-    source = openSource(file);
-  } catch (unreadable) {
-    const records = recordsOnLines(file);
-    if (records.length === 0) throw unreadable;
-    return sourceOf({ records }, file);
-  }
+  const source = openSource(file, { read: readSaved });
   const record = !listsRecords(source.document) && findRecord(source.document);
   return record ? sourceOf({ records: [record] }, file) : source;
 }
