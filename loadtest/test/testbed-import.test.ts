@@ -166,6 +166,12 @@ describe('HAR', () => {
     expect(workflows).toMatchObject([{ label: 'audit', calls: [{}, {}] }]);
     expect(notes).toEqual(['Workflows that only fetch agent cards are left out: 1.']);
     expect(() => read(har(card(0)))).toThrow(/agent cards, and no call/);
+    const folder = scratchDir();
+    writeFileSync(join(folder, 'card.har'), har(card(0)));
+    expect(() => readWorkflows(folder)).toThrow('file with a call');
+    writeFileSync(join(folder, 'refund.har'), har(entry(0)));
+    expect(readWorkflows(folder, reading)).toHaveLength(1);
+    expect(notes).toContain('card.har: It only fetches agent cards, and is left out.');
   });
 
   test('a folder’s files and subfolders are its classes', () => {

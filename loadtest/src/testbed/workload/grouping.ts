@@ -20,6 +20,12 @@ export function namedWorkflow(header: (name: string) => string | undefined): str
 
 export const fetchesCard = (method = '', url = ''): boolean => method.toUpperCase() === 'GET' && CARD_PATH.test(url);
 
+export class OnlyCards extends TacetError {
+  constructor() {
+    super('TRACE_INVALID', 'The trace file has fetches of agent cards, and no call.');
+  }
+}
+
 /**
  * An SDK fetches a card before any work, and without the work's headers or trace. Such workflows look alike in every
  * class, so scoring them would understate a leak.
@@ -30,8 +36,7 @@ export function withoutLoneCards<M extends Pick<TracedMessage, 'workflow' | 'car
 ): M[] {
   const working = new Set(messages.filter(({ card }) => !card).map(({ workflow }) => workflow));
   const lone = new Set(messages.map(({ workflow }) => workflow)).size - working.size;
-  if (working.size === 0)
-    throw new TacetError('TRACE_INVALID', 'The trace file has fetches of agent cards, and no call.');
+  if (working.size === 0) throw new OnlyCards();
   if (lone > 0) note(`Workflows that only fetch agent cards are left out: ${lone}.`);
   return messages.filter(({ workflow }) => working.has(workflow));
 }

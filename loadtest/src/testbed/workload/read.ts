@@ -1,11 +1,12 @@
 /** Finds a researcher's trace files, and tells each one's format from its content. */
+
 import { closeSync, openSync, readdirSync, readSync, statSync } from 'node:fs';
 import { join, parse } from 'node:path';
 import { messageOf, TacetError } from '@tacet/shared/errors';
 import type { Workflow } from '../model.ts';
 import { groupBy, sum } from '../numbers.ts';
 import { assemble, type OnNote, quote } from './assemble.ts';
-import { DEFAULT_GAP_MS } from './grouping.ts';
+import { DEFAULT_GAP_MS, OnlyCards } from './grouping.ts';
 import { HarReader } from './har.ts';
 import { type ItemReader, type Labelling, readItems } from './json-items.ts';
 import { NO_SPANS, OtlpReader } from './otlp.ts';
@@ -75,11 +76,15 @@ function readFolder(folder: string, labelling: Labelling, note: OnNote): Workflo
         ...(one.client === one.id && { client: `${name}: ${one.id}` }),
       }));
     } catch (error) {
+      if (error instanceof OnlyCards) {
+        note(`${name}: It only fetches agent cards, and is left out.`);
+        return [];
+      }
       throw error instanceof TacetError ? TacetError.passOn(error.code, `${name}: ${error.message}`) : error;
     }
   });
   if (workflows.length > 0) return workflows;
-  throw new TacetError('TRACE_INVALID', `The folder ${folder} has no .har, .json, .jsonl or .csv file.`);
+  throw new TacetError('TRACE_INVALID', `The folder ${folder} has no .har, .json, .jsonl or .csv file with a call.`);
 }
 
 function readFile(path: string, labelling: Labelling, note: OnNote): Workflow[] {
