@@ -3,18 +3,16 @@ import { refuseRestart } from '@tacet/runtime/reload';
 import { type JsonObject, objectsIn, textOf } from '@tacet/shared/a2a';
 import { type Address, type Directory, formatAddress, isPublicKey, parseAddress } from '@tacet/shared/directory';
 import { type ErrorCode, hasCode, messageOf, TacetError } from '@tacet/shared/errors';
-import { type AgentPolicy, PrivateAgent } from '../calls/agent.ts';
+import type { AgentPolicy, PrivateAgent } from '../calls/agent.ts';
 import { leadingTo } from '../calls/card.ts';
 import { GatewayClient } from '../calls/gateway.ts';
 import { documentOf } from '../calls/reply.ts';
-import { openDelegation } from '../delegation/index.ts';
 import { linkClosed } from '../destination/destination.ts';
 import { LazyLedger } from '../ledger/lazy.ts';
 import { type Lifecycle, lifecycleOf } from '../lifecycle.ts';
 import { type Link, type LinkOptions, type LinkStatus, openLink } from '../link/index.ts';
-import { EndpointClient } from '../mls/index.ts';
 import { Inbox } from '../push/inbox.ts';
-import { CallerMailboxes } from '../push/mailboxes.ts';
+import type { CallerMailboxes } from '../push/mailboxes.ts';
 import {
   type AgentSettings,
   agentShape,
@@ -24,12 +22,11 @@ import {
   warnOnce,
 } from '../settings.ts';
 import { type Balance, openWallet } from '../tokens/index.ts';
+import { type Account, policyOf, type SessionGateway, sessionGateway } from './gateway.ts';
 import {
   accountFor,
-  checkProfile,
   checkSameLane,
   checkWitnesses,
-  endpointOf,
   type GatewayPlan,
   parseVia,
   planGateways,
@@ -88,27 +85,6 @@ export interface SessionMode {
   /** For running many clients on one thread. */
   readonly openLink?: (options: LinkOptions) => Promise<Link>;
 }
-
-/** What a session holds for one gateway. */
-interface SessionGateway {
-  readonly plan: GatewayPlan;
-  readonly client: GatewayClient;
-  readonly mailboxes: CallerMailboxes;
-  readonly endpoints: ReadonlyMap<string, EndpointClient>;
-  agent(name: string, endpoint?: string): PrivateAgent;
-  /** The endpoint key that the session has been given for an agent. */
-  pinOf(name: string): string | undefined;
-  /** Takes up the settings of an agent that has none of its own so far. */
-  learn(agent: AgentSettings): Promise<void>;
-  /** Reads all that a reload gives it, and returns the step that applies that. Without `account` it keeps its own. */
-  prepare(
-    next: GatewayPlan | undefined,
-    settings: SessionSettings,
-    account?: () => Account,
-  ): Promise<() => Promise<void>>;
-}
-
-type Account = SessionSettings['account'];
 
 /**
  * A session in ProtoJSON, on which the library, the sidecar and the commands are built. It makes every part and hands
@@ -202,78 +178,18 @@ export class JsonSession implements Lifecycle {
     return (this.#mode.openLink ?? openLink)(options);
   }
 
-  async #gatewayFor(plan: GatewayPlan, account: () => Account, settings = this.#settings): Promise<SessionGateway> {
-    const [ledger, warn] = [this.#ledger, this.#warn];
-    let shown: Account;
-    const { tunnel, remoteWebhooks } = settings;
-    const policies = new Map<string, AgentPolicy>();
-    for (const [name, own] of plan.agents) policies.set(name, await policyOf({ ...settings, ...own }));
-    const policyFor = (name: string): AgentPolicy => {
-      checkProfile(name, plan.agents.get(name), plan.own, settings);
-      return policies.get(name) ?? this.#policy;
-    };
+  #gatewayFor(plan: GatewayPlan, account: () => Account, settings = this.#settings): Promise<SessionGateway> {
     const via = plan.own.via ?? settings.via;
-    const client = new GatewayClient(plan.key, {
+    return sessionGateway(plan, account, settings, {
+      ledger: this.#ledger,
+      inbox: this.inbox,
+      warn: this.#warn,
+      oneShot: this.#mode.oneShot,
+      commonPolicy: () => this.#policy,
       openLink: async () =>
         via ? this.#hubAt(via).client.link.through(plan.key, witnessingFor(plan, settings)) : this.#openLink(plan),
-      openWallet: (link) => {
-        shown = account();
-        const own = { gatewayKey: plan.key, account: shown, onWarning: warn, oneShot: this.#mode.oneShot };
-        return openWallet(link, { ...settings, ...plan.own, ...own });
-      },
-      warn,
-      restored: () => this.#resume(mailboxes),
-      callDelayMs: plan.own.callDelayMs ?? settings.callDelayMs,
+      resume: (mailboxes) => this.#resume(mailboxes),
     });
-    const endpoints = new Map<string, EndpointClient>();
-    const endpointAt = (agent: string, endpoint: string): EndpointClient => {
-      const address = { relay: plan.relays[0] ?? '', gatewayKey: plan.key, agent, endpoint };
-      const known = endpoints.get(`${agent}:${endpoint}`) ?? new EndpointClient(address, client);
-      endpoints.set(`${agent}:${endpoint}`, known);
-      return known;
-    };
-    const agent = (name: string, endpoint?: string): PrivateAgent =>
-      new PrivateAgent(
-        name,
-        policyFor(name),
-        client,
-        ledger,
-        mailboxes,
-        warn,
-        endpoint ? endpointAt(name, endpoint) : undefined,
-      );
-    const pinOf = (name: string): string | undefined => endpointOf(plan.agents.get(name));
-    const mailboxes: CallerMailboxes = new CallerMailboxes(client, {
-      tunnel,
-      remoteWebhooks,
-      ledger,
-      inbox: this.inbox,
-      warn,
-      agent,
-    });
-    const prepare: SessionGateway['prepare'] = async (next, nextSettings, nextAccount = account) => {
-      const read = new Map<string, AgentPolicy>();
-      for (const [name, own] of next?.agents ?? []) read.set(name, await policyOf({ ...nextSettings, ...own }));
-      const renews = !client.fault && nextAccount !== account && !isDeepStrictEqual(nextAccount(), shown);
-      return async () => {
-        policies.clear();
-        plan.agents.clear();
-        for (const [name, policy] of read) policies.set(name, policy);
-        for (const [name, own] of next?.agents ?? []) plan.agents.set(name, own);
-        if (next) plan.own.account = next.own.account;
-        account = nextAccount;
-        if (renews) await client.renewWallet().catch((error) => warn(`The earlier account stays. ${messageOf(error)}`));
-      };
-    };
-    const learn = async (entry: AgentSettings): Promise<void> => {
-      const [merged] = planGateways([...plan.agents.values(), entry], settings) as [GatewayPlan];
-      for (const [name, own] of merged.agents) {
-        if (isDeepStrictEqual(own, plan.agents.get(name))) continue;
-        policies.set(name, await policyOf({ ...settings, ...own }));
-        plan.agents.set(name, own);
-      }
-    };
-    return { client, mailboxes, endpoints, agent, pinOf, learn, plan, prepare };
   }
 
   #hubAt(via: string | string[]): { plan: GatewayPlan; client: GatewayClient } {
@@ -528,12 +444,6 @@ const namesNoAgent = (): TacetError =>
 
 const commonAccount = ({ account }: SessionSettings): Account =>
   account ?? (process.env.TACET_ACCOUNT?.trim() || undefined);
-
-async function policyOf(settings: SessionSettings): Promise<AgentPolicy> {
-  const { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, onProgress } = settings;
-  const delegation = settings.delegation && (await openDelegation(settings.delegation));
-  return { cardKeys, forwardHeaders, binding, keepMessageIds, urlParts, bulk, onProgress, delegation };
-}
 
 function linkOptions({ key, relays, own }: GatewayPlan, settings: SessionSettings, until: number): LinkOptions {
   const { data, epochMs, insecureHttp, bulk } = settings;
