@@ -33,6 +33,7 @@ beforeAll(async () => {
 it('holds the build, the manual, the examples and the licence, and nothing else', () => {
   const top = new Set(packed.files.map(({ path }) => path.split('/')[0]));
   expect([...top].sort()).toEqual([
+    'CHANGELOG.md',
     'LICENSE',
     'README.md',
     'SECURITY.md',
