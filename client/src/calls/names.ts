@@ -14,7 +14,7 @@ import type { LedgerTable } from '../ledger/table.ts';
 
 const MAX_SNAPSHOT_CHARS = 64 * 1024;
 /** An agent chooses its ids, and so must not choose how much is stored for each. */
-const MAX_ID_CHARS = 4096;
+export const MAX_ID_CHARS = 4096;
 const MAX_TENANTS = 64;
 const MAX_MARKS = 4;
 

@@ -1,4 +1,5 @@
 /** Puts an agent's results and stream events together. */
+
 import {
   asObject,
   isSettled,
@@ -9,12 +10,12 @@ import {
   TASK_STATES,
   textOf,
 } from '@tacet/shared/a2a';
+import { MAX_ID_CHARS } from '../calls/names.ts';
 
 /** What one result may take as JSON. The official client drops a server that sends it a line of 10 MiB. */
 export const MAX_RESULT_BYTES = 8 * 1024 * 1024;
 /** For the members around a piece, and so also a bound on their number. */
 const WRAPPING_BYTES = 512;
-const MAX_ID_CHARS = 4096;
 const MAX_PROGRESS_CHARS = 1000;
 
 export type AnswerPiece =

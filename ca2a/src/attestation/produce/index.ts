@@ -1,4 +1,5 @@
 import { messageOf, TacetError } from '@tacet/shared/errors';
+import { oneAtATime } from '@tacet/shared/steps';
 import { z } from 'zod';
 import type { EvidenceSource } from '../evidence.ts';
 import { bindingOf, type HardwarePlatform, type Offer, type Platform, SOFTWARE_MEASUREMENT } from '../offer.ts';
@@ -81,7 +82,7 @@ export function createAttester(config?: AttesterOptions): Attester {
 }
 
 function hardwareAttester(platform: HardwarePlatform, source: EvidenceSource): Attester {
-  let last: Promise<unknown> = Promise.resolve();
+  const inTurn = oneAtATime();
   let waiting = 0;
   return {
     platform,
@@ -93,10 +94,8 @@ function hardwareAttester(platform: HardwarePlatform, source: EvidenceSource): A
         );
       }
       waiting++;
-      const turn = last.then(() => source(bindingOf(platform, key, nonce)));
-      last = turn.catch(() => undefined);
       try {
-        return offerOf(platform, key, nonce, await turn);
+        return offerOf(platform, key, nonce, await inTurn(() => source(bindingOf(platform, key, nonce))));
       } catch (cause) {
         throw new TacetError('ATTESTATION_UNSUPPORTED', `Cannot get ${platform} evidence: ${messageOf(cause)}`, {
           cause,

@@ -1,5 +1,6 @@
 import { utf8 } from '@tacet/shared/bytes';
 import { TacetError } from '@tacet/shared/errors';
+import { oneAtATime } from '@tacet/shared/steps';
 import {
   formatProof,
   HASH_BYTES,
@@ -21,7 +22,7 @@ const MAX_WAITING = 64;
  * A search reads up to two minutes of records, so searches take turns and leave the store to the calls.
  */
 export function recordProofs(parts: RecordLogOwner): Handler {
-  let turn: Promise<unknown> = Promise.resolve();
+  const inTurn = oneAtATime();
   let waiting = 0;
   return async (call) => {
     const query = queryOf(call, 'GET', '/record-proof');
@@ -31,10 +32,7 @@ export function recordProofs(parts: RecordLogOwner): Handler {
     }
     if (waiting >= MAX_WAITING) throw new TacetError('OVERLOADED', 'Too many proofs are being sought. Try again soon.');
     waiting++;
-    const search = turn
-      .then(() => proveRecord(parts, digest, Number(iat) * 1000, call.signal))
-      .finally(() => waiting--);
-    turn = search.catch(() => {});
+    const search = inTurn(() => proveRecord(parts, digest, Number(iat) * 1000, call.signal)).finally(() => waiting--);
     return { status: 200, headers: [['content-type', 'text/plain; charset=utf-8']], body: utf8(await search) };
   };
 }

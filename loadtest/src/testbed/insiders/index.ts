@@ -1,6 +1,8 @@
 /** Observers who are not on the wire but part of the system: a gateway that guesses, and a relay that probes. */
+
 import { OVERLOADED_MS } from '../live/lateness.ts';
 import { mean } from '../numbers.ts';
+import { FOLDS } from '../observe/folds.ts';
 import {
   accountFromBurst,
   accountFromGaps,
@@ -20,7 +22,6 @@ const CROWD_SIZE = 48;
 /** A full run makes this many times the trials of a quick one. */
 const FULL_FACTOR = 3;
 const PROBING = { pairs: 64, repeats: 3, copies: 400 };
-const FOLDS = 5;
 /** Trials share their candidates. With no leak, the variance of a score is up to 1.2 times the binomial. */
 const SHARED_CANDIDATES_INFLATION = 1.5;
 

@@ -4,7 +4,7 @@ import { type Random, shuffled } from '../random.ts';
 
 type FoldSubject = Pick<Workflow, 'label' | 'client' | 'run'>;
 
-const FOLDS = 5;
+export const FOLDS = 5;
 
 /** Indices of subjects, joined wherever two share a client or a run. */
 function independentGroups(subjects: readonly FoldSubject[]): number[][] {
