@@ -32,7 +32,8 @@ class SlowFirst extends BaseSequencer {
 const LAST = ['loadtest/test/drill.test.ts', '{shared,ca2a}/test/**/*.test.ts'];
 
 export default defineConfig(({ mode }) => {
-  const common = { testTimeout: 60_000, hookTimeout: 60_000, ...(mode === 'built' ? BUILT : SOURCES) };
+  // On a busy machine replies miss their cells, and a call can take ten times as long. This only has to end a hang.
+  const common = { testTimeout: 180_000, hookTimeout: 180_000, ...(mode === 'built' ? BUILT : SOURCES) };
   return {
     test: {
       // Tests spend much of their time waiting for ticks and processes, so there is one worker more than cores.

@@ -156,7 +156,7 @@ test('send waits for the answer, finds it in the history, and never succeeds on 
     status: status('COMPLETED'),
     metadata: { [RECORD_KEY]: { record_id: 'r' } },
   });
-}, 120_000);
+});
 
 test('a caller built on Go 0.3 lists its tasks with tasks/list', async () => {
   const sidecar = await startSidecar({

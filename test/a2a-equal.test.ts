@@ -94,22 +94,18 @@ for (const dialect of HTTP_DIALECTS) {
   await agent.close();
 }
 
-describe.each(['interactive', 'cover'] as const)(
-  'under %s, results equal those of a direct call',
-  { timeout: 180_000 },
-  (profile) => {
-    const options = () => ({ ...shaped(profile), data: scratchDir(), onWarning() {} });
+describe.each(['interactive', 'cover'] as const)('under %s, results equal those of a direct call', (profile) => {
+  const options = () => ({ ...shaped(profile), data: scratchDir(), onWarning() {} });
 
-    test.concurrent('through the library', async ({ expect, onTestFinished }) => {
-      const { client, destroy } = await connect(stack.address, options());
-      onTestFinished(destroy);
-      expect(await exercise(client)).toEqual(directly.get('jsonrpc-1.0'));
-    });
+  test.concurrent('through the library', async ({ expect, onTestFinished }) => {
+    const { client, destroy } = await connect(stack.address, options());
+    onTestFinished(destroy);
+    expect(await exercise(client)).toEqual(directly.get('jsonrpc-1.0'));
+  });
 
-    test.concurrent.for(HTTP_DIALECTS)('through the sidecar in %s', async (dialect, { expect, onTestFinished }) => {
-      const sidecar = await startSidecar({ address: stack.address, ...options() });
-      onTestFinished(sidecar.destroy);
-      expect(await exercise(await stockClient(sidecar.url, dialect))).toEqual(directly.get(dialect));
-    });
-  },
-);
+  test.concurrent.for(HTTP_DIALECTS)('through the sidecar in %s', async (dialect, { expect, onTestFinished }) => {
+    const sidecar = await startSidecar({ address: stack.address, ...options() });
+    onTestFinished(sidecar.destroy);
+    expect(await exercise(await stockClient(sidecar.url, dialect))).toEqual(directly.get(dialect));
+  });
+});

@@ -200,7 +200,7 @@ it('false JWTs do not hold up a subject that has drawn before', async () => {
   expect(await desk.ask({ credential: Buffer.from(renewed), method: 'GET' })).toMatchObject({ status: 401 });
   await revokeAccount(desk.store, 'oidc:acme');
   expect(await begin(renewed)).toBe('ACCOUNT_REVOKED');
-}, 120_000);
+});
 
 it('tacet check says whether the provider serves its keys', async () => {
   async function findingFor(issuer: string) {

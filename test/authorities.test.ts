@@ -45,5 +45,5 @@ describeWith(['openssl'], "the system's authorities", () => {
     expect(outputs.join('')).toMatch(
       /came through the relay.*serves its keys.*agent demo +Calls in.*serves a directory/s,
     );
-  }, 60_000);
+  });
 });

@@ -74,7 +74,7 @@ describeWith(['chromium'], 'tacet/ohttp in a browser, from another origin than t
     });
     page = await browser.newPage();
     await page.goto(site.url);
-  }, 120_000);
+  });
 
   afterAll(async () => {
     await browser?.close();

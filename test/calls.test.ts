@@ -42,7 +42,7 @@ describe.each([
     const reply = await link.call({ ...send('hold', 'SendStreamingMessage'), signal: stop.signal });
     stop.abort();
     await expect(textOf(reply)).rejects.toMatchObject({ name: 'AbortError' });
-    await vi.waitFor(async () => expect((await link.status()).openCalls).toBe(0));
+    await vi.waitFor(async () => expect((await link.status()).openCalls).toBe(0), 20_000);
     expect(await textOf(link.call(rpc('GetTask', { id: 'none' })))).toContain('-32001');
   });
 

@@ -44,7 +44,7 @@ describe('an operator and a caller, with nothing but the required flags', () => 
       runTacet(words(`account add alice --data ${data}`)),
       relay.waitFor(/\/ohttp\n/),
     ]);
-  }, 120_000);
+  });
   afterAll(() => agent.close());
 
   const start = (line: string, secret = account.stdout.trim()) =>

@@ -115,5 +115,5 @@ describeWith(['openssl'], 'a gateway under steady calls', () => {
     expect(await tacet('address', 'demo', '--data', restored)).toBe(`${addresses.demo}\n`);
     const accounts = await openAccounts({ data: restored });
     expect(await accounts.list().finally(accounts.close)).toHaveLength(501);
-  }, 120_000);
+  });
 });

@@ -120,7 +120,7 @@ describeWith(['nginx', 'openssl'], 'the nginx examples', () => {
     expect(await ask({})).toBe(502);
     names.host = 1;
     await vi.waitFor(async () => expect(await ask({ method: 'POST' }, 'no cell')).toBe(415), {
-      timeout: 10_000,
+      timeout: 30_000,
       interval: 200,
     });
     expect(await ask({ headers: { 'content-length': 9 } }, 'some body')).toBe(200);

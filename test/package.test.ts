@@ -56,7 +56,7 @@ it.concurrent('is clean by publint', async () => {
   expect(stdout).toContain('All good!');
 });
 
-it.concurrent('runs the demo', { timeout: 120_000 }, async () => {
+it.concurrent('runs the demo', async () => {
   const { stdout } = await run(tacet, ['demo']);
   expect(stdout).toMatch(/relay[\s\S]*gateway/i);
 });
@@ -67,7 +67,7 @@ it.concurrent('loads every export', async () => {
   expect(stdout.trim().split('\n')).toEqual(entries);
 });
 
-it.concurrent('has types for every export, which need no undeclared package', { timeout: 180_000 }, async () => {
+it.concurrent('has types for every export, which need no undeclared package', async () => {
   writeFileSync(
     join(cwd, 'consumer.ts'),
     `${entries.map((name) => `import * as ${name.split('/')[1]} from '${name}';`).join('\n')}

@@ -39,7 +39,7 @@ describeWith(['release', 'tar'], "the released client, with today's gateway and 
 
   it('draws tokens and sends from the command line', async () => {
     expect(await released('cli/src/main.ts', 'send', stack.address, 'hello', '--data', scratchDir())).toBe('hello\n');
-  }, 120_000);
+  });
 
   it("refuses today's stores rather than misread them", async () => {
     const data = scratchDir();
@@ -48,7 +48,7 @@ describeWith(['release', 'tar'], "the released client, with today's gateway and 
       'format 2',
     );
     await expect(released('cli/src/main.ts', 'account', 'list', '--data', stack.data)).rejects.toThrow('STORE_FORMAT');
-  }, 120_000);
+  });
 
   it('streams, fetches its task and gets push events under cover', async () => {
     const program = join(release, 'program.mjs');
@@ -71,5 +71,5 @@ describeWith(['release', 'tar'], "the released client, with today's gateway and 
       kinds: ['task', 'statusUpdate', 'artifactUpdate', 'statusUpdate'],
       state: 3,
     });
-  }, 120_000);
+  });
 });

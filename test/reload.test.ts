@@ -84,7 +84,7 @@ it('a gateway takes a new agent with a scope of its own, whose keys come with th
   onTestFinished(() => wallet.close().then(link.destroy));
   const credential = await wallet.take('second', 'SendMessage');
   expect(await textOf(link.call({ ...send('hello'), agent: 'second', credential }))).toContain('hello');
-}, 120_000);
+});
 
 describeWith(['openssl'], 'under steady calls', () => {
   it('a gateway with workers and its relay change certificates and their secret, and lose no cell', async () => {
@@ -153,5 +153,5 @@ describeWith(['openssl'], 'under steady calls', () => {
     await calls;
     expect(answers.filter((answer) => !answer.includes('steady'))).toEqual([]);
     expect((await link.status()).cellsLost).toBe(0);
-  }, 90_000);
+  });
 });

@@ -45,7 +45,7 @@ it('a token that was spent after the backup pays for no call at the restored gat
   expect(await after.call('again', before.token)).toContain('TOKEN_EXPIRED');
   expect(await after.call('later', after.token)).toContain('later');
   expect(sends(stack.agent, 'again')).toBe(0);
-}, 120_000);
+});
 
 it('a restored key log goes on if its witness has seen no more of it, and otherwise begins anew', async () => {
   const witness = await startWitness();
@@ -66,7 +66,7 @@ it('a restored key log goes on if its witness has seen no more of it, and otherw
   }
   expect(await addressAfterRestore([4])).toBe(stack.address);
   expect(await addressAfterRestore([4, 2])).not.toBe(stack.address);
-}, 60_000);
+});
 
 it("a running hub's and endpoint's folders are backed up and restored too", async () => {
   const [hubData, endpointData] = [scratchDir(), scratchDir()];

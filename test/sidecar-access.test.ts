@@ -143,4 +143,4 @@ test('a socket that a killed sidecar left is taken over, and a live one or a pla
   writeFileSync(file, 'kept');
   await expect(sidecar({ socket: file })).rejects.toMatchObject({ code: 'PORT_IN_USE' });
   expect(readFileSync(file, 'utf8')).toBe('kept');
-}, 120_000);
+});

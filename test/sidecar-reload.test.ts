@@ -65,7 +65,7 @@ it("a reload adds a gateway, which is never shown another's account, and then ta
   await sidecar.reload({ ...base, agents: { paid: { address: paid.address, account } } });
   expect(await says(`${sidecar.url}/agents/paid/`)).toContain('hello');
   expect(await sidecar.status()).toMatchObject([{ asleep: false }, { asleep: false }]);
-}, 90_000);
+});
 
 it('behind a hub a new gateway needs no lane, and only the silent one is said to be', async () => {
   const hub = await startHubStack([{}, {}]);
@@ -83,7 +83,7 @@ it('behind a hub a new gateway needs no lane, and only the silent one is said to
   says(`${sidecar.url}/agents/b/`).catch(() => {});
   const faults = async () => (await sidecar.status()).map(({ fault }) => fault);
   await until(async () => expect(await faults()).toEqual([undefined, expect.stringContaining('No answer for')]));
-}, 90_000);
+});
 
 it('the command reloads on SIGHUP, and its status, readiness and metrics say when a gateway is silent', async () => {
   const own = await startStack();
@@ -114,7 +114,7 @@ it('the command reloads on SIGHUP, and its status, readiness and metrics say whe
   expect((await runTacet(['status', '--sidecar', url])).stdout).toMatch(/NOT ANSWERING.*cannot reach the gateway/);
   await own.restartGateway();
   await until(async () => expect(await state()).toEqual([200, '1']));
-}, 90_000);
+});
 
 describeWith(['openssl'], "a sidecar's certificate", () => {
   it('follows its files, on the gRPC port too', async () => {

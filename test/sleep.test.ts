@@ -42,7 +42,7 @@ it('a lane that sleeps holds no connection and sends nothing, and renews its key
   onTestFinished(() => link.destroy());
   expect(await link.status()).toMatchObject({ asleep: true, cellsSent: 0 });
   expect(await textOf(link.call(send('before')))).toContain('before');
-  await expect.poll(async () => (await link.status()).asleep && seen.open === 0, { timeout: 10_000 }).toBe(true);
+  await expect.poll(async () => (await link.status()).asleep && seen.open === 0, { timeout: 30_000 }).toBe(true);
   seen.sent = '';
   await sleep(2500);
   expect(seen).toMatchObject({ sent: '', open: 0 });

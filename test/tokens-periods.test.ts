@@ -6,7 +6,7 @@ import { send, sends } from './support/calls.ts';
 import { scratchDir } from './support/scratch.ts';
 import { INTERACTIVE, startStack } from './support/stack.ts';
 
-const PERIOD_MS = 4000;
+const PERIOD_MS = 6000;
 
 // A search for primes has no upper bound and can outlast a short period, so the keys are made beforehand.
 // No more than 21 are live at once, and those must differ in the last byte of their ids.

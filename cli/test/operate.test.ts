@@ -50,7 +50,7 @@ describe('tacet probe', () => {
     const [good, lost] = await Promise.all([card(stack.address), card(stack.address.replace('=demo', '=dmeo'))]);
     expect(good).toMatchObject([0, { check: 'card', result: 'ok' }]);
     expect(lost).toMatchObject([1, { check: 'card', result: 'failed' }]);
-  }, 120_000);
+  });
 
   it('refuses a --ca that holds no certificate', async () => {
     const { code, stderr } = await runTacet(['probe', stack.address, '--ca', file('a key, by mistake')]);

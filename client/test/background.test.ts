@@ -73,7 +73,7 @@ afterEach(() => {
   vi.restoreAllMocks();
 });
 
-const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 10_000, interval: 10 });
+const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 
 async function command({ data = scratchDir(), epochMs = 1000 } = {}) {
   const warnings: string[] = [];

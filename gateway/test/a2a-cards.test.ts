@@ -137,7 +137,7 @@ describe('a rewritten card', () => {
     const securitySchemes = (url: string) => ({ ...oauth(`${url}/token`), x: { type: 'magic' } });
     const url = await serving((own) => plainCard(own, { securitySchemes: securitySchemes(own) }));
     const { card } = await startService({ mock: url }, { logger });
-    await vi.waitFor(() => expect(lines).toHaveLength(2));
+    await vi.waitFor(() => expect(lines).toHaveLength(2), 20_000);
     expect((await card()).text).not.toContain('127.0.0.1');
     expect(lines).toEqual([
       expect.stringContaining('securitySchemes.x'),

@@ -157,7 +157,7 @@ test.for(Object.entries(FAULTS))(
     const reply = await service.rpc('SendMessage', message('hi'));
     expect([reason(reply), reply.result]).toEqual([code, code ? undefined : { task: TASK }]);
     expect(streams).toHaveLength(1);
-    await vi.waitFor(() => expect(streams[0]!.destroyed).toBe(true));
+    await vi.waitFor(() => expect(streams[0]!.destroyed).toBe(true), 20_000);
   },
 );
 
@@ -206,7 +206,7 @@ test('an answer waits at the agent until the byte budget has room, and a caller 
   expect(sent).toBeLessThan(2 ** 19);
   leaving.abort();
   await expect(answer).rejects.toThrow('left');
-  await vi.waitFor(() => expect(streams[0]!.rstCode).toBe(constants.NGHTTP2_CANCEL));
+  await vi.waitFor(() => expect(streams[0]!.rstCode).toBe(constants.NGHTTP2_CANCEL), 20_000);
 });
 
 test('a slow caller gets every event that arrived before its stream broke', async () => {

@@ -63,7 +63,7 @@ describe.runIf(existsSync('/proc/self/schedstat'))('on Linux', () => {
     expect(cpuMicros(process.pid) - before).toBeGreaterThan(190_000);
   });
 
-  it('tacet bench measures real servers, and says what it left out', { timeout: 180_000 }, async () => {
+  it('tacet bench measures real servers, and says what it left out', async () => {
     const { code, stdout, stderr } = await runTacet([
       'bench',
       '--quick',

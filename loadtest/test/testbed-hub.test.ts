@@ -52,7 +52,7 @@ test('a report tells what a hub is allowed to see from a leak', () => {
   expect(text).not.toContain('leaks');
 });
 
-test('the recording hub sees each call through it at its own gateway, and no other', { timeout: 180_000 }, async () => {
+test('the recording hub sees each call through it at its own gateway, and no other', async () => {
   const call = (peer) => ({ peer, afterMs: 0, size: 100, replies: [{ afterMs: 0, size: 100 }] });
   const workflow = { id: 'w', label: '', client: '', calls: [call('registry'), call('agent-1')] };
   const trials = [

@@ -64,7 +64,7 @@ test('the gateway and the relay observe only live runs', () => {
   expect(() => planOf({ out: '', quick: true, mode: 'simulated', only: ['relay'] })).toThrow(/only live runs/);
 });
 
-test('the recording gateway sees every long call, and every account’s own draw', { timeout: 180_000 }, async () => {
+test('the recording gateway sees every long call, and every account’s own draw', async () => {
   const script = { calls: 2, callMs: 1000, pauseMs: 100, burstCalls: 4, watchMs: 100 };
   const options = { size: 2, cell, random: seededRandom('crowd'), signal: undefined };
   const { calls, draws, burst } = await watchCrowd(options, script, () => {});
@@ -76,7 +76,7 @@ test('the recording gateway sees every long call, and every account’s own draw
   for (const own of draws) expect(own[0]).toBeLessThan(calls[0]!.frames[0]!);
 });
 
-test('the probing relay is served as any relay is', { timeout: 180_000 }, async () => {
+test('the probing relay is served as any relay is', async () => {
   const options = { cell, random: seededRandom('probe'), signal: undefined };
   const probing = { pairs: { repeated: 2, heldBack: 2, planted: 2 }, repeats: 1, copies: 20 };
   for (const { features, labels } of Object.values(await probeGateway(options, probing, () => {}))) {

@@ -19,9 +19,7 @@ b,long,0.1,down,4000,bank,
 b,long,0.15,down,40,bank,
 `;
 
-test('a live run carries a trace file through every profile, and is too small to score', {
-  timeout: 180_000,
-}, async () => {
+test('a live run carries a trace file through every profile, and is too small to score', async () => {
   const out = scratchDir();
   writeFileSync(join(out, 'in.csv'), TRACES);
   writeFileSync(
@@ -87,7 +85,7 @@ test('a live run that is interrupted is not called complete, though no part foll
     onProgress: (step) => step === 'Recording live traffic' && stop.abort(),
   });
   expect(complete).toBe(false);
-}, 120_000);
+});
 
 test('a client’s start says nothing of its class or of its being idle', () => {
   const starts = new Map<string, number[]>();

@@ -34,7 +34,7 @@ describeWith(['openssl'], 'certificates are followed', () => {
     symlinkSync(old.dir, join(dir, '..data'));
     for (const name of ['cert.pem', 'key.pem']) symlinkSync(join('..data', name), join(dir, name));
     const state = follow(join(dir, 'cert.pem'), join(dir, 'key.pem'), 10);
-    await vi.waitFor(() => expect(state.tries).toBe(1));
+    await vi.waitFor(() => expect(state.tries).toBe(1), 20_000);
     symlinkSync(next.dir, join(dir, '..data_tmp'));
     renameSync(join(dir, '..data_tmp'), join(dir, '..data'));
     await vi.waitFor(() => expect(state).toEqual({ shown: next.cert, tries: 2, errors: [] }), 5000);

@@ -222,7 +222,6 @@ const directRuns = new Map<string, Promise<any>>();
 
 test.concurrent.for(pairs)(
   'SDK $caller in $spoken gets from SDK $agent, called in $called, what it gets directly',
-  { timeout: 180_000 },
   async (pair, { expect }) => {
     const { caller, spoken, agent, called, direct } = pair;
     const run = async (base: string, dialect: Dialect) => exercise(await CALLERS[caller](base, dialect), agent);
@@ -237,91 +236,87 @@ test.concurrent.for(pairs)(
   },
 );
 
-describe.each(['0.3', '1.x'] as const)(
-  'callers on other SDKs, with an agent on SDK %s',
-  { timeout: 120_000 },
-  (agent) => {
-    const base = `${sidecar.url}/agents/${nameOf(agent, agent === '1.x' ? 'jsonrpc-1.0' : 'jsonrpc-0.3')}`;
-    const callers = Object.entries(SDKS).flatMap(([name, sdk]) =>
-      (['jsonrpc', 'rest'] as const).map((binding) => ({ name, sdk, binding })),
-    );
+describe.each(['0.3', '1.x'] as const)('callers on other SDKs, with an agent on SDK %s', (agent) => {
+  const base = `${sidecar.url}/agents/${nameOf(agent, agent === '1.x' ? 'jsonrpc-1.0' : 'jsonrpc-0.3')}`;
+  const callers = Object.entries(SDKS).flatMap(([name, sdk]) =>
+    (['jsonrpc', 'rest'] as const).map((binding) => ({ name, sdk, binding })),
+  );
 
-    test.concurrent.for(callers)(
-      '$name over $binding gets each result and each error',
-      async ({ sdk, binding }, { expect }) => {
-        const caller = currentCaller(sdk, binding, base);
-        const done = await caller.send('completed');
-        expect(done.artifacts[0].parts).toEqual([{ text: 'a' }, { text: 'b' }]);
-        const events = await caller.stream('input-required');
-        expect(events.flatMap(Object.keys)).toEqual([
-          'task',
-          'statusUpdate',
-          'artifactUpdate',
-          'artifactUpdate',
-          'statusUpdate',
-        ]);
-        expect(events.at(-1).statusUpdate.metadata).toEqual({ of: 'update' });
-        expect((await caller.get(done.id)).history).toHaveLength(1);
-        expect(await caller.list(done.contextId, '2020-01-01T00:00:00.0000000Z')).toMatchObject({
-          tasks: [{ id: done.id }],
-          nextPageToken: '',
-          totalSize: 1,
-        });
-        expect(await caller.list(done.contextId, '2999-01-01T00:00:00Z')).toMatchObject({ tasks: [], totalSize: 0 });
+  test.concurrent.for(callers)(
+    '$name over $binding gets each result and each error',
+    async ({ sdk, binding }, { expect }) => {
+      const caller = currentCaller(sdk, binding, base);
+      const done = await caller.send('completed');
+      expect(done.artifacts[0].parts).toEqual([{ text: 'a' }, { text: 'b' }]);
+      const events = await caller.stream('input-required');
+      expect(events.flatMap(Object.keys)).toEqual([
+        'task',
+        'statusUpdate',
+        'artifactUpdate',
+        'artifactUpdate',
+        'statusUpdate',
+      ]);
+      expect(events.at(-1).statusUpdate.metadata).toEqual({ of: 'update' });
+      expect((await caller.get(done.id)).history).toHaveLength(1);
+      expect(await caller.list(done.contextId, '2020-01-01T00:00:00.0000000Z')).toMatchObject({
+        tasks: [{ id: done.id }],
+        nextPageToken: '',
+        totalSize: 1,
+      });
+      expect(await caller.list(done.contextId, '2999-01-01T00:00:00Z')).toMatchObject({ tasks: [], totalSize: 0 });
 
-        const [inline, later] = [
-          { id: 'inline', url: `${sink.url}/inline` },
-          { id: 'later', url: `${sink.url}/later` },
-        ];
-        const { id } = await caller.send('hold', inline);
-        expect(await caller.getHook(id, inline.id)).toMatchObject(inline);
-        expect(await caller.setHook(id, later)).toMatchObject(later);
-        expect(await caller.deleteHook(id, later.id)).toHaveLength(1);
-        expect((await caller.cancel(id)).status.state).toBe('TASK_STATE_CANCELED');
+      const [inline, later] = [
+        { id: 'inline', url: `${sink.url}/inline` },
+        { id: 'later', url: `${sink.url}/later` },
+      ];
+      const { id } = await caller.send('hold', inline);
+      expect(await caller.getHook(id, inline.id)).toMatchObject(inline);
+      expect(await caller.setHook(id, later)).toMatchObject(later);
+      expect(await caller.deleteHook(id, later.id)).toHaveLength(1);
+      expect((await caller.cancel(id)).status.state).toBe('TASK_STATE_CANCELED');
 
-        const notFound = binding === 'rest' ? 'TASK_NOT_FOUND' : -32001;
-        await expect(caller.get('unknown')).rejects.toBe(notFound);
-        await expect(caller.subscribe('unknown')).rejects.toBe(notFound);
-      },
-    );
+      const notFound = binding === 'rest' ? 'TASK_NOT_FOUND' : -32001;
+      await expect(caller.get('unknown')).rejects.toBe(notFound);
+      await expect(caller.subscribe('unknown')).rejects.toBe(notFound);
+    },
+  );
 
-    test.concurrent.for(Object.entries(LEGACY_SDKS))(
-      '%s in 0.3 waits for its answer, and hears of a failed stream',
-      async ([, sdk], { expect }) => {
-        const message = {
-          kind: 'message',
-          messageId: randomUUID(),
-          role: 'user',
-          parts: [{ kind: 'text', text: 'completed' }],
-        };
-        const [task] = await jsonRpc(sdk, base, 'message/send', {
-          message,
-          configuration: { acceptedOutputModes: ['text'] },
-        });
-        expect(task).toMatchObject({ kind: 'task', status: { state: 'completed' } });
-        await expect(jsonRpc(sdk, base, 'message/stream', { message: { ...message, taskId: 'unknown' } })).rejects.toBe(
-          -32001,
-        );
-        await expect(jsonRpc(sdk, base, 'message/stream', {})).rejects.toBe(-32602);
-      },
-    );
-
-    test('Python in 0.3 sends protobuf’s own request messages over HTTP+JSON', async () => {
-      const call = async (verb: string, path: string, body?: object) =>
-        (await exchange(LEGACY_SDKS.Python, verb, `${base}/v1${path}`, body))[0];
-      const message = { messageId: randomUUID(), role: 'ROLE_USER', content: [{ text: 'hold' }] };
-      const { id } = (await call('POST', '/message:send', { message, configuration: {} })).task;
-      const name = `tasks/${id}/pushNotificationConfigs/hook`;
-      const config = { name, pushNotificationConfig: { id: 'hook', url: sink.url } };
-      expect(
-        await call('POST', `/tasks/${id}/pushNotificationConfigs`, { parent: `tasks/${id}`, configId: 'hook', config }),
-      ).toEqual(config);
-      expect(await call('GET', `/${name}`)).toEqual(config);
-      expect((await call('POST', `/tasks/${id}:cancel`, { name: `tasks/${id}` })).status.state).toBe(
-        'TASK_STATE_CANCELLED',
+  test.concurrent.for(Object.entries(LEGACY_SDKS))(
+    '%s in 0.3 waits for its answer, and hears of a failed stream',
+    async ([, sdk], { expect }) => {
+      const message = {
+        kind: 'message',
+        messageId: randomUUID(),
+        role: 'user',
+        parts: [{ kind: 'text', text: 'completed' }],
+      };
+      const [task] = await jsonRpc(sdk, base, 'message/send', {
+        message,
+        configuration: { acceptedOutputModes: ['text'] },
+      });
+      expect(task).toMatchObject({ kind: 'task', status: { state: 'completed' } });
+      await expect(jsonRpc(sdk, base, 'message/stream', { message: { ...message, taskId: 'unknown' } })).rejects.toBe(
+        -32001,
       );
-      expect(await call('GET', '/card')).toMatchObject({ url: `${base}/`, skills: [{ id: 'secret' }] });
-      await expect(call('GET', '/tasks')).rejects.toBe(404);
-    });
-  },
-);
+      await expect(jsonRpc(sdk, base, 'message/stream', {})).rejects.toBe(-32602);
+    },
+  );
+
+  test('Python in 0.3 sends protobuf’s own request messages over HTTP+JSON', async () => {
+    const call = async (verb: string, path: string, body?: object) =>
+      (await exchange(LEGACY_SDKS.Python, verb, `${base}/v1${path}`, body))[0];
+    const message = { messageId: randomUUID(), role: 'ROLE_USER', content: [{ text: 'hold' }] };
+    const { id } = (await call('POST', '/message:send', { message, configuration: {} })).task;
+    const name = `tasks/${id}/pushNotificationConfigs/hook`;
+    const config = { name, pushNotificationConfig: { id: 'hook', url: sink.url } };
+    expect(
+      await call('POST', `/tasks/${id}/pushNotificationConfigs`, { parent: `tasks/${id}`, configId: 'hook', config }),
+    ).toEqual(config);
+    expect(await call('GET', `/${name}`)).toEqual(config);
+    expect((await call('POST', `/tasks/${id}:cancel`, { name: `tasks/${id}` })).status.state).toBe(
+      'TASK_STATE_CANCELLED',
+    );
+    expect(await call('GET', '/card')).toMatchObject({ url: `${base}/`, skills: [{ id: 'secret' }] });
+    await expect(call('GET', '/tasks')).rejects.toBe(404);
+  });
+});
