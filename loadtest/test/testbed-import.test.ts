@@ -169,7 +169,7 @@ describe('HAR', () => {
     const folder = scratchDir();
     writeFileSync(join(folder, 'card.har'), har(card(0)));
     expect(() => readWorkflows(folder)).toThrow('file with a call');
-    writeFileSync(join(folder, 'refund.har'), har(entry(0)));
+    writeFileSync(join(folder, 'refund.har'), har(work));
     expect(readWorkflows(folder, reading)).toHaveLength(1);
     expect(notes).toContain('card.har: It only fetches agent cards, and is left out.');
   });
