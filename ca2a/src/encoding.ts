@@ -111,11 +111,11 @@ export function readTextFile(path: string, code: ErrorCode): string {
 }
 
 /** A repeated member is an error, since two readers could disagree on which one was signed. */
-export function parseStrictJson(text: string, invalid: (why: string) => TacetError): unknown {
+export function parseStrictJson(text: string, invalid: (why: string) => TacetError, bytes = MAX_FILE_BYTES): unknown {
   try {
     // The engine's reading takes 1.0 for 1. The strict one only has to pass.
     const value: unknown = JSON.parse(text);
-    parseJson(text, { bytes: MAX_FILE_BYTES });
+    parseJson(text, { bytes });
     return value;
   } catch (cause) {
     throw invalid(jsonFault(text, cause));

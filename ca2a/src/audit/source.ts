@@ -119,5 +119,5 @@ function* itemsIn(path: string, wanted: string): Generator<unknown> {
 function parsePiece(bytes: Buffer, invalid: (why: string) => TacetError): unknown {
   if (!isUtf8(bytes)) throw invalid('It is not UTF-8 text. Save it as UTF-8.');
   const text = bytes.toString().trim();
-  return text ? parseStrictJson(text, (why) => invalid(`In one of its items: ${why}`)) : undefined;
+  return text ? parseStrictJson(text, (why) => invalid(`In one of its items: ${why}`), MAX_ITEM_BYTES) : undefined;
 }
